@@ -1,0 +1,45 @@
+"""Elastic Tuner: the SDK and the training library.
+
+Names load on first use, so that importing the package costs nothing and needs no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuner.client.client import Client
+    from tuner.client.handles import Sweep, SweepTrial
+    from tuner.errors import TunerError
+    from tuner.training.local import LocalResult, run_local
+    from tuner.training.step import Step
+    from tuner.training.trial import Trial
+
+__all__ = ["Client", "LocalResult", "Step", "Sweep", "SweepTrial", "Trial", "TunerError", "run_local"]
+
+_MODULES = {
+    "Client": "tuner.client.client",
+    "LocalResult": "tuner.training.local",
+    "Step": "tuner.training.step",
+    "Sweep": "tuner.client.handles",
+    "SweepTrial": "tuner.client.handles",
+    "Trial": "tuner.training.trial",
+    "TunerError": "tuner.errors",
+    "run_local": "tuner.training.local",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    try:
+        return getattr(import_module(_MODULES[name]), name)
+    except ModuleNotFoundError as error:
+        if error.name in ("torch", "numpy"):
+            raise ImportError(
+                f"tuner.{name} needs PyTorch: install elastic-tuner with its [train] extra"
+            ) from error
+        raise
+
+
+def __dir__() -> list[str]:
+    return __all__

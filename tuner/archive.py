@@ -1,0 +1,128 @@
+"""A sweep's code as a zip archive: packed by the client, checked by the API, unpacked by workers."""
+
+import io
+import stat
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path, PurePosixPath
+
+from tuner.errors import InputError, TooLargeError
+
+MAX_BYTES = 100 * 2**20
+MAX_UNPACKED_BYTES = 500 * 2**20
+MAX_FILES = 20_000
+
+# A Python file uploaded with no name takes the one that the sweep's entrypoint gives it.
+UNNAMED = "<unnamed>.py"
+
+_LEFT_OUT = frozenset(
+    {".git", ".hg", ".env", "__pycache__", "node_modules", ".ipynb_checkpoints"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+
+
+def pack(source: Path, *, leave_out: Collection[Path] = ()) -> bytes:
+    """Zip a folder, or one file. Equal contents give equal bytes, so they are stored once."""
+    if not source.exists():
+        raise InputError(f"the code folder {source} does not exist")
+    root = source if source.is_dir() else source.parent
+    skipped = {path.resolve() for path in leave_out}
+    advice = "Keep the sweep file and its code in a folder of their own, and large data outside it"
+    files: dict[str, bytes] = {}
+    size = 0
+    try:
+        for path in _walk(source, skipped, ()) if source.is_dir() else [source]:
+            size += path.stat().st_size
+            if size > MAX_UNPACKED_BYTES or len(files) == MAX_FILES:
+                raise TooLargeError(
+                    f"{source} holds over {MAX_UNPACKED_BYTES >> 20} MiB or {MAX_FILES:,} files. {advice}"
+                )
+            files[path.relative_to(root).as_posix()] = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename} to upload it: {error.strerror}") from error
+    data = _zip(files)
+    if len(data) > MAX_BYTES:
+        raise TooLargeError(f"{source} packs to over {MAX_BYTES >> 20} MiB. {advice}")
+    return data
+
+
+def from_upload(data: bytes, filename: str | None) -> bytes:
+    """The checked archive for an upload, which is a zip archive or one Python file."""
+    if not data:
+        raise InputError("the upload is empty: send a zip archive or one Python file")
+    if not data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if b"\0" in data:  # never in source code, and in the header of every other kind of archive
+            raise InputError("the upload is neither a zip archive nor a Python file")
+        data = _zip({filename or UNNAMED: data})
+    _check(data)
+    return data
+
+
+def holds(archive: Path, name: str) -> bool:
+    with zipfile.ZipFile(archive) as file:
+        names = file.namelist()
+    return name in names or names == [UNNAMED]
+
+
+def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
+    """Make `folder` hold the archive's files, unless it exists. Workers may race to do this."""
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        staged = Path(scratch, "code")
+        staged.mkdir()
+        if archive:
+            with zipfile.ZipFile(archive) as file:
+                file.extractall(staged)
+        if entry_file and (staged / UNNAMED).exists():
+            (staged / entry_file).parent.mkdir(parents=True, exist_ok=True)
+            (staged / UNNAMED).rename(staged / entry_file)
+        try:
+            staged.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in parents:  # a link back up the tree
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name in _LEFT_OUT or path.name.startswith(".env.") or path.resolve() in skipped:
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
+            yield from _walk(path, skipped, (*parents, real))
+
+
+def _zip(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _check(data: bytes) -> None:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = archive.infolist()
+            if len(members) > MAX_FILES or sum(m.file_size for m in members) > MAX_UNPACKED_BYTES:
+                raise TooLargeError(
+                    f"the archive unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB or {MAX_FILES:,} files"
+                )
+            for member in members:
+                path = PurePosixPath(member.filename)
+                if path.is_absolute() or ".." in path.parts:
+                    raise InputError(f"the path {member.filename!r} leads out of the code's folder")
+                if stat.S_ISLNK(member.external_attr >> 16):
+                    raise InputError(f"{member.filename!r} is a link: put the file itself in the archive")
+            if damaged := archive.testzip():
+                raise InputError(f"the zip archive is damaged at {damaged!r}")
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError) as error:
+        raise InputError(f"the zip archive cannot be read: {error}") from error

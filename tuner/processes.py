@@ -1,0 +1,40 @@
+"""Linux's means of making sure that no process outlives the one that is answerable for it."""
+
+import ctypes
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def die_with_parent(parent: int, sent: signal.Signals) -> None:
+    """Receive this signal when the parent dies, or now if it has died already."""
+    _prctl(_PR_SET_PDEATHSIG, sent)
+    if os.getppid() != parent:
+        signal.raise_signal(sent)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent dies, even one that left its session."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_descendants() -> None:
+    """Kill and reap all of this process's descendants. Needs `adopt_orphans` to miss none."""
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            os.waitpid(-1, 0)
+
+
+def _prctl(option: int, value: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,83 @@
+"""Settings from the environment, and the files that a service keeps in TUNER_HOME."""
+
+import os
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+DEFAULT_PORT = 8470
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    url: str | None = None
+    token: str | None = field(default=None, repr=False)
+    database_url: str | None = field(default=None, repr=False)
+    storage: str | None = None
+    ray_address: str | None = None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        def read(name: str) -> str | None:
+            return os.environ.get(name, "").strip() or None
+
+        return cls(
+            home=Path(read("TUNER_HOME") or "~/.tuner").expanduser().absolute(),
+            url=read("TUNER_URL"),
+            token=read("TUNER_TOKEN"),
+            database_url=read("TUNER_DATABASE_URL"),
+            storage=read("TUNER_STORAGE"),
+            ray_address=read("TUNER_RAY_ADDRESS"),
+        )
+
+    @property
+    def database(self) -> str | Path:
+        """A database URL, or the path of the default SQLite file."""
+        return self.database_url or self.home / "tuner.db"
+
+    @property
+    def storage_root(self) -> Path:
+        return Path(self.storage).expanduser().absolute() if self.storage else self.home / "storage"
+
+    @property
+    def token_file(self) -> Path:
+        return self.home / "token"
+
+    @property
+    def url_file(self) -> Path:
+        """Holds the address of the service while one runs on this home."""
+        return self.home / "url"
+
+    @property
+    def log_file(self) -> Path:
+        return self.home / "service.log"
+
+    @property
+    def own_paths(self) -> list[Path]:
+        """The home, and what a service keeps in it, in case the home is a project's own folder."""
+        database = [self.home / f"tuner.db{suffix}" for suffix in ("", "-wal", "-shm")]
+        return [self.home, self.storage_root, self.token_file, self.url_file, self.log_file, *database]
+
+    def stored_token(self) -> str | None:
+        return _read(self.token_file)
+
+    def stored_url(self) -> str | None:
+        return _read(self.url_file)
+
+    def service_token(self) -> str:
+        """TUNER_TOKEN, else the token in this home, which is made on first use."""
+        if token := self.token or self.stored_token():
+            return token
+        token = secrets.token_urlsafe(32)
+        self.token_file.touch(mode=0o600)
+        self.token_file.write_text(token + "\n")
+        return token
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text().strip() or None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
