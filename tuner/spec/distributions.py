@@ -1,0 +1,76 @@
+"""W&B's distributions: the keys that each one takes, and how a value is drawn from it."""
+
+import math
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from statistics import NormalDist
+from typing import Any
+
+Keys = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    draw: Callable[[random.Random, Keys], Any]
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+def draw(name: str, keys: Keys, rng: random.Random) -> Any:
+    return DISTRIBUTIONS[name].draw(rng, keys)
+
+
+def _categorical(rng: random.Random, keys: Keys) -> Any:
+    return rng.choices(keys["values"], keys.get("probabilities"))[0]
+
+
+def _uniform(rng: random.Random, keys: Keys) -> float:
+    return rng.uniform(keys["min"], keys["max"])
+
+
+def _log_uniform_values(rng: random.Random, keys: Keys) -> float:
+    low, high = keys["min"], keys["max"]
+    return float(min(max(math.exp(rng.uniform(math.log(low), math.log(high))), low), high))
+
+
+def _normal(rng: random.Random, keys: Keys) -> float:
+    return NormalDist(keys.get("mu", 0), keys.get("sigma", 1)).inv_cdf(rng.random() or 0.5)
+
+
+def _quantized(base: Distribution) -> Distribution:
+    def draw(rng: random.Random, keys: Keys) -> float:
+        q = keys.get("q", 1)
+        multiple = round(Decimal(base.draw(rng, keys)) / Decimal(str(q)))
+        # Decimal, so that three steps of 0.1 are 0.3 and not 0.30000000000000004.
+        return multiple * int(q) if q == int(q) else float(multiple * Decimal(str(q)))
+
+    return Distribution(draw, base.required, (*base.optional, "q"))
+
+
+_BOUNDS = ("min", "max")
+
+DISTRIBUTIONS: dict[str, Distribution] = {
+    "constant": Distribution(lambda rng, keys: keys["value"], ("value",)),
+    "categorical": Distribution(_categorical, ("values",), ("probabilities",)),
+    "int_uniform": Distribution(lambda rng, keys: rng.randint(int(keys["min"]), int(keys["max"])), _BOUNDS),
+    "uniform": Distribution(_uniform, _BOUNDS),
+    "log_uniform": Distribution(lambda rng, keys: math.exp(_uniform(rng, keys)), _BOUNDS),
+    "log_uniform_values": Distribution(_log_uniform_values, _BOUNDS),
+    "inv_log_uniform": Distribution(lambda rng, keys: math.exp(-_uniform(rng, keys)), _BOUNDS),
+    # If log(1 / x) is uniform, so is log(x).
+    "inv_log_uniform_values": Distribution(_log_uniform_values, _BOUNDS),
+    "normal": Distribution(_normal, (), ("mu", "sigma")),
+    "log_normal": Distribution(lambda rng, keys: math.exp(_normal(rng, keys)), (), ("mu", "sigma")),
+    "beta": Distribution(
+        lambda rng, keys: rng.betavariate(keys.get("a", 1), keys.get("b", 1)), (), ("a", "b")
+    ),
+}
+DISTRIBUTIONS |= {
+    f"q_{name}": _quantized(DISTRIBUTIONS[name])
+    for name in ("uniform", "log_uniform", "log_uniform_values", "normal", "log_normal", "beta")
+}
+
+# Their min and max are natural logarithms, which people rarely expect.
+EXPONENT_BOUNDS = ("log_uniform", "q_log_uniform", "inv_log_uniform")

@@ -1,0 +1,136 @@
+"""From a file, a text or a dict to a checked sweep, with every mistake named by key and line."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from tuner.errors import InputError, Mistake, SpecError
+from tuner.spec import reader, space
+from tuner.spec.distributions import EXPONENT_BOUNDS
+from tuner.spec.parameters import Parameter, key_path, leaves
+from tuner.spec.reader import Document, KeyPath
+from tuner.spec.section import KeyMistake, Section, suggest
+from tuner.spec.sweep import MAX_TRIALS, EarlyTerminate, Metric, SweepSpec, Sync, Workers
+
+_SECTIONS: dict[str | int, type[Section]] = {
+    "metric": Metric,
+    "early_terminate": EarlyTerminate,
+    "workers": Workers,
+    "sync": Sync,
+    "parameters": Parameter,
+}
+
+_KINDS = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "list_type": "a list",
+    "dict_type": "a mapping of keys to values",
+    "model_type": "a mapping of keys to values",
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    spec: SweepSpec
+    warnings: list[str]
+
+
+def load_file(path: Path, *, run_cap: int | None = None) -> Loaded:
+    try:
+        with path.open("rb") as file:
+            content = file.read(reader.MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the sweep file {path}: {error.strerror}") from error
+    return load_text(content, run_cap=run_cap)
+
+
+def load_dict(data: Mapping[str, Any], *, run_cap: int | None = None) -> Loaded:
+    def plain(value: Any) -> Any:
+        if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+            return value.tolist()
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, range):
+            return list(value)
+        raise TypeError(f"{value!r} cannot be written as JSON")
+
+    try:
+        text = json.dumps(dict(data), default=plain)
+    except (TypeError, ValueError) as error:
+        raise SpecError([Mistake("", f"a sweep holds only plain data: {error}")]) from error
+    return load_text(text, run_cap=run_cap)
+
+
+def load_text(content: bytes | str, *, run_cap: int | None = None) -> Loaded:
+    document = reader.read(content)
+    if not isinstance(document.data, dict):
+        raise SpecError([Mistake("", "a sweep file is a mapping with `entrypoint`, `method` and so on")])
+    overrides = {} if run_cap is None else {"run_cap": run_cap}
+    try:
+        spec = SweepSpec.model_validate(document.data | overrides)
+    except ValidationError as invalid:
+        raise SpecError([document.mistake(*_explain(error)) for error in invalid.errors()]) from None
+    if space.trial_count(spec) > MAX_TRIALS:
+        message = f"the grid has over {MAX_TRIALS:,} points: shrink it, or set `run_cap`"
+        raise SpecError([document.mistake(("parameters",), message)])
+    return Loaded(spec, document.warnings + list(_warnings(spec, document)))
+
+
+def missing_entry_file(spec: SweepSpec, code: Path) -> Mistake | None:
+    """Catch a mistyped file name before anything is uploaded. `code` is a folder or one file."""
+    if not spec.entry_file:
+        return None
+    found = code.name == spec.entry_file if code.is_file() else (code / spec.entry_file).is_file()
+    return (
+        None if found else Mistake("entrypoint", f"there is no file {spec.entry_file} in {code.absolute()}")
+    )
+
+
+def _explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
+    """Pydantic's finding in the words of the sweep file."""
+    path: KeyPath = error["loc"]
+    kind, given = error["type"], error["input"]
+    section = _SECTIONS.get(path[0], SweepSpec) if len(path) > 1 else SweepSpec
+    if kind == "value_error":
+        cause = error["ctx"]["error"]
+        return path + (cause.path if isinstance(cause, KeyMistake) else ()), str(cause)
+    if kind == "missing":
+        return path, "is required"
+    if kind == "extra_forbidden":
+        if section is Parameter and isinstance(given, dict):
+            return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
+        return path, f"unknown key: {suggest(str(path[-1]), section.model_fields)}"
+    if kind == "literal_error":
+        options = get_args(section.model_fields[str(path[-1])].annotation)
+        if path == ("method",) and given in ("hyperband", "asha"):
+            return path, f"{given} stops trials early: use method: random, and add `early_terminate`"
+        return path, f"{given!r} is not supported: {suggest(str(given), options)}"
+    if kind in _KINDS:
+        return path, f"must be {_KINDS[kind]}, not {json.dumps(given, ensure_ascii=False)[:60]}"
+    if kind in ("too_short", "string_too_short"):
+        return path, "cannot be empty"
+    return path, str(error["msg"]).replace("Input should", "must").replace("String should", "must")
+
+
+def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
+    for names, parameter in leaves(spec.parameters):
+        name = parameter.distribution
+        if name in EXPONENT_BOUNDS:
+            sign = -1 if name.startswith("inv") else 1
+            low, high = sorted(math.exp(sign * bound) for bound in (parameter.min, parameter.max))
+            message = (
+                f"{name} takes natural logarithms as bounds, so values run from {low:.4g} to {high:.4g}. "
+                f"To give the values themselves, use {name}_values"
+            )
+            yield str(document.mistake(key_path(names), message))
+        if len(space.distinct(parameter.values)) < len(parameter.values):
+            effect = "a grid runs it once" if spec.method == "grid" else "it will be drawn more often"
+            yield str(document.mistake((*key_path(names), "values"), f"a choice is repeated; {effect}"))

@@ -1,0 +1,133 @@
+"""One entry under `parameters`: a distribution, or a group of nested parameters."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PlainValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from tuner.spec.distributions import DISTRIBUTIONS, EXPONENT_BOUNDS
+from tuner.spec.section import KeyMistake, Section, suggest
+
+_LARGEST_EXPONENT = 700
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"must be a number, not {value!r}")
+    return value
+
+
+# Keeps integers apart from floats: that is what tells `int_uniform` from `uniform`.
+Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
+
+
+class Parameter(Section):
+    distribution: str = ""
+    value: Any = None
+    values: list[Any] = Field(default=[], min_length=1)
+    probabilities: list[Number] = Field(default=[])
+    min: Number = None
+    max: Number = None
+    q: Number = None
+    mu: Number = None
+    sigma: Number = None
+    a: Number = None
+    b: Number = None
+    parameters: dict[str, "Parameter"] = Field(default={}, min_length=1)
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """The distribution's arguments, as far as the file gives them."""
+        given = self.model_fields_set - {"distribution", "parameters"}
+        return {name: getattr(self, name) for name in type(self).model_fields if name in given}
+
+    @property
+    def choices(self) -> list[Any] | None:
+        """What a grid runs through, or None if the distribution is not a list of choices."""
+        return {"constant": [self.value], "categorical": self.values}.get(self.distribution)
+
+    @model_serializer(mode="wrap")
+    def _only_given_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if key in self.model_fields_set}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_mapping(cls, data: Any) -> Any:
+        if isinstance(data, list):
+            raise ValueError("a list of choices goes under `values`: write {values: [...]}")
+        if not isinstance(data, dict | Parameter):
+            raise ValueError("write {value: ...} for a constant, {values: [...]} or {min: ..., max: ...}")
+        return data
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.parameters:
+            for key in sorted(self.model_fields_set - {"parameters"}):
+                raise KeyMistake(key, message="cannot stand beside nested `parameters`")
+            return self
+        self.distribution = self.distribution or self._implied_distribution()
+        if self.distribution not in DISTRIBUTIONS:
+            fix = suggest(self.distribution, DISTRIBUTIONS)
+            raise KeyMistake("distribution", message=f"unknown distribution {self.distribution!r}: {fix}")
+        takes = DISTRIBUTIONS[self.distribution]
+        for key in self.keys:
+            if key not in takes.required + takes.optional:
+                allowed = ", ".join(takes.required + takes.optional)
+                raise KeyMistake(key, message=f"not a key of {self.distribution}, which takes {allowed}")
+        for key in takes.required:
+            if key not in self.keys:
+                raise KeyMistake(key, message=f"is required by {self.distribution}")
+        self._check_ranges()
+        return self
+
+    def _implied_distribution(self) -> str:
+        if "value" in self.keys:
+            return "constant"
+        if "values" in self.keys:
+            return "categorical"
+        if self.min is None and self.max is None:
+            raise ValueError("needs `value`, `values`, `min` and `max`, or a `distribution`")
+        return "int_uniform" if isinstance(self.min, int) and isinstance(self.max, int) else "uniform"
+
+    def _check_ranges(self) -> None:
+        for key in ("q", "sigma", "a", "b"):
+            if self.keys.get(key, 1) <= 0:
+                raise KeyMistake(key, message="must be above 0")
+        if "probabilities" in self.keys:
+            if len(self.probabilities) != len(self.values):
+                raise KeyMistake("probabilities", message="needs one entry for each of `values`")
+            if min(self.probabilities) < 0 or not math.isclose(sum(self.probabilities), 1, abs_tol=1e-6):
+                raise KeyMistake("probabilities", message="must be 0 or more, and add up to 1")
+        widest_draw = self.keys.get("mu", 0) + 9 * self.keys.get("sigma", 1)
+        if self.distribution.endswith("log_normal") and widest_draw > _LARGEST_EXPONENT:
+            raise ValueError("`mu` and `sigma` describe the value's natural logarithm, and these overflow")
+        if self.min is None:
+            return
+        if self.min > self.max:
+            raise KeyMistake("min", message=f"{self.min} is above max ({self.max}): swap them")
+        if self.distribution.endswith("_values") and self.min <= 0:
+            raise KeyMistake("min", message=f"must be above 0 for {self.distribution}")
+        for key in ("min", "max"):
+            bound = self.keys[key]
+            if self.distribution == "int_uniform" and bound != int(bound):
+                raise KeyMistake(key, message="must be a whole number for int_uniform")
+            if self.distribution in EXPONENT_BOUNDS and abs(bound) > _LARGEST_EXPONENT:
+                fix = f"to give the value itself, use {self.distribution}_values"
+                raise KeyMistake(key, message=f"is a natural logarithm here, and overflows: {fix}")
+
+
+def leaves(
+    parameters: Mapping[str, Parameter], prefix: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Parameter]]:
+    """Every distribution in file order, with the names that lead to it."""
+    for name, parameter in parameters.items():
+        if parameter.parameters:
+            yield from leaves(parameter.parameters, (*prefix, name))
+        else:
+            yield (*prefix, name), parameter
+
+
+def key_path(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Where a parameter stands in the file."""
+    return tuple(part for name in names for part in ("parameters", name))

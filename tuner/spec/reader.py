@@ -1,0 +1,172 @@
+"""Turns the text of a sweep file into plain data, and remembers the line of every key.
+
+Scalars follow YAML 1.2's core schema, so `1e-4` is a number while `no` and `2024-01-01` are text.
+"""
+
+import codecs
+import json
+import re
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from tuner.errors import Mistake, SpecError
+
+MAX_BYTES = 2**20
+MAX_VALUES = 200_000
+MAX_DEPTH = 40
+
+KeyPath = tuple[str | int, ...]
+
+_TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"the sweep file is nested over {MAX_DEPTH} levels deep"
+
+
+@dataclass
+class Document:
+    data: Any
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def mistake(self, path: KeyPath, message: str) -> Mistake:
+        """A mistake at `path`, on the line of the nearest key that the file has."""
+        known = (path[:length] for length in range(len(path), 0, -1))
+        return Mistake(dotted(path), message, next((self.lines[p] for p in known if p in self.lines), None))
+
+
+def dotted(path: KeyPath) -> str:
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+    return text.encode(errors="backslashreplace").decode()
+
+
+def read(content: bytes | str) -> Document:
+    if len(content) > MAX_BYTES:
+        raise SpecError([Mistake("", f"the sweep file is larger than {MAX_BYTES >> 20} MiB")])
+    text = _decode(content) if isinstance(content, bytes) else content
+    try:
+        document = _read_json(text) or _read_yaml(text)
+    except RecursionError:
+        raise SpecError([Mistake("", _TOO_DEEP)]) from None
+    _check_values(document, document.data, ())
+    return document
+
+
+def _decode(content: bytes) -> str:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise SpecError([Mistake("", "the sweep file is not UTF-8: save it as UTF-8", line)]) from None
+
+
+def _read_json(text: str) -> Document | None:
+    """JSON has a reader of its own, because a YAML parser refuses its tabs and splits its surrogate pairs."""
+    document = Document(None)
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in result:
+                document.warnings.append(f"{dotted((key,))}: the key is repeated; the last one counts")
+            result[key] = value
+        return result
+
+    try:
+        document.data = json.loads(text, object_pairs_hook=mapping)
+    except ValueError:
+        return None
+    return document
+
+
+def _read_yaml(text: str) -> Document:
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            root = yaml.compose(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        message = f"not valid YAML: {error.problem or error.context}"
+        if line and re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
+            message = "the line is indented with a tab: YAML needs spaces"
+        raise SpecError([Mistake("", message, line)]) from None
+    except (YAMLError, AssertionError) as error:  # an unknown %YAML version is an assertion
+        raise SpecError([Mistake("", f"not valid YAML: {str(error).splitlines()[0]}")]) from None
+    builder = _Builder(yaml)
+    if root is not None:
+        builder.document.data = builder.build(root, ())
+    return builder.document
+
+
+class _Builder:
+    """Builds plain data from YAML nodes, within limits that aliases cannot get around."""
+
+    def __init__(self, yaml: YAML) -> None:
+        self.document = Document(None)
+        self._yaml = yaml
+        self._values = 0
+
+    def build(self, node: Node, path: KeyPath) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise SpecError([Mistake("", f"the sweep file expands to over {MAX_VALUES:,} values")])
+        if len(path) > MAX_DEPTH:
+            raise SpecError([Mistake("", _TOO_DEEP, node.start_mark.line + 1)])
+        self.document.lines.setdefault(path, node.start_mark.line + 1)
+        kind = str(node.tag).removeprefix(_TAG)
+        if isinstance(node, MappingNode) and kind == "map":
+            return self._mapping(node, path)
+        if isinstance(node, SequenceNode) and kind == "seq":
+            return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
+            return node.value
+        if isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    return self._yaml.constructor.construct_object(node)
+            except (ValueError, KeyError, IndexError):
+                raise SpecError([self.document.mistake(path, f"cannot be read as a YAML {kind}")]) from None
+        raise SpecError([self.document.mistake(path, f"the YAML tag {kind!r} is not supported")])
+
+    def _mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, ScalarNode):
+                raise SpecError([Mistake(dotted(path), "a key must be plain text", line)])
+            if str(key.tag) == _TAG + "merge":
+                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    if not isinstance(source, MappingNode):
+                        raise SpecError([Mistake(dotted(path), "<< can only merge mappings", line)])
+                    for name, item in self.build(source, path).items():
+                        merged.setdefault(name, item)
+                continue
+            where = (*path, key.value)
+            self.document.lines[where] = line
+            if key.value in own:
+                repeated = self.document.mistake(where, "the key is repeated; the last one counts")
+                self.document.warnings.append(str(repeated))
+            own[key.value] = self.build(value, where)
+        return merged | own
+
+
+def _check_values(document: Document, value: Any, path: KeyPath) -> None:
+    """Refuse what strict JSON or SQL could not hold."""
+    if len(path) > MAX_DEPTH:
+        raise SpecError([Mistake("", _TOO_DEEP)])
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _check_values(document, key, (*path, key))
+            _check_values(document, item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            _check_values(document, item, (*path, index))
+    elif isinstance(value, int | float) and not abs(value) <= 1.7e308:
+        raise SpecError([document.mistake(path, "must be a finite number")])
+    elif isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise SpecError([document.mistake(path, "holds a NUL character or half of a surrogate pair")])
