@@ -1,0 +1,1 @@
+"""SQL, the only truth. The API writes what users want (`requests`), the engine what happened (`ledger`)."""

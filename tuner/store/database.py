@@ -1,0 +1,82 @@
+"""Connections, transactions and migrations."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session
+
+from tuner.errors import InputError, ServiceError
+
+_SQLITE_PRAGMAS = (
+    "busy_timeout = 30000",
+    "journal_mode = WAL",  # readers never block the writer
+    # An old checkpoint is deleted once the commit that names the new one returns, so that must be on disk.
+    "synchronous = FULL",
+    "foreign_keys = ON",
+)
+
+
+class Database:
+    def __init__(self, location: str | Path) -> None:
+        url = URL.create("sqlite", database=str(location)) if isinstance(location, Path) else location
+        try:
+            self.engine = create_engine(url, json_serializer=partial(json.dumps, allow_nan=False))
+        except (ArgumentError, ImportError, ValueError) as error:
+            raise InputError(f"TUNER_DATABASE_URL cannot be used: {error}") from None
+        self._writer = self.engine.execution_options(writes=True)
+        if self.engine.dialect.name == "sqlite":
+            event.listen(self.engine, "connect", _prepare_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """One transaction. Its rows can still be read after it."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def migrate(self) -> None:
+        """Bring the schema up to date. A database from a newer release is refused, untouched."""
+        # Imported here because it is slow to import, and one process needs it once.
+        from alembic import command
+        from alembic.config import Config
+        from alembic.runtime.migration import MigrationContext
+        from alembic.script import ScriptDirectory
+
+        config = Config()
+        config.set_main_option("script_location", "tuner.store:migrations")
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        try:
+            with self._writer.begin() as connection:
+                if not known.issuperset(MigrationContext.configure(connection).get_current_heads()):
+                    raise ServiceError("the database comes from a newer Elastic Tuner: upgrade to open it")
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+        except DBAPIError as error:
+            raise ServiceError(f"cannot open the database {self.engine.url!r}: {error.orig}") from None
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _prepare_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None  # we begin transactions ourselves
+    for pragma in _SQLITE_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A writer takes the lock at once. One that began as a reader could not wait for it, and would fail.
+    connection.exec_driver_sql(
+        "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
+    )

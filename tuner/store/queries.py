@@ -1,0 +1,135 @@
+"""Reads. Lists are paged by key, so a page costs the same wherever it lies."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+from tuner.errors import NotFoundError
+from tuner.states import UNFINISHED, State
+from tuner.store.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+
+Row = TypeVar("Row")
+
+_ENGINE_SILENT_FOR = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Up to `limit` rows, after the one whose key is `cursor`."""
+
+    limit: int
+    cursor: int | None = None
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    rows: Sequence[Row]
+    next: int | None
+
+
+def sweep(session: Session, sweep_id: str) -> SweepRow:
+    if row := session.scalar(select(SweepRow).where(SweepRow.id == sweep_id)):
+        return row
+    raise NotFoundError(f"there is no sweep {sweep_id!r}")
+
+
+def trial(session: Session, trial_id: str) -> TrialRow:
+    if row := session.get(TrialRow, trial_id):
+        return row
+    raise NotFoundError(f"there is no trial {trial_id!r}")
+
+
+def sweeps(session: Session, window: Window) -> Page[SweepRow]:
+    """Newest first."""
+    return _page(session, select(SweepRow), SweepRow.serial, window, descending=True)
+
+
+def trials(session: Session, sweep_id: str, window: Window, states: Collection[State] = ()) -> Page[TrialRow]:
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep(session, sweep_id).id)
+    return _page(
+        session, query.where(TrialRow.state.in_(states)) if states else query, TrialRow.number, window
+    )
+
+
+def reports(session: Session, trial_id: str, window: Window) -> Page[ReportRow]:
+    query = select(ReportRow).where(ReportRow.trial_id == trial(session, trial_id).id)
+    return _page(session, query, ReportRow.number, window)
+
+
+def events(session: Session, trial_id: str, window: Window) -> Page[EventRow]:
+    query = select(EventRow).where(EventRow.trial_id == trial(session, trial_id).id)
+    return _page(session, query, EventRow.id, window)
+
+
+def sweep_events(session: Session, sweep_id: str, window: Window) -> Page[EventRow]:
+    query = select(EventRow).join(TrialRow).where(TrialRow.sweep_id == sweep(session, sweep_id).id)
+    return _page(session, query, EventRow.id, window)
+
+
+def log(session: Session, trial_id: str) -> str:
+    query = select(LogRow.text).where(LogRow.trial_id == trial(session, trial_id).id)
+    return "".join(session.scalars(query.order_by(LogRow.serial)))
+
+
+def best_trial(session: Session, sweep_id: str) -> TrialRow | None:
+    """Completed trials are ranked by their last value. While none has one, all trials that do."""
+    ranked = (
+        select(TrialRow)
+        .where(TrialRow.sweep_id == sweep_id, TrialRow.score.is_not(None))
+        .order_by(TrialRow.score.desc(), TrialRow.number)
+        .limit(1)
+    )
+    return session.scalar(ranked.where(TrialRow.state == State.COMPLETED)) or session.scalar(ranked)
+
+
+def trial_counts(session: Session, sweep_id: str) -> dict[State, int]:
+    query = select(TrialRow.state, func.count()).where(TrialRow.sweep_id == sweep_id).group_by(TrialRow.state)
+    return dict(session.execute(query).all())
+
+
+def revisions(session: Session) -> dict[str, int]:
+    """Of the unfinished sweeps, oldest first."""
+    query = select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED))
+    return {row.id: row.revision for row in session.execute(query.order_by(SweepRow.serial))}
+
+
+def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep_id, TrialRow.state.in_(UNFINISHED))
+    return session.scalars(query.order_by(TrialRow.number)).all()
+
+
+def sweep_verdicts(session: Session, sweep_id: str) -> Sequence[VerdictRow]:
+    query = select(VerdictRow).join(TrialRow).where(TrialRow.sweep_id == sweep_id)
+    return session.scalars(query.order_by(VerdictRow.serial)).all()
+
+
+def trial_verdicts(session: Session, trial_id: str) -> Sequence[VerdictRow]:
+    query = select(VerdictRow).where(VerdictRow.trial_id == trial_id)
+    return session.scalars(query.order_by(VerdictRow.rung)).all()
+
+
+def slot_holders(session: Session) -> Sequence[TrialRow]:
+    return session.scalars(select(TrialRow).where(TrialRow.slots > 0).order_by(TrialRow.created_at)).all()
+
+
+def engine(session: Session) -> EngineRow | None:
+    """The engine, if it has been heard from lately."""
+    return session.scalar(select(EngineRow).where(EngineRow.seen_at > now() - _ENGINE_SILENT_FOR))
+
+
+def _page(
+    session: Session,
+    query: Select[Any],
+    key: InstrumentedAttribute[int],
+    window: Window,
+    descending: bool = False,
+) -> Page[Any]:
+    if window.cursor is not None:
+        query = query.where(key < window.cursor if descending else key > window.cursor)
+    rows = session.scalars(query.order_by(key.desc() if descending else key).limit(window.limit + 1)).all()
+    more = len(rows) > window.limit
+    return Page(rows[: window.limit], getattr(rows[window.limit - 1], key.key) if more else None)

@@ -1,0 +1,175 @@
+"""The tables. A change here needs a migration: a test compares the two."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from tuner.metrics import EncodedMetrics
+from tuner.states import Request, State
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zone, so every time is stored as UTC and gets its zone back on reading."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _as_text(kind: type[StrEnum]) -> Enum:
+    return Enum(
+        kind, native_enum=False, length=16, values_callable=lambda members: [m.value for m in members]
+    )
+
+
+class Table(DeclarativeBase):
+    # Named constraints, because SQLite's migrations cannot alter unnamed ones.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        str: Text,
+        int: BigInteger().with_variant(Integer, "sqlite"),
+        float: Double,
+        datetime: _UtcTime,
+        State: _as_text(State),
+        Request: _as_text(Request),
+    }
+
+
+class SweepRow(Table):
+    __tablename__ = "sweeps"
+
+    serial: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    state: Mapped[State] = mapped_column(default=State.QUEUED, index=True)
+    request: Mapped[Request] = mapped_column(default=Request.RUN)
+    # Counts users' requests about the sweep and its trials, so that the engine polls one small query.
+    revision: Mapped[int] = mapped_column(default=0)
+    # JSON and never JSONB: the order of `parameters` is the order of a grid.
+    spec: Mapped[dict[str, Any]] = mapped_column(JSON)
+    warnings: Mapped[list[str]] = mapped_column(JSON)
+    planned_trials: Mapped[int]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    error: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+
+
+class TrialRow(Table):
+    __tablename__ = "trials"
+    __table_args__ = (UniqueConstraint("sweep_id", "number"), Index(None, "sweep_id", "state", "score"))
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    sweep_id: Mapped[str] = mapped_column(ForeignKey("sweeps.id", ondelete="CASCADE"))
+    number: Mapped[int]
+    seed: Mapped[int]
+    params: Mapped[dict[str, Any]] = mapped_column(JSON)
+    numerics: Mapped[int]
+    state: Mapped[State] = mapped_column(default=State.QUEUED)
+    request: Mapped[Request] = mapped_column(default=Request.RUN)
+    pinned_workers: Mapped[int | None]
+    step: Mapped[int] = mapped_column(default=0)
+    workers: Mapped[int] = mapped_column(default=0)
+    # Also counts workers that are joining or leaving.
+    slots: Mapped[int] = mapped_column(default=0, index=True)
+    reports: Mapped[int] = mapped_column(default=0)
+    metrics: Mapped[EncodedMetrics] = mapped_column(JSON, default=dict)
+    # The last value of the sweep's metric, negated if it is minimised. NaN is NULL.
+    score: Mapped[float | None]
+    checkpoint: Mapped[str | None]
+    digest: Mapped[str | None]
+    error: Mapped[str | None]
+    losses: Mapped[int] = mapped_column(default=0)  # of a worker, since the last checkpoint
+    log_length: Mapped[int] = mapped_column(default=0)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+
+
+class ReportRow(Table):
+    __tablename__ = "reports"
+
+    trial_id: Mapped[str] = mapped_column(ForeignKey("trials.id", ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int]
+    metrics: Mapped[EncodedMetrics] = mapped_column(JSON)
+    time: Mapped[datetime] = mapped_column(default=now)
+
+
+class VerdictRow(Table):
+    """What early stopping decided at a rung. Replayed in order, these rebuild the rungs."""
+
+    __tablename__ = "verdicts"
+    __table_args__ = (UniqueConstraint("trial_id", "rung"),)
+
+    serial: Mapped[int] = mapped_column(primary_key=True)
+    trial_id: Mapped[str] = mapped_column(ForeignKey("trials.id", ondelete="CASCADE"))
+    rung: Mapped[int]
+    value: Mapped[float | None]
+    pruned: Mapped[bool]
+
+
+class EventRow(Table):
+    __tablename__ = "events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    trial_id: Mapped[str] = mapped_column(ForeignKey("trials.id", ondelete="CASCADE"), index=True)
+    type: Mapped[str]
+    time: Mapped[datetime] = mapped_column(default=now)
+    step: Mapped[int]
+    workers: Mapped[int]
+    reason: Mapped[str]
+    details: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+
+class LogRow(Table):
+    __tablename__ = "logs"
+
+    serial: Mapped[int] = mapped_column(primary_key=True)
+    trial_id: Mapped[str] = mapped_column(ForeignKey("trials.id", ondelete="CASCADE"), index=True)
+    text: Mapped[str]
+
+
+class EngineRow(Table):
+    """One row, while an engine is starting or running."""
+
+    __tablename__ = "engine"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    slots: Mapped[int]
+    ready: Mapped[bool]
+    seen_at: Mapped[datetime]
