@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from support import Service, wait_for
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path):
+    """No test sees the settings, or the home, of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith("TUNER_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TUNER_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def shared_service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("home"), slots=3) as service:
+        yield service
+
+
+@pytest.fixture
+def service(shared_service):
+    """The one service that most tests share. Each finds it with all slots free, and must leave it so."""
+    yield shared_service
+    client = shared_service.client
+    for sweep in client.sweeps():
+        if not sweep.state.ended:
+            shared_service.http.post(f"/api/v1/sweeps/{sweep.id}/cancel")
+            sweep.wait(60)
+    wait_for(lambda: client.cluster()["free_slots"] == shared_service.slots)

@@ -1,0 +1,173 @@
+"""What several test modules share: waiting on conditions, a real service, and holding trials at steps."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+import tuner
+
+ROOT = Path(__file__).parent.parent
+TRIALS = ROOT / "tests" / "trials"
+TUNER = str(Path(sys.executable).with_name("tuner"))
+
+
+def wait_for(condition, timeout=120):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {condition}"
+        time.sleep(0.02)
+    return value
+
+
+def wait_state(handle, state):
+    def reached():
+        now = handle.refresh().state
+        assert now == state or not now.ended, f"{handle} ended without becoming {state}: {handle.error}"
+        return now == state
+
+    wait_for(reached)
+    return handle
+
+
+def environment(home, **settings):
+    return (
+        {k: v for k, v in os.environ.items() if not k.startswith("TUNER_")}
+        | {"TUNER_HOME": str(home)}
+        | settings
+    )
+
+
+def command(home, *arguments, cwd=None, **settings):
+    return subprocess.run(
+        [TUNER, *map(str, arguments)],
+        env=environment(home, **settings),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living
+
+
+class Service:
+    """`tuner serve`, as a user starts it."""
+
+    def __init__(self, home, slots, **settings):
+        self.home = home
+        self.slots = slots
+        (home / "url").unlink(missing_ok=True)
+        self.process = subprocess.Popen(
+            [TUNER, "serve", "--port", "0", "--slots", str(slots)], env=environment(home, **settings)
+        )
+
+    def __enter__(self):
+        try:
+            self.url = wait_for(self._healthy_url)
+        except BaseException:
+            self.__exit__()
+            raise
+        self.token = (self.home / "token").read_text().strip()
+        self.client = tuner.Client(self.url, self.token)
+        self.http = httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=60
+        )
+        return self
+
+    def __exit__(self, *error):
+        self.process.send_signal(signal.SIGTERM)
+        self.process.wait()
+
+    def submit(self, entrypoint, params=None, **keys):
+        """A grid over the trials in tests/trials. `params` are constants; `parameters` may add more."""
+        constants = {name: {"value": value} for name, value in (params or {}).items()}
+        spec = {"entrypoint": entrypoint, "method": "grid"} | keys
+        return self.client.submit(spec | {"parameters": constants | keys.get("parameters", {})}, code=TRIALS)
+
+    def command(self, *arguments, cwd=None):
+        return command(self.home, *arguments, cwd=cwd)
+
+    def processes(self, title=""):
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if title in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def _healthy_url(self):
+        assert self.process.poll() is None, "the service ended as it started"
+        with suppress(FileNotFoundError):
+            url = (self.home / "url").read_text().strip()
+            return url and httpx.get(f"{url}/healthz", timeout=60).status_code == 200 and url
+
+
+class Gate:
+    """The test's side of the gate in trials/mixed.py: a trial takes only the steps that it is allowed."""
+
+    def __init__(self, folder, number=0):
+        self.folder = folder / str(number)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.at = 1
+
+    def notes(self, what):
+        """The process and step of each note of this kind."""
+        with suppress(FileNotFoundError):
+            lines = [line.split() for line in (self.folder / "notes").read_text().split("\n")[:-1]]
+            return [(int(line[0]), int(line[2]) if line[2:] else None) for line in lines if line[1] == what]
+        return []
+
+    def await_arrival(self):
+        wait_for(lambda: self.at in [step for _, step in self.notes("gate")])
+
+    def release(self):
+        self.await_arrival()
+        (self.folder / f"pass-{self.at}").touch()
+        self.at += 1
+
+    def step(self, count=1):
+        for _ in range(count):
+            self.release()
+            self.await_arrival()
+
+    def step_until(self, condition):
+        """Orders take effect between steps, so let steps through until this one has. The pace only saves steps."""
+        while not condition():
+            time.sleep(0.1)
+            self.release()
+            wait_for(lambda: condition() or self.at in [step for _, step in self.notes("gate")])
+
+    def open(self):
+        (self.folder / "open").touch()
+
+
+def first_trial(sweep, number=0):
+    return wait_for(lambda: sweep.trials()[number:])[0]
+
+
+def events(trial, *kinds):
+    return [event for event in trial.events() if event["type"] in kinds]
+
+
+def outcome(trial):
+    """All that exactness promises about a finished trial."""
+    return trial.refresh().digest, [(report.step, report.metrics) for report in trial.reports()]
+
+
+def local_outcome(train, trial, **options):
+    result = tuner.run_local(train, trial.params | {"gate": None}, seed=trial.seed, **options)
+    return result.digest, list(zip(result.report_steps, result.reports, strict=True))

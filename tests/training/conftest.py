@@ -1,0 +1,26 @@
+import itertools
+
+import pytest
+
+from support import TRIALS
+from tuner.training.protocol import Job, Launch
+from tuner.training.rehearsal import Rehearsal
+
+
+@pytest.fixture(scope="session")
+def rehearsal():
+    with Rehearsal(workers=5) as rehearsal:
+        yield rehearsal
+
+
+@pytest.fixture
+def perform(rehearsal, tmp_path):
+    """Runs a function of tests/trials on real worker processes."""
+    runs = itertools.count()
+
+    def perform(entrypoint, changes, params=None, workers=1, shards=4, seed=0):
+        job = Job(0, seed, params or {}, shards, folder=tmp_path / f"run-{next(runs)}")
+        launch = Launch(job, entrypoint, entrypoint.partition(":")[0], None, TRIALS)
+        return rehearsal.run(launch, changes, workers)
+
+    return perform

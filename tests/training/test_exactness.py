@@ -1,0 +1,125 @@
+"""On real worker processes, no schedule of resizes and pauses changes a bit of the result."""
+
+import math
+import random
+
+import pytest
+
+import habits
+import mixed
+import tuner
+from tuner.training.protocol import Outcome
+from tuner.training.rehearsal import Change
+
+RESTLESS = {
+    1: Change(3),
+    2: Change(4),
+    3: Change(2, restart=True),
+    5: Change(1),
+    7: Change(4, restart=True),
+    8: Change(3),
+}
+
+
+def assert_same(performance, local):
+    assert performance.ended.outcome is Outcome.COMPLETED, performance.ended.error
+    assert [report.step for report in performance.reports] == local.report_steps
+    assert [report.metrics for report in performance.reports] == local.reports
+    assert performance.ended.digest == local.digest
+    assert len(local.digest) == 64
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_schedule_gives_what_run_local_gives(perform, seed):
+    rng = random.Random(seed)
+    shards = rng.choice([1, 2, 3, 4, 5, 7, 8])
+    most = min(shards, 5)
+    params = {
+        "size": rng.randint(9, 70),
+        "batch_size": rng.choice([3, 7, 8, 16, 21]),
+        "epochs": rng.randint(2, 3),
+    }
+    steps = math.ceil(params["size"] / params["batch_size"]) * params["epochs"]
+    changes = {
+        step: Change(rng.randint(1, most), restart=rng.random() < 0.4)
+        for step in rng.sample(range(1, steps), min(4, steps - 1))
+    }
+    loading = {"processes": rng.choice([0, 1, 2]), "persistent": rng.random() < 0.5}
+
+    performance = perform("mixed.py:train", changes, params | loading, rng.randint(1, most), shards, seed)
+
+    assert_same(performance, tuner.run_local(mixed.train, params, seed=seed, shards=shards))
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        habits.gan,
+        habits.mixed_precision,
+        habits.averaged_and_thawed,
+        habits.tracked_odds_and_ends,
+        habits.schedules,
+        habits.tokens,
+        habits.channels_last,
+        habits.early_break,
+        habits.weighted_sampler,
+        habits.bucket_sampler,
+        habits.stream,
+        habits.stream_in_processes,
+    ],
+)
+def test_ordinary_loops_survive_resizes_and_pauses(perform, train):
+    performance = perform(f"habits.py:{train.__name__}", RESTLESS)
+
+    assert_same(performance, tuner.run_local(train, {}))
+    assert [(resize.step, resize.workers) for resize in performance.resizes] == [
+        (1, 3),
+        (2, 4),
+        (5, 1),
+        (8, 3),
+    ]
+
+
+def test_a_pause_after_every_step_changes_nothing(perform):
+    params = {"size": 20, "batch_size": 8, "epochs": 3}
+    changes = {step: Change(1, restart=True) for step in range(1, 9)}
+    assert_same(perform("mixed.py:train", changes, params), tuner.run_local(mixed.train, params))
+
+
+def test_the_result_does_depend_on_seed_and_shards():
+    options = [{}, {"seed": 1}, {"shards": 2}]
+    assert len({tuner.run_local(mixed.train, {}, **option).digest for option in options}) == 3
+
+
+def test_code_after_a_break_runs_on_one_worker(perform):
+    assert perform("habits.py:early_break", {}, workers=3).output.count("after the loop") == 1
+
+
+@pytest.mark.parametrize("leader", [True, False])
+def test_one_workers_exception_is_the_trials_error(perform, tmp_path, leader):
+    ended = perform(
+        "faults.py:one_worker_raises", {}, {"folder": str(tmp_path), "leader": leader}, workers=3
+    ).ended
+    assert ended.outcome is Outcome.FAILED
+    assert ended.error.endswith("ValueError: bad shard")
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        ("one_worker_breaks", "one worker left the step loop"),
+        ("one_worker_evaluates", "took different paths"),
+        ("untracked_schedule", "copies of model.0.weight differ"),
+        ("unseeded_data", "dataset.tensors[0] is not what it was"),
+    ],
+)
+def test_workers_that_disagree_fail_the_trial_with_the_cause(perform, tmp_path, function, message):
+    ended = perform(f"faults.py:{function}", {2: Change(2)}, {"folder": str(tmp_path)}).ended
+    assert ended.outcome is Outcome.FAILED
+    assert message in ended.error
+
+
+def test_resuming_on_other_data_is_refused(perform):
+    assert (
+        "is not what it was" in perform("faults.py:unseeded_data", {2: Change(1, restart=True)}).ended.error
+    )

@@ -1,0 +1,90 @@
+"""Trials that go wrong."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import mse_loss
+from torch.utils.data import DataLoader, TensorDataset
+
+from habits import fit, mlp, points, shuffled
+
+
+def is_first_process(trial):
+    marker = Path(trial.params["folder"], "first")
+    if not marker.exists():
+        marker.write_text(str(os.getpid()))
+    return marker.read_text() == str(os.getpid())
+
+
+def one_worker_raises(trial):
+    guilty = is_first_process(trial) == trial.params["leader"]
+    model = mlp()
+
+    def check(module, inputs):
+        if guilty and module[1].num_batches_tracked == 4:
+            raise ValueError("bad shard")
+
+    model.register_forward_pre_hook(check)
+    fit(trial, shuffled(), model)
+
+
+def one_worker_breaks(trial):
+    first = is_first_process(trial)
+    model = mlp()
+    trial.track(model=model)
+    for step in trial.steps(shuffled(), epochs=4):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+        if step.index == 4 and not first:
+            break
+
+
+def one_worker_evaluates(trial):
+    first = is_first_process(trial)
+    fit(
+        trial,
+        shuffled(),
+        after_step=lambda step: first or trial.evaluate(shuffled(), lambda batch: {"x": batch[0]}),
+    )
+
+
+def untracked_schedule(trial):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    trial.track(model=model, optimizer=optimizer)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (step + 1))
+    for step in trial.steps(shuffled(), epochs=4):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+        optimizer.step()
+        schedule.step()
+        trial.report(loss=step.loss)
+
+
+def unseeded_data(trial):
+    x = torch.tensor(np.random.default_rng().random((35, 4)), dtype=torch.float32)
+    fit(trial, DataLoader(TensorDataset(x, points().tensors[1]), batch_size=16))
+
+
+def by_name(trial):
+    kind = trial.params["kind"]
+    if kind == "raises":
+        raise RuntimeError("<b>boom</b> [red] \x1b[2J")
+    if kind == "exits":
+        os._exit(3)
+    if kind == "sys_exit":
+        sys.exit("giving up")
+    if kind == "segfaults":
+        os.kill(os.getpid(), signal.SIGSEGV)
+    if kind == "is_killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if kind == "hangs":
+        runaway = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        trial.report(pid=os.getpid(), runaway=runaway.pid)
+        runaway.wait()
+    trial.report({"other" if kind == "misnames" else "score": 1})

@@ -1,0 +1,69 @@
+"""`trial.evaluate`: whole batches spread over the workers, each sample counted once."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch.utils.data import DataLoader
+
+from tuner.training import means, seeding
+from tuner.training.buffers import Buffers
+from tuner.training.feeds import Feed, open_feed, to_device
+from tuner.training.group import Group
+from tuner.training.order import Position
+from tuner.training.sharding import Turns
+from tuner.training.tracking import Tracked
+
+Score = Callable[[Any], Mapping[str, Any]]
+
+
+class Evaluator:
+    def __init__(self, tracked: Tracked, seed: int, device: torch.device) -> None:
+        self._tracked = tracked
+        self._seed = seed
+        self._device = device
+        self._persistent: WeakKeyDictionary[DataLoader[Any], Feed] = WeakKeyDictionary()
+
+    def evaluate(self, loader: DataLoader[Any], score: Score, group: Group, step: int) -> dict[str, float]:
+        layers = self._tracked.layers
+        modes = [layer.training for layer in layers]
+        buffers = Buffers(layers)
+        start = buffers.copy()
+        for module in self._tracked.modules.values():
+            module.eval()
+        try:
+            with seeding.preserved(), torch.no_grad():
+                mine = self._score(loader, score, group, seeding.derive(self._seed, "evaluate", step))
+        finally:
+            buffers.reset(start)
+            for layer, mode in zip(layers, modes, strict=True):
+                if layer.training != mode:
+                    layer.train(mode)  # parents come first, so each child ends in its own mode
+        batches = {
+            n: sums for part in group.all_gather(f"evaluation at step {step}", mine) for n, sums in part
+        }
+        return means.means(batches[number] for number in sorted(batches))
+
+    def _score(
+        self, loader: DataLoader[Any], score: Score, group: Group, seed: int
+    ) -> list[tuple[int, means.Sums]]:
+        feed = self._feed(loader)
+        feed.start(seed, Position())
+        results = []
+        while True:
+            batch = feed.take(Turns(group.rank, group.size))
+            for whole in batch.held.values():
+                seeding.seed_all(seed, "score", batch.at.step)
+                results.append(
+                    (batch.at.step, means.sums(score(to_device(whole, self._device)), batch.sizes[0]))
+                )
+            if batch.ends_epoch:
+                return results
+
+    def _feed(self, loader: DataLoader[Any]) -> Feed:
+        if not getattr(loader, "persistent_workers", False):
+            return open_feed(loader, shards=1)
+        if loader not in self._persistent:
+            self._persistent[loader] = open_feed(loader, shards=1)
+        return self._persistent[loader]

@@ -1,0 +1,82 @@
+"""Hashes of tensors and datasets: a trial's digest, and the cheap checks that its workers agree."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
+
+_ROWS_SAMPLED = 32
+
+
+def raw_bytes(tensor: Tensor) -> NDArray[np.uint8]:
+    """The elements in row-major order. No copy is made of a contiguous CPU tensor."""
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    dense = tensor.detach().to_dense().resolve_conj().cpu().contiguous()
+    # as_strided, because a tensor of one element counts as contiguous whatever its stride.
+    return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
+
+
+def digest(modules: Mapping[str, nn.Module]) -> str | None:
+    """SHA-256 over the name, type, shape and bytes of every tensor in the modules' state."""
+    if not modules:
+        return None
+    sha = hashlib.sha256()
+    for name in sorted(modules):
+        for key, value in sorted(modules[name].state_dict().items()):
+            if isinstance(value, Tensor):
+                sha.update(f"{name}.{key} {value.dtype} {list(value.shape)}\n".encode())
+                sha.update(raw_bytes(value).data)
+    return sha.hexdigest()
+
+
+def checksum(tensor: Tensor) -> int:
+    """Far faster than a hash, and enough to notice copies that have drifted apart."""
+    raw = raw_bytes(tensor)
+    whole = len(raw) // 8 * 8
+    return int(raw[:whole].view(np.uint64).sum()) + int(raw[whole:].sum())
+
+
+def of_loader(loader: DataLoader[Any]) -> dict[str, int]:
+    """What can be seen of a loader's data without loading a sample."""
+    marks = dict(_of_dataset(loader.dataset, "dataset"))
+    marks["batch_size"] = loader.batch_size or 0
+    for name, owner in (("generator", loader), ("sampler.generator", loader.sampler)):
+        if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+            marks[f"{name}.initial_seed()"] = generator.initial_seed()
+    return marks
+
+
+def _of_dataset(dataset: Any, name: str) -> Iterator[tuple[str, int]]:
+    if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
+        return
+    yield f"len({name})", len(dataset)
+    arrays: dict[str, Any] = {name: dataset} | {
+        f"{name}.{key}": item for key, item in getattr(dataset, "__dict__", {}).items()
+    }
+    arrays |= {f"{name}.tensors[{i}]": item for i, item in enumerate(arrays.get(f"{name}.tensors", ()))}
+    if isinstance(dataset, Subset):
+        arrays[f"{name}.indices"] = np.asarray(dataset.indices)
+        yield from _of_dataset(dataset.dataset, f"{name}.dataset")
+    elif isinstance(dataset, ConcatDataset):
+        for index, part in enumerate(dataset.datasets):
+            yield from _of_dataset(part, f"{name}.datasets[{index}]")
+    stride = max(1, len(dataset) // _ROWS_SAMPLED)
+    for key, array in arrays.items():
+        # Private attributes and caches may rightly differ between processes.
+        if "._" in key or "cache" in key or not _has_a_row_each(array, len(dataset)):
+            continue
+        if isinstance(array, Tensor) and array.layout == torch.strided:
+            yield key, zlib.crc32(raw_bytes(array[::stride]).data)
+        elif isinstance(array, np.ndarray) and not array.dtype.hasobject:
+            yield key, zlib.crc32(array[::stride].tobytes())
+
+
+def _has_a_row_each(array: Any, samples: int) -> bool:
+    return isinstance(array, Tensor | np.ndarray) and array.shape[:1] == (samples,)

@@ -1,0 +1,156 @@
+"""The owner's side of a fork server, and of the trial process that it forks. Needs no torch."""
+
+import codecs
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from mmap import mmap
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tuner.errors import ServiceError
+from tuner.training.link import STEP_COUNTER
+from tuner.training.protocol import Exited, Launch, Notice, Order, Output, Progress
+
+READY, FORK, KILL = b"ready", b"fork", b"kill"
+
+_MOST_NOTICES_AT_ONCE = 500
+
+
+class ForkServer:
+    def __init__(self, threads: int, environment: Mapping[str, str]) -> None:
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        fixed = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+        # With different hash seeds, `list(set(words))` would build a different vocabulary in each worker.
+        fixed |= {
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+        }
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tuner.training.fork_server", str(theirs.fileno())],
+                env={"GLOO_SOCKET_IFNAME": "lo", **environment, **fixed},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._warming = threading.Lock()
+        self._warm = False
+
+    def await_warm(self) -> None:
+        with self._warming:
+            if not self._warm and self._channel.recv(16) != READY:
+                raise ServiceError(f"a worker could not import torch (exit code {self.process.wait()})")
+            self._warm = True
+
+    def fork(self, launch: Launch) -> "TrialProcess":
+        """The previous process must have been stopped."""
+        self.await_warm()
+        return TrialProcess(self._channel, launch)
+
+    def close(self) -> None:
+        self._channel.close()
+        self.process.wait()
+
+
+class TrialProcess:
+    """One thread may be in `receive` while others send or stop."""
+
+    def __init__(self, channel: socket.socket, launch: Launch) -> None:
+        self._channel = channel
+        self._scratch = Path(tempfile.mkdtemp(prefix="tuner-"))
+        ours, theirs = socket.socketpair()
+        self._output, output = os.pipe()
+        os.set_blocking(self._output, False)
+        counter = os.memfd_create("steps")
+        os.write(counter, STEP_COUNTER.pack(-1))
+        self._counter = mmap(counter, STEP_COUNTER.size)
+        descriptors = [theirs.detach(), output, counter]
+        try:
+            socket.send_fds(channel, [FORK], descriptors)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._connection = Connection(ours.detach())
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._open = {self._connection.fileno(), self._output}
+        self._step = -1
+        self._exit: Exited | None = None
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._write(replace(launch, scratch=self._scratch))
+
+    def send(self, order: Order) -> None:
+        self._write(order)
+
+    def receive(self, timeout: float) -> list[Notice]:
+        """What has happened since the last call, in order. Waits up to `timeout` for anything to."""
+        with self._reading:
+            if self._exit:
+                return [self._exit]
+            waiting = select.poll()
+            for descriptor in (self._channel.fileno(), *self._open):
+                waiting.register(descriptor, select.POLLIN)
+            exited = self._channel.fileno() in dict(waiting.poll(timeout * 1000))
+            (step,) = STEP_COUNTER.unpack(self._counter)
+            told = self._read_notices()
+            notices: list[Notice] = [Progress(step)] if step != self._step else []
+            self._step = step
+            # Output is read last and put first, so that all of it is in before the news of an end.
+            if text := self._read_output():
+                notices.append(Output(text))
+            notices += told
+            if exited and len(told) < _MOST_NOTICES_AT_ONCE:
+                notices.append(self._collect())
+            return notices
+
+    def stop(self) -> None:
+        """Return once the process and all its descendants are gone."""
+        if not self._exit:
+            with suppress(OSError):
+                self._channel.send(KILL)
+        with self._reading:
+            if not self._exit:
+                self._collect()
+
+    def _write(self, message: Launch | Order) -> None:
+        with self._writing, suppress(OSError):  # if it is gone, `receive` will say so
+            self._connection.send(message)
+
+    def _read_notices(self) -> list[Notice]:
+        notices: list[Notice] = []
+        try:
+            while len(notices) < _MOST_NOTICES_AT_ONCE and self._connection.poll():
+                notices.append(self._connection.recv())
+        except (EOFError, OSError):
+            self._open.discard(self._connection.fileno())
+        return notices
+
+    def _read_output(self) -> str:
+        try:
+            data = os.read(self._output, 2**20)
+        except BlockingIOError:
+            return ""
+        if not data:
+            self._open.discard(self._output)
+        return self._decoder.decode(data).replace("\0", "\ufffd")
+
+    def _collect(self) -> Exited:
+        code = b""
+        with suppress(ConnectionError):
+            code = self._channel.recv(16)
+        self._exit = Exited(int(code) if code else None)  # a fork server that dies takes its child along
+        with self._writing:
+            self._connection.close()
+        self._counter.close()
+        os.close(self._output)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        return self._exit

@@ -1,0 +1,45 @@
+"""A trial process's line to whatever directs it."""
+
+import struct
+from collections import deque
+from mmap import mmap
+from multiprocessing.connection import Connection
+from typing import Protocol
+
+from tuner.training.protocol import Notice, Order, Verdict
+
+# The count of completed steps lies in shared memory: free to write, and never stale in a long step.
+STEP_COUNTER = struct.Struct("q")
+
+
+class Link(Protocol):
+    def tell(self, notice: Notice) -> None: ...
+
+    def count(self, steps: int) -> None: ...
+
+    def order(self, *, wait: bool) -> Order | None: ...
+
+    def verdict(self) -> Verdict: ...
+
+
+class PipeLink:
+    def __init__(self, connection: Connection, counter: mmap) -> None:
+        self._connection = connection
+        self._counter = counter
+        self._deferred: deque[Order] = deque()
+
+    def tell(self, notice: Notice) -> None:
+        self._connection.send(notice)
+
+    def count(self, steps: int) -> None:
+        STEP_COUNTER.pack_into(self._counter, 0, steps)
+
+    def order(self, *, wait: bool) -> Order | None:
+        if self._deferred:
+            return self._deferred.popleft()
+        return self._connection.recv() if wait or self._connection.poll() else None
+
+    def verdict(self) -> Verdict:
+        while not isinstance(order := self._connection.recv(), Verdict):
+            self._deferred.append(order)
+        return order

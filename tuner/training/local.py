@@ -1,0 +1,66 @@
+"""`run_local`: a trial in this process, for a debugger or a unit test."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tuner.errors import InputError
+from tuner.metrics import Metrics
+from tuner.training import running, seeding
+from tuner.training.member import Member
+from tuner.training.protocol import Job, Notice, Order, Reported, Verdict
+
+
+@dataclass(frozen=True)
+class LocalResult:
+    reports: list[Metrics]
+    digest: str | None
+    report_steps: list[int]  # the count of completed steps at each report
+
+
+def run_local(
+    train: running.TrainFunction,
+    params: Mapping[str, Any],
+    seed: int = 0,
+    shards: int = 4,
+    threads: int = 1,
+    device: str = "cpu",
+    sync: Mapping[str, Any] | None = None,
+) -> LocalResult:
+    """Compute what a service's trial with this seed would. Exceptions reach the caller."""
+    for name, value in (("shards", shards), ("threads", threads)):
+        if not isinstance(value, int) or value < 1:
+            raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    if sync not in (None, {}, {"type": "all_reduce"}):
+        raise InputError(f"sync: {sync!r} is not supported: expected {{'type': 'all_reduce'}}")
+    link = _LocalLink()
+    job = Job(number=0, seed=seed, params=dict(params), shards=shards, threads=threads, device=str(device))
+    callers_threads = torch.get_num_threads()
+    try:
+        with seeding.preserved():
+            ended = running.run(train, Member(job, link))
+    finally:
+        torch.set_num_threads(callers_threads)
+    return LocalResult([r.metrics for r in link.reports], ended.digest, [r.step for r in link.reports])
+
+
+class _LocalLink:
+    """Keeps the reports, and never has an order."""
+
+    def __init__(self) -> None:
+        self.reports: list[Reported] = []
+
+    def tell(self, notice: Notice) -> None:
+        if isinstance(notice, Reported):
+            self.reports.append(notice)
+
+    def count(self, steps: int) -> None:
+        pass
+
+    def order(self, *, wait: bool) -> Order | None:
+        return None
+
+    def verdict(self) -> Verdict:
+        return Verdict(pruned=False)

@@ -1,0 +1,119 @@
+"""Which samples make up each batch, as a function of (seed, epoch) and the user's own sampler."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import data
+
+from tuner.errors import TrainingError
+from tuner.training import seeding
+
+T = TypeVar("T")
+
+# Batches are drawn this many at a time: an endless sampler works, and seeding costs next to nothing.
+_CHUNK = 256
+
+_STATELESS_SAMPLERS = (
+    data.BatchSampler,
+    data.DistributedSampler,
+    data.RandomSampler,
+    data.SequentialSampler,
+    data.SubsetRandomSampler,
+    data.WeightedRandomSampler,
+)
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a loop has come. `samples` counts within the epoch."""
+
+    step: int = 0
+    epoch: int = 0
+    samples: int = 0
+
+    def after(self, samples: int, ends_epoch: bool) -> "Position":
+        if ends_epoch:
+            return Position(self.step + 1, self.epoch + 1, 0)
+        return Position(self.step + 1, self.epoch, self.samples + samples)
+
+
+class SampleOrder:
+    """The batches of indices that a map-style loader's sampler gives, made repeatable."""
+
+    def __init__(self, loader: data.DataLoader[Any], seed: int) -> None:
+        self._seed = seed
+        self._batched = loader.batch_sampler is not None
+        self._sampler: Iterable[Any] = loader.batch_sampler if self._batched else loader.sampler  # type: ignore[assignment]
+        self._chain = list(_wrapped_samplers(self._sampler))
+        self._epochs_begun = 0
+
+    def epoch(self, epoch: int) -> Iterator[list[Any]]:
+        if not all(type(sampler) in _STATELESS_SAMPLERS for sampler in self._chain):
+            # It may keep state of its own from epoch to epoch, so it lives through the missed ones too.
+            for missed in range(self._epochs_begun, epoch):
+                for _ in self._draw(missed):
+                    pass
+        self._epochs_begun = epoch + 1
+        return self._draw(epoch)
+
+    def _draw(self, epoch: int) -> Iterator[list[Any]]:
+        with self._seeded(epoch, "start"):
+            for sampler in self._chain:
+                if hasattr(sampler, "set_epoch"):
+                    sampler.set_epoch(epoch)
+            batches = iter(self._sampler)
+        for chunk in range(2**62):
+            with self._seeded(epoch, chunk):
+                drawn = [list(batch) if self._batched else [batch] for batch in islice(batches, _CHUNK)]
+            yield from filter(None, drawn)
+            if len(drawn) < _CHUNK:
+                return
+
+    @contextmanager
+    def _seeded(self, *labels: seeding.Label) -> Iterator[None]:
+        """A sampler's own generator starts from its own seed, so trials that share it share the order."""
+        found = (getattr(sampler, "generator", None) for sampler in self._chain)
+        own = {g: (g.initial_seed(), g.get_state()) for g in found if isinstance(g, torch.Generator)}
+        with seeding.preserved():
+            seeding.seed_all(self._seed, "order", *labels)
+            for generator, (seed, _) in own.items():
+                generator.manual_seed(seeding.derive(seed, "order", *labels))
+            try:
+                yield
+            finally:
+                for generator, (_, state) in own.items():
+                    generator.set_state(state)
+
+
+def placed(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[Position, bool, T]]:
+    """An epoch's (size, batch) pairs from `start` on, each with its position and whether it is the last."""
+    remaining = iter(batches)
+    skipped = 0
+    while skipped < start.samples and (passed := next(remaining, None)):
+        skipped += passed[0]
+    current = next(remaining, None)
+    if start.samples and (current is None or skipped != start.samples):
+        raise TrainingError(
+            f"the loader no longer has a batch that starts at sample {start.samples} of epoch {start.epoch}: "
+            "its data and batch sizes must be the same every time the function runs"
+        )
+    if current is None:
+        raise TrainingError(
+            "the loader gave no batch: its dataset is empty, or smaller than one batch with drop_last=True"
+        )
+    while current is not None:
+        following = next(remaining, None)
+        yield start, following is None, current[1]
+        start, current = start.after(current[0], False), following
+
+
+def _wrapped_samplers(sampler: Any) -> Iterator[Any]:
+    seen: set[int] = set()
+    while sampler is not None and id(sampler) not in seen:
+        seen.add(id(sampler))
+        yield sampler
+        sampler = getattr(sampler, "sampler", None)

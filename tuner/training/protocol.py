@@ -1,0 +1,161 @@
+"""The messages between a trial's processes and whatever directs them.
+
+The leader is a trial's first worker. It stays for as long as the trial runs, and it alone reports,
+saves checkpoints and takes orders about the group. The others follow it.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from tuner.metrics import Metrics
+
+# Seeding, data order, shard cuts and summation order. Whatever changes a trial's bits needs a new
+# version, and trials that began under an old one must go on getting the old behaviour.
+NUMERICS = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """One worker's part in one trial."""
+
+    number: int
+    seed: int
+    params: dict[str, Any]
+    shards: int
+    threads: int = 1
+    device: str = "cpu"
+    metric: str | None = None
+    rungs: tuple[int, ...] = ()
+    folder: Path | None = None  # for checkpoints; without it, none are saved
+    checkpoint: str | None = None  # the file in `folder` to resume from
+    leads: bool = True
+    waits_for_peers: bool = False  # take no step before the first order
+    waits_at: tuple[int, ...] = ()  # nor the next one, after any of these counts of steps
+    host: str = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A job, and where its function is to be found."""
+
+    job: Job
+    entrypoint: str
+    entry_file: str | None
+    archive: Path | None
+    code: Path  # where the archive is unpacked: the working directory
+    scratch: Path | None = None
+
+
+# Orders
+
+
+@dataclass(frozen=True)
+class Regroup:
+    """To the leader: the first `keep` workers stay, and joiners fill the group up to `size`."""
+
+    generation: int
+    keep: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Join:
+    generation: int
+    rank: int
+    size: int
+    address: tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Halt:
+    """To the leader: save a checkpoint before the next step, and end."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    pruned: bool
+
+
+Order = Regroup | Join | Halt | Verdict
+
+# Notices
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Set-up is over. The leader also says where joiners can meet it."""
+
+    address: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The leader is at one of its job's `waits_at`."""
+
+    step: int
+
+
+@dataclass(frozen=True)
+class Regrouped:
+    step: int
+    stall_seconds: float
+
+
+@dataclass(frozen=True)
+class Reported:
+    """With `rung`, a count of reports that hold the sweep's metric, the leader awaits a verdict."""
+
+    index: int
+    step: int
+    metrics: Metrics
+    rung: int | None = None
+
+
+@dataclass(frozen=True)
+class Saved:
+    checkpoint: str
+
+
+@dataclass(frozen=True)
+class LoopEnded:
+    """The leader goes on alone."""
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    PRUNED = "pruned"
+    PAUSED = "paused"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    LOST = "lost"  # a process went away through no fault of the trial's code
+
+
+@dataclass(frozen=True)
+class Ended:
+    outcome: Outcome
+    step: int | None = None
+    checkpoint: str | None = None
+    digest: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+
+
+@dataclass(frozen=True)
+class Exited:
+    """The process is gone. A negative code is the signal that killed it. With None, its whole worker is."""
+
+    code: int | None
+
+
+Notice = Ready | Waiting | Regrouped | Reported | Saved | LoopEnded | Ended | Progress | Output | Exited

@@ -1,0 +1,46 @@
+"""Sums gradients over one fixed binary tree of shards, so that who computed what leaves no trace.
+
+Floating-point addition is not associative. Shards (0, 1), (2, 3), ... are summed in pairs, then
+those sums in pairs, and so on. A worker sums the whole subtrees that it holds; the rest is
+finished from every worker's subtrees, in the same order.
+"""
+
+from collections.abc import Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from torch import Tensor
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Subtree(NamedTuple, Generic[K]):
+    first: int
+    shards: int
+    sums: dict[K, Tensor]  # a key is absent where no shard had a gradient for it
+
+
+def push(subtrees: list[Subtree[K]], new: Subtree[K]) -> None:
+    """Append the next subtree in shard order, and merge every pair of siblings."""
+    while subtrees and subtrees[-1].shards == new.shards and subtrees[-1].first % (2 * new.shards) == 0:
+        left = subtrees.pop()
+        new = Subtree(left.first, 2 * left.shards, add(left.sums, new.sums))
+    subtrees.append(new)
+
+
+def total(subtrees: Iterable[Subtree[K]]) -> dict[K, Tensor]:
+    """The root's sums, from subtrees that cover all shards."""
+    merged: list[Subtree[K]] = []
+    for subtree in sorted(subtrees, key=lambda subtree: subtree.first):
+        push(merged, subtree)
+    sums = merged.pop().sums
+    while merged:
+        sums = add(merged.pop().sums, sums)
+    return sums
+
+
+def add(left: dict[K, Tensor], right: dict[K, Tensor]) -> dict[K, Tensor]:
+    sums = left | right
+    for key in left.keys() & right.keys():
+        # torch adds a sparse tensor to a dense one, but not the other way round.
+        sums[key] = right[key] + left[key] if left[key].is_sparse else left[key] + right[key]
+    return sums

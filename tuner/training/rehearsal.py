@@ -1,0 +1,132 @@
+"""Runs a trial on worker processes of this machine, with no service, resizing it at chosen steps."""
+
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from tuner.training.crew import AWAIT_CAUSE_SECONDS, Cause, Crew, Resized
+from tuner.training.forking import ForkServer, TrialProcess
+from tuner.training.protocol import (
+    Ended,
+    Exited,
+    Job,
+    Launch,
+    Notice,
+    Order,
+    Outcome,
+    Output,
+    Reported,
+    Waiting,
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    """With `restart`, the trial pauses and resumes, so that every process is replaced."""
+
+    workers: int
+    restart: bool = False
+
+
+@dataclass
+class Performance:
+    ended: Ended = field(default_factory=lambda: Ended(Outcome.PAUSED))
+    reports: list[Reported] = field(default_factory=list)
+    resizes: list[Resized] = field(default_factory=list)
+    output: str = ""
+
+
+class Rehearsal:
+    def __init__(self, workers: int, threads: int = 1) -> None:
+        self._servers = [ForkServer(threads, os.environ) for _ in range(workers)]
+
+    def run(self, launch: Launch, changes: Mapping[int, Change], workers: int = 1) -> Performance:
+        """Each change is made once its number of steps is complete. The job needs a checkpoint folder."""
+        performance = Performance()
+        job = replace(launch.job, waits_at=tuple(changes))
+        while performance.ended.outcome is Outcome.PAUSED:
+            stage = _Stage(launch, self._servers)
+            try:
+                workers = stage.play(job, workers, changes, performance)
+            finally:
+                stage.clear()
+            job = replace(job, checkpoint=performance.ended.checkpoint)
+        return performance
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for server in self._servers:
+            server.close()
+
+
+class _Stage:
+    """One unbroken run: the crew's means of acting, on local fork servers."""
+
+    def __init__(self, launch: Launch, servers: list[ForkServer]) -> None:
+        self._launch = launch
+        self._idle = list(servers)
+        self._seats: dict[int, tuple[ForkServer, TrialProcess]] = {}
+        self._heard: queue.SimpleQueue[tuple[int, Notice]] = queue.SimpleQueue()
+
+    def play(self, job: Job, workers: int, changes: Mapping[int, Change], performance: Performance) -> int:
+        """Returns the number of workers to go on with."""
+        numbers = itertools.count()
+        seats = list(itertools.islice(numbers, workers))
+        crew = Crew(job, seats, self)
+        while not crew.ending:
+            try:
+                entry = crew.hear(
+                    *self._heard.get(timeout=AWAIT_CAUSE_SECONDS if crew.lost_contact else None)
+                )
+            except queue.Empty:
+                crew.ending = crew.lost_contact
+                break
+            match entry:
+                case Reported(index) if index == len(performance.reports):
+                    performance.reports.append(entry)
+                case Resized():
+                    performance.resizes.append(entry)
+                case Output(text):
+                    performance.output += text
+                case Waiting(step) if changes[step].restart:
+                    workers = changes[step].workers
+                    crew.halt()
+                case Waiting(step):
+                    workers = changes[step].workers
+                    seats = [*seats, *itertools.islice(numbers, workers)][:workers]
+                    crew.resize(seats, Cause())
+        assert crew.ending is not None
+        performance.ended = crew.ending
+        return workers
+
+    def start(self, seat: int, job: Job) -> None:
+        server = self._idle.pop()
+        process = server.fork(replace(self._launch, job=job))
+        self._seats[seat] = server, process
+        threading.Thread(target=self._listen, args=[seat, process], daemon=True).start()
+
+    def send(self, seat: int, order: Order) -> None:
+        self._seats[seat][1].send(order)
+
+    def release(self, seat: int) -> None:
+        if seat in self._seats:
+            server, process = self._seats.pop(seat)
+            process.stop()
+            self._idle.append(server)
+
+    def clear(self) -> None:
+        for seat in list(self._seats):
+            self.release(seat)
+
+    def _listen(self, seat: int, process: TrialProcess) -> None:
+        while True:
+            for notice in process.receive(timeout=60):
+                self._heard.put((seat, notice))
+                if isinstance(notice, Exited):
+                    return

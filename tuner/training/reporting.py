@@ -1,0 +1,76 @@
+"""Numbers a trial's reports, so that a repeated one can be dropped, and waits at the rungs."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.errors import TrainingError
+from tuner.metrics import Metrics
+from tuner.training.link import Link
+from tuner.training.protocol import Job, Reported
+
+MAX_METRICS = 1000
+MAX_NAME_LENGTH = 256
+
+
+class Reporter:
+    def __init__(self, job: Job, link: Link) -> None:
+        self.pruned = False
+        self.reports = 0
+        self.with_metric = 0
+        self.names: set[str] = set()
+        self._job = job
+        self._link = link
+
+    def report(self, values: Mapping[str, Any], step: int) -> None:
+        metrics = _checked(values)
+        if self.pruned or not self._job.leads:
+            return
+        rung = None
+        if self._job.metric in metrics:
+            self.with_metric += 1
+            rung = self.with_metric if self.with_metric in self._job.rungs else None
+        elif not self.with_metric:
+            self.names.update(metrics)
+        self._link.tell(Reported(self.reports, step, metrics, rung))
+        self.reports += 1
+        if rung is not None:
+            self.pruned = self._link.verdict().pruned
+
+    def check_metric_was_reported(self) -> None:
+        if self._job.metric and not self.with_metric:
+            reported = ", ".join(map(repr, sorted(self.names)[:20])) or "nothing"
+            raise TrainingError(
+                f"the trial never reported the sweep's metric, {self._job.metric!r}. It reported {reported}"
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"reports": self.reports, "with_metric": self.with_metric, "names": sorted(self.names)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.reports, self.with_metric, self.names = (
+            state["reports"],
+            state["with_metric"],
+            set(state["names"]),
+        )
+
+
+def _checked(values: Mapping[str, Any]) -> Metrics:
+    if not 0 < len(values) <= MAX_METRICS:
+        raise TrainingError(f"a report holds 1 to {MAX_METRICS} metrics, not {len(values)}")
+    metrics: Metrics = {}
+    for name, value in values.items():
+        if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
+            raise TrainingError(
+                f"a metric's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}"
+            )
+        if hasattr(value, "shape") and hasattr(value, "item") and all(size == 1 for size in value.shape):
+            value = value.item()
+        if not isinstance(value, numbers.Real):
+            shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+            raise TrainingError(
+                f"the metric {name!r} must be one number, not a {type(value).__name__}{shape}"
+            )
+        number = float(value)
+        metrics[str(name)] = int(number) if isinstance(value, int) and abs(number) < 2**53 else number
+    return metrics

@@ -1,0 +1,38 @@
+"""How a batch is cut into shards, and which worker takes which."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+
+def cut(samples: int, shards: int) -> list[slice]:
+    """Even parts, the longer ones first. None has a single sample, which BatchNorm would refuse."""
+    count = max(1, min(shards, samples // 2))
+    size, longer = divmod(samples, count)
+    return [slice(*ends) for ends in pairwise(i * size + min(i, longer) for i in range(count + 1))]
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's part of every batch: a contiguous run of its shards."""
+
+    rank: int = 0
+    workers: int = 1
+    first_batch: int | None = None  # that this worker's process sees
+
+    def shards(self, batch: int, count: int) -> range:
+        if self.rank >= count:
+            # A short batch leaves this worker idle. But code after the shard loop may use variables that
+            # the loop sets, so the first time it runs through a stand-in, whose results are dropped.
+            return range(count - 1, count) if batch == self.first_batch else range(0)
+        # The leader takes the last run. So whatever the shard loop leaves in its local variables
+        # comes from the last shard on any number of workers, and reporting `loss.item()` is exact.
+        busy = min(self.workers, count)
+        return range(count - (self.rank + 1) * count // busy, count - self.rank * count // busy)
+
+
+@dataclass(frozen=True)
+class Turns(Share):
+    """Whole batches, which the workers take in turn."""
+
+    def shards(self, batch: int, count: int) -> range:
+        return range(count if batch % self.workers == self.rank else 0)

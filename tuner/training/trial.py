@@ -1,0 +1,121 @@
+"""The object that a training function receives."""
+
+import copy
+import operator
+import weakref
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.data import DataLoader
+
+from tuner.errors import TrainingError
+from tuner.training import fingerprints
+from tuner.training.evaluation import Evaluator, Score
+from tuner.training.feeds import Feed, open_feed
+from tuner.training.member import Interrupted, Member
+from tuner.training.order import Position
+from tuner.training.sharding import Share
+from tuner.training.step import Step
+from tuner.training.values import TrackedState
+
+
+class Trial:
+    """One run of a training function, on however many workers it has at the moment."""
+
+    def __init__(self, member: Member) -> None:
+        self.params: dict[str, Any] = copy.deepcopy(member.job.params)
+        self.number = member.job.number
+        self.seed = member.job.seed
+        self.device = torch.device(member.job.device)
+        self._member = member
+        self._evaluator = Evaluator(member.tracked, self.seed, self.device)
+        # Weak, because it is dropping the last reference that closes the loop after a `break`.
+        self._loop: weakref.ref[Generator[Step, None, None]] | None = None
+        self._step: Step | None = None
+
+    def track(self, **things: Any) -> TrackedState:
+        """Name all that must survive a pause or reach a new worker: objects with `state_dict`, and values."""
+        if self._loop is not None:
+            raise TrainingError("call trial.track before trial.steps, which restores what is tracked")
+        self._member.tracked.add(things)
+        return self._member.tracked.state
+
+    def steps(
+        self, loader: DataLoader[Any], *, epochs: int | None = None, steps: int | None = None
+    ) -> Iterator[Step]:
+        """The one loop. Restores tracked state, then yields a step for each of the loader's batches."""
+        if self._loop is not None:
+            raise TrainingError(
+                "a trial has one trial.steps loop: give it epochs=N, and tell phases apart by step.epoch"
+            )
+        if (epochs is None) == (steps is None):
+            raise TrainingError("trial.steps needs either epochs=N or steps=N")
+        feed = open_feed(loader, self._member.job.shards)
+        data = fingerprints.of_loader(loader)
+        loop = self._run(feed, data, _count("epochs", epochs), _count("steps", steps))
+        self._loop = weakref.ref(loop)
+        return loop
+
+    def evaluate(self, loader: DataLoader[Any], fn: Score) -> dict[str, float]:
+        """The mean of each per-sample value that `fn(batch)` returns, in eval mode without gradients."""
+        step = self._completed_steps("trial.evaluate")
+        return self._evaluator.evaluate(loader, fn, self._member.group, step)
+
+    def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Record metrics at the present count of completed steps. Early stopping acts on these."""
+        if not isinstance(metrics, Mapping | None):
+            raise TrainingError("give each metric a name: trial.report(loss=0.3) or ({'val/loss': 0.3})")
+        self._member.reporter.report({**(metrics or {}), **named}, self._completed_steps("trial.report"))
+        if self._step is None:  # within the loop, the step is finished first
+            self._member.stop_if_pruned()
+
+    def _close(self) -> None:
+        if self._loop is not None and (loop := self._loop()) is not None:
+            loop.close()
+
+    def _completed_steps(self, what: str) -> int:
+        if self._member.ending:
+            raise Interrupted
+        if self._step is not None:
+            self._step._check_outside_shards(what)
+        return self._member.position.step
+
+    def _run(
+        self, feed: Feed, data: dict[str, int], epochs: int | None, steps: int | None
+    ) -> Generator[Step, None, None]:
+        def is_end(position: Position) -> bool:
+            return position.epoch == epochs or position.step == steps
+
+        member = self._member
+        if is_end(Position()):
+            return
+        member.enter_loop(data)
+        first = member.position.step
+        feed.start(self.seed, member.position, steps)
+        hook = register_optimizer_step_pre_hook(
+            lambda optimizer, args, kwargs: self._step._check_optimizer(optimizer) if self._step else None
+        )
+        try:
+            while not is_end(member.position):
+                batch = feed.take(Share(member.group.rank, member.group.size, first))
+                member.step_begins()
+                step = self._step = Step(member, batch, is_end(batch.after), self.device)
+                yield step
+                step._finish()
+                self._step = None
+                member.step_ended(batch.after, last=step.is_last)
+        finally:
+            hook.remove()
+            self._step = None
+            member.leave_loop()
+
+
+def _count(name: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    if not hasattr(whole, "__index__") or whole < 0:
+        raise TrainingError(f"{name} must be a whole number, 0 or more, not {value!r}")
+    return operator.index(whole)
