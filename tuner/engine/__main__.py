@@ -1,0 +1,38 @@
+"""The engine's process: `python -m tuner.engine SLOTS SCRATCH`. SIGTERM checkpoints the trials first."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from tuner.engine.cluster import embedded_cluster
+from tuner.settings import Settings
+
+_SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL")
+
+
+def main(slots: int, scratch: Path) -> None:
+    settings = Settings.from_environment()
+    for name in _SECRETS:
+        os.environ.pop(name, None)
+    users_environment = dict(os.environ)
+    with embedded_cluster(slots, scratch):
+        import ray
+
+        from tuner.engine.coordinator import start_coordinator
+        from tuner.engine.messages import EngineConfig
+
+        stopping = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
+        config = EngineConfig(slots, settings.database, settings.storage_root, scratch, users_environment)
+        coordinator = start_coordinator(config)
+        running = coordinator.run.remote()
+        while not stopping.is_set() and not ray.wait([running], timeout=0.1)[0]:
+            pass
+        coordinator.stop.remote()
+        ray.get(running)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

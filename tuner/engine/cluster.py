@@ -1,0 +1,59 @@
+"""Starts the embedded Ray cluster, which stays on this host.
+
+Left to itself, Ray listens on the LAN address, and asks cloud metadata addresses where it runs even
+with usage statistics off.
+"""
+
+import logging
+import os
+import site
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+LOOPBACK = "127.0.0.1"
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": f"http://{LOOPBACK}:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Ray on loopback
+    "GLOO_SOCKET_IFNAME": "lo",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    # Ray's sockets run whatever they are sent, and other users of this machine can reach loopback.
+    "RAY_AUTH_MODE": "token",
+    "RAY_DEDUP_LOGS": "0",
+    "RAY_COLOR_PREFIX": "0",
+    # Killing an actor would free none of a trial's memory, which is in a forked process.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+# Nothing small goes through the object store, and by default it claims 30% of memory.
+_OBJECT_STORE_BYTES = 256 * 2**20
+
+
+@contextmanager
+def embedded_cluster(slots: int, scratch: Path) -> Iterator[None]:
+    """Ray reads some settings as it is imported, so that must not have happened yet."""
+    # With this file in HOME, Ray takes the cluster for one that it launched, and skips the probe.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        os.environ.pop(inherited, None)
+    # Packages installed with --user are found through HOME.
+    os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch))
+    import ray
+
+    ray.init(
+        address="local",
+        num_cpus=slots,
+        num_gpus=0,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        logging_level=logging.WARNING,
+        _node_ip_address=LOOPBACK,
+        _temp_dir=str(scratch),
+    )
+    try:
+        yield
+    finally:
+        ray.shutdown()

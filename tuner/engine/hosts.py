@@ -1,0 +1,49 @@
+"""The processes in which Tune experiments run. Two cannot share one, and a cold one takes seconds."""
+
+from pathlib import Path
+
+import ray
+
+from tuner.engine.messages import Actor, History
+
+
+class Host:
+    def __init__(self, scratch: Path) -> None:
+        # Imported here, so that only this process pays for Tune.
+        from tuner.engine import experiment
+
+        self._run = experiment.run
+        self._scratch = scratch
+
+    def await_warm(self) -> None:
+        pass
+
+    def run(self, history: History) -> None:
+        self._run(history, self._scratch)
+
+
+_HostActor = ray.remote(Host)
+
+
+class Hosts:
+    """Keeps one host between experiments, so that the next sweep starts at once."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._spare: Actor | None = None
+
+    def prepare(self) -> Actor:
+        self._spare = self._spare or _HostActor.options(num_cpus=0).remote(self._scratch)
+        return self._spare
+
+    async def run(self, history: History) -> None:
+        host, self._spare = self.prepare(), None
+        try:
+            await host.run.remote(history)
+        except BaseException:
+            ray.kill(host)
+            raise
+        if self._spare:
+            ray.kill(host)
+        else:
+            self._spare = host

@@ -1,0 +1,88 @@
+"""What the coordinator, the Tune experiments and their trials' directors tell each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tuner.spec.sweep import SweepSpec
+from tuner.states import Request
+from tuner.training.crew import Resized
+from tuner.training.protocol import Launch, Notice
+
+COORDINATOR = "tuner-coordinator"
+
+# Ray's actor handles have no static type that knows their methods.
+Actor = Any
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    slots: int
+    database: str | Path = field(repr=False)
+    storage: Path
+    scratch: Path
+    environment: dict[str, str] = field(repr=False)  # for users' code
+
+
+@dataclass(frozen=True)
+class Seat:
+    """The right to run one process on one worker. Numbers only rise, so a worker can refuse a stale one."""
+
+    number: int
+    worker: Actor
+    cpus: int
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a trial may use and should do. The first seat is the leader's."""
+
+    seats: tuple[Seat, ...]
+    reason: str
+    request: Request = Request.RUN
+    tune_iteration: int | None = None  # of the Tune result on which the scheduler granted these
+
+
+@dataclass(frozen=True)
+class Briefing:
+    lease: int
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class Standing:
+    terms: Terms
+    verdicts: dict[int, bool]  # by rung: whether the trial is pruned there
+
+
+@dataclass(frozen=True)
+class Judged:
+    trial_id: str
+    rung: int
+    value: float
+
+
+@dataclass(frozen=True)
+class History:
+    """All that a Tune experiment needs to carry a sweep on from where SQL has it."""
+
+    sweep_id: str
+    spec: SweepSpec
+    trials: int
+    judged: list[Judged]
+
+
+@dataclass(frozen=True)
+class Admission:
+    """Workers are set aside: for this trial, or with no `trial_id` for the searcher's next."""
+
+    lease: int
+    trial_id: str | None
+
+
+@dataclass(frozen=True)
+class Started:
+    workers: int
+
+
+Entry = Notice | Started | Resized
