@@ -1,0 +1,45 @@
+"""What routes are given: the service's parts, a page's window, and a request's body."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+
+from tuner.errors import TooLargeError
+from tuner.storage import Storage
+from tuner.store.database import Database
+from tuner.store.queries import Window
+
+MAX_LIMIT = 1000
+
+
+@dataclass(frozen=True)
+class Context:
+    database: Database
+    storage: Storage
+    token: str = field(repr=False)
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+async def _window(
+    cursor: Annotated[int | None, Query(ge=0, lt=2**63, description="The previous page's `next`.")] = None,
+    limit: Annotated[int, Query(ge=1, description=f"No page holds more than {MAX_LIMIT}.")] = 100,
+) -> Window:
+    return Window(min(limit, MAX_LIMIT), cursor)
+
+
+Service = Annotated[Context, Depends(_context)]
+Paging = Annotated[Window, Depends(_window)]
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise TooLargeError(f"the body is larger than this route's limit of {limit:,} bytes")
+    return bytes(body)

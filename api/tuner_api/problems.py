@@ -1,0 +1,62 @@
+"""Every error as an RFC 9457 problem document."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from tuner import errors
+from tuner.errors import Mistake
+from tuner_api import pages
+from tuner_api.access import NotSignedIn
+
+_STATUSES = {
+    errors.NotFoundError: HTTPStatus.NOT_FOUND,
+    errors.TooLargeError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    errors.InputError: HTTPStatus.UNPROCESSABLE_ENTITY,
+    errors.ConflictError: HTTPStatus.CONFLICT,
+    errors.AuthenticationError: HTTPStatus.UNAUTHORIZED,
+    errors.TunerError: HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(errors.TunerError)
+    def ours(request: Request, error: errors.TunerError) -> Response:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        if status is HTTPStatus.NOT_FOUND and not request.url.path.startswith("/api/"):
+            return pages.not_found(str(error))
+        headers = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else None
+        return _problem(status, str(error), getattr(error, "mistakes", ()), headers)
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        found = [Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
+        return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
+
+    @app.exception_handler(HTTPException)
+    def frameworks(request: Request, error: HTTPException) -> Response:
+        return _problem(HTTPStatus(error.status_code), error.detail, headers=error.headers)
+
+    @app.exception_handler(NotSignedIn)
+    def not_signed_in(request: Request, error: NotSignedIn) -> Response:
+        return pages.sign_in_form(request.url.path)
+
+    @app.exception_handler(Exception)
+    def unexpected(request: Request, error: Exception) -> Response:
+        return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the service failed: its log has the cause")
+
+
+def _problem(
+    status: HTTPStatus,
+    detail: str,
+    mistakes: Sequence[Mistake] = (),
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    body = {"type": "about:blank", "title": status.phrase, "status": status.value, "detail": detail}
+    extra = {"errors": [asdict(mistake) for mistake in mistakes]} if mistakes else {}
+    return Response(json.dumps(body | extra), status, headers, media_type="application/problem+json")

@@ -1,0 +1,115 @@
+"""Submitting, reading and steering sweeps."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import Request as HttpRequest
+
+from tuner import archive
+from tuner.errors import Mistake, SpecError
+from tuner.spec import loading, reader
+from tuner.spec.sweep import SweepSpec
+from tuner.states import Request, State
+from tuner.storage import Storage
+from tuner.store import queries, requests
+from tuner_api import views
+from tuner_api.context import Context, Paging, Service, read_body
+
+router = APIRouter(prefix="/sweeps")
+
+_BODY = {
+    "required": True,
+    "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
+}
+
+
+async def _sweep_file(request: HttpRequest) -> bytes:
+    return await read_body(request, reader.MAX_BYTES)
+
+
+@router.post("", status_code=201, openapi_extra={"requestBody": _BODY})
+def submit_sweep(
+    service: Service,
+    response: Response,
+    content: Annotated[bytes, Depends(_sweep_file)],
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> views.Sweep:
+    """The sweep file, as JSON or YAML. Sent again with the same Idempotency-Key, it gives the same sweep."""
+    loaded = loading.load_text(content)
+    _check_code(loaded.spec, service.storage)
+    with service.database.writing() as session:
+        sweep = views.Sweep.of(session, requests.submit(session, loaded, idempotency_key or None))
+    response.headers["Location"] = f"/api/v1/sweeps/{sweep.id}"
+    return sweep
+
+
+@router.get("")
+def list_sweeps(service: Service, window: Paging) -> views.Listing[views.Sweep]:
+    """Newest first."""
+    with service.database.reading() as session:
+        return views.Listing.of(queries.sweeps(session, window), lambda row: views.Sweep.of(session, row))
+
+
+@router.get("/{sweep_id}")
+def get_sweep(service: Service, sweep_id: str) -> views.Sweep:
+    with service.database.reading() as session:
+        return views.Sweep.of(session, queries.sweep(session, sweep_id))
+
+
+@router.delete("/{sweep_id}", status_code=204)
+def delete_sweep(service: Service, sweep_id: str) -> None:
+    """Remove a sweep that has ended, with its trials and their checkpoints."""
+    with service.database.writing() as session:
+        trial_ids = requests.delete(session, sweep_id)
+    service.storage.drop_sweep(sweep_id, trial_ids)
+
+
+@router.get("/{sweep_id}/trials")
+def list_trials(
+    service: Service, sweep_id: str, window: Paging, state: Annotated[list[State] | None, Query()] = None
+) -> views.Listing[views.Trial]:
+    """In order of number. A trial exists from the moment that it is first given workers."""
+    with service.database.reading() as session:
+        return views.Listing.of(
+            queries.trials(session, sweep_id, window, state or ()), views.Trial.model_validate
+        )
+
+
+@router.get("/{sweep_id}/events")
+def list_sweep_events(service: Service, sweep_id: str, window: Paging) -> views.Listing[views.Event]:
+    """The events of all its trials, oldest first."""
+    with service.database.reading() as session:
+        return views.Listing.of(queries.sweep_events(session, sweep_id, window), views.Event.of)
+
+
+@router.post("/{sweep_id}/pause")
+def pause_sweep(service: Service, sweep_id: str) -> views.Sweep:
+    return _ask(service, sweep_id, Request.PAUSE)
+
+
+@router.post("/{sweep_id}/resume")
+def resume_sweep(service: Service, sweep_id: str) -> views.Sweep:
+    return _ask(service, sweep_id, Request.RUN)
+
+
+@router.post("/{sweep_id}/cancel")
+def cancel_sweep(service: Service, sweep_id: str) -> views.Sweep:
+    return _ask(service, sweep_id, Request.CANCEL)
+
+
+def _ask(service: Context, sweep_id: str, request: Request) -> views.Sweep:
+    with service.database.writing() as session:
+        return views.Sweep.of(session, requests.ask_sweep(session, sweep_id, request))
+
+
+def _check_code(spec: SweepSpec, storage: Storage) -> None:
+    if spec.code is None:
+        if spec.entry_file:
+            message = (
+                f"is required, to find {spec.entry_file}: upload it with POST /code, and name the answer here"
+            )
+            raise SpecError([Mistake("code", message)])
+    elif not storage.code(spec.code).exists():
+        raise SpecError([Mistake("code", "no upload has this digest: send the code to POST /code first")])
+    elif spec.entry_file and not archive.holds(storage.code(spec.code), spec.entry_file):
+        raise SpecError([Mistake("entrypoint", f"the uploaded code has no file {spec.entry_file}")])

@@ -1,0 +1,126 @@
+"""The JSON that the API answers with, built from rows."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy.orm import Session
+
+from tuner.states import Request, State
+from tuner.store import queries
+from tuner.store.tables import EventRow, SweepRow
+
+Item = TypeVar("Item")
+Row = TypeVar("Row")
+
+# With int first, whole numbers stay whole.
+MetricValues = dict[str, int | float | str]
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Listing(View, Generic[Item]):
+    items: list[Item]
+    next: str | None
+
+    @classmethod
+    def of(cls, page: queries.Page[Row], view: Callable[[Row], Item]) -> Self:
+        return cls(items=[view(row) for row in page.rows], next=None if page.next is None else str(page.next))
+
+
+class Trial(View):
+    id: str
+    sweep_id: str
+    number: int
+    seed: int
+    params: dict[str, Any]
+    state: State
+    request: Request
+    step: int
+    workers: int
+    pinned_workers: int | None
+    metrics: MetricValues
+    digest: str | None
+    checkpoint: str | None = Field(
+        description="The name of the file that /checkpoint gives, if there is one."
+    )
+    error: str | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class Sweep(View):
+    id: str
+    name: str
+    state: State
+    request: Request
+    spec: dict[str, Any]
+    warnings: list[str]
+    planned_trials: int
+    trial_counts: dict[State, int]
+    best: Trial | None
+    error: str | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, session: Session, row: SweepRow) -> Self:
+        derived = {
+            "trial_counts": queries.trial_counts(session, row.id),
+            "best": queries.best_trial(session, row.id),
+        }
+        return cls.model_validate(
+            {name: getattr(row, name) for name in cls.model_fields.keys() - derived} | derived
+        )
+
+
+class Report(View):
+    step: int
+    metrics: MetricValues
+    time: datetime
+
+
+class Event(View):
+    """A `resized` event also has `stall_seconds` and `tune_iteration`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: int
+    trial_id: str
+    type: str
+    time: datetime
+    step: int
+    workers: int
+    reason: str
+
+    @classmethod
+    def of(cls, row: EventRow) -> Self:
+        return cls.model_validate({name: getattr(row, name) for name in cls.model_fields} | row.details)
+
+
+class Holder(View):
+    sweep_id: str
+    trial_id: str = Field(validation_alias="id")
+    number: int
+    workers: int
+    slots: int
+
+
+class Cluster(View):
+    slots: int
+    free_slots: int
+    ready: bool
+    holders: list[Holder]
+
+    @classmethod
+    def of(cls, session: Session) -> Self:
+        engine = queries.engine(session)
+        holders = [Holder.model_validate(row) for row in queries.slot_holders(session)] if engine else []
+        slots = engine.slots if engine else 0
+        free = max(0, slots - sum(holder.slots for holder in holders))
+        return cls(slots=slots, free_slots=free, ready=bool(engine and engine.ready), holders=holders)

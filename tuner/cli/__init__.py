@@ -1,0 +1,1 @@
+"""The `tuner` command. Results go to standard output, and progress and errors to standard error."""

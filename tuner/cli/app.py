@@ -1,0 +1,162 @@
+"""The commands and their options. Each imports what it needs as it runs, to keep `--help` quick."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.errors import InputError, TunerError
+from tuner.settings import DEFAULT_PORT
+
+app = typer.Typer(
+    help="Hyperparameter sweeps whose trials gain and lose workers without changing their results.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+)
+
+File = Annotated[Path, typer.Argument(help="The sweep file, YAML or JSON.", show_default=False)]
+AnyId = Annotated[str, typer.Argument(metavar="ID", help="A sweep's id or a trial's.", show_default=False)]
+TrialId = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's id.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+RunCap = Annotated[int | None, typer.Option(min=1, help="The number of trials, in place of the file's.")]
+Slots = Annotated[
+    int | None, typer.Option(min=1, help="Room for this many workers.", show_default="one per CPU")
+]
+
+
+@app.command()
+def run(file: File, slots: Slots = None, run_cap: RunCap = None, json: Json = False) -> None:
+    """Run a sweep to its end on an embedded service, with live progress."""
+    from tuner.cli import hosting
+
+    raise typer.Exit(hosting.run(file, slots, run_cap, json))
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+    slots: Slots = None,
+) -> None:
+    """Run the service: API, page and engine."""
+    from tuner.cli import hosting
+
+    hosting.serve(host, port, slots)
+
+
+@app.command()
+def validate(
+    file: File,
+    run_cap: RunCap = None,
+    sample: Annotated[int, typer.Option(min=0, help="Also show this many trials' parameters.")] = 0,
+    json: Json = False,
+) -> None:
+    """Check a sweep file. Needs no service, and imports none of your code."""
+    from tuner.cli import validation
+
+    validation.validate(file, run_cap, sample, json)
+
+
+@app.command()
+def submit(
+    file: File,
+    run_cap: RunCap = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Show progress until the sweep ends.")] = False,
+    json: Json = False,
+) -> None:
+    """Upload the file's folder as the code, and submit the sweep to the service."""
+    from tuner.cli import remote
+
+    raise typer.Exit(remote.submit(file, run_cap, wait, json))
+
+
+@app.command("list")
+def list_sweeps(json: Json = False) -> None:
+    """List the service's sweeps, newest first."""
+    from tuner.cli import remote
+
+    remote.list_sweeps(json)
+
+
+@app.command()
+def status(
+    id: Annotated[
+        str | None, typer.Argument(help="A sweep's id or a trial's.", show_default="the newest sweep")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show a sweep with its trials, or a trial with its events."""
+    from tuner.cli import remote
+
+    remote.status(id, json)
+
+
+@app.command()
+def logs(trial: TrialId, json: Json = False) -> None:
+    """Print what a trial's workers printed."""
+    from tuner.cli import remote
+
+    remote.logs(trial, json)
+
+
+@app.command()
+def pause(id: AnyId, json: Json = False) -> None:
+    """Pause a sweep or a trial between two steps, and free its slots."""
+    from tuner.cli import remote
+
+    remote.steer(id, "pause", json)
+
+
+@app.command()
+def resume(id: AnyId, json: Json = False) -> None:
+    """Resume a paused sweep or trial."""
+    from tuner.cli import remote
+
+    remote.steer(id, "resume", json)
+
+
+@app.command()
+def cancel(id: AnyId, json: Json = False) -> None:
+    """End a sweep or a trial for good."""
+    from tuner.cli import remote
+
+    remote.steer(id, "cancel", json)
+
+
+@app.command()
+def resize(
+    trial: TrialId,
+    workers: Annotated[str, typer.Argument(help="A number, or `auto` to leave it to the allocator.")],
+    json: Json = False,
+) -> None:
+    """Pin a trial's number of workers."""
+    from tuner.cli import remote
+
+    remote.resize(trial, workers, json)
+
+
+@app.command()
+def download(
+    id: Annotated[str, typer.Argument(help="A trial's id, or a sweep's for its best trial.")],
+    path: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")] = Path(),
+    json: Json = False,
+) -> None:
+    """Save a trial's latest checkpoint."""
+    from tuner.cli import remote
+
+    remote.download(id, path, json)
+
+
+def main() -> None:
+    # A shell starts background jobs with SIGINT ignored. These commands must still be stoppable by it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        app(prog_name="tuner")
+    except TunerError as error:
+        from tuner.cli import output
+
+        output.error(error)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,135 @@
+"""The commands that talk to a running service."""
+
+import sys
+from pathlib import Path
+from typing import Literal
+
+from tuner.cli import output, tables, watching
+from tuner.client.client import Client
+from tuner.client.handles import Sweep, SweepTrial
+from tuner.client.submission import Submission
+from tuner.errors import InputError, NotFoundError
+from tuner.metrics import display_all
+
+
+def submit(file: Path, run_cap: int | None, wait: bool, json: bool) -> int:
+    submission = Submission.prepare(file, None, run_cap)
+    output.warn(submission.warnings)
+    client = Client()
+    sweep = client.send(submission)
+    submitted = f"Submitted {sweep.name} as {sweep.id}: {client.url}/sweeps/{sweep.id}"
+    if wait:
+        output.note(submitted)
+        try:
+            watching.watch(sweep)
+        except KeyboardInterrupt:
+            output.note(f"The sweep goes on. To end it: tuner cancel {sweep.id}")
+            return 1
+        return watching.summarise(sweep, json)
+    if json:
+        output.as_json(sweep.data)
+    else:
+        output.say(submitted)
+    return 0
+
+
+def list_sweeps(json: bool) -> None:
+    sweeps = Client().sweeps()
+    if json:
+        output.as_json([sweep.data for sweep in sweeps])
+    elif sweeps:
+        output.out.print(tables.sweeps(sweeps))
+    else:
+        output.say("No sweeps yet. Submit one with `tuner submit FILE`.")
+
+
+def status(any_id: str | None, json: bool) -> None:
+    found = _newest() if any_id is None else _find(any_id)
+    if isinstance(found, Sweep):
+        _sweep_status(found, json)
+    else:
+        _trial_status(found, json)
+    if found.error and not json:
+        output.say(f"\n{found.error}", "red")
+
+
+def logs(trial_id: str, json: bool) -> None:
+    text = Client().trial(trial_id).logs()
+    if json:
+        output.as_json(text)
+    else:
+        sys.stdout.write(output.plain(text.replace("\r", "\n")).plain if output.out.is_terminal else text)
+
+
+def steer(any_id: str, action: Literal["pause", "resume", "cancel"], json: bool) -> None:
+    found = _find(any_id)
+    {"pause": found.pause, "resume": found.resume, "cancel": found.cancel}[action]()
+    kind = "sweep" if isinstance(found, Sweep) else "trial"
+    _confirm(found, f"Asked to {action} {kind} {found.id}.", json)
+
+
+def resize(trial_id: str, workers: str, json: bool) -> None:
+    if workers != "auto" and not workers.isdecimal():
+        raise InputError(f"WORKERS must be a number or `auto`, not {workers!r}")
+    trial = Client().trial(trial_id).resize(None if workers == "auto" else int(workers))
+    change = "is sized by the allocator" if workers == "auto" else f"is pinned to {workers}"
+    _confirm(trial, f"Trial {trial.id} {change}.", json)
+
+
+def download(any_id: str, path: Path, json: bool) -> None:
+    found = _find(any_id)
+    trial = found.best() if isinstance(found, Sweep) else found
+    if trial is None:
+        raise NotFoundError(f"sweep {any_id} has no best trial: name one of its trials")
+    saved = trial.download(path)
+    if json:
+        output.as_json({"trial": trial.id, "path": str(saved)})
+    else:
+        output.say(f"Saved the checkpoint of trial {trial.number} as {saved}")
+
+
+def _sweep_status(sweep: Sweep, json: bool) -> None:
+    trials = sweep.trials()
+    if json:
+        output.as_json(sweep.data | {"trials": [trial.data for trial in trials]})
+        return
+    output.out.print(tables.headline(sweep), soft_wrap=True)
+    output.out.print(tables.trials(sweep, trials, tables.sizes(sweep.events()), ids=True))
+    watching.describe_best(sweep)
+
+
+def _trial_status(trial: SweepTrial, json: bool) -> None:
+    events = trial.events()
+    if json:
+        output.as_json(trial.data | {"events": events})
+        return
+    output.say(f"Trial {trial.number} ({trial.id}) of sweep {trial.data['sweep_id']}: {trial.state}", "bold")
+    output.say(f"Step {trial.step}, workers {trial.workers}, seed {trial.seed}")
+    output.say(f"Parameters: {display_all(trial.params)}\nMetrics: {display_all(trial.metrics)}")
+    if trial.digest:
+        output.say(f"Digest: {trial.digest}")
+    for event in events:
+        output.out.print(tables.event(event, trial.number), soft_wrap=True)
+
+
+def _confirm(found: Sweep | SweepTrial, message: str, json: bool) -> None:
+    if json:
+        output.as_json(found.data)
+    else:
+        output.say(message)
+
+
+def _newest() -> Sweep:
+    for sweep in Client().sweeps(limit=1):
+        return sweep
+    raise NotFoundError("the service has no sweeps yet: submit one with `tuner submit FILE`")
+
+
+def _find(any_id: str) -> Sweep | SweepTrial:
+    client = Client()
+    for fetch in (client.sweep, client.trial):
+        try:
+            return fetch(any_id)
+        except NotFoundError:
+            continue
+    raise NotFoundError(f"there is no sweep or trial {any_id!r}: `tuner list` shows the ids")

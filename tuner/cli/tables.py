@@ -1,0 +1,107 @@
+"""Sweeps, trials and events as text and tables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from tuner.cli.output import plain
+from tuner.client.handles import Sweep, SweepTrial
+from tuner.metrics import display, display_all
+from tuner.states import State
+
+_STYLES = {State.RUNNING: "cyan", State.COMPLETED: "green", State.PAUSED: "yellow", State.FAILED: "red"}
+
+
+def state(value: State) -> Text:
+    return Text(value, _STYLES.get(value, "dim"))
+
+
+def headline(sweep: Sweep) -> Text:
+    return Text.assemble(
+        plain(sweep.name, "bold"), f" ({sweep.id}) ", state(sweep.state), f": {_ended(sweep)} trials ended"
+    )
+
+
+def sweeps(rows: Iterable[Sweep]) -> Table:
+    table = _table(
+        _whole("id"), _folded("name"), _whole("state"), _whole("trials"), _folded("best"), _whole("submitted")
+    )
+    for sweep in rows:
+        best = sweep.data["best"]
+        name = best and sweep.spec["metric"]["name"]
+        value = plain(f"{name}={display(best['metrics'][name])}" if best else "")
+        submitted = _local(sweep.data["created_at"]).strftime("%Y-%m-%d %H:%M")
+        table.add_row(sweep.id, plain(sweep.name), state(sweep.state), _ended(sweep), value, submitted)
+    return table
+
+
+def trials(
+    sweep: Sweep, rows: Iterable[SweepTrial], sizes: Mapping[str, Sequence[int]], ids: bool = False
+) -> Table:
+    """`sizes` holds the numbers of workers that each trial has had."""
+    metric = sweep.spec.get("metric", {}).get("name")
+    # A constant is the same in every row, and says nothing there.
+    varying = {name for name, p in sweep.spec["parameters"].items() if p.get("distribution") != "constant"}
+    table = _table(
+        _whole("trial", right=True),
+        *([_whole("id")] if ids else []),
+        _whole("state"),
+        _whole("step", right=True),
+        _whole("workers"),
+        _folded(metric or "metrics"),
+        _folded("parameters"),
+    )
+    for trial in rows:
+        history = list(sizes.get(trial.id, ()))
+        workers = " > ".join(map(str, history if len(history) <= 3 else ["...", *history[-2:]]))
+        table.add_row(
+            str(trial.number),
+            *([trial.id] if ids else []),
+            state(trial.state),
+            str(trial.step),
+            Text(workers, "bold magenta" if len(history) > 1 else ""),
+            plain(display(trial.metrics.get(metric, "")) if metric else display_all(trial.metrics)),
+            plain(display_all({name: value for name, value in trial.params.items() if name in varying})),
+        )
+    return table
+
+
+def sizes(events: Iterable[Mapping[str, Any]]) -> dict[str, list[int]]:
+    history: dict[str, list[int]] = {}
+    for event in events:
+        seen = history.setdefault(event["trial_id"], [])
+        if event["workers"] and seen[-1:] != [event["workers"]]:
+            seen.append(event["workers"])
+    return history
+
+
+def event(data: Mapping[str, Any], number: int) -> Text:
+    stall = f" (stalled {data['stall_seconds'] * 1000:.0f} ms)" if "stall_seconds" in data else ""
+    style = {"resized": "bold magenta", "failed": "red"}.get(data["type"], "")
+    line = f"trial {number} {data['type']} at step {data['step']}: {data['reason']}{stall}"
+    return Text.assemble((_local(data["time"]).strftime("%H:%M:%S "), "dim"), plain(line, style))
+
+
+def _ended(sweep: Sweep) -> str:
+    ended = sum(count for name, count in sweep.data["trial_counts"].items() if State(name).ended)
+    return f"{ended}/{sweep.data['planned_trials']}"
+
+
+def _local(time: str) -> datetime:
+    return datetime.fromisoformat(time).astimezone()
+
+
+def _table(*columns: Column) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _whole(header: str, right: bool = False) -> Column:
+    return Column(header, no_wrap=True, justify="right" if right else "left")
+
+
+def _folded(header: str) -> Column:
+    return Column(plain(header), overflow="fold")

@@ -1,0 +1,77 @@
+"""Follows a sweep to its end: a live table on a terminal, and a line for each event anywhere."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Group
+from rich.live import Live
+
+from tuner.cli import output, tables
+from tuner.client.handles import Sweep, SweepTrial
+from tuner.metrics import display_all
+from tuner.states import State
+
+_POLL_SECONDS = 0.25
+_MOST_ROWS = 20
+
+
+def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
+    """`check` is called now and then, and may raise to give up."""
+    trials: dict[str, SweepTrial] = {}
+    events: list[dict[str, Any]] = []
+    console = output.err
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        while True:
+            check()
+            sweep.refresh()
+            news = sweep.events(after=events[-1]["id"] if events else 0)
+            events += news
+            # Trials that have ended no longer change, so they are not fetched again.
+            first_open = min((t.number for t in trials.values() if not t.state.ended), default=len(trials))
+            trials |= {trial.id: trial for trial in sweep.trials(start=first_open)}
+            for event in news:
+                if event["type"] in ("resized", "failed", "interrupted") or not console.is_terminal:
+                    console.print(tables.event(event, trials[event["trial_id"]].number), soft_wrap=True)
+            if sweep.state.ended:
+                return
+            if console.is_terminal:
+                rows = _telling(sweep, list(trials.values()), max(3, console.height - 6))
+                table = tables.trials(sweep, rows, tables.sizes(events))
+                live.update(Group(tables.headline(sweep), table), refresh=True)
+            time.sleep(_POLL_SECONDS)
+
+
+def summarise(sweep: Sweep, json: bool) -> int:
+    """Print how a sweep ended, and return the exit code."""
+    trials = sweep.trials()
+    if json:
+        output.as_json(sweep.data | {"trials": [trial.data for trial in trials]})
+    else:
+        rows = _telling(sweep, trials, _MOST_ROWS)
+        output.out.print(tables.headline(sweep), soft_wrap=True)
+        output.out.print(tables.trials(sweep, rows, tables.sizes(sweep.events())))
+        if len(rows) < len(trials):
+            output.say(f"and {len(trials) - len(rows)} more trials", "dim")
+        describe_best(sweep)
+    failed = [trial for trial in trials if trial.state is State.FAILED]
+    if sweep.error:
+        output.note(f"error: {sweep.error}", "red")
+    elif failed:
+        output.warn(
+            [f"{len(failed)} of the trials failed. Trial {failed[0].number} with:\n{failed[0].error}"]
+        )
+    return 0 if sweep.state is State.COMPLETED else 1
+
+
+def describe_best(sweep: Sweep) -> None:
+    if best := sweep.data["best"]:
+        output.say(f"\nBest: trial {best['number']} ({best['id']}), {display_all(best['metrics'])}", "bold")
+        output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
+
+
+def _telling(sweep: Sweep, trials: list[SweepTrial], most: int) -> list[SweepTrial]:
+    """The best trial, the unfinished ones and then the newest, in order of number."""
+    best = sweep.data["best"] and sweep.data["best"]["id"]
+    chosen = sorted(trials, key=lambda trial: (trial.id != best, trial.state.ended, -trial.number))[:most]
+    return sorted(chosen, key=lambda trial: trial.number)

@@ -1,0 +1,1 @@
+"""The SDK. It speaks HTTP, and needs nothing of the service installed."""

@@ -1,0 +1,45 @@
+"""A sweep checked and its code packed, before anything is sent."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tuner import archive
+from tuner.errors import Mistake, SpecError
+from tuner.settings import Settings
+from tuner.spec import loading
+from tuner.spec.sweep import SweepSpec
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Submission:
+    spec: SweepSpec
+    warnings: list[str]
+    archive: bytes | None
+
+    @classmethod
+    def prepare(cls, sweep: StrPath | Mapping[str, Any], code: StrPath | None, run_cap: int | None) -> Self:
+        source = None if code is None else Path(code)
+        if isinstance(sweep, Mapping):
+            loaded = loading.load_dict(sweep, run_cap=run_cap)
+        else:
+            loaded = loading.load_file(Path(sweep), run_cap=run_cap)
+            loaded.spec.name = loaded.spec.name or Path(sweep).stem[:200]
+            if source is None and loaded.spec.code is None:
+                source = Path(sweep).absolute().parent
+        spec = loaded.spec
+        if source is None:
+            if spec.entry_file and not spec.code:
+                raise SpecError(
+                    [Mistake("entrypoint", f'pass code="the folder that holds {spec.entry_file}"')]
+                )
+            return cls(spec, loaded.warnings, None)
+        if mistake := loading.missing_entry_file(spec, source):
+            raise SpecError([mistake])
+        # A service's own files may lie within the folder, and its token is among them.
+        settings = Settings.from_environment()
+        return cls(spec, loaded.warnings, archive.pack(source, leave_out=settings.own_paths))
