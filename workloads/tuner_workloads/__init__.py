@@ -1,0 +1,1 @@
+"""Real training functions, written on the public API alone."""
