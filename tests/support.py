@@ -145,9 +145,9 @@ class Gate:
             self.await_arrival()
 
     def step_until(self, condition):
-        """Orders take effect between steps, so let steps through until this one has. The pace only saves steps."""
+        """Orders take effect between steps, so let steps through until this one has."""
         while not condition():
-            time.sleep(0.1)
+            time.sleep(0.1)  # only so that few steps are used up
             self.release()
             wait_for(lambda: condition() or self.at in [step for _, step in self.notes("gate")])
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+from collections.abc import Container
 from contextlib import suppress
 
 import psutil
@@ -13,6 +14,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def die_with_parent(parent: int, sent: signal.Signals) -> None:
     """Receive this signal when the parent dies, or now if it has died already."""
+    if sent is not signal.SIGKILL:
+        signal.signal(sent, signal.SIG_DFL)  # nohup leaves SIGHUP ignored
     _prctl(_PR_SET_PDEATHSIG, sent)
     if os.getppid() != parent:
         signal.raise_signal(sent)
@@ -21,6 +24,15 @@ def die_with_parent(parent: int, sent: signal.Signals) -> None:
 def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent dies, even one that left its session."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def reap_orphans(own: Container[int]) -> None:
+    """Collect adopted processes that have ended, but leave `own` children to whoever started them."""
+    with suppress(ChildProcessError):
+        while (
+            ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        ) and ended.si_pid not in own:
+            os.waitpid(ended.si_pid, 0)
 
 
 def kill_descendants() -> None:

@@ -1,11 +1,16 @@
-"""The engine's process: `python -m tuner.engine SLOTS SCRATCH`. SIGTERM checkpoints the trials first."""
+"""The engine's process: `python -m tuner.engine SLOTS SCRATCH`.
+
+SIGTERM checkpoints the trials first. SIGHUP, which says that the supervisor is gone, ends all at once.
+"""
 
 import os
+import shutil
 import signal
 import sys
 import threading
 from pathlib import Path
 
+from tuner import processes
 from tuner.engine.cluster import embedded_cluster
 from tuner.settings import Settings
 
@@ -13,6 +18,7 @@ _SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL")
 
 
 def main(slots: int, scratch: Path) -> None:
+    signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
     settings = Settings.from_environment()
     for name in _SECRETS:
         os.environ.pop(name, None)
@@ -32,6 +38,14 @@ def main(slots: int, scratch: Path) -> None:
             pass
         coordinator.stop.remote()
         ray.get(running)
+
+
+def _abort(scratch: Path) -> None:
+    # Left to themselves, some of Ray's processes would take a minute to notice.
+    processes.adopt_orphans()
+    processes.kill_descendants()
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A trial as Tune sees it: a light Trainable, without torch, that directs the workers on its lease."""
 
+import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -16,16 +17,26 @@ from tuner.training.protocol import Ended, Exited, Job, Launch, Notice, Order, O
 
 
 class Director(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        # No CPU, which the workers hold. Tune insists on some resource, and leases bound our number.
+        return tune.PlacementGroupFactory([{"memory": 2**20}])
+
     def setup(self, config: dict[str, Any]) -> None:
+        for logger in ("ray.tune", "ray.train"):  # they announce Tune's checkpoints, which are empty
+            logging.getLogger(logger).setLevel(logging.WARNING)
         self._coordinator = ray.get_actor(COORDINATOR)
-        self.reset_config(config)
+        self._run: _Run | None = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        briefing: ray.ObjectRef[Briefing] = self._coordinator.brief.remote(new_config["trial"])
-        self._run: _Run = _Run(self._coordinator, ray.get(briefing))
+        self._run = None
         return True
 
     def step(self) -> dict[str, Any]:
+        # Not in `setup`: Tune may set a director up for a trial, and then give that trial to another.
+        if self._run is None:
+            briefing: ray.ObjectRef[Briefing] = self._coordinator.brief.remote(self.config["trial"])
+            self._run = _Run(self._coordinator, ray.get(briefing))
         return self._run.next_result()
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

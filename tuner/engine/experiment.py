@@ -26,9 +26,6 @@ _TUNE_SETTINGS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
 
-# Directors take no CPU from the workers. Tune insists on some resource, and leases bound their number.
-_DIRECTOR_RESOURCES = [{"memory": float(2**20)}]
-
 
 def run(history: History, scratch: Path) -> None:
     """Returns when the coordinator says that the sweep has nothing left to run."""
@@ -38,7 +35,7 @@ def run(history: History, scratch: Path) -> None:
     roster = Roster(ray.get_actor(COORDINATOR), history.sweep_id)
     with tempfile.TemporaryDirectory(dir=scratch) as storage:
         tune.Tuner(
-            tune.with_resources(Director, tune.PlacementGroupFactory(_DIRECTOR_RESOURCES)),
+            Director,
             tune_config=tune.TuneConfig(
                 search_alg=SweepSearcher(roster, history),
                 scheduler=ElasticScheduler(roster, Rungs(history) if history.spec.early_terminate else None),

@@ -41,6 +41,7 @@ class Service:
 
     def check(self) -> None:
         """Raise if the API or the engine has ended."""
+        processes.reap_orphans(own={child.pid for child in self.children.values()})
         for name, child in self.children.items():
             if child.poll() is not None:
                 with self.log_file.open("rb") as log:
@@ -151,7 +152,7 @@ def _child(
         pass_fds=keep,
         # Out of reach of the terminal's Ctrl-C, so that things stop in order.
         start_new_session=True,
-        preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGKILL),
+        preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGHUP),
     )
     try:
         yield child

@@ -99,14 +99,15 @@ def _explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
     path: KeyPath = error["loc"]
     kind, given = error["type"], error["input"]
     section = _SECTIONS.get(path[0], SweepSpec) if len(path) > 1 else SweepSpec
+    is_parameter = isinstance(given, dict) and not given.keys().isdisjoint(Parameter.model_fields)
+    if section is Parameter and len(path) % 2 and path[-1] != "parameters" and is_parameter:
+        return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
     if kind == "value_error":
         cause = error["ctx"]["error"]
         return path + (cause.path if isinstance(cause, KeyMistake) else ()), str(cause)
     if kind == "missing":
         return path, "is required"
     if kind == "extra_forbidden":
-        if section is Parameter and isinstance(given, dict):
-            return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
         return path, f"unknown key: {suggest(str(path[-1]), section.model_fields)}"
     if kind == "literal_error":
         options = get_args(section.model_fields[str(path[-1])].annotation)

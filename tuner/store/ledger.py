@@ -27,8 +27,9 @@ def move(session: Session, row: SweepRow | TrialRow, state: State) -> None:
     if state.ended:
         values["ended_at"] = now()
     allowed = update(table).where(table.id == row.id, table.state.in_(sources(state))).values(values)
-    if session.scalar(allowed.returning(table.id)) is None:
-        session.refresh(row)
+    moved = session.scalar(allowed.returning(table.id).execution_options(synchronize_session=False))
+    session.refresh(row, list(values))
+    if not moved:
         raise ConflictError(f"{row.id} is {row.state}, and cannot become {state}")
 
 

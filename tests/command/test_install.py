@@ -1,0 +1,79 @@
+"""The package as users get it. The new environments borrow this one's libraries, which are several GB."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, environment
+
+
+def call(*arguments, **options):
+    return subprocess.run(
+        list(map(str, arguments)), check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A repository of the working tree's files, less those that git ignores."""
+    folder = tmp_path_factory.mktemp("source")
+    shutil.copytree(
+        ROOT, folder, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"), dirs_exist_ok=True
+    )
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "All"]):
+        call("git", *arguments, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, origin):
+    requirement = f"git+{source.as_uri()}"
+    if origin == "wheel":
+        call(
+            sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source
+        )  # by way of the sdist
+        (requirement,) = tmp_path.glob("*.whl")
+    prefix = tmp_path / "venv"
+    venv.create(prefix)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": prefix}))
+    # A folder that a .pth file names has its own .pth files ignored, so the editable install stays out.
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
+    call(prefix / "bin/python", "-m", "pip", "install", *options, requirement, cwd=tmp_path)
+    assert {path.name for path in packages.iterdir() if "." not in path.name} == {
+        "tuner",
+        "tuner_api",
+        "tuner_workloads",
+    }
+    for data in ("tuner_api/templates/sweep.html", "tuner_api/static/style.css", "tuner/py.typed"):
+        assert (packages / data).exists()
+
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "train.py").write_text(
+        "import tuner\nfrom tuner_workloads import digits\n"
+        f"assert tuner.__file__.startswith({str(packages)!r})\ntrain = digits.train\n"
+    )
+    params = {"width": 8, "lr": 0.01, "dropout": 0.1, "batch_size": 128, "epochs": 2}
+    spec = {
+        "entrypoint": "train.py:train",
+        "method": "grid",
+        "metric": {"name": "accuracy", "goal": "maximize"},
+    }
+    (project / "s.json").write_text(
+        json.dumps(spec | {"parameters": {k: {"value": v} for k, v in params.items()}})
+    )
+    arguments = ["run", "s.json", "--slots", 1, "--json"]
+    sweep = json.loads(
+        call(prefix / "bin/tuner", *arguments, cwd=project, env=environment(tmp_path / "home"))
+    )
+
+    assert (sweep["state"], [trial["step"] for trial in sweep["trials"]]) == ("completed", [24])
+    assert sweep["best"]["metrics"]["accuracy"] > 0.5

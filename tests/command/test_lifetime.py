@@ -1,0 +1,139 @@
+"""`tuner run` and `tuner serve` from start to end. Each test here starts Ray anew, so they are few."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import torch
+
+import mixed
+import tuner
+from support import (
+    ROOT,
+    TRIALS,
+    TUNER,
+    Gate,
+    Service,
+    alive,
+    command,
+    environment,
+    events,
+    local_outcome,
+    outcome,
+    wait_for,
+    wait_state,
+)
+
+
+def test_the_quickstart_reaches_its_accuracy_and_says_where_the_checkpoint_is(tmp_path):
+    done = command(tmp_path, "run", ROOT / "configs/quickstart.yaml", "--slots", 2)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"Best: .*accuracy=(\S+)", done.stdout)[1]) >= 0.97
+    assert re.search(r"Parameters: width=\d+ lr=", done.stdout)
+    assert " pruned " in done.stdout
+    assert "model" in torch.load(re.search("Checkpoint: (.*)", done.stdout)[1], weights_only=True)["state"]
+
+
+def listening(processes):
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections("inet")
+            addresses |= {(process.pid, s.laddr.ip) for s in sockets if s.status in ("LISTEN", "NONE")}
+    return addresses
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_path):
+    home, gate, project = tmp_path / "home", Gate(tmp_path / "gate"), tmp_path / "project"
+    shutil.copytree(TRIALS, project)
+    params = {"gate": str(tmp_path / "gate"), "size": 1600, "epochs": 1, "processes": 1}
+    spec = {"entrypoint": "mixed.py:train", "method": "grid", "workers": {"min": 2}}
+    (project / "s.json").write_text(
+        json.dumps(spec | {"parameters": {k: {"value": v} for k, v in params.items()}})
+    )
+
+    # `tuner run`, with two workers in mid-training: all that listens is on loopback.
+    run = subprocess.Popen(
+        [TUNER, "run", project / "s.json", "--slots", "2"],
+        env=environment(home, TUNER_TOKEN="hush-hush"),
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        gate.step(2)
+        processes = psutil.Process(run.pid).children(recursive=True)
+        sockets = listening([psutil.Process(run.pid), *processes])
+        workers = {pid for pid, _ in gate.notes("shard")}
+        assert len(workers) == 2
+        assert workers < {pid for pid, _ in sockets}
+        assert [(pid, ip) for pid, ip in sockets if not is_loopback(ip)] == []
+        assert not any("hush-hush" in psutil.Process(pid).environ().values() for pid in workers)
+        with tuner.Client((home / "url").read_text().strip(), "hush-hush") as client:
+            (sweep,) = client.sweeps()
+    finally:
+        os.killpg(run.pid, signal.SIGINT)  # as a terminal sends it
+    gate.step_until(lambda: not alive(psutil.Process(pid) for pid in workers if psutil.pid_exists(pid)))
+    assert f"tuner resume {sweep.id}" in run.communicate()[1]
+    assert (run.returncode, alive(processes)) == (1, [])
+    assert "hush-hush" not in (home / "service.log").read_text()
+
+    # A service on that home finds the sweep paused. SIGTERM saves the trial where it stands.
+    with Service(home, slots=2) as service:
+        assert (home / "token").stat().st_mode & 0o777 == 0o600
+        sweep = wait_state(service.client.sweep(sweep.id), "paused").resume()
+        gate.step(2)
+        processes = service.processes()
+        service.process.terminate()
+        gate.step_until(lambda: not alive(p for p in processes if p.pid == gate.notes("shard")[-1][0]))
+        assert (service.process.wait(), alive(processes)) == (0, [])
+
+    # The next one goes on unasked. SIGKILL costs the steps since the checkpoint, and nothing else.
+    with Service(home, slots=2) as service:
+        gate.step(2)
+        assert (
+            max(map([step for _, step in gate.notes("shard")].count, range(gate.at))) == 4
+        )  # none twice so far
+        processes = service.processes()
+        service.process.kill()
+        wait_for(lambda: not alive(processes), timeout=30)
+
+    gate.open()
+    with Service(home, slots=2) as service:
+        (trial,) = service.client.sweep(sweep.id).wait(120).trials()
+        assert outcome(trial) == local_outcome(mixed.train, trial)
+        stops = [
+            (event["type"], event["reason"].partition(";")[0])
+            for event in events(trial, "paused", "interrupted")
+        ]
+        assert stops == [
+            ("paused", "with its sweep, on request"),
+            ("paused", "the service is stopping"),
+            ("interrupted", "the service stopped"),
+        ]
+
+
+def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
+    run = subprocess.Popen([TUNER, "run", ROOT / "configs/quickstart.yaml"], env=environment(tmp_path))
+    seen = set()
+
+    def look():
+        with suppress(psutil.NoSuchProcess):
+            seen.update(psutil.Process(run.pid).children(recursive=True))
+        return seen
+
+    wait_for(lambda: any(process.name() == "gcs_server" for process in alive(look())))
+    run.send_signal(signal.SIGINT)
+    wait_for(lambda: look() and run.poll() is not None)
+    assert (run.returncode, alive(seen)) == (1, [])

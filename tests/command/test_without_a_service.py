@@ -1,0 +1,60 @@
+import json
+import socket
+
+import pytest
+
+from support import ROOT, command
+
+BAD = "entrypoint: train.py:train\nmethod: grid\nparameters:\n  lr: {min: 2, max: 1}\n"
+
+
+def test_validate_prints_one_json_value_and_imports_no_users_code(tmp_path):
+    (tmp_path / "train.py").write_text("open('imported', 'w')")
+    (tmp_path / "s.yaml").write_text(BAD.replace("min: 2, max: 1", "values: [1e-3, 2, 2]"))
+    done = command(tmp_path / "home", "validate", "s.yaml", "--sample", 5, "--json", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["grid_size"], result["samples"]) == (0, 2, [{"lr": 0.001}, {"lr": 2}])
+    assert (result["spec"]["shards"], len(result["warnings"])) == (4, 1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["s.yaml", "train.py"]
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_config_is_valid(tmp_path, config):
+    assert json.loads(command(tmp_path, "validate", config, "--json").stdout)["warnings"] == []
+
+
+@pytest.mark.parametrize("verb", ["validate", "submit", "run"])
+def test_a_mistake_in_the_file_exits_2_names_the_key_and_stores_nothing(tmp_path, verb):
+    (tmp_path / "s.yaml").write_text(BAD)
+    done = command(tmp_path / "home", verb, tmp_path / "s.yaml", "--json")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "error: parameters.lr.min (line 4): 2 is above max (1): swap them\n"
+    assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ("entrypoint: trian.py:train", {}, "entrypoint: there is no file trian.py"),
+        ("entrypoint: a:b\nworkers: {min: 2}", {}, "workers.min: a trial would need 2 slots"),
+        ("entrypoint: a:b", {"TUNER_RAY_ADDRESS": "127.0.0.1:1"}, "unset TUNER_RAY_ADDRESS"),
+        ("entrypoint: a:b", {"TUNER_DATABASE_URL": "nonsense"}, "TUNER_DATABASE_URL cannot be used"),
+    ],
+)
+def test_run_refuses_what_could_not_work_before_it_starts_ray(tmp_path, text, settings, message):
+    (tmp_path / "s.yaml").write_text(f"method: grid\n{text}")
+    done = command(tmp_path / "home", "run", tmp_path / "s.yaml", "--slots", 1, **settings)
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_an_unreachable_service_and_a_taken_port_are_one_line_each(tmp_path):
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        port = taken.getsockname()[1]
+        unreachable = command(tmp_path, "list", TUNER_URL=f"http://127.0.0.1:{port}")
+        taken.listen()
+        refused = command(tmp_path, "serve", "--port", port)
+    for done, fix in ((unreachable, "`tuner serve`"), (refused, "--port")):
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert fix in done.stderr

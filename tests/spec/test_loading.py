@@ -1,0 +1,242 @@
+import json
+
+import numpy as np
+import pytest
+
+from tuner.errors import InputError, SpecError
+from tuner.spec import loading, space
+
+HEAD = "entrypoint: train.py:train\nmethod: random\nrun_cap: 5\n"
+
+FULL = """\
+name: caf\u00e9
+entrypoint: train.py:train        # a comment
+method: random
+metric: {name: val/top 1, goal: maximize}
+run_cap: 24
+seed: 3
+parameters:
+  lr: &rate {distribution: log_uniform_values, min: 1e-4, max: 1e-1}
+  decay: {<<: *rate, max: 1.e-2}
+  batch-size:
+    values: [64, 128]
+  nothing: {value: null}
+early_terminate: {type: hyperband, min_iter: 1, eta: 3}
+workers: {min: 1, max: 4, cpus: 1, gpus: 0}
+shards: 4
+sync: {type: all_reduce}
+shard_optimizer: false
+project: vision
+"""
+
+
+def mistakes(text):
+    with pytest.raises(SpecError) as caught:
+        loading.load_text(text)
+    return caught.value.mistakes
+
+
+def typed(values):
+    return [(type(value), value) for value in values]
+
+
+def test_scalars_follow_yaml_1_2():
+    choices = """[9e-6, 1.e-3, 1E3, 010, "1e-3", "true", true, no, on, null, 2024-01-01, 1:30, [1], {a: 1}]"""
+    values = loading.load_text(f"{HEAD}parameters: {{x: {{values: {choices}}}}}").spec.parameters["x"].values
+    expected = [
+        9e-6,
+        1e-3,
+        1000.0,
+        10,
+        "1e-3",
+        "true",
+        True,
+        "no",
+        "on",
+        None,
+        "2024-01-01",
+        "1:30",
+        [1],
+        {"a": 1},
+    ]
+    assert typed(values) == typed(expected)
+
+
+def test_defaults_and_merge_keys():
+    spec = loading.load_text(FULL).spec
+    assert spec.parameters["decay"].keys == {"min": 1e-4, "max": 1e-2}
+    minimal = loading.load_text(HEAD + "shards: 6\nmetric: {name: loss}").spec
+    assert (minimal.seed, minimal.workers.min, minimal.workers.max, minimal.metric.goal) == (
+        0,
+        1,
+        6,
+        "minimize",
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FULL.encode("utf-8-sig"),
+        FULL.encode("utf-16"),
+        FULL.replace("\n", "\r\n").encode(),
+        f"---\n{FULL}...\n",
+    ],
+)
+def test_other_encodings_and_line_ends_give_the_same_sweep(content):
+    assert loading.load_text(content) == loading.load_text(FULL)
+
+
+def test_a_stored_spec_reads_back_the_same():
+    stored = loading.load_text(FULL.replace("caf\u00e9", "\U0001f680")).spec.to_json()
+    assert stored["parameters"]["nothing"] == {"distribution": "constant", "value": None}
+    assert json.dumps(loading.load_text(json.dumps(stored, indent="\t")).spec.to_json()) == json.dumps(stored)
+
+
+def test_a_dict_may_hold_numpy_values_and_ranges():
+    parameters = {
+        "a": {"values": np.array([0.5, 1.5])},
+        "b": {"values": range(2)},
+        "c": {"value": np.int64(3)},
+    }
+    spec = loading.load_dict({"entrypoint": "a.b:c", "method": "grid", "parameters": parameters}).spec
+    assert typed(space.trial_params(spec, 3).values()) == typed([1.5, 1, 3])
+    with pytest.raises(SpecError, match="only plain data"):
+        loading.load_dict({"entrypoint": print})
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "line", "message"),
+    [
+        ("metrc: {name: a}", "metrc", 4, "did you mean 'metric'?"),
+        ("metric: accuracy", "metric", 4, "must be a mapping"),
+        ("metric:\n  name: a\n  goal: as high as possible", "metric.goal", 6, "one of minimize, maximize"),
+        ("metric: {name: a, goal: maximise}", "metric.goal", 4, "did you mean 'maximize'?"),
+        ("shards: 0", "shards", 4, "greater than or equal to 1"),
+        ("shards: true", "shards", 4, "must be a whole number, not true"),
+        ("workers: {max: 5}", "workers.max", 4, "above `shards` (4)"),
+        ("workers: {min: 3, max: 2}", "workers.min", 4, "above `max`"),
+        ("workers: {gpus: 1}", "workers.gpus", 4, "CPUs only"),
+        ("sync: {type: local_sgd}", "sync.type", 4, "'local_sgd' is not supported"),
+        ("shard_optimizer: true", "shard_optimizer", 4, "cannot shard"),
+        ("early_terminate: {type: hyperband, min_iter: 1}", "metric", None, "required by `early_terminate`"),
+        ("early_terminate: {type: hyperband}", "early_terminate.min_iter", 4, "is required"),
+        ("early_terminate: {type: hyperband, max_iter: 9}", "early_terminate.s", 4, "is required"),
+        ("parameters:\n  lr: 0.1", "parameters.lr", 5, "{value: ...}"),
+        ("parameters:\n  lr: [1, 2]", "parameters.lr", 5, "under `values`"),
+        ("parameters:\n  lr: {values: []}", "parameters.lr.values", 5, "cannot be empty"),
+        ("parameters:\n  lr:\n    min: 2\n    max: 1", "parameters.lr.min", 6, "above max (1): swap them"),
+        ("parameters:\n  lr: {min: 1}", "parameters.lr.max", 5, "is required"),
+        ("parameters:\n  lr: {min: '1e-3', max: 1}", "parameters.lr.min", 5, "must be a number"),
+        ("parameters:\n  lr: {value: 1, values: [1]}", "parameters.lr.values", 5, "not a key of constant"),
+        ("parameters:\n  lr: {values: [1, .inf]}", "parameters.lr.values[1]", 5, "finite"),
+        ("parameters:\n  lr: {distribution: loguniform}", "parameters.lr.distribution", 5, "'log_uniform'?"),
+        (
+            "parameters:\n  x: {distribution: log_uniform_values, min: 0, max: 1}",
+            "parameters.x.min",
+            5,
+            "above 0",
+        ),
+        (
+            "parameters:\n  x: {distribution: log_uniform, min: 1, max: 1000}",
+            "parameters.x.max",
+            5,
+            "overflows",
+        ),
+        (
+            "parameters:\n  x: {values: [1, 2], probabilities: [1, 1]}",
+            "parameters.x.probabilities",
+            5,
+            "add up",
+        ),
+        (
+            "parameters:\n  a:\n    value: 1\n    b:\n      value: 2",
+            "parameters.a.b",
+            7,
+            "indented under 'a'",
+        ),
+        ("parameters:\n\tlr: {value: 1}", "", 5, "a tab"),
+        ("parameters: {a: [}", "", 4, "not valid YAML"),
+        ("name: !!python/object/apply:os.getcwd []", "name", 4, "tag"),
+        ('name: "a\\0b"', "name", 4, "NUL"),
+    ],
+)
+def test_a_mistake_is_named_by_key_and_line(text, key, line, message):
+    (mistake,) = mistakes(HEAD + text)
+    assert (mistake.key, mistake.line) == (key, line)
+    assert message in mistake.message
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "message"),
+    [
+        ("entrypoint: a.py:f\nmethod: random", "run_cap", "--run-cap"),
+        ("entrypoint: a.py:f\nmethod: hyperband", "method", "`early_terminate`"),
+        ("entrypoint: a.py\nmethod: grid", "entrypoint", "train.py:train"),
+        ("entrypoint: x/../../a.py:f\nmethod: grid", "entrypoint", "sweep file's folder"),
+        (
+            "entrypoint: a.py:f\nmethod: grid\nparameters: {x: {min: 0.1, max: 1}}",
+            "parameters.x",
+            "a grid cannot",
+        ),
+        (
+            "entrypoint: a.py:f\nmethod: grid\nparameters: {x: {min: 0, max: 100000000000000000000}}",
+            "parameters",
+            "over",
+        ),
+        ("", "", "is a mapping"),
+        ("- a", "", "is a mapping"),
+        (b"name: \xe9", "", "not UTF-8"),
+        ("a: &a [*a]", "", "nested"),
+        pytest.param("[" * 100_000, "", "nested", id="deep"),
+        pytest.param(
+            "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30)),
+            "",
+            "expands",
+            id="aliases",
+        ),
+    ],
+)
+def test_a_file_that_is_wrong_as_a_whole(text, key, message):
+    (mistake,) = mistakes(text)
+    assert mistake.key == key
+    assert message in mistake.message
+
+
+def test_several_mistakes_are_listed_at_once():
+    assert [mistake.key for mistake in mistakes("method: grid\nseed: x\nshardz: 1")] == [
+        "entrypoint",
+        "seed",
+        "shardz",
+    ]
+
+
+def test_run_cap_can_be_given_from_outside():
+    assert loading.load_text("entrypoint: a.py:f\nmethod: random", run_cap=3).spec.run_cap == 3
+
+
+def test_a_missing_file_is_bad_input(tmp_path):
+    with pytest.raises(InputError, match="No such file"):
+        loading.load_file(tmp_path / "none.yaml")
+
+
+def test_what_is_legal_but_probably_unintended_gets_a_warning():
+    text = "parameters:\n  a: {distribution: log_uniform, min: 0.001, max: 0.04}\n  b: {values: [1, 1]}\n"
+    key, bounds, choice = loading.load_text(HEAD + text + "run_cap: 2").warnings
+    assert key == "run_cap (line 7): the key is repeated; the last one counts"
+    assert "from 1.001 to 1.041" in bounds
+    assert "log_uniform_values" in bounds
+    assert choice.startswith("parameters.b.values (line 6): a choice is repeated")
+
+
+@pytest.mark.parametrize(
+    ("keys", "rungs"),
+    [
+        ("min_iter: 2", [2, 6, 18, 54]),
+        ("min_iter: 1, eta: 1.5", [1, 2, 3, 5]),
+        ("max_iter: 27, s: 2", [3, 9]),
+    ],
+)
+def test_rungs(keys, rungs):
+    text = f"{HEAD}metric: {{name: a}}\nearly_terminate: {{type: hyperband, {keys}}}"
+    assert loading.load_text(text).spec.rungs[:4] == rungs

@@ -1,0 +1,54 @@
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+import tuner
+from support import ROOT
+
+
+def canonical(name):
+    return re.sub(r"[-_.]+", "-", re.match(r"[\w.-]+", name)[0]).lower()
+
+
+def test_the_public_names():
+    assert tuner.__all__ == [
+        "Client",
+        "LocalResult",
+        "Step",
+        "Sweep",
+        "SweepTrial",
+        "Trial",
+        "TunerError",
+        "run_local",
+    ]
+    assert [getattr(tuner, name).__name__ for name in tuner.__all__] == tuner.__all__
+
+
+def test_the_sdk_and_the_command_load_nothing_heavy():
+    modules = "tuner, tuner.cli.app, tuner.cli.remote, tuner.cli.hosting, tuner.cli.validation"
+    heavy = {"torch", "ray", "sqlalchemy", "numpy"}
+    code = f"import sys, {modules}; tuner.Client(); print(*{heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+def test_every_imported_library_is_declared_and_pinned():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = set(map(canonical, project["dependencies"] + extras["train"] + extras["server"])) - {
+        "elastic-tuner"
+    }
+    imported = set()
+    for path in (path for folder in ("tuner", "api", "workloads") for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imported.add((getattr(node, "module", None) or node.names[0].name).partition(".")[0])
+    outside = imported - sys.stdlib_module_names - {"tuner", "tuner_api", "tuner_workloads"}
+    distributions = packages_distributions()
+    assert {canonical(distributions[module][0]) for module in outside} <= declared
+
+    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+", pin) for pin in pins)
+    assert declared <= set(map(canonical, pins))

@@ -1,0 +1,56 @@
+import fractions
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from tuner.errors import TrainingError
+from tuner.storage import write_atomically
+from tuner.training.checkpoints import FORMAT, Checkpoints
+
+
+def test_any_tracked_value_comes_back_and_the_file_opens_without_pickle(tmp_path):
+    odd = [
+        np.float32(0.1),
+        Counter("aab"),
+        fractions.Fraction(1, 3),
+        {"__pickled__": 1},
+        {(1, "a"): b""},
+        10**700,
+    ]
+    checkpoints = Checkpoints(tmp_path)
+    name = checkpoints.save({"step": 5, "state": {"odd": odd, "weights": torch.ones(2)}})
+
+    plain = torch.load(tmp_path / name, weights_only=True)
+    assert (plain["format"], plain["step"], plain["state"]["weights"].tolist()) == (FORMAT, 5, [1, 1])
+    assert repr(checkpoints.load(name)["state"]["odd"]) == repr(odd)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    torch.save({"format": FORMAT + 1, "numerics": 1}, tmp_path / "new.pt")
+    with pytest.raises(TrainingError, match="newer"):
+        Checkpoints(tmp_path).load("new.pt")
+
+
+@pytest.mark.parametrize(("saving_takes", "next_after"), [(0.01, 10), (2, 50)])
+def test_checkpoints_are_frequent_but_take_a_small_share_of_the_time(tmp_path, saving_takes, next_after):
+    times = iter(
+        [0, 9, 10, 10, 10 + saving_takes, 9.9 + saving_takes + next_after, 10.1 + saving_takes + next_after]
+    )
+    checkpoints = Checkpoints(tmp_path, clock=lambda: next(times))
+    assert [checkpoints.due, checkpoints.due] == [False, True]
+    checkpoints.save({"step": 1})
+    assert [checkpoints.due, checkpoints.due] == [False, True]
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
+    def write_half():
+        with write_atomically(tmp_path / "file") as file:
+            file.write(b"half")
+            raise OSError("disk full")
+
+    (tmp_path / "file").write_text("whole")
+    with pytest.raises(OSError, match="disk full"):
+        write_half()
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "whole")]

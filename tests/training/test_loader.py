@@ -1,0 +1,123 @@
+"""The user's DataLoader inside `trial.steps`."""
+
+import os
+import random
+from collections import namedtuple
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+import tuner
+from tuner.training.feeds import open_feed
+from tuner.training.order import Position
+from tuner.training.sharding import Share
+
+Pair = namedtuple("Pair", "left right")
+
+
+class Draws(Dataset):
+    def __init__(self):
+        self.loaded = []
+
+    def __len__(self):
+        return 11
+
+    def __getitem__(self, index):
+        self.loaded.append(index)
+        return index, random.random(), np.random.rand(), torch.rand(()).item()
+
+
+def walk(loader, seed=0, **length):
+    """Each step's counters and shards."""
+    seen = []
+
+    def train(trial):
+        for step in trial.steps(loader, **(length or {"epochs": 2})):
+            seen.append((step.index, step.epoch, step.ends_epoch, step.is_last, list(step.shards())))
+
+    tuner.run_local(train, {}, seed=seed)
+    return seen
+
+
+def samples(steps):
+    return [sample for *_, shards in steps for shard in shards for sample in shard]
+
+
+def test_counters_and_whole_epochs():
+    steps = walk(DataLoader(range(10), batch_size=4, shuffle=True, collate_fn=list), steps=7)
+    assert [step[:4] for step in steps] == [(i, i // 3, i % 3 == 2, i == 6) for i in range(7)]
+    first, second = samples(steps[:3]), samples(steps[3:6])
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second
+
+
+def test_no_shuffle_and_drop_last_are_kept():
+    assert (
+        samples(walk(DataLoader(range(10), batch_size=4, drop_last=True, collate_fn=list))) == [*range(8)] * 2
+    )
+
+
+def test_a_loaders_own_generator_gives_every_trial_the_same_order():
+    def order(seed, **settings):
+        return samples(walk(DataLoader(range(30), 8, shuffle=True, collate_fn=list, **settings), seed))
+
+    def own(seed):
+        return torch.Generator().manual_seed(seed)
+
+    assert order(0) != order(1)
+    assert order(0, generator=own(5)) == order(1, generator=own(5)) != order(1, generator=own(6))
+
+
+def test_draws_differ_between_samples_and_epochs_and_not_with_loader_processes():
+    def drawn(**settings):
+        return samples(walk(DataLoader(Draws(), batch_size=4, collate_fn=list, **settings)))
+
+    alone = drawn()
+    assert len({draw for sample in alone for draw in sample[1:]}) == 2 * 11 * 3
+    assert drawn(num_workers=2) == alone
+    assert (
+        drawn(num_workers=1, persistent_workers=True, prefetch_factor=5, worker_init_fn=np.random.seed)
+        == alone
+    )
+
+
+def note_start(folder, worker_id):
+    assert isinstance(get_worker_info().dataset, Draws)
+    (folder / f"{worker_id}-{os.getpid()}").touch()
+
+
+@pytest.mark.parametrize(("persistent", "starts"), [(False, 2), (True, 1)])
+def test_worker_init_fn_runs_once_in_every_loader_process(tmp_path, persistent, starts):
+    init = partial(note_start, tmp_path)
+    walk(DataLoader(Draws(), batch_size=4, num_workers=2, worker_init_fn=init, persistent_workers=persistent))
+    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["0"] * starts + ["1"] * starts
+
+
+def test_batches_arrive_in_the_structure_that_collate_gave_them():
+    dataset = [{"text": f"s{i}", "nested": Pair(torch.tensor(i), {"x": [i, i]})} for i in range(4)]
+    first, _ = walk(DataLoader(dataset, batch_size=4, num_workers=1), steps=1)[0][-1]
+    assert first["text"] == ["s0", "s1"]
+    assert first["nested"].left.tolist() == first["nested"].right["x"][1].tolist() == [0, 1]
+
+
+def test_a_dataset_of_whole_batches_gives_one_shard_a_step():
+    steps = walk(DataLoader([torch.ones(6), torch.ones(5)], batch_size=None), epochs=1)
+    assert [[len(shard) for shard in shards] for *_, shards in steps] == [[6], [5]]
+
+
+def test_an_endless_sampler_works_with_steps():
+    loader = DataLoader(
+        range(5), batch_size=2, sampler=iter(lambda: random.randrange(5), None), collate_fn=list
+    )
+    assert len(samples(walk(loader, steps=300))) == 600
+
+
+def test_a_worker_loads_only_its_own_shards_and_no_skipped_sample():
+    dataset = Draws()
+    feed = open_feed(DataLoader(dataset, batch_size=4), shards=2)
+    feed.start(0, Position(step=4, epoch=1, samples=4))
+    feed.take(Share(rank=0, workers=2))
+    assert dataset.loaded == [6, 7]

@@ -1,0 +1,109 @@
+"""A mistake in a training function gets an error that says what to change."""
+
+import re
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+import habits
+import tuner
+from tuner.errors import InputError, TrainingError
+
+
+class Loop:
+    """A correct loop, into which a test puts one wrong thing."""
+
+    def __init__(self, before=None, inside=None, between=None, after=None, backward=True):
+        self.hooks = {"before": before, "inside": inside, "between": between, "after": after}
+        self.backward = backward
+
+    def hook(self, name):
+        return self.hooks[name] and self.hooks[name](self)
+
+    def __call__(self, trial):
+        self.trial, self.model = trial, habits.mlp()
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
+        self.state = trial.track(model=self.model, optimizer=self.optimizer, seen=0, history=[])
+        self.hook("before")
+        for self.step in trial.steps(habits.shuffled(), epochs=1):
+            for x, _ in self.step.shards():
+                self.loss = self.model(x).mean()
+                if self.hook("inside") == "break":
+                    break
+                if self.backward:
+                    self.step.backward(self.loss)
+            self.optimizer.step()
+            self.hook("between")
+        self.hook("after")
+
+
+CASES = {
+    "the first step computed no gradient": Loop(backward=False),
+    "loss.backward() would reach one worker only": Loop(inside=lambda t: t.loss.backward(), backward=False),
+    "do not leave the loop early": Loop(inside=lambda t: "break"),
+    "optimizer.step() came before": Loop(inside=lambda t: t.optimizer.step()),
+    "trial.report came before": Loop(inside=lambda t: t.trial.report(a=1)),
+    "trial.evaluate came before": Loop(inside=lambda t: t.trial.evaluate(habits.shuffled(), dict)),
+    "step.loss came before": Loop(inside=lambda t: t.step.loss),
+    "state.seen changed inside": Loop(inside=lambda t: setattr(t.state, "seen", t.state.seen + 1)),
+    "state.history changed inside": Loop(inside=lambda t: t.state.history.append(1)),
+    "a tensor of one element": Loop(inside=lambda t: t.step.backward(torch.ones(2))),
+    "weight must be a finite number": Loop(inside=lambda t: t.step.backward(t.loss, weight=-1)),
+    "GradScaler is not tracked": Loop(
+        inside=lambda t: t.step.backward(t.loss, scaler=torch.amp.GradScaler("cpu"))
+    ),
+    "step.backward belongs inside": Loop(between=lambda t: t.step.backward(t.loss)),
+    "this Adam steps but is not tracked": Loop(
+        between=lambda t: torch.optim.Adam(t.model.parameters()).step()
+    ),
+    "call trial.track before": Loop(between=lambda t: t.trial.track(late=1)),
+    "state.model was replaced": Loop(between=lambda t: setattr(t.state, "model", habits.mlp())),
+    "a trial has one trial.steps loop": Loop(after=lambda t: t.trial.steps(habits.shuffled(), epochs=1)),
+    "is over": Loop(after=lambda t: next(t.step.shards())),
+    "either epochs=N or steps=N": Loop(before=lambda t: t.trial.steps(habits.shuffled())),
+    "epochs must be a whole number": Loop(before=lambda t: t.trial.steps(habits.shuffled(), epochs=1.5)),
+    "expected a torch.utils.data.DataLoader": Loop(before=lambda t: t.trial.steps([1], epochs=1)),
+    "the loader gave no batch": Loop(
+        before=lambda t: next(t.trial.steps(DataLoader([1], 2, drop_last=True), steps=1))
+    ),
+    "is tracked already": Loop(before=lambda t: t.trial.track(model=1)),
+    "wrapped in DataParallel": Loop(before=lambda t: t.trial.track(other=nn.DataParallel(t.model))),
+    "nn.ModuleList": Loop(before=lambda t: t.trial.track(models=[t.model])),
+    "has lazy layers": Loop(before=lambda t: t.trial.track(lazy=nn.LazyLinear(1))),
+    "cannot be saved": Loop(before=lambda t: t.trial.track(function=lambda: 1)),
+    "must be one number, not a str": Loop(before=lambda t: t.trial.report(a="high")),
+    "not a Tensor of shape (2,)": Loop(before=lambda t: t.trial.report(a=torch.ones(2))),
+    "give each metric a name": Loop(before=lambda t: t.trial.report(0.5)),
+    "per-sample values by name": Loop(
+        before=lambda t: t.trial.evaluate(habits.shuffled(), lambda batch: batch[0])
+    ),
+}
+
+
+def test_the_loop_itself_is_correct():
+    assert tuner.run_local(Loop(), {}).digest
+
+
+@pytest.mark.parametrize("message", CASES)
+def test_misuse(message):
+    with pytest.raises(TrainingError, match=re.escape(message)):
+        tuner.run_local(CASES[message], {})
+
+
+def test_a_failed_run_leaves_no_hook_on_other_optimizers():
+    def train(trial):
+        steps = trial.steps(habits.shuffled(), epochs=1)
+        next(steps)
+        raise ValueError(steps)
+
+    with pytest.raises(ValueError, match="generator") as _held:
+        tuner.run_local(train, {})
+    assert torch.optim.SGD(habits.mlp().parameters()).step() is None
+
+
+@pytest.mark.parametrize("options", [{"shards": 0}, {"threads": 0}, {"sync": {"type": "local_sgd"}}])
+def test_run_local_checks_its_options(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        tuner.run_local(Loop(), {}, **options)
