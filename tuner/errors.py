@@ -26,7 +26,8 @@ class Mistake:
     line: int | None = None
 
     def __str__(self) -> str:
-        where = " ".join(filter(None, [self.key, f"(line {self.line})" if self.line else ""]))
+        line = f"line {self.line}" if self.line else ""
+        where = f"{self.key} ({line})" if self.key and line else self.key or line
         return f"{where}: {self.message}" if where else self.message
 
 

@@ -40,7 +40,7 @@ def embedded_cluster(slots: int, scratch: Path) -> Iterator[None]:
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
         os.environ.pop(inherited, None)
     # Packages installed with --user are found through HOME.
-    os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch))
+    os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch), TMPDIR=str(scratch))
     import ray
 
     ray.init(

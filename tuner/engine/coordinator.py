@@ -45,6 +45,7 @@ from tuner.training.protocol import NUMERICS, Ended, Job, Launch, LoopEnded, Out
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+_IDLE_POLL_SECONDS = 0.15
 _HEARTBEAT_SECONDS = 5.0
 _CHECKPOINT_GRACE_SECONDS = 20.0
 _MOST_EXPERIMENT_FAILURES = 3
@@ -94,7 +95,7 @@ class Coordinator:
                 self._follow_requests()
             except OperationalError:
                 await _database_failed()
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS if self._leases else _IDLE_POLL_SECONDS)
         await self._wind_down()
 
     async def stop(self) -> None:

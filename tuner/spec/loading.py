@@ -71,6 +71,8 @@ def load_dict(data: Mapping[str, Any], *, run_cap: int | None = None) -> Loaded:
 
 def load_text(content: bytes | str, *, run_cap: int | None = None) -> Loaded:
     document = reader.read(content)
+    if document.data is None:
+        raise SpecError([Mistake("", "the sweep file is empty")])
     if not isinstance(document.data, dict):
         raise SpecError([Mistake("", "a sweep file is a mapping with `entrypoint`, `method` and so on")])
     overrides = {} if run_cap is None else {"run_cap": run_cap}

@@ -8,6 +8,7 @@ import json
 import re
 import warnings
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -24,6 +25,11 @@ KeyPath = tuple[str | int, ...]
 
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"the sweep file is nested over {MAX_DEPTH} levels deep"
+_LIKELY_CAUSES = {
+    " *\t": "the line is indented with a tab: YAML needs spaces",
+    "[^#]*\u00a0": "the line holds a no-break space, as pasted text often does: YAML needs ordinary spaces",
+    "```": "the file has a Markdown fence (```): remove it",
+}
 
 
 @dataclass
@@ -91,8 +97,11 @@ def _read_yaml(text: str) -> Document:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML: {error.problem or error.context}"
-        if line and re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
-            message = "the line is indented with a tab: YAML needs spaces"
+        # The parser often stumbles one line after the cause.
+        nearby = list(enumerate(text.split("\n"), 1))[max(0, (line or 0) - 2) : line or 0]
+        for (number, content), (pattern, cause) in product(reversed(nearby), _LIKELY_CAUSES.items()):
+            if re.match(pattern, content):
+                raise SpecError([Mistake("", cause, number)]) from None
         raise SpecError([Mistake("", message, line)]) from None
     except (YAMLError, AssertionError) as error:  # an unknown %YAML version is an assertion
         raise SpecError([Mistake("", f"not valid YAML: {str(error).splitlines()[0]}")]) from None
