@@ -10,11 +10,22 @@ if TYPE_CHECKING:
     from tuner.client.client import Client
     from tuner.client.handles import Sweep, SweepTrial
     from tuner.errors import TunerError
+    from tuner.training.loader import prepare_data_loader
     from tuner.training.local import LocalResult, run_local
     from tuner.training.step import Step
     from tuner.training.trial import Trial
 
-__all__ = ["Client", "LocalResult", "Step", "Sweep", "SweepTrial", "Trial", "TunerError", "run_local"]
+__all__ = [
+    "Client",
+    "LocalResult",
+    "Step",
+    "Sweep",
+    "SweepTrial",
+    "Trial",
+    "TunerError",
+    "prepare_data_loader",
+    "run_local",
+]
 
 _MODULES = {
     "Client": "tuner.client.client",
@@ -24,6 +35,7 @@ _MODULES = {
     "SweepTrial": "tuner.client.handles",
     "Trial": "tuner.training.trial",
     "TunerError": "tuner.errors",
+    "prepare_data_loader": "tuner.training.loader",
     "run_local": "tuner.training.local",
 }
 

@@ -17,6 +17,7 @@ class Settings:
     database_url: str | None = field(default=None, repr=False)
     storage: str | None = None
     ray_address: str | None = None
+    nccl: bool = True
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -30,6 +31,7 @@ class Settings:
             database_url=read("TUNER_DATABASE_URL"),
             storage=read("TUNER_STORAGE"),
             ray_address=read("TUNER_RAY_ADDRESS"),
+            nccl=read("TUNER_NCCL") != "0",
         )
 
     @property

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+FILES = "files"  # beside a trial's checkpoints: what it gave to `trial.save`
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -19,6 +21,9 @@ class Storage:
 
     def checkpoints(self, trial_id: str) -> Path:
         return self.root / "trials" / trial_id
+
+    def file(self, trial_id: str, name: str) -> Path:
+        return self.checkpoints(trial_id) / FILES / name
 
     def working_directory(self, sweep_id: str) -> Path:
         """Holds a sweep's unpacked code, and whatever its trials write there."""

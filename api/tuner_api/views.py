@@ -31,6 +31,13 @@ class Listing(View, Generic[Item]):
         return cls(items=[view(row) for row in page.rows], next=None if page.next is None else str(page.next))
 
 
+class Replay(View):
+    original: str
+    rerun: str
+    matched: bool | None = Field(description="Null until the rerun has ended.")
+    reason: str | None
+
+
 class Trial(View):
     id: str
     sweep_id: str
@@ -44,6 +51,9 @@ class Trial(View):
     pinned_workers: int | None
     metrics: MetricValues
     digest: str | None
+    conditions: dict[str, str | int] = Field(description="Library versions, device and threads at its start.")
+    replay: Replay | None = Field(description="Its latest replay, or the one that it is the rerun of.")
+    files: dict[str, int] = Field(description="The size of each file from `trial.save`.")
     checkpoint: str | None = Field(
         description="The name of the file that /checkpoint gives, if there is one."
     )
@@ -114,6 +124,7 @@ class Holder(View):
 class Cluster(View):
     slots: int
     free_slots: int
+    gpus: int
     ready: bool
     holders: list[Holder]
 
@@ -123,4 +134,7 @@ class Cluster(View):
         holders = [Holder.model_validate(row) for row in queries.slot_holders(session)] if engine else []
         slots = engine.slots if engine else 0
         free = max(0, slots - sum(holder.slots for holder in holders))
-        return cls(slots=slots, free_slots=free, ready=bool(engine and engine.ready), holders=holders)
+        gpus = (engine and engine.gpus) or 0
+        return cls(
+            slots=slots, free_slots=free, gpus=gpus, ready=bool(engine and engine.ready), holders=holders
+        )

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tuner.resources import Resources
+
 
 @dataclass(frozen=True)
 class Running:
@@ -11,7 +13,7 @@ class Running:
 
     id: str
     sweep: str
-    cpus: int
+    each: Resources  # of one worker
     workers: int
     least: int
     most: int
@@ -23,7 +25,7 @@ class Waiting:
     """A trial that exists and could run, or with no `id`, the `count` that a sweep has yet to create."""
 
     sweep: str
-    cpus: int
+    each: Resources
     least: int
     id: str | None = None
     pinned: int | None = None
@@ -34,10 +36,6 @@ class Waiting:
 class Start:
     trial: Waiting
     workers: int
-
-    @property
-    def slots(self) -> int:
-        return self.workers * self.trial.cpus
 
 
 @dataclass(frozen=True)
@@ -52,48 +50,52 @@ class Allocation:
     starts: list[Start]
 
 
-def allocate(slots: int, running: Sequence[Running], waiting: Sequence[Waiting]) -> Allocation:
-    """Share `slots` out. Earlier entries win ties, and applying the result leaves nothing more to change."""
+def allocate(capacity: Resources, running: Sequence[Running], waiting: Sequence[Waiting]) -> Allocation:
+    """Earlier entries win ties, and applying the result leaves nothing more to change."""
     workers = {trial.id: min(trial.workers, trial.pinned or trial.least) for trial in running}
-    free = slots - sum(workers[trial.id] * trial.cpus for trial in running)
-
+    free = capacity
     for trial in running:
-        extra = min((trial.pinned or trial.least) - workers[trial.id], max(free, 0) // trial.cpus)
-        workers[trial.id] += extra
-        free -= extra * trial.cpus
+        free -= trial.each * workers[trial.id]
 
     held: Counter[str] = Counter()
     for trial in running:
-        held[trial.sweep] += workers[trial.id] * trial.cpus
-    starts = _admit(free, held, [entry for entry in waiting if entry.least * entry.cpus <= slots])
-    free -= sum(start.slots for start in starts)
+        extra = min((trial.pinned or trial.least) - workers[trial.id], free.room_for(trial.each))
+        workers[trial.id] += extra
+        free -= trial.each * extra
+        held[trial.sweep] += workers[trial.id] * trial.each.cpus
 
-    while growing := [t for t in running if not t.pinned and workers[t.id] < t.most and t.cpus <= free]:
+    starts, free = _admit(free, held, [w for w in waiting if capacity.room_for(w.each) >= w.least])
+
+    while growing := [
+        t for t in running if not t.pinned and workers[t.id] < t.most and free.room_for(t.each)
+    ]:
         # Among equals, a trial keeps a worker that it has before another gains one.
         trial = min(growing, key=lambda t: (workers[t.id], t.workers <= workers[t.id]))
         workers[trial.id] += 1
-        free -= trial.cpus
+        free -= trial.each
 
     return Allocation({t.id: Size(workers[t.id], _reason(t, workers[t.id], starts)) for t in running}, starts)
 
 
-def _admit(free: int, held: Counter[str], waiting: Sequence[Waiting]) -> list[Start]:
+def _admit(free: Resources, held: Counter[str], waiting: Sequence[Waiting]) -> tuple[list[Start], Resources]:
     """Existing trials go before new ones, and the sweep that holds the fewest slots goes first."""
-    left = {index: entry.count for index, entry in enumerate(waiting) if entry.count}
+    left = {index: entry.count for index, entry in enumerate(waiting)}
     starts: list[Start] = []
-    while left:
+    while left := {index: count for index, count in left.items() if count}:
         index = min(left, key=lambda i: (waiting[i].id is None, held[waiting[i].sweep]))
         entry = waiting[index]
-        if entry.least * entry.cpus > free:
-            break  # Smaller trials do not overtake it, or it could wait for ever.
-        start = Start(entry, min(entry.pinned or entry.least, free // entry.cpus))
-        starts.append(start)
-        free -= start.slots
-        held[entry.sweep] += start.slots
+        if free.room_for(entry.each) < entry.least:
+            # Smaller trials do not overtake it, or it could wait for ever. But while it waits for
+            # GPUs, those that need none may run.
+            if entry.each.gpus * entry.least <= free.gpus:
+                break
+            left = {i: count for i, count in left.items() if not waiting[i].each.gpus}
+            continue
+        starts.append(Start(entry, min(entry.pinned or entry.least, free.room_for(entry.each))))
+        free -= entry.each * starts[-1].workers
+        held[entry.sweep] += entry.each.cpus * starts[-1].workers
         left[index] -= 1
-        if not left[index]:
-            del left[index]
-    return starts
+    return starts, free
 
 
 def _reason(trial: Running, workers: int, starts: Sequence[Start]) -> str:

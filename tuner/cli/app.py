@@ -20,6 +20,7 @@ app = typer.Typer(
 File = Annotated[Path, typer.Argument(help="The sweep file, YAML or JSON.", show_default=False)]
 AnyId = Annotated[str, typer.Argument(metavar="ID", help="A sweep's id or a trial's.", show_default=False)]
 TrialId = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's id.", show_default=False)]
+BestOrTrialId = Annotated[str, typer.Argument(help="A trial's id, or a sweep's for its best trial.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 RunCap = Annotated[int | None, typer.Option(min=1, help="The number of trials, in place of the file's.")]
 Slots = Annotated[
@@ -40,11 +41,12 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
     slots: Slots = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="Use this many GPUs.", show_default="all")] = None,
 ) -> None:
     """Run the service: API, page and engine."""
     from tuner.cli import hosting
 
-    hosting.serve(host, port, slots)
+    hosting.serve(host, port, slots, gpus)
 
 
 @app.command()
@@ -58,6 +60,19 @@ def validate(
     from tuner.cli import validation
 
     validation.validate(file, run_cap, sample, json)
+
+
+@app.command()
+def verify(
+    file: File,
+    trial: Annotated[int, typer.Option(min=0, help="The trial whose parameters are used.")] = 0,
+    steps: Annotated[int, typer.Option(min=2, help="The length of each run.")] = 12,
+    json: Json = False,
+) -> None:
+    """Show whether the training function is reproducible under resize and resume. Needs no service."""
+    from tuner.cli import verifying
+
+    raise typer.Exit(verifying.verify(file, trial, steps, json))
 
 
 @app.command()
@@ -139,15 +154,24 @@ def resize(
 
 
 @app.command()
+def replay(id: BestOrTrialId, json: Json = False) -> None:
+    """Run a finished trial again, and say whether the result is the same."""
+    from tuner.cli import remote
+
+    raise typer.Exit(remote.replay(id, json))
+
+
+@app.command()
 def download(
-    id: Annotated[str, typer.Argument(help="A trial's id, or a sweep's for its best trial.")],
+    id: BestOrTrialId,
     path: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")] = Path(),
+    file: Annotated[str | None, typer.Option(help="Fetch this file from `trial.save` instead.")] = None,
     json: Json = False,
 ) -> None:
     """Save a trial's latest checkpoint."""
     from tuner.cli import remote
 
-    remote.download(id, path, json)
+    remote.download(id, path, file, json)
 
 
 def main() -> None:

@@ -24,10 +24,10 @@ _POLL_SECONDS = 0.2
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
-def serve(host: str, port: int, slots: int | None) -> None:
+def serve(host: str, port: int, slots: int | None, gpus: int | None) -> None:
     settings = Settings.from_environment()
     slots = slots or _cpus()
-    with suppress(KeyboardInterrupt), _service(settings, host, port, slots) as service:
+    with suppress(KeyboardInterrupt), _service(settings, host, port, slots, gpus) as service:
         token = "TUNER_TOKEN" if settings.token else f"in {settings.token_file}"
         output.note(f"Listening on {service.url} with {slots} slots. The token is {token}.")
         output.note(f"The log is {settings.log_file}.", "dim")
@@ -45,10 +45,10 @@ def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
     settings = Settings.from_environment()
     slots = slots or _cpus()
     submission = Submission.prepare(file, None, run_cap)
-    if mistake := submission.spec.workers.shortage(slots):
+    if mistake := submission.spec.workers.shortage(slots, gpus=None):
         raise SpecError([mistake])
     output.warn(submission.warnings)
-    with suppress(KeyboardInterrupt), _service(settings, "127.0.0.1", 0, slots) as service:
+    with suppress(KeyboardInterrupt), _service(settings, "127.0.0.1", 0, slots, None) as service:
         output.note(f"Starting Ray and {slots} warm worker{'s' * (slots > 1)}...", "dim")
         client = _await_ready(service)
         if earlier := [sweep.id for sweep in client.sweeps() if sweep.state in ("queued", "running")]:
@@ -73,7 +73,7 @@ def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
 
 
 @contextmanager
-def _service(settings: Settings, host: str, port: int, slots: int) -> Iterator["Service"]:
+def _service(settings: Settings, host: str, port: int, slots: int, gpus: int | None) -> Iterator["Service"]:
     """A service that any signal to stop ends in order, by way of one KeyboardInterrupt."""
     if sys.platform != "linux":
         raise ServiceError("the service runs on Linux only. From here, use TUNER_URL to reach one")
@@ -88,7 +88,7 @@ def _service(settings: Settings, host: str, port: int, slots: int) -> Iterator["
         raise KeyboardInterrupt
 
     _on_stop_signal(interrupt)
-    with running_service(settings, host, port, slots) as service:
+    with running_service(settings, host, port, slots, gpus) as service:
         try:
             yield service
         except UnreachableError:

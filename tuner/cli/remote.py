@@ -76,16 +76,33 @@ def resize(trial_id: str, workers: str, json: bool) -> None:
     _confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
-def download(any_id: str, path: Path, json: bool) -> None:
-    found = _find(any_id)
-    trial = found.best() if isinstance(found, Sweep) else found
-    if trial is None:
-        raise NotFoundError(f"sweep {any_id} has no best trial: name one of its trials")
-    saved = trial.download(path)
+def replay(any_id: str, json: bool) -> int:
+    original = _best_or_trial(any_id)
+    rerun = original.replay()
+    output.note(f"Running trial {original.number} ({original.id}) again, as {rerun.id}...", "dim")
+    try:
+        result = rerun.wait().data["replay"]
+    except KeyboardInterrupt:
+        output.note(f"The replay goes on. To end it: tuner cancel {rerun.id}")
+        return 1
+    if json:
+        output.as_json(result | {"original_digest": original.digest, "rerun_digest": rerun.digest})
+    elif rerun.matched is None:
+        output.say(f"There is no result: the rerun is {rerun.state}, or the original was deleted.")
+    else:
+        output.say(f"{'Matched' if rerun.matched else 'Did not match'}: {result['reason']}.")
+        if rerun.error:
+            output.say(rerun.error, "red")
+    return 0 if rerun.matched else 1
+
+
+def download(any_id: str, path: Path, name: str | None, json: bool) -> None:
+    trial = _best_or_trial(any_id)
+    saved = trial.download(path, name)
     if json:
         output.as_json({"trial": trial.id, "path": str(saved)})
     else:
-        output.say(f"Saved the checkpoint of trial {trial.number} as {saved}")
+        output.say(f"Saved {name or 'the checkpoint'} of trial {trial.number} as {saved}")
 
 
 def _sweep_status(sweep: Sweep, json: bool) -> None:
@@ -106,8 +123,14 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
     output.say(f"Trial {trial.number} ({trial.id}) of sweep {trial.data['sweep_id']}: {trial.state}", "bold")
     output.say(f"Step {trial.step}, workers {trial.workers}, seed {trial.seed}")
     output.say(f"Parameters: {display_all(trial.params)}\nMetrics: {display_all(trial.metrics)}")
-    if trial.digest:
-        output.say(f"Digest: {trial.digest}")
+    details = {
+        "Digest": trial.digest,
+        "Conditions": display_all(trial.conditions),
+        "Files": ", ".join(trial.files),
+    }
+    for label, value in details.items():
+        if value:
+            output.say(f"{label}: {value}")
     for event in events:
         output.out.print(tables.event(event, trial.number), soft_wrap=True)
 
@@ -123,6 +146,13 @@ def _newest() -> Sweep:
     for sweep in Client().sweeps(limit=1):
         return sweep
     raise NotFoundError("the service has no sweeps yet: submit one with `tuner submit FILE`")
+
+
+def _best_or_trial(any_id: str) -> SweepTrial:
+    found = _find(any_id)
+    if trial := found.best() if isinstance(found, Sweep) else found:
+        return trial
+    raise NotFoundError(f"sweep {any_id} has no best trial: name one of its trials")
 
 
 def _find(any_id: str) -> Sweep | SweepTrial:

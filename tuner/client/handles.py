@@ -92,12 +92,17 @@ class SweepTrial(_Handle):
     def logs(self) -> str:
         return self._transport.text(self._route("/logs"))
 
-    def download(self, path: str | os.PathLike[str]) -> Path:
-        """Save the latest checkpoint as this file, or in this folder."""
-        target = Path(path) / f"{self.id}.pt" if Path(path).is_dir() else Path(path)
+    def replay(self) -> "SweepTrial":
+        """Run this finished trial again. Once the returned rerun has ended, its `matched` has the answer."""
+        return SweepTrial(self._transport, self._transport.json("POST", self._route("/replay")))
+
+    def download(self, path: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Fetch the latest checkpoint, or one of `files` by name, to this file or into this folder."""
+        source = self._route("/checkpoint" if name is None else route("files", name))
+        target = Path(path) / (name or f"{self.id}.pt") if Path(path).is_dir() else Path(path)
         try:
             with (
-                self._transport.stream("GET", self._route("/checkpoint")) as response,
+                self._transport.stream("GET", source) as response,
                 write_atomically(target) as file,
             ):
                 file.writelines(response.iter_bytes())
@@ -113,6 +118,9 @@ class SweepTrial(_Handle):
         self.workers: int = data["workers"]
         self.metrics = metrics.decode(data["metrics"])
         self.digest: str | None = data["digest"]
+        self.conditions: dict[str, str | int] = data["conditions"]
+        self.files: dict[str, int] = data["files"]
+        self.matched: bool | None = data["replay"] and data["replay"]["matched"]
         return super()._load(data)
 
     def __repr__(self) -> str:

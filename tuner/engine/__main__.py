@@ -1,4 +1,4 @@
-"""The engine's process: `python -m tuner.engine SLOTS SCRATCH`.
+"""The engine's process: `python -m tuner.engine SCRATCH SLOTS GPUS`, where GPUS may be empty.
 
 SIGTERM checkpoints the trials first. SIGHUP, which says that the supervisor is gone, ends all at once.
 """
@@ -17,13 +17,13 @@ from tuner.settings import Settings
 _SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL")
 
 
-def main(slots: int, scratch: Path) -> None:
+def main(scratch: Path, slots: int, gpus: int | None) -> None:
     signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
     settings = Settings.from_environment()
     for name in _SECRETS:
         os.environ.pop(name, None)
     users_environment = dict(os.environ)
-    with embedded_cluster(slots, scratch):
+    with embedded_cluster(slots, gpus, scratch) as capacity:
         import ray
 
         from tuner.engine.coordinator import start_coordinator
@@ -31,7 +31,9 @@ def main(slots: int, scratch: Path) -> None:
 
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
-        config = EngineConfig(slots, settings.database, settings.storage_root, scratch, users_environment)
+        config = EngineConfig(
+            capacity, settings.database, settings.storage_root, scratch, users_environment, settings.nccl
+        )
         coordinator = start_coordinator(config)
         running = coordinator.run.remote()
         while not stopping.is_set() and not ray.wait([running], timeout=0.1)[0]:
@@ -49,4 +51,4 @@ def _abort(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3] else None)

@@ -75,7 +75,7 @@ class ActiveSweep:
             limits = (
                 (bounds.min, bounds.max, self.wish(lease).pinned) if lease.resizable else (size, size, None)
             )
-            yield Running(str(lease.number), self.id, bounds.cpus, size, *limits)
+            yield Running(str(lease.number), self.id, bounds.each, size, *limits)
 
     def waiting(self) -> Iterator[Waiting]:
         if self.ended:
@@ -84,10 +84,10 @@ class ActiveSweep:
         leased = [lease.trial_id for lease in self.leases.values()]
         for trial_id, wish in self.wishes.items():
             if wish.request is Request.RUN and trial_id not in leased:
-                yield Waiting(self.id, bounds.cpus, bounds.min, trial_id, wish.pinned)
+                yield Waiting(self.id, bounds.each, bounds.min, trial_id, wish.pinned)
         to_create = self.planned - self.created - leased.count(None)
         if self.request is Request.RUN and to_create > 0:
-            yield Waiting(self.id, bounds.cpus, bounds.min, count=to_create)
+            yield Waiting(self.id, bounds.each, bounds.min, count=to_create)
 
     @property
     def idle(self) -> bool:

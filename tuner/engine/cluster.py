@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tuner.resources import Resources
+
 LOOPBACK = "127.0.0.1"
 
 _ENVIRONMENT = {
@@ -33,8 +35,11 @@ _OBJECT_STORE_BYTES = 256 * 2**20
 
 
 @contextmanager
-def embedded_cluster(slots: int, scratch: Path) -> Iterator[None]:
-    """Ray reads some settings as it is imported, so that must not have happened yet."""
+def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[Resources]:
+    """Ray reads some settings as it is imported, so that must not have happened yet.
+
+    Without `gpus`, Ray counts them.
+    """
     # With this file in HOME, Ray takes the cluster for one that it launched, and skips the probe.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
@@ -46,7 +51,7 @@ def embedded_cluster(slots: int, scratch: Path) -> Iterator[None]:
     ray.init(
         address="local",
         num_cpus=slots,
-        num_gpus=0,
+        num_gpus=gpus,
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
         logging_level=logging.WARNING,
@@ -54,6 +59,6 @@ def embedded_cluster(slots: int, scratch: Path) -> Iterator[None]:
         _temp_dir=str(scratch),
     )
     try:
-        yield
+        yield Resources(slots, int(ray.cluster_resources().get("GPU", 0)))
     finally:
         ray.shutdown()

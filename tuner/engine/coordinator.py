@@ -66,9 +66,10 @@ async def _database_failed() -> None:
 class Coordinator:
     def __init__(self, config: EngineConfig) -> None:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+        self._nccl = config.nccl
         self._database = Database(config.database)
         self._storage = Storage(config.storage)
-        self._pool = Pool(config.slots, config.environment, self._spawn)
+        self._pool = Pool(config.capacity, config.environment, self._spawn)
         self._hosts = Hosts(config.scratch)
         self._sweeps: dict[str, ActiveSweep] = {}
         self._leases: dict[int, Lease] = {}
@@ -84,13 +85,13 @@ class Coordinator:
         warming = asyncio.gather(
             *(a.await_warm.remote() for a in [*self._pool.fill(), self._hosts.prepare()])
         )
-        heard_at, was_ready = 0.0, False
+        capacity, heard_at, was_ready = self._pool.capacity, 0.0, False
         while not self._stopping:
             ready = warming.done() and bool(warming.result())  # raises if a worker could not start
             try:
                 if time.monotonic() - heard_at > _HEARTBEAT_SECONDS or ready != was_ready:
                     with self._database.writing() as session:
-                        ledger.engine_is_alive(session, self._pool.slots, ready=ready)
+                        ledger.engine_is_alive(session, capacity.cpus, capacity.gpus, ready=ready)
                     heard_at, was_ready = time.monotonic(), ready
                 self._follow_requests()
             except OperationalError:
@@ -179,6 +180,8 @@ class Coordinator:
             trial.params,
             spec.shards,
             threads=spec.workers.cpus,
+            device=spec.workers.device,
+            nccl=self._nccl and spec.workers.gpus > 0,
             metric=spec.metric.name if spec.metric else None,
             rungs=tuple(spec.rungs),
             folder=self._storage.checkpoints(trial_id),
@@ -261,27 +264,29 @@ class Coordinator:
         """Move towards the allocator's answer as far as the free slots allow. A release calls this again."""
         sweeps = self._sweeps.values()
         running = [trial for sweep in sweeps for trial in sweep.running()]
-        plan = allocate(self._pool.slots, running, [entry for sweep in sweeps for entry in sweep.waiting()])
+        plan = allocate(
+            self._pool.capacity, running, [entry for sweep in sweeps for entry in sweep.waiting()]
+        )
         changes = [(self._leases[int(trial.id)], trial, plan.sizes[trial.id]) for trial in running]
         for lease, trial, size in changes:
             if size.workers < trial.workers:
                 self._put_back(lease.offer_seats(lease.latest.seats[: size.workers], size.reason))
         for start in plan.starts:
-            if start.slots > self._pool.free_slots:
+            if start.workers > self._pool.room_for(start.trial.each):
                 return
             self._admit(start)
         for lease, trial, size in changes:
             extra = size.workers - trial.workers
             # A seat that an unaccepted offer would drop is still the trial's, and is kept before any other.
             kept = [seat for seat in lease.terms.seats if seat not in lease.latest.seats][: max(extra, 0)]
-            if extra > 0 and (extra - len(kept)) * trial.cpus <= self._pool.free_slots:
-                new = self._pool.take(extra - len(kept), trial.cpus)
+            if extra > 0 and extra - len(kept) <= self._pool.room_for(trial.each):
+                new = self._pool.take(extra - len(kept), trial.each)
                 self._put_back(lease.offer_seats((*lease.latest.seats, *kept, *new), size.reason))
 
     def _admit(self, start: Start) -> None:
         sweep = self._sweeps[start.trial.sweep]
         reason = f"pinned to {start.trial.pinned} on request" if start.trial.pinned else "slots were free"
-        terms = Terms(self._pool.take(start.workers, start.trial.cpus), reason)
+        terms = Terms(self._pool.take(start.workers, start.trial.each), reason)
         lease = Lease(next(self._lease_numbers), sweep.id, start.trial.id, terms)
         self._leases[lease.number] = sweep.leases[lease.number] = lease
         sweep.admissions.append(Admission(lease.number, lease.trial_id))

@@ -32,7 +32,7 @@ class Lease:
 
     @property
     def slots(self) -> int:
-        return sum(seat.cpus for seat in self.held.values())
+        return sum(seat.size.cpus for seat in self.held.values())
 
     def offer_seats(self, seats: tuple[Seat, ...], reason: str) -> list[Seat]:
         """Returns the seats of an earlier offer that are no longer part of this one."""

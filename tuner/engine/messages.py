@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tuner.resources import Resources
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request
 from tuner.training.crew import Resized
@@ -17,11 +18,12 @@ Actor = Any
 
 @dataclass(frozen=True)
 class EngineConfig:
-    slots: int
+    capacity: Resources
     database: str | Path = field(repr=False)
     storage: Path
     scratch: Path
     environment: dict[str, str] = field(repr=False)  # for users' code
+    nccl: bool
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Seat:
 
     number: int
     worker: Actor
-    cpus: int
+    size: Resources
 
 
 @dataclass(frozen=True)

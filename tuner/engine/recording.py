@@ -9,10 +9,20 @@ from tuner.engine.messages import Entry, Started
 from tuner.metrics import display
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
-from tuner.store import ledger, queries
+from tuner.store import ledger, queries, replays
 from tuner.store.tables import TrialRow
 from tuner.training.crew import Resized
-from tuner.training.protocol import Ended, LoopEnded, Outcome, Output, Progress, Reported, Saved
+from tuner.training.protocol import (
+    Conditions,
+    Ended,
+    LoopEnded,
+    Outcome,
+    Output,
+    Progress,
+    Reported,
+    Saved,
+    Stored,
+)
 
 # A trial that loses a worker this often without getting as far as a checkpoint never will.
 MOST_LOSSES = 3
@@ -33,6 +43,13 @@ def record(
                 ledger.add_report(session, trial, index, step, metrics, spec.metric)
             case Saved(checkpoint):
                 trial.checkpoint, trial.losses = checkpoint, 0
+            case Stored(name, size):
+                trial.files = trial.files | {name: size}
+            case Conditions(values):
+                if changed := replays.changed_conditions(trial.conditions, values):
+                    reason = f"since the trial began, {changed}, which may change its result"
+                    ledger.add_event(session, trial, "conditions_changed", reason)
+                trial.conditions = trial.conditions or values
             case LoopEnded():
                 trial.workers = 1
             case Resized():
@@ -65,6 +82,8 @@ def record_end(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease,
         )
     trial.error = ended.error
     ledger.stop_trial(session, trial, State(ended.outcome), _reason(session, trial, spec, lease, ended))
+    if trial.state.ended and replays.is_rerun(trial):
+        replays.conclude(session, trial)
 
 
 def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> str:

@@ -1,21 +1,44 @@
-"""A worker: a Ray actor that holds real CPUs, and runs one trial process at a time from its fork server."""
+"""A worker: a Ray actor that holds real CPUs and GPUs, and runs one trial process at a time."""
 
 import threading
+import time
 from collections.abc import Mapping
 
+import ray
+
 from tuner import archive
+from tuner.resources import Resources
 from tuner.training.forking import ForkServer, TrialProcess
-from tuner.training.protocol import Ended, Exited, Launch, Notice, Order, Outcome
+from tuner.training.protocol import (
+    Conditions,
+    Ended,
+    Exited,
+    Launch,
+    Notice,
+    Order,
+    Outcome,
+    Output,
+    Progress,
+    Reported,
+)
 
 # Calls in progress at once: `watch`, `receive`, and the short ones.
 CONCURRENCY = 8
 
-_RECEIVE_SECONDS = 0.25
+_GATHER_SECONDS = 0.25
+_MOST_GATHERED = 500
+
+
+def _can_wait(notice: Notice) -> bool:
+    return isinstance(notice, Progress | Output | Conditions) or (
+        isinstance(notice, Reported) and not notice.rung
+    )
 
 
 class Worker:
-    def __init__(self, cpus: int, environment: Mapping[str, str]) -> None:
-        self._server = ForkServer(cpus, environment)
+    def __init__(self, size: Resources, environment: Mapping[str, str]) -> None:
+        gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
+        self._server = ForkServer(size.cpus, {**environment, "CUDA_VISIBLE_DEVICES": gpus})
         self._lock = threading.Lock()
         self._seat = 0  # no seat up to this one may start
         self._process: TrialProcess | None = None
@@ -44,10 +67,17 @@ class Worker:
             process.send(order)
 
     def receive(self, seat: int) -> list[Notice]:
-        """Wait for news. An empty answer now and then keeps the step count fresh."""
-        if process := self._process_at(seat):
-            return process.receive(_RECEIVE_SECONDS)
-        return [Exited(None)]
+        """Gather notices for a moment, so that a trial which reports every step costs few transactions."""
+        if (process := self._process_at(seat)) is None:
+            return [Exited(None)]
+        deadline = time.monotonic() + _GATHER_SECONDS
+        notices: list[Notice] = []
+        while (left := deadline - time.monotonic()) > 0 and len(notices) < _MOST_GATHERED:
+            heard = process.receive(left)
+            notices += heard
+            if not all(map(_can_wait, heard)):
+                break
+        return notices
 
     def stop(self, seat: int) -> None:
         """Return once the seat has no process, and never will have."""

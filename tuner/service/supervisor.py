@@ -52,7 +52,9 @@ class Service:
 
 
 @contextmanager
-def running_service(settings: Settings, host: str, port: int, slots: int) -> Iterator[Service]:
+def running_service(
+    settings: Settings, host: str, port: int, slots: int, gpus: int | None
+) -> Iterator[Service]:
     """The calling process adopts and finally kills all of its descendants, so it must have no others."""
     if settings.ray_address:
         raise InputError("this version runs Ray embedded only: unset TUNER_RAY_ADDRESS")
@@ -81,7 +83,9 @@ def running_service(settings: Settings, host: str, port: int, slots: int) -> Ite
         }
         start = partial(_child, environment=environment, log=log)
         api = stack.enter_context(start(["tuner_api", str(listener.fileno())], keep=[listener.fileno()]))
-        engine = stack.enter_context(start(["tuner.engine", str(slots), scratch], keep=[]))
+        engine = stack.enter_context(
+            start(["tuner.engine", scratch, str(slots), "" if gpus is None else str(gpus)], keep=[])
+        )
         url = _url(listener)
         listener.close()
         settings.url_file.write_text(url + "\n")
@@ -128,7 +132,7 @@ def _prepare_database(settings: Settings, slots: int) -> None:
     try:
         database.migrate()
         with database.writing() as session:
-            ledger.engine_is_alive(session, slots, ready=False)
+            ledger.engine_is_alive(session, slots, None, ready=False)
     finally:
         database.close()
 

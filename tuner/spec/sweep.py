@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tuner.errors import Mistake
+from tuner.resources import Resources
 from tuner.spec.parameters import Parameter, key_path, leaves
 from tuner.spec.section import KeyMistake, Section
 
@@ -50,22 +51,28 @@ class Workers(Section):
     min: int = Field(default=1, ge=1)
     max: int = Field(default=1, ge=1, description="Defaults to `shards`.")
     cpus: int = Field(default=1, ge=1, le=1024)
-    gpus: int = Field(default=0, ge=0)
+    gpus: int = Field(default=0, ge=0, le=64)
 
-    def shortage(self, slots: int, workers: int | None = None) -> Mistake | None:
-        """Why a trial could never run on this many slots: at its least size, or at `workers`."""
-        needed = (workers or self.min) * self.cpus
-        if needed <= slots:
+    @property
+    def each(self) -> Resources:
+        return Resources(self.cpus, self.gpus)
+
+    @property
+    def device(self) -> str:
+        """A worker sees only its own GPUs, so its first is always number 0."""
+        return "cuda:0" if self.gpus else "cpu"
+
+    def shortage(self, slots: int, gpus: int | None, workers: int | None = None) -> Mistake | None:
+        """Why a trial could never run: at its least size, or at `workers`. `gpus` may be unknown yet."""
+        needed = self.each * (workers or self.min)
+        if needed.cpus > slots:
+            key, lack = "cpus", f"{needed.cpus} slots, and the service has {slots} (see --slots)"
+        elif gpus is not None and needed.gpus > gpus:
+            key, lack = "gpus", f"{needed.gpus} GPUs, and the service has {gpus}"
+        else:
             return None
-        key = "workers" if workers else "workers.min" if self.min > 1 else "workers.cpus"
-        return Mistake(key, f"a trial would need {needed} slots, and the service has {slots} (see --slots)")
-
-    @field_validator("gpus")
-    @classmethod
-    def _cpu_only(cls, gpus: int) -> int:
-        if gpus:
-            raise ValueError("this version trains on CPUs only: set it to 0")
-        return gpus
+        key = "workers" if workers else "workers.min" if self.min > 1 else f"workers.{key}"
+        return Mistake(key, f"a trial would need {lack}")
 
 
 class Sync(Section):

@@ -125,8 +125,8 @@ def requeue_abandoned(session: Session) -> None:
         stop_trial(session, trial, state, "the service stopped; the trial goes on from its last checkpoint")
 
 
-def engine_is_alive(session: Session, slots: int, *, ready: bool) -> None:
-    session.merge(EngineRow(id=1, slots=slots, ready=ready, seen_at=now()))
+def engine_is_alive(session: Session, slots: int, gpus: int | None, *, ready: bool) -> None:
+    session.merge(EngineRow(id=1, slots=slots, gpus=gpus, ready=ready, seen_at=now()))
 
 
 def engine_is_gone(session: Session) -> None:

@@ -112,5 +112,5 @@ def _revise(session: Session, sweep: SweepRow) -> None:
 
 def _check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
     engine = queries.engine(session)
-    if engine and (mistake := bounds.shortage(engine.slots, workers)):
+    if engine and (mistake := bounds.shortage(engine.slots, engine.gpus, workers)):
         raise SpecError([mistake])

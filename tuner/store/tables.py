@@ -111,7 +111,10 @@ class TrialRow(Table):
     # The last value of the sweep's metric, negated if it is minimised. NaN is NULL.
     score: Mapped[float | None]
     checkpoint: Mapped[str | None]
+    files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # sizes by name
     digest: Mapped[str | None]
+    conditions: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)  # under which it began
+    replay: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     error: Mapped[str | None]
     losses: Mapped[int] = mapped_column(default=0)  # of a worker, since the last checkpoint
     log_length: Mapped[int] = mapped_column(default=0)
@@ -171,5 +174,6 @@ class EngineRow(Table):
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     slots: Mapped[int]
+    gpus: Mapped[int | None]  # unknown until Ray has started
     ready: Mapped[bool]
     seen_at: Mapped[datetime]

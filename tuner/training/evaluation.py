@@ -9,17 +9,19 @@ from torch.utils.data import DataLoader
 
 from tuner.training import means, seeding
 from tuner.training.buffers import Buffers
-from tuner.training.feeds import Feed, open_feed, to_device
+from tuner.training.collating import to_device
+from tuner.training.feeds import Feed, Limits, open_feed
 from tuner.training.group import Group
 from tuner.training.order import Position
-from tuner.training.sharding import Turns
+from tuner.training.sharding import Cutting, Turns
 from tuner.training.tracking import Tracked
 
 Score = Callable[[Any], Mapping[str, Any]]
 
 
 class Evaluator:
-    def __init__(self, tracked: Tracked, seed: int, device: torch.device) -> None:
+    def __init__(self, tracked: Tracked, seed: int, device: torch.device, most_batches: int | None) -> None:
+        self._limits = Limits(epoch_batches=most_batches)
         self._tracked = tracked
         self._seed = seed
         self._device = device
@@ -63,7 +65,7 @@ class Evaluator:
 
     def _feed(self, loader: DataLoader[Any]) -> Feed:
         if not getattr(loader, "persistent_workers", False):
-            return open_feed(loader, shards=1)
+            return open_feed(loader, Cutting(1), self._limits)
         if loader not in self._persistent:
-            self._persistent[loader] = open_feed(loader, shards=1)
+            self._persistent[loader] = open_feed(loader, Cutting(1), self._limits)
         return self._persistent[loader]

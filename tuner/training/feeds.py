@@ -2,18 +2,19 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, takewhile, tee
+from itertools import count, islice, takewhile, tee
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from tuner.errors import TrainingError
 from tuner.training import seeding
+from tuner.training.collating import CutAndCollate, ShardDataset, Task, init_loader_process
 from tuner.training.order import Position, SampleOrder, placed
-from tuner.training.sharding import Share, cut
+from tuner.training.sharding import Cutting, Share
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,43 @@ class Batch:
         return self.at.after(sum(self.sizes), self.ends_epoch)
 
 
+@dataclass(frozen=True)
+class Limits:
+    last_step: int | None = None  # nothing is loaded ahead from this step on
+    epoch_batches: int | None = None  # cuts every epoch short
+
+
 class Feed(ABC):
     """Gives one batch after another, from any position, to a worker whose share may change."""
 
-    def __init__(self, loader: DataLoader[Any], shards: int) -> None:
+    def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
         # A copy, so that a feed cached under its loader does not keep that loader alive.
         self._user = copy.copy(loader)
-        self._shards = shards
+        self._cutting = cutting
+        self._limits = limits
         self._generator = torch.Generator()
+        self.start(0, Position())
+
+    def start(self, seed: int, at: Position) -> None:
+        self._seed = seed
+        self._at = at
+        self._epoch: Iterator[tuple[Position, bool, Any]] | None = None
+
+    def take(self, share: Share) -> Batch:
+        if self._epoch is None:
+            self._epoch = placed(islice(self._begin_epoch(), self._limits.epoch_batches), self._at)
+        batch = self._take(self._epoch, share)
+        self._at = batch.after
+        if batch.ends_epoch:
+            self._epoch = None
+        return batch
 
     @abstractmethod
-    def start(self, seed: int, at: Position, stop_at_step: int | None = None) -> None: ...
+    def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
+        """The present epoch's batches from its start, each with its size."""
 
     @abstractmethod
-    def take(self, share: Share) -> Batch: ...
+    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch: ...
 
     def _loader(self, dataset: Dataset[Any], **settings: Any) -> DataLoader[Any]:
         user = self._user
@@ -56,87 +80,36 @@ class Feed(ABC):
             **settings,
         )
 
-    def _seed_processes(self, seed: int, epoch: int) -> None:
+    def _seed_processes(self) -> None:
         """Settle what `get_worker_info().seed` will be in the loader processes that start next."""
-        own = self._user.generator
-        self._generator.manual_seed(seeding.derive(own.initial_seed() if own else seed, "processes", epoch))
+        seed = self._user.generator.initial_seed() if self._user.generator else self._seed
+        self._generator.manual_seed(seeding.derive(seed, "processes", self._at.epoch))
 
 
-def open_feed(loader: DataLoader[Any], shards: int) -> Feed:
-    if not isinstance(loader, DataLoader):
+def open_feed(loader: DataLoader[Any], cutting: Cutting, limits: Limits | None = None) -> Feed:
+    check_loader(loader)
+    kind = _StreamFeed if isinstance(loader.dataset, IterableDataset) else _IndexFeed
+    return kind(loader, cutting, limits or Limits())
+
+
+def check_loader(loader: object) -> None:
+    if not isinstance(loader, DataLoader) or not hasattr(loader, "dataset"):
         raise TrainingError(f"expected a torch.utils.data.DataLoader, not {type(loader).__name__}")
-    return (_StreamFeed if isinstance(loader.dataset, IterableDataset) else _IndexFeed)(loader, shards)
-
-
-def to_device(batch: Any, device: torch.device) -> Any:
-    """The batch in the same structure, with its tensors on the device."""
-    if device.type == "cpu":
-        return batch
-    if hasattr(batch, "to"):
-        return batch.to(device)
-    if isinstance(batch, tuple | list):
-        items = [to_device(item, device) for item in batch]
-        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
-    moved = copy.copy(batch)
-    if isinstance(batch, Mapping):
-        for key, item in batch.items():
-            moved[key] = to_device(item, device)
-    elif hasattr(batch, "__dataclass_fields__"):
-        for name in batch.__dataclass_fields__:
-            object.__setattr__(moved, name, to_device(getattr(batch, name), device))
-    return moved
-
-
-@dataclass(frozen=True)
-class _Task:
-    seed: int
-    step: int
-    indices: dict[int, list[Any]]
+    if getattr(loader.sampler, "num_replicas", 1) > 1:
+        raise TrainingError(
+            f"the loader's {type(loader.sampler).__name__} gives one rank's part of the data. "
+            "Use shuffle=True and the whole batch's size: each batch is split among the workers for you"
+        )
 
 
 class _Tasks:
     """A sampler whose contents can be replaced, so that persistent loader processes can stay."""
 
     def __init__(self) -> None:
-        self.current: Iterable[_Task] = ()
+        self.current: Iterable[Task] = ()
 
-    def __iter__(self) -> Iterator[_Task]:
+    def __iter__(self) -> Iterator[Task]:
         return iter(self.current)
-
-
-class _ShardDataset(Dataset[dict[int, Any]]):
-    """Loads shards of the user's dataset, each from its own seed, in whichever process is asked."""
-
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self.dataset = loader.dataset
-        self.user_init = loader.worker_init_fn
-        self._collate = loader.collate_fn
-        self._batched = loader.batch_sampler is not None
-
-    def __getitem__(self, task: _Task) -> dict[int, Any]:
-        shards = {}
-        for shard, indices in task.indices.items():
-            seeding.seed_all(task.seed, "load", task.step, shard)
-            shards[shard] = self._collate(self._fetch(indices))
-        return shards
-
-    def _fetch(self, indices: list[Any]) -> Any:
-        if not self._batched:
-            return self.dataset[indices[0]]
-        if fetch_many := getattr(self.dataset, "__getitems__", None):
-            return fetch_many(indices)
-        return [self.dataset[index] for index in indices]
-
-
-def _init_loader_process(worker_id: int) -> None:
-    info = get_worker_info()
-    assert info is not None
-    wrapper = info.dataset
-    assert isinstance(wrapper, _ShardDataset)
-    # Users' code reaches its own dataset through get_worker_info(), to open files in it for example.
-    object.__setattr__(info, "dataset", wrapper.dataset)
-    if wrapper.user_init is not None:
-        wrapper.user_init(worker_id)
 
 
 def _unchanged(item: Any) -> Any:
@@ -146,96 +119,65 @@ def _unchanged(item: Any) -> Any:
 class _IndexFeed(Feed):
     """For a map-style dataset: a worker loads its own shards and nothing else."""
 
-    def __init__(self, loader: DataLoader[Any], shards: int) -> None:
-        super().__init__(loader, shards)
+    def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
+        super().__init__(loader, cutting, limits)
+        self._order = SampleOrder(loader)
         self._tasks = _Tasks()
+        self._loading: tuple[Share, Iterator[dict[int, Any]]] | None = None
         self._shard_loader = self._loader(
-            _ShardDataset(loader),
+            ShardDataset(loader, cutting),
             batch_size=None,
             sampler=self._tasks,
             collate_fn=_unchanged,
-            worker_init_fn=_init_loader_process,
+            worker_init_fn=init_loader_process,
             persistent_workers=loader.persistent_workers,
         )
 
-    def start(self, seed: int, at: Position, stop_at_step: int | None = None) -> None:
-        self._seed = seed
-        self._at = at
-        self._stop_at_step = stop_at_step
-        self._order = SampleOrder(self._user, seed)
-        self._plan: Iterator[tuple[Position, bool, list[Any]]] | None = None
-        self._loading: tuple[Share, Iterator[dict[int, Any]]] | None = None
+    def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
+        self._loading = None
+        return ((len(indices), indices) for indices in self._order.epoch(self._seed, self._at.epoch))
 
-    def take(self, share: Share) -> Batch:
-        if self._plan is None:
-            self._plan = placed(((len(b), b) for b in self._order.epoch(self._at.epoch)), self._at)
+    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch:
+        # Locals, because a generator that held `self` would keep the loader processes alive in a cycle.
+        seed, cutting, last_step = self._seed, self._cutting, self._limits.last_step
         if self._loading is None or self._loading[0] != share:
             self._loading = None  # the old processes end before the new ones start
-            self._plan, ahead = tee(self._plan)
-            self._tasks.current = _tasks(ahead, self._seed, self._shards, share, self._stop_at_step)
-            self._seed_processes(self._seed, self._at.epoch)
+            epoch, ahead = tee(epoch)
+            self._epoch = epoch
+            self._tasks.current = (
+                Task(seed, at, indices, share.shards(at.step, len(cutting.parts(len(indices)))))
+                for at, _, indices in takewhile(lambda planned: planned[0].step != last_step, ahead)
+            )
+            self._seed_processes()
             self._loading = share, iter(self._shard_loader)
-        at, ends_epoch, indices = next(self._plan)
-        sizes = [part.stop - part.start for part in cut(len(indices), self._shards)]
-        batch = Batch(at, ends_epoch, sizes, next(self._loading[1]))
-        self._at = batch.after
+        at, ends_epoch, indices = next(epoch)
+        held = next(self._loading[1])
         if ends_epoch:
-            self._plan = self._loading = None
-        return batch
-
-
-def _tasks(
-    plan: Iterable[tuple[Position, bool, list[Any]]], seed: int, shards: int, share: Share, stop: int | None
-) -> Iterator[_Task]:
-    for at, _, indices in takewhile(lambda planned: planned[0].step != stop, plan):
-        parts = cut(len(indices), shards)
-        yield _Task(
-            seed, at.step, {shard: indices[parts[shard]] for shard in share.shards(at.step, len(parts))}
-        )
-
-
-@dataclass(frozen=True)
-class _CutAndCollate:
-    collate: Callable[[Any], Any]
-    shards: int
-    batched: bool
-
-    def __call__(self, samples: Any) -> tuple[list[int], list[Any]]:
-        if not self.batched:
-            return [1], [self.collate(samples)]
-        parts = [samples[part] for part in cut(len(samples), self.shards)]
-        return [len(part) for part in parts], [self.collate(part) for part in parts]
+            self._loading = None
+        return Batch(at, ends_epoch, [part.stop - part.start for part in cutting.parts(len(indices))], held)
 
 
 class _StreamFeed(Feed):
     """For an IterableDataset: every worker reads all of it, and keeps its own shards."""
 
-    def start(self, seed: int, at: Position, stop_at_step: int | None = None) -> None:
-        self._seed = seed
-        self._at = at
-        self._stream: Iterator[tuple[Position, bool, tuple[list[int], list[Any]]]] | None = None
+    def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
+        user = self._user
+        self._seed_processes()
+        if hasattr(user.dataset, "set_epoch"):
+            user.dataset.set_epoch(self._at.epoch)
+        # Never persistent: a process that outlived an epoch would hold state that no resume can rebuild.
+        loader = self._loader(
+            user.dataset,
+            batch_size=user.batch_size,
+            drop_last=user.drop_last,
+            collate_fn=CutAndCollate(user.collate_fn, self._cutting, user.batch_size is not None),
+            worker_init_fn=user.worker_init_fn,
+        )
+        return _read(loader, self._seed, self._at.epoch)
 
-    def take(self, share: Share) -> Batch:
-        if self._stream is None:
-            user = self._user
-            self._seed_processes(self._seed, self._at.epoch)
-            if hasattr(user.dataset, "set_epoch"):
-                user.dataset.set_epoch(self._at.epoch)
-            # Never persistent: a process that outlived an epoch would hold state that no resume can rebuild.
-            loader = self._loader(
-                user.dataset,
-                batch_size=user.batch_size,
-                drop_last=user.drop_last,
-                collate_fn=_CutAndCollate(user.collate_fn, self._shards, user.batch_size is not None),
-                worker_init_fn=user.worker_init_fn,
-            )
-            self._stream = placed(_read(loader, self._seed, self._at.epoch), self._at)
-        at, ends_epoch, (sizes, shards) = next(self._stream)
-        batch = Batch(at, ends_epoch, sizes, {i: shards[i] for i in share.shards(at.step, len(sizes))})
-        self._at = batch.after
-        if ends_epoch:
-            self._stream = None
-        return batch
+    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch:
+        at, ends_epoch, (sizes, shards) = next(epoch)
+        return Batch(at, ends_epoch, sizes, {i: shards[i] for i in share.shards(at.step, len(sizes))})
 
 
 def _read(loader: DataLoader[Any], seed: int, epoch: int) -> Iterator[tuple[int, Any]]:

@@ -38,7 +38,7 @@ class ForkServer:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tuner.training.fork_server", str(theirs.fileno())],
-                env={"GLOO_SOCKET_IFNAME": "lo", **environment, **fixed},
+                env={"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **environment, **fixed},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,

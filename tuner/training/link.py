@@ -2,11 +2,15 @@
 
 import struct
 from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from mmap import mmap
 from multiprocessing.connection import Connection
-from typing import Protocol
+from pathlib import Path
+from typing import BinaryIO, Protocol
 
-from tuner.training.protocol import Notice, Order, Verdict
+from tuner.storage import FILES, write_atomically
+from tuner.training.protocol import Notice, Order, Stored, Verdict
 
 # The count of completed steps lies in shared memory: free to write, and never stale in a long step.
 STEP_COUNTER = struct.Struct("q")
@@ -21,9 +25,13 @@ class Link(Protocol):
 
     def verdict(self) -> Verdict: ...
 
+    def file(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """A file to be kept with the trial."""
+
 
 class PipeLink:
-    def __init__(self, connection: Connection, counter: mmap) -> None:
+    def __init__(self, connection: Connection, counter: mmap, folder: Path) -> None:
+        self._folder = folder
         self._connection = connection
         self._counter = counter
         self._deferred: deque[Order] = deque()
@@ -43,3 +51,10 @@ class PipeLink:
         while not isinstance(order := self._connection.recv(), Verdict):
             self._deferred.append(order)
         return order
+
+    @contextmanager
+    def file(self, name: str) -> Iterator[BinaryIO]:
+        path = self._folder / FILES / name
+        with write_atomically(path) as file:
+            yield file
+        self.tell(Stored(name, path.stat().st_size))

@@ -1,14 +1,14 @@
 """`run_local`: a trial in this process, for a debugger or a unit test."""
 
-from collections.abc import Mapping
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
-
-import torch
+from typing import Any, BinaryIO
 
 from tuner.errors import InputError
 from tuner.metrics import Metrics
-from tuner.training import running, seeding
+from tuner.training import conditions, running, seeding
 from tuner.training.member import Member
 from tuner.training.protocol import Job, Notice, Order, Reported, Verdict
 
@@ -18,6 +18,7 @@ class LocalResult:
     reports: list[Metrics]
     digest: str | None
     report_steps: list[int]  # the count of completed steps at each report
+    files: dict[str, bytes]  # from `trial.save`
 
 
 def run_local(
@@ -37,20 +38,19 @@ def run_local(
         raise InputError(f"sync: {sync!r} is not supported: expected {{'type': 'all_reduce'}}")
     link = _LocalLink()
     job = Job(number=0, seed=seed, params=dict(params), shards=shards, threads=threads, device=str(device))
-    callers_threads = torch.get_num_threads()
-    try:
-        with seeding.preserved():
-            ended = running.run(train, Member(job, link))
-    finally:
-        torch.set_num_threads(callers_threads)
-    return LocalResult([r.metrics for r in link.reports], ended.digest, [r.step for r in link.reports])
+    with conditions.applied(job), seeding.preserved():
+        ended = running.run(train, Member(job, link))
+    return LocalResult(
+        [r.metrics for r in link.reports], ended.digest, [r.step for r in link.reports], link.files
+    )
 
 
 class _LocalLink:
-    """Keeps the reports, and never has an order."""
+    """Keeps the reports and files, and never has an order."""
 
     def __init__(self) -> None:
         self.reports: list[Reported] = []
+        self.files: dict[str, bytes] = {}
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Reported):
@@ -64,3 +64,9 @@ class _LocalLink:
 
     def verdict(self) -> Verdict:
         return Verdict(pruned=False)
+
+    @contextmanager
+    def file(self, name: str) -> Iterator[BinaryIO]:
+        buffer = io.BytesIO()
+        yield buffer
+        self.files[name] = buffer.getvalue()

@@ -5,6 +5,7 @@ address. That query leaves the host, and a slow resolver would stall the resize 
 """
 
 import json
+import os
 import socket
 import socketserver
 import threading
@@ -12,9 +13,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Self
 
+import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: ignore[attr-defined]
 
-from tuner.training.group import Group, PeerLost
+from tuner.training.group import Backends, Group, PeerLost
+from tuner.training.protocol import Job
 
 # A peer may rightly take any time over the user's code. One that dies closes its sockets.
 _PATIENCE = timedelta(days=20)
@@ -31,7 +34,7 @@ class MeetingPoint:
         server = _Server(host)
         return cls((host, server.socket.getsockname()[1]), server)
 
-    def form(self, generation: int, rank: int, size: int) -> Group:
+    def form(self, generation: int, rank: int, size: int, job: Job) -> Group:
         if size == 1:
             return Group()
         if self._unstarted:  # only now, because most trials never need the thread
@@ -39,10 +42,19 @@ class MeetingPoint:
             self._unstarted = None
         try:
             self._client = self._client or _Client(self.address)
-            store = PrefixStore(str(generation), self._client)
-            return Group(rank, size, ProcessGroupGloo(store, rank, size, _PATIENCE))
+            gloo = ProcessGroupGloo(PrefixStore(f"{generation}/gloo", self._client), rank, size, _PATIENCE)
+            nccl = _nccl(PrefixStore(f"{generation}/nccl", self._client), rank, size) if job.nccl else None
+            return Group(rank, size, Backends(torch.device(job.device), gloo, nccl))
         except (RuntimeError, OSError) as error:
             raise PeerLost(str(error)) from None
+
+
+def _nccl(store: Store, rank: int, size: int) -> Any:
+    # Its monitor would poll the store from a thread of its own. A trial's director notices dead workers.
+    for feature in ("ENABLE_MONITORING", "DUMP_ON_TIMEOUT", "PROPAGATE_ERROR"):
+        os.environ[f"TORCH_NCCL_{feature}"] = "0"
+    backend: Any = torch.distributed.ProcessGroupNCCL  # not imported above: CPU builds lack it
+    return backend(store, rank, size, _PATIENCE)
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -77,7 +89,7 @@ class _Handler(socketserver.StreamRequestHandler):
 
 
 class _Client(Store):
-    """The part of a store that Gloo uses."""
+    """The part of a store that Gloo and NCCL use to exchange addresses."""
 
     def __init__(self, address: tuple[str, int]) -> None:
         super().__init__()

@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import asdict
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tuner.errors import TrainingError
+from tuner.training import files
 from tuner.training.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.group import Group
 from tuner.training.link import Link
@@ -25,6 +26,7 @@ from tuner.training.protocol import (
     Waiting,
 )
 from tuner.training.reporting import Reporter
+from tuner.training.tracing import Tracer
 from tuner.training.tracking import Tracked
 
 _STEPS_BETWEEN_CHECKS = 64
@@ -48,6 +50,7 @@ class Member:
         self._meeting_point: MeetingPoint | None = None
         self._stalled_since: float | None = None
         self._left: Group | None = None
+        self.tracer: Tracer | None = None
 
     def enter_loop(self, data: dict[str, int]) -> None:
         """Take up the trial where it stands: from its checkpoint, or from the leader."""
@@ -66,7 +69,7 @@ class Member:
         join = self._link.order(wait=True)
         assert isinstance(join, Join)
         self._meeting_point = MeetingPoint(join.address)
-        self.group = self._meeting_point.form(join.generation, join.rank, join.size)
+        self.group = self._meeting_point.form(join.generation, join.rank, join.size, self.job)
         self._restore(self.group.broadcast("joining", None))
 
     def step_begins(self) -> None:
@@ -78,6 +81,8 @@ class Member:
     def step_ended(self, position: Position, *, last: bool) -> None:
         self.position = position
         self._link.count(position.step)
+        if self.tracer:
+            self._link.tell(self.tracer.trace(position.step))
         order = self._next_order(last) if self.job.leads else None
         order = self.group.broadcast(f"the end of step {position.step - 1}", order)
         began = time.perf_counter()
@@ -102,6 +107,14 @@ class Member:
             self.group.await_leader()
         # The old group stays open: a follower that saw it close would run on into the user's code.
         self._left, self.group = self.group, Group()
+
+    def save_file(self, name: str, value: Any) -> None:
+        files.check_name(name)
+        # Set-up that runs again must not replace what the loop has saved under the same name since.
+        repeats_set_up = self.job.checkpoint and self._data is None
+        if self.job.leads and not repeats_set_up:
+            with self._link.file(name) as file:
+                files.write(file, name, value)
 
     def stop_if_pruned(self) -> None:
         if self.reporter.pruned:
@@ -149,7 +162,7 @@ class Member:
             self._stop(Ended(Outcome.COMPLETED))
         assert self._meeting_point is not None
         # The old group closes only once the new one stands, so no peer is cut off in mid-message.
-        self.group = self._meeting_point.form(order.generation, self.group.rank, order.size)
+        self.group = self._meeting_point.form(order.generation, self.group.rank, order.size, self.job)
         if self.job.leads and order.size > order.keep:
             self.group.broadcast("joining", self._snapshot(), to=range(order.keep, order.size))
 

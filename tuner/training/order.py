@@ -44,44 +44,43 @@ class Position:
 class SampleOrder:
     """The batches of indices that a map-style loader's sampler gives, made repeatable."""
 
-    def __init__(self, loader: data.DataLoader[Any], seed: int) -> None:
-        self._seed = seed
+    def __init__(self, loader: data.DataLoader[Any]) -> None:
         self._batched = loader.batch_sampler is not None
         self._sampler: Iterable[Any] = loader.batch_sampler if self._batched else loader.sampler  # type: ignore[assignment]
         self._chain = list(_wrapped_samplers(self._sampler))
         self._epochs_begun = 0
 
-    def epoch(self, epoch: int) -> Iterator[list[Any]]:
+    def epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
         if not all(type(sampler) in _STATELESS_SAMPLERS for sampler in self._chain):
             # It may keep state of its own from epoch to epoch, so it lives through the missed ones too.
             for missed in range(self._epochs_begun, epoch):
-                for _ in self._draw(missed):
+                for _ in self._draw(seed, missed):
                     pass
         self._epochs_begun = epoch + 1
-        return self._draw(epoch)
+        return self._draw(seed, epoch)
 
-    def _draw(self, epoch: int) -> Iterator[list[Any]]:
-        with self._seeded(epoch, "start"):
+    def _draw(self, seed: int, epoch: int) -> Iterator[list[Any]]:
+        with self._seeded(seed, epoch, "start"):
             for sampler in self._chain:
                 if hasattr(sampler, "set_epoch"):
                     sampler.set_epoch(epoch)
             batches = iter(self._sampler)
         for chunk in range(2**62):
-            with self._seeded(epoch, chunk):
+            with self._seeded(seed, epoch, chunk):
                 drawn = [list(batch) if self._batched else [batch] for batch in islice(batches, _CHUNK)]
             yield from filter(None, drawn)
             if len(drawn) < _CHUNK:
                 return
 
     @contextmanager
-    def _seeded(self, *labels: seeding.Label) -> Iterator[None]:
+    def _seeded(self, seed: int, *labels: seeding.Label) -> Iterator[None]:
         """A sampler's own generator starts from its own seed, so trials that share it share the order."""
         found = (getattr(sampler, "generator", None) for sampler in self._chain)
         own = {g: (g.initial_seed(), g.get_state()) for g in found if isinstance(g, torch.Generator)}
         with seeding.preserved():
-            seeding.seed_all(self._seed, "order", *labels)
-            for generator, (seed, _) in own.items():
-                generator.manual_seed(seeding.derive(seed, "order", *labels))
+            seeding.seed_all(seed, "order", *labels)
+            for generator, (own_seed, _) in own.items():
+                generator.manual_seed(seeding.derive(own_seed, "order", *labels))
             try:
                 yield
             finally:

@@ -1,72 +1,77 @@
-"""Any picklable value as one flat tensor of bytes, with its tensors' bits and layout kept."""
+"""Any picklable value as two flat tensors of bytes, with its tensors' bits and layout kept.
+
+The text is the pickle, on the CPU. The payload holds the tensors that are on the trial's device, and
+stays there, so that gradients can go from one GPU to another directly.
+"""
 
 import io
+import math
 import pickle
-import struct
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from tuner.training.fingerprints import raw_bytes
 
 # As torch's allocator aligns. Some kernels round differently on memory that is aligned otherwise.
 _ALIGNMENT = 64
 
 
-def pack(value: Any) -> Tensor:
-    buffers: list[pickle.PickleBuffer] = []
+def pack(value: Any, device: torch.device) -> tuple[Tensor, Tensor]:
     stream = io.BytesIO()
-    _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
-    parts = [stream.getbuffer(), *(buffer.raw() for buffer in buffers)]
-    lengths = [len(part) for part in parts]
-    index = struct.pack(f"<{len(parts) + 1}q", len(parts), *lengths)
-    starts = _starts([len(index), *lengths])
-    packed = torch.empty(starts[-1] + lengths[-1], dtype=torch.uint8)
-    target = packed.numpy()
-    for start, part in zip(starts, [memoryview(index), *parts], strict=True):
-        target[start : start + len(part)] = np.frombuffer(part, np.uint8)
-    return packed
+    pickler = _Pickler(stream, device)
+    pickler.dump(value)
+    payload = torch.empty(pickler.length, dtype=torch.uint8, device=device)
+    for start, tensor in pickler.tensors:
+        _view(payload, start, tensor.dtype, tuple(tensor.shape)).copy_(tensor)
+    return torch.frombuffer(stream.getbuffer(), dtype=torch.uint8), payload
 
 
-def unpack(packed: Tensor) -> Any:
-    """The value again. Its CPU tensors use `packed`'s memory."""
-    source = packed.numpy().data
-    (count,) = struct.unpack_from("<q", source)
-    lengths = struct.unpack_from(f"<{count}q", source, 8)
-    starts = _starts([8 * (count + 1), *lengths])[1:]
-    parts = [source[start : start + length] for start, length in zip(starts, lengths, strict=True)]
-    return pickle.loads(parts[0], buffers=parts[1:])
+def unpack(text: Tensor, payload: Tensor, *, copy: bool) -> Any:
+    """The value again. Without `copy`, its tensors are views of the payload."""
+
+    def rebuild(
+        start: int, dtype: torch.dtype, shape: tuple[int, ...], dims: list[int] | None, to: str
+    ) -> Tensor:
+        tensor = _view(payload, start, dtype, shape).to(to, copy=copy)
+        return tensor if dims is None else tensor.permute([dims.index(dim) for dim in range(len(dims))])
+
+    return _Unpickler(io.BytesIO(text.numpy().data), rebuild).load()
 
 
-def _starts(lengths: list[int]) -> list[int]:
-    starts = [0]
-    for length in lengths[:-1]:
-        starts.append(starts[-1] + -(-length // _ALIGNMENT) * _ALIGNMENT)
-    return starts
+def _view(payload: Tensor, start: int, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    return payload[start : start + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+
+
+def _in_payload() -> None:
+    """Stands in a pickle for the function that knows the payload."""
 
 
 class _Pickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, device: torch.device) -> None:
+        super().__init__(stream, protocol=5)
+        self.tensors: list[tuple[int, Tensor]] = []
+        self.length = 0
+        self._device = device
+
     def reducer_override(self, value: Any) -> Any:
-        if (
-            type(value) is not Tensor
-            or value.layout != torch.strided
-            or value.is_quantized
-            or not value.numel()
-        ):
+        plain = type(value) is Tensor and value.layout == torch.strided and not value.is_quantized
+        if not plain or not value.numel() or value.device.type != self._device.type:
             return NotImplemented
         # Sent in memory order: a norm over a channels-last gradient sums in that order.
         dims = None if value.is_contiguous() else sorted(range(value.dim()), key=lambda d: -value.stride()[d])
-        ordered = value if dims is None else value.permute(dims)
-        buffer = pickle.PickleBuffer(raw_bytes(ordered).data)
-        return _rebuild, (buffer, value.dtype, tuple(ordered.shape), dims, value.device.type)
+        ordered = value.detach() if dims is None else value.detach().permute(dims)
+        start = self.length
+        self.tensors.append((start, ordered))
+        self.length += -(-ordered.nbytes // _ALIGNMENT) * _ALIGNMENT
+        return _in_payload, (start, value.dtype, tuple(ordered.shape), dims, str(value.device))
 
 
-def _rebuild(
-    buffer: Any, dtype: torch.dtype, shape: tuple[int, ...], dims: list[int] | None, device: str
-) -> Tensor:
-    tensor = torch.frombuffer(buffer, dtype=dtype).view(shape)
-    if dims is not None:
-        tensor = tensor.permute([dims.index(dim) for dim in range(len(dims))])
-    return tensor.to(device).detach()
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, rebuild: Callable[..., Tensor]) -> None:
+        super().__init__(stream)
+        self._rebuild = rebuild
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._rebuild if found is _in_payload else found

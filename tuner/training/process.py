@@ -15,11 +15,11 @@ from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.training import running, seeding
+from tuner.training import conditions, running, seeding
 from tuner.training.group import PeerLost
 from tuner.training.link import STEP_COUNTER, PipeLink
 from tuner.training.member import Member
-from tuner.training.protocol import Ended, Launch, Outcome
+from tuner.training.protocol import Conditions, Ended, Launch, Outcome
 
 _MAX_ERROR_LENGTH = 50_000
 
@@ -30,14 +30,18 @@ def serve(control: int, output: int, counter: int) -> None:
     os.close(output)
     faulthandler.enable()
     connection = Connection(control)
-    link = PipeLink(connection, mmap(counter, STEP_COUNTER.size))
     launch: Launch = connection.recv()
+    assert launch.job.folder is not None
+    link = PipeLink(connection, mmap(counter, STEP_COUNTER.size), launch.job.folder)
     # Loader processes leave sockets in multiprocessing's temporary folder when they are killed.
     multiprocessing.current_process()._config["tempdir"] = str(launch.scratch)  # type: ignore[attr-defined]
     member = Member(launch.job, link)
     pid = os.getpid()
     try:
-        ended = running.run(_load(launch), member)
+        train = _load(launch)
+        with conditions.applied(launch.job):
+            link.tell(Conditions(conditions.describe(launch.job)))
+            ended = running.run(train, member)
     except PeerLost as lost:
         ended = Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
     except BaseException as error:

@@ -33,6 +33,8 @@ class Job:
     leads: bool = True
     waits_for_peers: bool = False  # take no step before the first order
     waits_at: tuple[int, ...] = ()  # nor the next one, after any of these counts of steps
+    abridged: int | None = None  # for `tuner verify`: at most this many steps, in short epochs, each traced
+    nccl: bool = False
     host: str = "127.0.0.1"
 
 
@@ -119,6 +121,37 @@ class Saved:
 
 
 @dataclass(frozen=True)
+class Stored:
+    """`trial.save` has written this file."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Library versions, device and threads."""
+
+    values: dict[str, str | int]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A variable of the user's that seems to carry state, and is not tracked."""
+
+    name: str
+    kind: str
+    is_generator: bool
+
+
+@dataclass(frozen=True)
+class Traced:
+    step: int
+    hashes: dict[str, int]
+    suspects: list[Suspect]
+
+
+@dataclass(frozen=True)
 class LoopEnded:
     """The leader goes on alone."""
 
@@ -158,4 +191,18 @@ class Exited:
     code: int | None
 
 
-Notice = Ready | Waiting | Regrouped | Reported | Saved | LoopEnded | Ended | Progress | Output | Exited
+Notice = (
+    Conditions
+    | Ready
+    | Waiting
+    | Regrouped
+    | Reported
+    | Saved
+    | Stored
+    | Traced
+    | LoopEnded
+    | Ended
+    | Progress
+    | Output
+    | Exited
+)

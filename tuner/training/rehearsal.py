@@ -20,6 +20,7 @@ from tuner.training.protocol import (
     Outcome,
     Output,
     Reported,
+    Traced,
     Waiting,
 )
 
@@ -37,6 +38,7 @@ class Performance:
     ended: Ended = field(default_factory=lambda: Ended(Outcome.PAUSED))
     reports: list[Reported] = field(default_factory=list)
     resizes: list[Resized] = field(default_factory=list)
+    traces: dict[int, Traced] = field(default_factory=dict)
     output: str = ""
 
 
@@ -92,6 +94,8 @@ class _Stage:
                     performance.reports.append(entry)
                 case Resized():
                     performance.resizes.append(entry)
+                case Traced(step):
+                    performance.traces[step] = entry
                 case Output(text):
                     performance.output += text
                 case Waiting(step) if changes[step].restart:

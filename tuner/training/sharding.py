@@ -12,6 +12,18 @@ def cut(samples: int, shards: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
+class Cutting:
+    """With `by_rank`, a shard is one rank's part of a batch, which may be empty."""
+
+    shards: int
+    by_rank: bool = False
+
+    def parts(self, samples: int) -> list[slice]:
+        parts = cut(samples, self.shards)
+        return parts + [slice(samples, samples)] * (self.shards - len(parts)) if self.by_rank else parts
+
+
+@dataclass(frozen=True)
 class Share:
     """One worker's part of every batch: a contiguous run of its shards."""
 
@@ -36,3 +48,11 @@ class Turns(Share):
 
     def shards(self, batch: int, count: int) -> range:
         return range(count if batch % self.workers == self.rank else 0)
+
+
+@dataclass(frozen=True)
+class OwnPart(Share):
+    """The one shard that has this rank's number."""
+
+    def shards(self, batch: int, count: int) -> range:
+        return range(self.rank, self.rank + 1)

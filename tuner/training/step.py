@@ -12,7 +12,8 @@ from torch.optim import Optimizer
 from tuner.errors import TrainingError
 from tuner.training import means, reduction, seeding
 from tuner.training.buffers import Values
-from tuner.training.feeds import Batch, to_device
+from tuner.training.collating import to_device
+from tuner.training.feeds import Batch
 from tuner.training.member import Member
 from tuner.training.reduction import Subtree
 

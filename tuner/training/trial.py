@@ -13,12 +13,16 @@ from torch.utils.data import DataLoader
 from tuner.errors import TrainingError
 from tuner.training import fingerprints
 from tuner.training.evaluation import Evaluator, Score
-from tuner.training.feeds import Feed, open_feed
+from tuner.training.feeds import Feed, Limits, open_feed
 from tuner.training.member import Interrupted, Member
 from tuner.training.order import Position
-from tuner.training.sharding import Share
+from tuner.training.sharding import Cutting, Share
 from tuner.training.step import Step
+from tuner.training.tracing import Tracer
 from tuner.training.values import TrackedState
+
+_ABRIDGED_EPOCHS = 3
+_ABRIDGED_EVALUATION_BATCHES = 4
 
 
 class Trial:
@@ -30,7 +34,8 @@ class Trial:
         self.seed = member.job.seed
         self.device = torch.device(member.job.device)
         self._member = member
-        self._evaluator = Evaluator(member.tracked, self.seed, self.device)
+        most_batches = _ABRIDGED_EVALUATION_BATCHES if member.job.abridged else None
+        self._evaluator = Evaluator(member.tracked, self.seed, self.device, most_batches)
         # Weak, because it is dropping the last reference that closes the loop after a `break`.
         self._loop: weakref.ref[Generator[Step, None, None]] | None = None
         self._step: Step | None = None
@@ -52,9 +57,14 @@ class Trial:
             )
         if (epochs is None) == (steps is None):
             raise TrainingError("trial.steps needs either epochs=N or steps=N")
-        feed = open_feed(loader, self._member.job.shards)
-        data = fingerprints.of_loader(loader)
-        loop = self._run(feed, data, _count("epochs", epochs), _count("steps", steps))
+        job = self._member.job
+        epochs, steps, epoch_batches = _count("epochs", epochs), _count("steps", steps), None
+        if job.abridged:
+            steps = job.abridged if steps is None else min(steps, job.abridged)
+            epoch_batches = -(-steps // min(epochs or _ABRIDGED_EPOCHS, _ABRIDGED_EPOCHS))
+            self._member.tracer = Tracer(self._member.tracked) if job.leads else None
+        feed = open_feed(loader, Cutting(job.shards), Limits(steps, epoch_batches))
+        loop = self._run(feed, fingerprints.of_loader(loader), epochs, steps)
         self._loop = weakref.ref(loop)
         return loop
 
@@ -70,6 +80,15 @@ class Trial:
         self._member.reporter.report({**(metrics or {}), **named}, self._completed_steps("trial.report"))
         if self._step is None:  # within the loop, the step is finished first
             self._member.stop_if_pruned()
+
+    def save(self, name: str, obj: Any) -> None:
+        """Keep a file with the trial, for download. Saving under the same name again replaces it.
+
+        Bytes and text are written as they are, and a `Path` is copied. For anything else the name's
+        ending decides: .json, .pt or .pth (torch.save), .npy, and otherwise pickle.
+        """
+        self._completed_steps("trial.save")
+        self._member.save_file(name, obj)
 
     def _close(self) -> None:
         if self._loop is not None and (loop := self._loop()) is not None:
@@ -93,7 +112,7 @@ class Trial:
             return
         member.enter_loop(data)
         first = member.position.step
-        feed.start(self.seed, member.position, steps)
+        feed.start(self.seed, member.position)
         hook = register_optimizer_step_pre_hook(
             lambda optimizer, args, kwargs: self._step._check_optimizer(optimizer) if self._step else None
         )

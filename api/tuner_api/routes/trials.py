@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO
+from urllib.parse import quote
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse, StreamingResponse
@@ -10,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tuner.errors import NotFoundError
 from tuner.states import Request
-from tuner.store import queries, requests
+from tuner.store import queries, replays, requests
 from tuner_api import views
 from tuner_api.context import Context, Paging, Service
 
@@ -53,18 +55,25 @@ def get_logs(service: Service, trial_id: str) -> PlainTextResponse:
 @router.get("/checkpoint", response_class=StreamingResponse)
 def get_checkpoint(service: Service, trial_id: str) -> StreamingResponse:
     """The latest checkpoint, for `torch.load(weights_only=True)`."""
-    file = _open_checkpoint(service, trial_id)
+    return _download(_open_checkpoint(service, trial_id), f"{trial_id}.pt")
 
-    def chunks() -> Iterator[bytes]:
-        with file:
-            while chunk := file.read(2**20):
-                yield chunk
 
-    headers = {
-        "Content-Length": str(os.fstat(file.fileno()).st_size),
-        "Content-Disposition": f'attachment; filename="{trial_id}.pt"',
-    }
-    return StreamingResponse(chunks(), media_type="application/octet-stream", headers=headers)
+@router.get("/files/{name}", response_class=StreamingResponse)
+def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
+    """A file from `trial.save`. The trial's `files` lists them."""
+    with service.database.reading() as session:
+        names = list(queries.trial(session, trial_id).files)
+    if name in names:
+        with suppress(FileNotFoundError):
+            return _download(service.storage.file(trial_id, name).open("rb"), name)
+    raise NotFoundError(f"trial {trial_id} has no file {name!r}. It saved: {', '.join(names) or 'none'}")
+
+
+@router.post("/replay", status_code=201)
+def replay_trial(service: Service, trial_id: str) -> views.Trial:
+    """Run a finished trial again. Answers with the rerun, whose `replay` has the result once it ends."""
+    with service.database.writing() as session:
+        return views.Trial.model_validate(replays.request(session, trial_id))
 
 
 @router.post("/resize")
@@ -108,3 +117,19 @@ def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
             return (service.storage.checkpoints(trial_id) / name).open("rb")
         except FileNotFoundError:
             missing = name
+
+
+def _download(file: BinaryIO, name: str) -> StreamingResponse:
+    """From a file that is open already, so it does not matter if the trial replaces it meanwhile."""
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            while chunk := file.read(2**20):
+                yield chunk
+
+    headers = {
+        "Content-Length": str(os.fstat(file.fileno()).st_size),
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(chunks(), media_type="application/octet-stream", headers=headers)

@@ -33,7 +33,8 @@ def upgrade() -> None:
         sa.Column("sweep_id", sa.Text(), sa.ForeignKey("sweeps.id", ondelete="CASCADE"), nullable=False),
         *_required(INTEGER, "number", "seed", "numerics", "step", "workers", "slots"),
         *_required(INTEGER, "reports", "losses", "log_length"),
-        *_required(sa.JSON(), "params", "metrics"),
+        *_required(sa.JSON(), "params", "metrics", "files", "conditions"),
+        *_optional(sa.JSON(), "replay"),
         *_required(WORD, "state", "request"),
         *_optional(INTEGER, "pinned_workers"),
         *_optional(sa.Double(), "score"),
@@ -79,6 +80,7 @@ def upgrade() -> None:
         "engine",
         sa.Column("id", INTEGER, primary_key=True, autoincrement=False),
         *_required(INTEGER, "slots"),
+        *_optional(INTEGER, "gpus"),
         *_required(sa.Boolean(), "ready"),
         *_required(sa.DateTime(), "seen_at"),
     )

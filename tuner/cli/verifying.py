@@ -1,0 +1,67 @@
+"""`tuner verify`."""
+
+import sys
+import tempfile
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+from tuner import archive
+from tuner.cli import output
+from tuner.client.submission import Submission
+from tuner.errors import InputError, TunerError
+from tuner.metrics import display_all
+from tuner.spec import space
+from tuner.training.protocol import Job, Launch
+
+
+def verify(file: Path, number: int, steps: int, json: bool) -> int:
+    # A random search needs no `run_cap` to be verified.
+    submission = Submission.prepare(file, None, run_cap=number + 1)
+    spec = submission.spec
+    if number >= space.trial_count(spec):
+        raise InputError(f"--trial must be below {space.trial_count(spec)}, the size of the grid")
+    if submission.archive is None:
+        raise InputError(
+            "the sweep file names uploaded `code`: remove that key, to verify the file's own folder"
+        )
+    if sys.platform != "linux" or not (find_spec("torch") and find_spec("psutil")):
+        raise TunerError("tuner verify needs Linux, and elastic-tuner installed with its [train] extra")
+    from tuner.training import verification
+    from tuner.training.rehearsal import Rehearsal
+
+    params = space.trial_params(spec, number)
+    output.warn(submission.warnings)
+    output.note(f"Trial {number}: {display_all(params)}")
+    with (
+        tempfile.TemporaryDirectory(prefix="tuner-") as scratch,
+        Rehearsal(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as rehearsal,
+    ):
+        folder = Path(scratch)
+        # The trial sees what a service would be sent, and writes nothing into the user's folder.
+        (folder / "code.zip").write_bytes(submission.archive)
+        archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
+        seed = space.trial_seed(spec, number)
+        job = Job(number, seed, params, spec.shards, spec.workers.cpus, spec.workers.device, folder=folder)
+        launch = Launch(job, spec.entrypoint, spec.entry_file, None, folder / "code")
+        result = verification.verify(
+            rehearsal, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
+        )
+
+    if json:
+        output.as_json({"trial": number, "params": params} | asdict(result))
+        return 0 if result.reproducible else 1
+    for run in result.runs:
+        found = run.difference
+        at = f"at step {found.step}, " if found and found.step is not None else ""
+        output.say(f"{run.run}: {at + found.what if found else 'identical'}", "red" if found else "green")
+    if not result.reproducible:
+        output.say(f"Not reproducible. The likely cause is {result.cause}.", "bold red")
+        return 1
+    if result.steps:
+        output.say(
+            f"Reproducible: tracked state and reports were equal over {result.steps} steps.", "bold green"
+        )
+    else:
+        output.say("Reproducible. It takes no steps, so it is never resized or paused.", "bold green")
+    return 0
