@@ -1,0 +1,15 @@
+# A CNN with two convolutions on Fashion-MNIST. `accuracy` is on a validation split, and chooses the winner.
+name: fashion
+entrypoint: tuner_workloads.fashion:train
+method: random
+run_cap: 8
+metric: {name: accuracy, goal: maximize}
+parameters:
+  lr: {distribution: log_uniform_values, min: 1e-3, max: 1e-2}
+  weight_decay: {distribution: log_uniform_values, min: 1e-2, max: 2e-1}
+  dropout: {min: 0.1, max: 0.4}
+  width: {values: [16, 32]}
+  batch_size: {value: 256}
+  epochs: {value: 8}
+  data: {value: null}  # a folder of the IDX files; else Debian's package, or a download
+early_terminate: {type: hyperband, min_iter: 1, eta: 3}

@@ -1,0 +1,65 @@
+"""What the image classifiers share: a download cache, a validation split, augmentation and scoring."""
+
+import os
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, pad
+from torch.utils.data import DataLoader, Dataset
+
+import tuner
+
+Sample = tuple[Tensor, Tensor]
+
+
+def downloaded(dataset: Callable[..., object]) -> Path:
+    """The folder that holds this torchvision dataset. One trial fetches it while the others wait."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "elastic-tuner"
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / "download.lock"):
+        dataset(root, download=True)
+    return root
+
+
+class Images(Dataset[Sample]):
+    """Bytes in (samples, channels, height, width). With `shift`, each is moved and mirrored at random."""
+
+    def __init__(self, pixels: Tensor, labels: Tensor, shift: int = 0) -> None:
+        self.pixels = pixels
+        self.labels = labels
+        self.shift = shift
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> Sample:
+        image = self.pixels[index]
+        if self.shift:
+            top, left = (random.randint(0, 2 * self.shift) for _ in range(2))
+            _, height, width = image.shape
+            image = pad(image, [self.shift] * 4)[:, top : top + height, left : left + width]
+            image = image.flip(2) if random.random() < 0.5 else image
+        return image, self.labels[index]
+
+
+def split(pixels: Tensor, labels: Tensor, shift: int) -> tuple[Images, Images]:
+    """The last tenth of the training images is for validation, so that the test set chooses nothing."""
+    end = len(labels) * 9 // 10
+    return Images(pixels[:end], labels[:end], shift), Images(pixels[end:], labels[end:])
+
+
+def as_input(images: Tensor) -> Tensor:
+    return (images / 127.5 - 1).contiguous(memory_format=torch.channels_last)
+
+
+def scores(trial: tuner.Trial, model: nn.Module, dataset: Images, prefix: str = "") -> dict[str, float]:
+    def score(batch: Sample) -> dict[str, Tensor]:
+        logits, labels = model(as_input(batch[0])), batch[1]
+        losses = cross_entropy(logits, labels, reduction="none")
+        return {f"{prefix}accuracy": logits.argmax(1) == labels, f"{prefix}loss": losses}
+
+    return trial.evaluate(DataLoader(dataset, batch_size=125), score)
