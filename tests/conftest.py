@@ -15,7 +15,8 @@ def _own_settings(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def shared_service(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("home"), slots=3) as service:
+    """Ray takes our word for the GPU, so placement can be tested on a machine that has none."""
+    with Service(tmp_path_factory.mktemp("home"), 3, "--gpus", "1") as service:
         yield service
 
 

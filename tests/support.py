@@ -10,12 +10,19 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 import tuner
 
 ROOT = Path(__file__).parent.parent
 TRIALS = ROOT / "tests" / "trials"
 TUNER = str(Path(sys.executable).with_name("tuner"))
+
+
+def need(present, what):
+    """A user's machine may lack a program. CI may not."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 def wait_for(condition, timeout=120):
@@ -67,12 +74,13 @@ def alive(processes):
 class Service:
     """`tuner serve`, as a user starts it."""
 
-    def __init__(self, home, slots, **settings):
+    def __init__(self, home, slots, *options, **settings):
         self.home = home
         self.slots = slots
         (home / "url").unlink(missing_ok=True)
         self.process = subprocess.Popen(
-            [TUNER, "serve", "--port", "0", "--slots", str(slots)], env=environment(home, **settings)
+            [TUNER, "serve", "--port", "0", "--slots", str(slots), *options],
+            env=environment(home, **settings),
         )
 
     def __enter__(self):

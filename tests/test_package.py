@@ -22,6 +22,7 @@ def test_the_public_names():
         "SweepTrial",
         "Trial",
         "TunerError",
+        "prepare_data_loader",
         "run_local",
     ]
     assert [getattr(tuner, name).__name__ for name in tuner.__all__] == tuner.__all__

@@ -19,7 +19,7 @@ def api(tmp_path):
     database = Database(tmp_path / "tuner.db")
     database.migrate()
     with database.writing() as session:
-        ledger.engine_is_alive(session, 3, ready=True)
+        ledger.engine_is_alive(session, 3, 0, ready=True)
     app = create_app(database, Storage(tmp_path), "secret")
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))

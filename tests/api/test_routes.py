@@ -37,7 +37,7 @@ def test_every_api_route_needs_the_token(api, headers):
 def test_health_is_open_and_says_whether_sweeps_can_run(api):
     assert api.stranger.get("/healthz").status_code == 200
     with api.database.writing() as session:
-        ledger.engine_is_alive(session, 3, ready=False)
+        ledger.engine_is_alive(session, 3, 0, ready=False)
     assert "starting" in problem(api.stranger.get("/healthz"), 503)["detail"]
     with api.database.writing() as session:
         engine = session.get(EngineRow, 1)
@@ -55,6 +55,7 @@ def test_health_is_open_and_says_whether_sweeps_can_run(api):
         ({"code": "../../token"}, "code"),
         ({"workers": {"min": 4}}, "workers.min"),
         ({"workers": {"cpus": 4}}, "workers.cpus"),
+        ({"workers": {"gpus": 1}}, "workers.gpus"),
         ({"name": "\ud800"}, "name"),
         ({"seed": math.nan}, "seed"),
     ],

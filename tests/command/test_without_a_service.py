@@ -1,9 +1,10 @@
 import json
+import shutil
 import socket
 
 import pytest
 
-from support import ROOT, command
+from support import ROOT, TRIALS, command
 
 BAD = "entrypoint: train.py:train\nmethod: grid\nparameters:\n  lr: {min: 2, max: 1}\n"
 
@@ -23,7 +24,7 @@ def test_every_shipped_config_is_valid(tmp_path, config):
     assert json.loads(command(tmp_path, "validate", config, "--json").stdout)["warnings"] == []
 
 
-@pytest.mark.parametrize("verb", ["validate", "submit", "run"])
+@pytest.mark.parametrize("verb", ["validate", "submit", "run", "verify"])
 def test_a_mistake_in_the_file_exits_2_names_the_key_and_stores_nothing(tmp_path, verb):
     (tmp_path / "s.yaml").write_text(BAD)
     done = command(tmp_path / "home", verb, tmp_path / "s.yaml", "--json")
@@ -58,3 +59,19 @@ def test_an_unreachable_service_and_a_taken_port_are_one_line_each(tmp_path):
     for done, fix in ((unreachable, "`tuner serve`"), (refused, "--port")):
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
         assert fix in done.stderr
+
+
+def test_verify_exits_0_for_a_sound_trial_and_1_with_the_cause_for_another(tmp_path):
+    shutil.copytree(TRIALS, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "sound.yaml").write_text("entrypoint: habits.py:schedules\nmethod: random\nshards: 2")
+    (tmp_path / "faulty.yaml").write_text("entrypoint: faults.py:untracked_schedule\nmethod: grid\nshards: 1")
+
+    sound = command(tmp_path / "home", "verify", tmp_path / "sound.yaml", "--json")
+    result = json.loads(sound.stdout)
+    assert (sound.returncode, result["reproducible"], result["steps"]) == (0, True, 12)
+    assert [run["run"] for run in result["runs"]] == ["resized", "resumed"]
+
+    faulty = command(tmp_path / "home", "verify", tmp_path / "faulty.yaml")
+    assert faulty.returncode == 1
+    assert "resumed: at step 2, optimizer.param_groups[0].lr differs" in faulty.stdout
+    assert "untracked state: `schedule`" in faulty.stdout

@@ -15,9 +15,9 @@ STEPS_PER_EPOCH = 100
 LONG = {"size": 8 * STEPS_PER_EPOCH, "batch_size": 8, "epochs": 2, "processes": 2}
 
 
-def held_trial(service, folder, **keys):
+def held_trial(service, folder, epochs=1, **keys):
     """A trial on one worker that stands at the end of its first step, though other slots are free."""
-    sweep = service.submit("mixed.py:train", LONG | {"gate": str(folder)}, **keys)
+    sweep = service.submit("mixed.py:train", LONG | {"gate": str(folder), "epochs": epochs}, **keys)
     trial, gate = first_trial(sweep), Gate(folder)
     gate.await_arrival()
     return sweep, trial, gate
@@ -38,7 +38,7 @@ def test_a_resized_and_paused_trial_equals_an_untouched_one_and_run_local(servic
     # Another sweep holds the spare slots until the pin is set, so that only the test resizes the trial.
     blocker = service.submit("faults.py:by_name", {"kind": "hangs"}, workers={"min": 2})
     wait_state(first_trial(blocker), "running")
-    sweep, trial, gate = held_trial(service, tmp_path)
+    sweep, trial, gate = held_trial(service, tmp_path, epochs=2)
     trial.resize(1)
     blocker.cancel().wait(60)
     gate.step(3)

@@ -167,7 +167,8 @@ def test_cancelling_ends_every_process_of_a_trial_and_frees_its_slots(service):
 
     assert sweep.cancel().wait(60).state == "cancelled"
     assert [trial.state for trial in sweep.trials()] == ["cancelled"] * (service.slots + 1)
-    assert service.client.cluster() == {"slots": 3, "free_slots": 3, "ready": True, "holders": []}
+    cluster = service.client.cluster()
+    assert (cluster["slots"], cluster["free_slots"], cluster["holders"]) == (3, 3, [])
 
 
 def test_a_sweep_that_waits_for_slots_can_be_paused_and_cancelled(service):

@@ -116,7 +116,7 @@ def test_a_dict_may_hold_numpy_values_and_ranges():
         ("shards: true", "shards", 4, "must be a whole number, not true"),
         ("workers: {max: 5}", "workers.max", 4, "above `shards` (4)"),
         ("workers: {min: 3, max: 2}", "workers.min", 4, "above `max`"),
-        ("workers: {gpus: 1}", "workers.gpus", 4, "CPUs only"),
+        ("workers: {gpus: 0.5}", "workers.gpus", 4, "whole number"),
         ("sync: {type: local_sgd}", "sync.type", 4, "'local_sgd' is not supported"),
         ("shard_optimizer: true", "shard_optimizer", 4, "cannot shard"),
         ("early_terminate: {type: hyperband, min_iter: 1}", "metric", None, "required by `early_terminate`"),

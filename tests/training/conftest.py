@@ -18,8 +18,8 @@ def perform(rehearsal, tmp_path):
     """Runs a function of tests/trials on real worker processes."""
     runs = itertools.count()
 
-    def perform(entrypoint, changes, params=None, workers=1, shards=4, seed=0):
-        job = Job(0, seed, params or {}, shards, folder=tmp_path / f"run-{next(runs)}")
+    def perform(entrypoint, changes, params=None, workers=1, shards=4, seed=0, device="cpu"):
+        job = Job(0, seed, params or {}, shards, device=device, folder=tmp_path / f"run-{next(runs)}")
         launch = Launch(job, entrypoint, entrypoint.partition(":")[0], None, TRIALS)
         return rehearsal.run(launch, changes, workers)
 

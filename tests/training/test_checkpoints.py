@@ -1,10 +1,14 @@
 import fractions
+import io
+import json
+import pickle
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 
+import tuner
 from tuner.errors import TrainingError
 from tuner.storage import write_atomically
 from tuner.training.checkpoints import FORMAT, Checkpoints
@@ -54,3 +58,22 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         write_half()
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "whole")]
+
+
+def test_a_saved_files_format_follows_from_its_value_and_name(tmp_path):
+    (tmp_path / "plot.png").write_bytes(b"\x89PNG")
+    values = {
+        "a.bin": b"\0",
+        "a.txt": "\u00e9",
+        "a.png": tmp_path / "plot.png",
+        "a.json": {"x": np.arange(2)},
+    }
+    values |= {"a.pt": {"x": torch.ones(1)}, "a.npy": torch.ones(2), "a.pkl": Counter("a")}
+
+    files = tuner.run_local(lambda trial: [trial.save(*item) for item in values.items()], {}).files
+
+    assert [files[name] for name in ("a.bin", "a.txt", "a.png")] == [b"\0", b"\xc3\xa9", b"\x89PNG"]
+    assert json.loads(files["a.json"]) == {"x": [0, 1]}
+    assert torch.load(io.BytesIO(files["a.pt"]), weights_only=True) == values["a.pt"]
+    assert np.load(io.BytesIO(files["a.npy"])).tolist() == [1, 1]
+    assert pickle.loads(files["a.pkl"]) == Counter("a")

@@ -7,6 +7,7 @@ import pytest
 
 import habits
 import mixed
+import on_gpu
 import tuner
 from tuner.training.protocol import Outcome
 from tuner.training.rehearsal import Change
@@ -123,3 +124,16 @@ def test_resuming_on_other_data_is_refused(perform):
     assert (
         "is not what it was" in perform("faults.py:unseeded_data", {2: Change(1, restart=True)}).ended.error
     )
+
+
+def test_a_file_is_saved_once_and_a_repeated_set_up_does_not_replace_it(perform, tmp_path):
+    assert perform("habits.py:saves_files", RESTLESS).ended.outcome is Outcome.COMPLETED
+    stored = {path.name: path.read_bytes() for path in (tmp_path / "run-0/files").iterdir()}
+    assert stored == tuner.run_local(habits.saves_files, {}).files
+    assert stored["latest.txt"] == b"from the loop"
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_mixed_precision_on_a_device_that_the_workers_share(perform, device):
+    performance = perform("on_gpu.py:train", RESTLESS, device=device)
+    assert_same(performance, tuner.run_local(on_gpu.train, {}, device=device))

@@ -3,6 +3,7 @@
 import os
 import random
 from collections import namedtuple
+from dataclasses import make_dataclass
 from functools import partial
 
 import numpy as np
@@ -11,11 +12,13 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 import tuner
+from tuner.training.collating import to_device
 from tuner.training.feeds import open_feed
 from tuner.training.order import Position
-from tuner.training.sharding import Share
+from tuner.training.sharding import Cutting, Share
 
 Pair = namedtuple("Pair", "left right")
+Box = make_dataclass("Box", ["item"], frozen=True)
 
 
 class Draws(Dataset):
@@ -103,6 +106,15 @@ def test_batches_arrive_in_the_structure_that_collate_gave_them():
     assert first["nested"].left.tolist() == first["nested"].right["x"][1].tolist() == [0, 1]
 
 
+def test_batches_move_to_the_device_in_their_structure():
+    batch = {"pair": Pair(torch.ones(1), ["text", (torch.ones(1),)]), "box": Box(torch.ones(1))}
+    moved = to_device(batch, torch.device("meta"))
+    assert (moved["pair"].left.is_meta, moved["pair"].right[1][0].is_meta, moved["box"].item.is_meta) == (
+        True,
+    ) * 3
+    assert (moved["pair"].right[0], batch["box"].item.is_meta) == ("text", False)
+
+
 def test_a_dataset_of_whole_batches_gives_one_shard_a_step():
     steps = walk(DataLoader([torch.ones(6), torch.ones(5)], batch_size=None), epochs=1)
     assert [[len(shard) for shard in shards] for *_, shards in steps] == [[6], [5]]
@@ -117,7 +129,7 @@ def test_an_endless_sampler_works_with_steps():
 
 def test_a_worker_loads_only_its_own_shards_and_no_skipped_sample():
     dataset = Draws()
-    feed = open_feed(DataLoader(dataset, batch_size=4), shards=2)
+    feed = open_feed(DataLoader(dataset, batch_size=4), Cutting(2))
     feed.start(0, Position(step=4, epoch=1, samples=4))
     feed.take(Share(rank=0, workers=2))
     assert dataset.loaded == [6, 7]

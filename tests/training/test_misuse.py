@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 import habits
 import tuner
@@ -75,6 +75,11 @@ CASES = {
     "cannot be saved": Loop(before=lambda t: t.trial.track(function=lambda: 1)),
     "must be one number, not a str": Loop(before=lambda t: t.trial.report(a="high")),
     "not a Tensor of shape (2,)": Loop(before=lambda t: t.trial.report(a=torch.ones(2))),
+    "needs a plain file name": Loop(before=lambda t: t.trial.save("../model.pt", b"")),
+    "trial.save came before": Loop(inside=lambda t: t.trial.save("a", b"")),
+    "gives one rank's part": Loop(
+        before=lambda t: t.trial.steps(DataLoader([1, 2], sampler=DistributedSampler([1, 2], 2, 0)), steps=1)
+    ),
     "give each metric a name": Loop(before=lambda t: t.trial.report(0.5)),
     "per-sample values by name": Loop(
         before=lambda t: t.trial.evaluate(habits.shuffled(), lambda batch: batch[0])
@@ -107,3 +112,15 @@ def test_a_failed_run_leaves_no_hook_on_other_optimizers():
 def test_run_local_checks_its_options(options):
     with pytest.raises(InputError, match=next(iter(options))):
         tuner.run_local(Loop(), {}, **options)
+
+
+def test_a_model_in_ddp_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        with pytest.raises(TrainingError, match="wrapped in DistributedDataParallel: track the plain model"):
+            tuner.run_local(
+                lambda trial: trial.track(model=nn.parallel.DistributedDataParallel(habits.mlp())), {}
+            )
+    finally:
+        torch.distributed.destroy_process_group()

@@ -79,7 +79,8 @@ def test_the_sum_is_the_fixed_trees_on_any_number_of_workers(count):
         assert torch.equal(reduction.total(subtrees)["g"], level[0])
 
 
-def test_packing_keeps_bits_layout_and_alignment():
+@pytest.mark.parametrize("copied", [False, True])
+def test_packing_keeps_bits_layout_and_alignment(copied):
     tensors = [
         torch.tensor([-0.0, float("nan")]),
         torch.rand(3).bfloat16(),
@@ -88,9 +89,8 @@ def test_packing_keeps_bits_layout_and_alignment():
         torch.rand(3, 5).T,
         torch.empty(0, 2),
     ]
-    copies, other = packing.unpack(
-        packing.pack((tensors, {"array": np.arange(3), "sparse": torch.eye(2).to_sparse()}))
-    )
+    value = tensors, {"array": np.arange(3), "sparse": torch.eye(2).to_sparse()}
+    copies, other = packing.unpack(*packing.pack(value, torch.device("cpu")), copy=copied)
     for tensor, copy in zip(tensors, copies, strict=True):
         assert (copy.dtype, copy.shape, copy.stride()) == (tensor.dtype, tensor.shape, tensor.stride())
         assert repr(copy.tolist()) == repr(tensor.tolist())

@@ -88,3 +88,57 @@ def by_name(trial):
         trial.report(pid=os.getpid(), runaway=runaway.pid)
         runaway.wait()
     trial.report({"other" if kind == "misnames" else "score": 1})
+
+
+def untracked_counter(trial):
+    model, best = mlp(), 1e9
+
+    def after_step(step):
+        nonlocal best
+        if step.ends_epoch:
+            trial.report(best_before=best)
+            best = min(best, step.loss)
+
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    trial.track(model=model, optimizer=optimizer)
+    for step in trial.steps(shuffled(), epochs=4):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+        optimizer.step()
+        after_step(step)
+
+
+def untracked_average(trial):
+    model, average = mlp(), mlp()
+
+    def after_step(step):
+        average[0].weight.data.lerp_(model[0].weight.data, 0.5)
+        trial.report(average=average[0].weight.sum())
+
+    fit(trial, shuffled(), model, after_step)
+
+
+class Jitter:
+    def __init__(self, seed):
+        self.points, self.rng = points(), np.random.default_rng(seed)
+
+    def __len__(self):
+        return len(self.points)
+
+    def __getitem__(self, index):
+        return self.points[index][0] + self.rng.random(), self.points[index][1]
+
+
+def private_generator(trial):
+    fit(trial, DataLoader(Jitter(trial.params["seed"]), batch_size=16, num_workers=trial.params["processes"]))
+
+
+def sum_over_own_shards(trial):
+    model = mlp()
+    trial.track(model=model)
+    for step in trial.steps(shuffled(), epochs=4):
+        seen = 0
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+            seen += len(x)
+        trial.report(seen=seen)

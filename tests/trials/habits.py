@@ -226,3 +226,13 @@ def stream(trial):
 
 def stream_in_processes(trial):
     fit(trial, data.DataLoader(Stream(), batch_size=12, num_workers=2, persistent_workers=True))
+
+
+def saves_files(trial):
+    trial.save("latest.txt", "from the set-up")
+    fit(
+        trial,
+        shuffled(),
+        after_step=lambda step: step.index == 1 and trial.save("latest.txt", "from the loop"),
+    )
+    trial.save('caf\u00e9 "1".json', {"weights": torch.ones(2)})

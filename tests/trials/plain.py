@@ -31,3 +31,8 @@ def meet(trial):
     (folder / str(trial.number)).touch()
     while len(list(folder.iterdir())) < trial.params["together"]:
         time.sleep(0.01)
+
+
+def unrepeatable(trial):
+    trial.report(steady=1)
+    trial.report(pid=os.getpid())

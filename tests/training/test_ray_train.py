@@ -1,0 +1,35 @@
+import json
+import os
+import subprocess
+import sys
+
+from torch.utils.data import DataLoader
+
+import mixed
+import tuner
+from in_ray_train import STOP_AFTER
+from support import TRIALS, need
+
+# The stock trainer's store listens on every interface, so it gets a network that has only loopback.
+ISOLATED = ["unshare", "--map-root-user", "--net"]
+
+
+def test_the_prepared_loader_resumes_at_another_world_size_in_a_stock_torch_trainer(tmp_path):
+    need(
+        subprocess.run(["env", *ISOLATED, "true"], capture_output=True).returncode == 0, "network namespaces"
+    )
+    script = [*ISOLATED, sys.executable, TRIALS / "in_ray_train.py", tmp_path]
+    subprocess.run(script, env=os.environ | {"PYTHONPATH": str(TRIALS)}, check=True)
+
+    def global_batches(init, workers):
+        ranks = [
+            json.loads((tmp_path / f"{init}-{workers}-{rank}.json").read_text()) for rank in range(workers)
+        ]
+        assert all(parts[0] for parts in ranks)
+        return [[image for part in parts for image in part] for parts in zip(*ranks, strict=True)]
+
+    alone = tuner.prepare_data_loader(DataLoader(mixed.Noisy(27), batch_size=8, shuffle=True), seed=1)
+    expected = [images.tolist() for _ in range(3) for images, _ in alone]
+    for init in ("none", "own"):
+        assert global_batches(init, 2) == expected[:STOP_AFTER]
+        assert global_batches(init, 1) == global_batches(init, 3) == expected[STOP_AFTER:]

@@ -1,0 +1,119 @@
+"""What `tuner verify` finds, on the shipped workloads and on trials with a known fault."""
+
+import gzip
+import pickle
+
+import numpy as np
+import pytest
+
+from support import ROOT, TRIALS, need
+from tuner.errors import TrainingError
+from tuner.spec import loading, space
+from tuner.training import verification
+from tuner.training.protocol import Job, Launch
+from tuner_workloads import cifar, fashion
+
+
+@pytest.fixture
+def verify(rehearsal, tmp_path):
+    def verify(entrypoint, params=None, steps=9):
+        source = entrypoint.partition(":")[0]
+        job = Job(0, 0, params or {}, 4, folder=tmp_path / "runs")
+        launch = Launch(job, entrypoint, source if source.endswith(".py") else None, None, TRIALS)
+        return verification.verify(rehearsal, launch, steps)
+
+    return verify
+
+
+@pytest.fixture
+def generated_cifar(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]:
+        batch = {
+            "data": rng.integers(256, size=(6, 3072), dtype=np.uint8),
+            "labels": rng.integers(10, size=6).tolist(),
+        }
+        (tmp_path / name).write_bytes(pickle.dumps(batch, protocol=2))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("config", "changes"),
+    [
+        *((path.stem, {}) for path in sorted((ROOT / "configs").glob("*.yaml")) if path.stem != "cifar10"),
+        ("cifar10", {"model": "resnet18"}),
+        ("cifar10", {"model": "vgg16"}),
+    ],
+)
+def test_every_shipped_workload_is_reproducible(verify, generated_cifar, config, changes):
+    if config == "fashion":
+        need(fashion.DEBIAN_FOLDER.is_dir(), "Debian's dataset-fashion-mnist package")
+    if config == "cifar10":
+        changes = changes | {"data": str(generated_cifar), "batch_size": 8}
+    spec = loading.load_file(ROOT / "configs" / f"{config}.yaml").spec
+
+    result = verify(spec.entrypoint, space.trial_params(spec, 0) | changes, steps=3)
+
+    assert [(run.run, run.difference) for run in result.runs] == [("resized", None), ("resumed", None)]
+    assert (result.reproducible, result.steps, result.cause) == (True, 3, None)
+
+
+@pytest.mark.parametrize(
+    ("function", "params", "resumed", "cause"),
+    [
+        (
+            "untracked_schedule",
+            {},
+            (2, "optimizer.param_groups[0].lr differs"),
+            "untracked state: `schedule` (LambdaLR)",
+        ),
+        ("untracked_counter", {}, (6, "the metric 'best_before'"), "untracked state: `best` (float)"),
+        ("untracked_average", {}, (2, "the metric 'average'"), "untracked state: `average` (Sequential)"),
+        ("private_generator", {"seed": 1, "processes": 0}, (2, "model.0"), "generator: `loader.dataset.rng`"),
+        ("private_generator", {"seed": 1, "processes": 1}, (2, "model.0"), "generator: `loader.dataset.rng`"),
+        (
+            "private_generator",
+            {"seed": None, "processes": 0},
+            (1, "model.0"),
+            "with no seed (`loader.dataset.rng`)",
+        ),
+        ("sum_over_own_shards", {}, None, "which shards a worker holds"),
+    ],
+)
+def test_a_fault_is_named_with_its_first_effect_and_its_cause(verify, function, params, resumed, cause):
+    result = verify(f"faults.py:{function}", params)
+    found = {run.run: run.difference for run in result.runs}["resumed"]
+    assert not result.reproducible
+    assert (found and (found.step, found.what[: len(resumed[1])])) == resumed
+    assert cause in result.cause
+
+
+def test_a_function_without_steps_is_compared_with_a_rerun(verify):
+    assert verify("plain.py:scores", {"scores": ["nan"]}).reproducible
+    assert "the metric 'pid'" in verify("plain.py:unrepeatable").runs[0].difference.what
+
+
+def test_a_trial_that_fails_by_itself_shows_its_traceback(verify):
+    with pytest.raises(TrainingError, match="RuntimeError: <b>boom"):
+        verify("faults.py:by_name", {"kind": "raises"})
+
+
+def test_fashion_mnist_reads_the_same_from_plain_and_gzipped_files(tmp_path):
+    need(fashion.DEBIAN_FOLDER.is_dir(), "Debian's dataset-fashion-mnist package")
+    for path in fashion.DEBIAN_FOLDER.glob("t10k*.gz"):
+        (tmp_path / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    pixels, labels = fashion.load(tmp_path, "t10k")
+    assert (pixels.shape, labels.bincount().tolist()) == ((10_000, 1, 28, 28), [1000] * 10)
+    assert pixels.equal(fashion.load(fashion.DEBIAN_FOLDER, "t10k")[0])
+
+
+def test_cifar_is_read_as_torchvision_reads_it(generated_cifar, monkeypatch):
+    monkeypatch.setattr(cifar.CIFAR10, "base_folder", "")
+    monkeypatch.setattr(
+        cifar.CIFAR10, "_check_integrity", lambda self: True
+    )  # these images have other checksums
+    monkeypatch.setattr(cifar.CIFAR10, "_load_meta", lambda self: None)
+    reference = cifar.CIFAR10(generated_cifar, train=False)
+    pixels, labels = cifar.load(generated_cifar, ["test_batch"])
+    assert np.array_equal(pixels.permute(0, 2, 3, 1), reference.data)
+    assert labels.tolist() == reference.targets
