@@ -62,7 +62,7 @@ def from_upload(data: bytes, filename: str | None) -> bytes:
 
 def holds(archive: Path, name: str) -> bool:
     with zipfile.ZipFile(archive) as file:
-        names = file.namelist()
+        names = [PurePosixPath(member).as_posix() for member in file.namelist()]  # less any ./
     return name in names or names == [UNNAMED]
 
 

@@ -84,7 +84,7 @@ def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_pat
             (sweep,) = client.sweeps()
     finally:
         os.killpg(run.pid, signal.SIGINT)  # as a terminal sends it
-    gate.step_until(lambda: not alive(psutil.Process(pid) for pid in workers if psutil.pid_exists(pid)))
+    gate.step_until(lambda: not any(map(psutil.pid_exists, workers)))
     assert f"tuner resume {sweep.id}" in run.communicate()[1]
     assert (run.returncode, alive(processes)) == (1, [])
     assert "hush-hush" not in (home / "service.log").read_text()
@@ -96,7 +96,7 @@ def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_pat
         gate.step(2)
         processes = service.processes()
         service.process.terminate()
-        gate.step_until(lambda: not alive(p for p in processes if p.pid == gate.notes("shard")[-1][0]))
+        gate.step_until(lambda: not psutil.pid_exists(gate.notes("shard")[-1][0]))
         assert (service.process.wait(), alive(processes)) == (0, [])
 
     # The next one goes on unasked. SIGKILL costs the steps since the checkpoint, and nothing else.

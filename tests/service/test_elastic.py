@@ -146,6 +146,23 @@ def test_a_killed_process_changes_nothing(service, tmp_path, victim):
     assert len([step for _, step in gate.notes("shard") if step == 0]) == 4  # it went on from its checkpoint
 
 
+def test_a_crash_costs_only_the_steps_since_the_last_periodic_checkpoint(service, tmp_path):
+    sweep = service.submit("eager.py:train", {"gate": str(tmp_path)}, workers={"max": 1})
+    trial, gate = first_trial(sweep), Gate(tmp_path)
+    gate.step(5)
+    wait_for(lambda: trial.refresh().data["checkpoint"] == "step-5.pt")
+    folder = service.home / "storage/trials" / trial.id
+    wait_for(lambda: [path.name for path in folder.iterdir()] == ["step-5.pt"])
+    assert torch.load(trial.download(tmp_path), weights_only=True)["step"] == 5
+
+    os.kill(gate.notes("shard")[0][0], signal.SIGKILL)
+    wait_for(lambda: events(trial, "interrupted"))
+    gate.open()
+
+    assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
+    assert [step for _, step in gate.notes("shard")][::4] == [*range(6), *range(5, 14)]
+
+
 def test_the_downloaded_checkpoint_holds_the_final_weights(service, tmp_path):
     trial = service.submit("mixed.py:train", metric={"name": "accuracy", "goal": "maximize"}).wait(120).best()
     checkpoint = torch.load(trial.download(tmp_path / "best.pt"), weights_only=True)

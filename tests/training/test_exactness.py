@@ -65,6 +65,8 @@ def test_any_schedule_gives_what_run_local_gives(perform, seed):
         habits.early_break,
         habits.weighted_sampler,
         habits.bucket_sampler,
+        habits.global_generator,
+        habits.growing_buffers,
         habits.stream,
         habits.stream_in_processes,
     ],
@@ -79,6 +81,16 @@ def test_ordinary_loops_survive_resizes_and_pauses(perform, train):
         (5, 1),
         (8, 3),
     ]
+
+
+@pytest.mark.parametrize("no_init", [False, True])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_loader_processes_resize_pause_and_resume_with_and_without_worker_init_fn(
+    perform, persistent, no_init
+):
+    params = {"size": 24, "processes": 2, "persistent": persistent, "no_init": no_init}
+    performance = perform("mixed.py:train", {1: Change(2), 4: Change(1, restart=True)}, params)
+    assert_same(performance, tuner.run_local(mixed.train, {"size": 24}))
 
 
 def test_a_pause_after_every_step_changes_nothing(perform):

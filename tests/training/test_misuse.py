@@ -15,8 +15,14 @@ from tuner.errors import InputError, TrainingError
 class Loop:
     """A correct loop, into which a test puts one wrong thing."""
 
-    def __init__(self, before=None, inside=None, between=None, after=None, backward=True):
-        self.hooks = {"before": before, "inside": inside, "between": between, "after": after}
+    def __init__(self, before=None, inside=None, update=None, between=None, after=None, backward=True):
+        self.hooks = {
+            "before": before,
+            "inside": inside,
+            "update": update,
+            "between": between,
+            "after": after,
+        }
         self.backward = backward
 
     def hook(self, name):
@@ -34,6 +40,7 @@ class Loop:
                     break
                 if self.backward:
                     self.step.backward(self.loss)
+            self.hook("update")
             self.optimizer.step()
             self.hook("between")
         self.hook("after")
@@ -42,6 +49,7 @@ class Loop:
 CASES = {
     "the first step computed no gradient": Loop(backward=False),
     "loss.backward() would reach one worker only": Loop(inside=lambda t: t.loss.backward(), backward=False),
+    "remove that zero_grad()": Loop(update=lambda t: t.optimizer.zero_grad()),
     "do not leave the loop early": Loop(inside=lambda t: "break"),
     "optimizer.step() came before": Loop(inside=lambda t: t.optimizer.step()),
     "trial.report came before": Loop(inside=lambda t: t.trial.report(a=1)),

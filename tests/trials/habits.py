@@ -236,3 +236,27 @@ def saves_files(trial):
         after_step=lambda step: step.index == 1 and trial.save("latest.txt", "from the loop"),
     )
     trial.save('caf\u00e9 "1".json', {"weights": torch.ones(2)})
+
+
+def global_generator(trial):
+    fit(trial, data.DataLoader(points(), batch_size=16, shuffle=True, generator=torch.default_generator))
+
+
+class Memory(nn.Module):
+    """Buffers that begin as None, are rebound, change shape, or stay out of the state dict."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", None, persistent=False)
+        self.register_buffer("queue", torch.zeros(1, 4))
+        self.register_buffer("table", torch.rand(200, 200))
+
+    def forward(self, x):
+        shift = self.queue.mean(0) + self.table[0, :4] + (0 if self.last is None else self.last)
+        self.last, self.queue = x[0].clone(), torch.cat([self.queue, x])
+        self.table[0, :4] += x[1]
+        return x + shift / 10
+
+
+def growing_buffers(trial):
+    fit(trial, shuffled(), nn.Sequential(Memory(), mlp()))

@@ -49,12 +49,14 @@ def train(trial):
     params = trial.params
     gate = Gate(params.get("gate"), trial.number)
     processes = params.get("processes", 0)
+    dataset = Noisy(params.get("size", 50))
+    dataset.opened = params.get("no_init", False)
     loader = DataLoader(
-        Noisy(params.get("size", 50)),
+        dataset,
         batch_size=params.get("batch_size", 8),
         shuffle=True,
         num_workers=processes,
-        worker_init_fn=open_dataset,
+        worker_init_fn=None if dataset.opened else open_dataset,
         persistent_workers=bool(processes and params.get("persistent")),
     )
     validation = DataLoader(Noisy(23), batch_size=5)

@@ -31,11 +31,13 @@ class Checkpoints:
     def __init__(self, folder: Path | None, clock: Callable[[], float] = time.monotonic) -> None:
         self._folder = folder
         self._clock = clock
-        self._next = clock() + _LEAST_SECONDS_BETWEEN
+        self._saved_at = clock()
+        self._saving_took = 0.0
 
     @property
     def due(self) -> bool:
-        return self._folder is not None and self._clock() >= self._next
+        between = max(_LEAST_SECONDS_BETWEEN, self._saving_took / _LARGEST_SHARE_OF_TIME)
+        return self._folder is not None and self._clock() >= self._saved_at + between
 
     def save(self, snapshot: Snapshot, name: str | None = None) -> str | None:
         """Write a new file, and return its name. The old one stays until the store knows of this one."""
@@ -45,8 +47,8 @@ class Checkpoints:
         began = self._clock()
         with write_atomically(self._folder / name) as file:
             torch.save({"format": FORMAT, "numerics": NUMERICS} | _encode(snapshot), file)
-        ended = self._clock()
-        self._next = ended + max(_LEAST_SECONDS_BETWEEN, (ended - began) / _LARGEST_SHARE_OF_TIME)
+        self._saved_at = self._clock()
+        self._saving_took = self._saved_at - began
         return name
 
     def load(self, name: str) -> Snapshot:

@@ -44,6 +44,7 @@ class Feed(ABC):
         self._cutting = cutting
         self._limits = limits
         self._generator = torch.Generator()
+        self._own_seed = loader.generator.initial_seed() if loader.generator else None
         self.start(0, Position())
 
     def start(self, seed: int, at: Position) -> None:
@@ -82,7 +83,7 @@ class Feed(ABC):
 
     def _seed_processes(self) -> None:
         """Settle what `get_worker_info().seed` will be in the loader processes that start next."""
-        seed = self._user.generator.initial_seed() if self._user.generator else self._seed
+        seed = self._seed if self._own_seed is None else self._own_seed
         self._generator.manual_seed(seeding.derive(seed, "processes", self._at.epoch))
 
 
@@ -121,7 +122,7 @@ class _IndexFeed(Feed):
 
     def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
         super().__init__(loader, cutting, limits)
-        self._order = SampleOrder(loader)
+        self._order = SampleOrder(loader, limits.epoch_batches)
         self._tasks = _Tasks()
         self._loading: tuple[Share, Iterator[dict[int, Any]]] | None = None
         self._shard_loader = self._loader(

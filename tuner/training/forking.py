@@ -35,6 +35,7 @@ class ForkServer:
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }
+        fixed["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check for a GPU breaks CUDA in later forks
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tuner.training.fork_server", str(theirs.fileno())],

@@ -44,17 +44,21 @@ class Position:
 class SampleOrder:
     """The batches of indices that a map-style loader's sampler gives, made repeatable."""
 
-    def __init__(self, loader: data.DataLoader[Any]) -> None:
+    def __init__(self, loader: data.DataLoader[Any], epoch_batches: int | None) -> None:
+        self._epoch_batches = epoch_batches
         self._batched = loader.batch_sampler is not None
         self._sampler: Iterable[Any] = loader.batch_sampler if self._batched else loader.sampler  # type: ignore[assignment]
         self._chain = list(_wrapped_samplers(self._sampler))
         self._epochs_begun = 0
+        # Read now: the generator may be seeded again later, at a moment that a resumed trial skips.
+        found = (getattr(sampler, "generator", None) for sampler in self._chain)
+        self._own_seeds = {g: g.initial_seed() for g in found if isinstance(g, torch.Generator)}
 
     def epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
         if not all(type(sampler) in _STATELESS_SAMPLERS for sampler in self._chain):
             # It may keep state of its own from epoch to epoch, so it lives through the missed ones too.
             for missed in range(self._epochs_begun, epoch):
-                for _ in self._draw(seed, missed):
+                for _ in islice(self._draw(seed, missed), self._epoch_batches):
                     pass
         self._epochs_begun = epoch + 1
         return self._draw(seed, epoch)
@@ -75,16 +79,15 @@ class SampleOrder:
     @contextmanager
     def _seeded(self, seed: int, *labels: seeding.Label) -> Iterator[None]:
         """A sampler's own generator starts from its own seed, so trials that share it share the order."""
-        found = (getattr(sampler, "generator", None) for sampler in self._chain)
-        own = {g: (g.initial_seed(), g.get_state()) for g in found if isinstance(g, torch.Generator)}
+        states = {generator: generator.get_state() for generator in self._own_seeds}
         with seeding.preserved():
             seeding.seed_all(seed, "order", *labels)
-            for generator, (own_seed, _) in own.items():
+            for generator, own_seed in self._own_seeds.items():
                 generator.manual_seed(seeding.derive(own_seed, "order", *labels))
             try:
                 yield
             finally:
-                for generator, (_, state) in own.items():
+                for generator, state in states.items():
                     generator.set_state(state)
 
 

@@ -59,6 +59,7 @@ class Step:
         self._loops = 0
         self._loss: float | None = None
         self._over = False
+        self._reached: set[Tensor] = set()  # by the first step's gradients
         self._shard: _ShardResult | None = None
         self._gradients: dict[tuple[int, int], Tensor] = {}
         self._set_gradients({})
@@ -172,6 +173,8 @@ class Step:
                 part = {index: gradient * (samples / totals[term]) for index, gradient in part.items()}
             gradients = reduction.add(gradients, part)
         self._set_gradients(gradients)
+        if self.index == 0:
+            self._reached = {self._parameters[index] for index in gradients}
 
     def _set_gradients(self, gradients: dict[int, Tensor]) -> None:
         for index, parameter in enumerate(self._parameters):
@@ -215,6 +218,14 @@ class Step:
                 f"this {type(optimizer).__name__} steps but is not tracked, so a resize or pause would lose "
                 "its state: add it to trial.track(optimizer=optimizer)"
             )
+        elif self.index == 0 and self._loss is not None and math.isfinite(self._loss):
+            # Later, or after a NaN, clearing the gradients may be how the user skips a batch.
+            reached = [p for group in optimizer.param_groups for p in group["params"] if p in self._reached]
+            if reached and all(parameter.grad is None for parameter in reached):
+                raise TrainingError(
+                    "the gradients were cleared between the shard loop and optimizer.step(), so nothing "
+                    "would be learnt: remove that zero_grad(), since gradients are cleared for you"
+                )
 
     def _finish(self) -> None:
         self._check_outside_shards("the next step")
