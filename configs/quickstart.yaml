@@ -5,11 +5,11 @@ method: grid
 metric: {name: accuracy, goal: maximize}
 seed: 0
 parameters:
-  # The slowest trials come last. When nothing is left to start, they take over the free slots.
-  width: {values: [8, 16, 32]}
-  lr: {values: [4e-3, 4e-4, 4e-5]}
+  # The widest model at the best rate starts late and runs longest, so it takes over the freed slots.
+  width: {values: [8, 16, 40]}
+  lr: {values: [4e-3, 1e-4, 1e-5]}
   dropout: {value: 0.25}
   batch_size: {value: 128}
-  epochs: {value: 30}
-# After 2, 4, 8 and 16 epochs, a trial goes on only if it is in the better half so far.
-early_terminate: {type: hyperband, min_iter: 2, eta: 2}
+  epochs: {value: 26}
+# After 2 and 4 epochs, a trial goes on only if it is in the better half so far.
+early_terminate: {type: hyperband, max_iter: 8, s: 2, eta: 2}
