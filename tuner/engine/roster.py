@@ -1,7 +1,6 @@
 """An experiment's admitted trials, shared by its searcher and its scheduler."""
 
 from collections import deque
-from typing import Any
 
 import ray
 from ray.tune.experiment import Trial
@@ -18,9 +17,6 @@ class Roster:
         self.leases: dict[str, int] = {}  # by trial id, of the trials that Tune is running
         self.paused: dict[str, Trial] = {}  # Tune's paused trials, by trial id
         self._sweep_id = sweep_id
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Roster":
-        return self  # Tune copies its configuration, and all its parts must go on sharing this one
 
     def poll(self) -> None:
         if self.closed:
