@@ -31,3 +31,11 @@ def service(shared_service):
             sweep.wait(60)
     wait_for(lambda: client.cluster()["free_slots"] == shared_service.slots)
     wait_for(lambda: not shared_service.processes("ray::Host.run"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests run in two processes. Those that share a service, or a module's workers, stay in one."""
+    for item in items:
+        group = "service" if "shared_service" in item.fixturenames else item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(group))

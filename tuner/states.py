@@ -38,6 +38,9 @@ MOVES: dict[State, frozenset[State]] = {
 
 UNFINISHED = tuple(MOVES)
 
+# The one way out of a final state: `extend` queues such a sweep again.
+REOPENED = (State.COMPLETED, State.FAILED, State.CANCELLED)
+
 
 def sources(target: State) -> list[State]:
     """The states from which `target` can be reached."""

@@ -33,6 +33,16 @@ class Storage:
         for folder in (self.working_directory(sweep_id), *map(self.checkpoints, trial_ids)):
             shutil.rmtree(folder, ignore_errors=True)
 
+    def copy_checkpoint(self, donor_id: str, name: str, heir_id: str) -> str:
+        """Returns the copy's name, which is none that the heir has in use."""
+        copy = f"from-{donor_id}-{name}"
+        with (
+            (self.checkpoints(donor_id) / name).open("rb") as source,
+            write_atomically(self.checkpoints(heir_id) / copy) as target,
+        ):
+            shutil.copyfileobj(source, target)
+        return copy
+
     def drop_checkpoints(self, trial_id: str, *, keep: str | None) -> None:
         """Remove all of a trial's checkpoint files but one. No worker may be writing there."""
         for path in self.checkpoints(trial_id).glob("*.pt*"):

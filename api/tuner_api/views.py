@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
+from tuner.resources import Resources
 from tuner.states import Request, State
 from tuner.store import queries
 from tuner.store.tables import EventRow, SweepRow
@@ -38,6 +39,13 @@ class Replay(View):
     reason: str | None
 
 
+class Stretch(View):
+    trial: int = Field(description="The number of the trial that ran it.")
+    params: dict[str, Any]
+    generation: int = Field(description="It began after this many reports of the metric.")
+    step: int
+
+
 class Trial(View):
     id: str
     sweep_id: str
@@ -53,6 +61,10 @@ class Trial(View):
     digest: str | None
     conditions: dict[str, str | int] = Field(description="Library versions, device and threads at its start.")
     replay: Replay | None = Field(description="Its latest replay, or the one that it is the rerun of.")
+    lineage: list[Stretch] = Field(
+        description="Under pbt, the training that made its state, if it inherited."
+    )
+    seconds: float = Field(description="For which it has run, as of its last checkpoint or its end.")
     files: dict[str, int] = Field(description="The size of each file from `trial.save`.")
     checkpoint: str | None = Field(
         description="The name of the file that /checkpoint gives, if there is one."
@@ -73,6 +85,8 @@ class Sweep(View):
     planned_trials: int
     trial_counts: dict[State, int]
     best: Trial | None
+    seconds: float = Field(description="For which it has held workers: what `time_budget` counts.")
+    reason: str | None = Field(description="Why it waits, or which limit ended it.")
     error: str | None
     created_at: datetime
     started_at: datetime | None
@@ -132,9 +146,7 @@ class Cluster(View):
     def of(cls, session: Session) -> Self:
         engine = queries.engine(session)
         holders = [Holder.model_validate(row) for row in queries.slot_holders(session)] if engine else []
-        slots = engine.slots if engine else 0
-        free = max(0, slots - sum(holder.slots for holder in holders))
-        gpus = (engine and engine.gpus) or 0
-        return cls(
-            slots=slots, free_slots=free, gpus=gpus, ready=bool(engine and engine.ready), holders=holders
-        )
+        total = sum(engine.capacities if engine else (), Resources(0))
+        free = max(0, total.cpus - sum(holder.slots for holder in holders))
+        ready = bool(engine and engine.ready)
+        return cls(slots=total.cpus, free_slots=free, gpus=total.gpus, ready=ready, holders=holders)

@@ -8,6 +8,7 @@ import httpx
 import pytest
 import uvicorn
 
+from tuner.resources import Resources
 from tuner.storage import Storage
 from tuner.store import ledger
 from tuner.store.database import Database
@@ -19,7 +20,7 @@ def api(tmp_path):
     database = Database(tmp_path / "tuner.db")
     database.migrate()
     with database.writing() as session:
-        ledger.engine_is_alive(session, 3, 0, ready=True)
+        ledger.engine_is_alive(session, [Resources(3)], ready=True)
     app = create_app(database, Storage(tmp_path), "secret")
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))

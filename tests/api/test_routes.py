@@ -7,6 +7,7 @@ import pytest
 
 import tuner
 from tuner import errors
+from tuner.resources import Resources
 from tuner.states import State
 from tuner.store import ledger, queries
 from tuner.store.tables import EngineRow
@@ -37,7 +38,7 @@ def test_every_api_route_needs_the_token(api, headers):
 def test_health_is_open_and_says_whether_sweeps_can_run(api):
     assert api.stranger.get("/healthz").status_code == 200
     with api.database.writing() as session:
-        ledger.engine_is_alive(session, 3, 0, ready=False)
+        ledger.engine_is_alive(session, [Resources(3)], ready=False)
     assert "starting" in problem(api.stranger.get("/healthz"), 503)["detail"]
     with api.database.writing() as session:
         engine = session.get(EngineRow, 1)

@@ -3,7 +3,7 @@ from tuner.engine.messages import Seat, Terms
 from tuner.resources import Resources
 from tuner.states import Request
 
-A, B, C = (Seat(number, None, Resources(1)) for number in range(3))
+A, B, C = (Seat(number, None, Resources(1), "node") for number in range(3))
 
 
 def lease_on(*seats):

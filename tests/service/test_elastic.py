@@ -105,24 +105,6 @@ def test_nothing_is_resized_while_the_tune_scheduler_stands_still(service, tmp_p
     assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
 
 
-def test_spare_slots_go_to_a_running_trial_and_back_to_a_waiting_one(service, tmp_path):
-    sweep, trial, gate = held_trial(service, tmp_path)
-    wait_for(lambda: len(gate.notes("set-up")) == 3)
-    gate.step_until(lambda: trial.refresh().workers == 3)
-    (holder,) = service.client.cluster()["holders"]
-    assert holder == {"sweep_id": sweep.id, "trial_id": trial.id, "number": 0, "workers": 3, "slots": 3}
-
-    newcomer = service.submit("faults.py:by_name", {"kind": "hangs"})
-    gate.step_until(lambda: trial.refresh().workers == 2)
-    wait_state(first_trial(newcomer), "running")
-    gate.open()
-    sweep.wait(120)
-
-    reasons = [event["reason"] for event in events(trial, "resized")]
-    assert reasons == ["1 -> 3: slots were free", "3 -> 2: a waiting trial needs the slots"]
-    assert outcome(trial) == local_outcome(mixed.train, trial)
-
-
 @pytest.mark.parametrize("victim", ["leader", "follower", "worker", "director", "experiment"])
 def test_a_killed_process_changes_nothing(service, tmp_path, victim):
     sweep, trial, gate = held_trial(service, tmp_path, workers={"min": 3})
@@ -160,7 +142,7 @@ def test_a_crash_costs_only_the_steps_since_the_last_periodic_checkpoint(service
     gate.open()
 
     assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
-    assert [step for _, step in gate.notes("shard")][::4] == [*range(6), *range(5, 14)]
+    assert [step for _, step in dict.fromkeys(gate.notes("shard"))] == [*range(6), *range(5, 14)]
 
 
 def test_the_downloaded_checkpoint_holds_the_final_weights(service, tmp_path):

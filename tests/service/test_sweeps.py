@@ -7,7 +7,7 @@ import psutil
 
 import mixed
 from support import Gate, alive, events, first_trial, local_outcome, outcome, wait_for, wait_state
-from tuner.spec import loading, space
+from tuner.spec import loading, sampling
 
 MAXIMIZE = {"name": "score", "goal": "maximize"}
 
@@ -35,7 +35,8 @@ def test_a_random_search_gives_trial_n_what_validate_says(service):
     sweep = service.submit("plain.py:surroundings", parameters=parameters, method="random", run_cap=4, seed=7)
     spec = loading.load_dict(sweep.spec).spec
     assert [(trial.seed, trial.params) for trial in sweep.wait(120).trials()] == [
-        (space.trial_seed(spec, n), space.trial_params(spec, n)) for n in range(4)
+        (sampling.trial_seed(spec, n), params)
+        for n, params in zip(range(4), sampling.samples(spec), strict=False)
     ]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tuner.errors import InputError, SpecError
-from tuner.spec import loading, space
+from tuner.spec import loading, sampling
 
 HEAD = "entrypoint: train.py:train\nmethod: random\nrun_cap: 5\n"
 
@@ -100,7 +100,7 @@ def test_a_dict_may_hold_numpy_values_and_ranges():
         "c": {"value": np.int64(3)},
     }
     spec = loading.load_dict({"entrypoint": "a.b:c", "method": "grid", "parameters": parameters}).spec
-    assert typed(space.trial_params(spec, 3).values()) == typed([1.5, 1, 3])
+    assert typed(sampling.Sampler(spec).suggest(3).values()) == typed([1.5, 1, 3])
     with pytest.raises(SpecError, match="only plain data"):
         loading.load_dict({"entrypoint": print})
 

@@ -1,10 +1,14 @@
+import itertools
+import json
 import math
+import random
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from tuner.spec import loading, space
+from tuner.errors import SpecError
+from tuner.spec import loading, sampling
 from tuner.spec.distributions import DISTRIBUTIONS
 
 
@@ -15,8 +19,16 @@ def sweep(parameters, method="random", **keys):
 
 
 def draws(count=10_000, **parameter):
-    spec = sweep({"x": parameter})
-    return [space.trial_params(spec, number)["x"] for number in range(count)]
+    """Beside a parameter that never repeats, so that `x` may."""
+    return [params["x"] for params in first(sweep({"x": parameter, "y": {"min": 0.0, "max": 1.0}}), count)]
+
+
+def first(spec, count):
+    return list(itertools.islice(sampling.samples(spec), count))
+
+
+def params_of(spec, number):
+    return first(spec, number + 1)[number]
 
 
 CONTINUOUS = {
@@ -61,33 +73,196 @@ def test_choices_follow_their_probabilities():
 
 def test_a_grid_has_each_point_once_in_file_order():
     spec = sweep({"b": {"values": [1, 1.0, True, 1]}, "a": {"min": 3, "max": 4}, "c": {"value": "x"}}, "grid")
-    assert (space.grid_size(spec), space.trial_count(spec)) == (6, 6)
-    points = [repr(tuple(space.trial_params(spec, number).values())) for number in range(6)]
+    assert (spec.grid_size, spec.trial_count) == (6, 6)
+    points = [repr(tuple(params_of(spec, number).values())) for number in range(6)]
     assert points == [repr((b, a, "x")) for b in (1, 1.0, True) for a in (3, 4)]
 
 
 def test_a_huge_grid_is_never_expanded():
     spec = sweep({f"p{i}": {"min": 0, "max": 9} for i in range(30)}, "grid")
-    assert (space.grid_size(spec), space.trial_count(spec)) == (10**30, 9)
-    assert list(space.trial_params(spec, 123).values())[-4:] == [0, 1, 2, 3]
+    assert (spec.grid_size, spec.trial_count) == (10**30, 9)
+    assert list(params_of(spec, 123).values())[-4:] == [0, 1, 2, 3]
 
 
 def test_a_trial_depends_on_the_seed_and_its_number_alone():
     lr = {"lr": {"min": 0.0, "max": 1.0}}
     spec, larger, reseeded = sweep(lr), sweep({"other": lr["lr"]} | lr, run_cap=99), sweep(lr, seed=1)
-    assert (
-        space.trial_params(spec, 5)["lr"]
-        == space.trial_params(larger, 5)["lr"]
-        != space.trial_params(larger, 5)["other"]
-    )
-    assert space.trial_params(spec, 5) != space.trial_params(reseeded, 5)
-    assert space.trial_seed(spec, 5) == space.trial_seed(larger, 5)
-    assert len({space.trial_seed(s, n) for s in (spec, reseeded) for n in range(100)}) == 200
+    assert params_of(spec, 5)["lr"] == params_of(larger, 5)["lr"] != params_of(larger, 5)["other"]
+    assert params_of(spec, 5) != params_of(reseeded, 5)
+    assert sampling.trial_seed(spec, 5) == sampling.trial_seed(larger, 5)
+    assert len({sampling.trial_seed(s, n) for s in (spec, reseeded) for n in range(100)}) == 200
 
 
 def test_seeds_and_draws_are_a_stored_format():
     spec = sweep({"a": {"min": 0.0, "max": 1.0}, "b": {"min": 0, "max": 999}, "c": {"values": list("wxyz")}})
-    assert [(space.trial_seed(spec, n), space.trial_params(spec, n)) for n in range(2)] == [
+    assert [(sampling.trial_seed(spec, n), params_of(spec, n)) for n in range(2)] == [
         (775064679, {"a": 0.4331251592919029, "b": 220, "c": "x"}),
         (1406862016, {"a": 0.702487640125142, "b": 249, "c": "x"}),
     ]
+
+
+def all_distinct(samples):
+    return len({json.dumps(params, sort_keys=True) for params in samples}) == len(samples)
+
+
+OPTIMIZERS = {
+    "momentum": {"values": [0.0, 0.9], "when": {"optimizer": ["sgd", "rmsprop"]}},
+    "nesterov": {"values": [True, False], "when": {"momentum": 0.9, "optimizer": "sgd"}},
+    "optimizer": {"values": ["sgd", "rmsprop", "adam"]},
+    "adam": {
+        "when": {"optimizer": "adam"},
+        "parameters": {"eps": {"value": 1e-8}, "b": {"min": 1, "max": 2}},
+    },
+}
+ALL_OPTIMIZERS = [
+    {"momentum": 0.0, "optimizer": "sgd"},
+    {"momentum": 0.9, "nesterov": True, "optimizer": "sgd"},
+    {"momentum": 0.9, "nesterov": False, "optimizer": "sgd"},
+    {"momentum": 0.0, "optimizer": "rmsprop"},
+    {"momentum": 0.9, "optimizer": "rmsprop"},
+    {"optimizer": "adam", "adam": {"eps": 1e-8, "b": 1}},
+    {"optimizer": "adam", "adam": {"eps": 1e-8, "b": 2}},
+]
+
+
+def test_a_conditional_parameter_is_present_only_when_its_condition_holds():
+    assert first(sweep(OPTIMIZERS, "grid"), 99) == ALL_OPTIMIZERS
+    drawn = first(sweep(OPTIMIZERS), 40)
+    assert all(params in ALL_OPTIMIZERS for params in drawn)
+    assert all_distinct(drawn[:7])
+
+
+def test_a_condition_finds_its_neighbour_first_and_others_by_dotted_name():
+    inner = {"on": {"values": [1, 2]}, "x": {"value": "inner", "when": {"on": 2}}}
+    spec = sweep(
+        {"on": {"value": 2}, "g": {"parameters": inner}, "y": {"value": 0, "when": {"g.on": 1}}}, "grid"
+    )
+    assert first(spec, 9) == [{"on": 2, "g": {"on": 1}, "y": 0}, {"on": 2, "g": {"on": 2, "x": "inner"}}]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_grid_with_any_conditions_has_each_point_once_and_can_number_it(seed):
+    rng = random.Random(seed)
+    parameters = {}
+    for name in "abcde":
+        on = rng.sample(list(parameters), rng.randint(0, min(2, len(parameters))))
+        when = {other: rng.sample([0, 1, 2], rng.randint(1, 2)) for other in on}
+        parameters[name] = {"min": 0, "max": 2} | ({"when": when} if when else {})
+    expected = set()
+    for values in itertools.product(range(3), repeat=5):
+        point = {}
+        for name, value in zip(parameters, values, strict=True):
+            if all(point.get(other) in wanted for other, wanted in parameters[name].get("when", {}).items()):
+                point[name] = value
+        expected.add(frozenset(point.items()))
+
+    spec = sweep(dict(rng.sample(list(parameters.items()), 5)), "grid")
+    points = first(spec, 999)
+    assert (len(points), {frozenset(point.items()) for point in points}) == (len(expected), expected)
+    assert [spec.grid.index(spec.space.point(point)) for point in points] == list(range(len(points)))
+
+
+def test_a_huge_conditional_grid_is_counted_and_never_expanded():
+    switches = {f"use{i}": {"values": [False, True]} for i in range(60)}
+    sizes = {f"size{i}": {"min": 1, "max": 9, "when": {f"use{i}": True}} for i in range(60)}
+    assert sweep(switches | sizes, "grid").grid_size == 10**60
+
+
+@pytest.mark.parametrize(
+    ("parameter", "size"),
+    [
+        ({"values": [1, 2, 3, 4], "probabilities": [0.999997, 1e-6, 2e-6, 0]}, 3),
+        ({"min": -5, "max": 194}, 200),
+        ({"distribution": "q_uniform", "min": 0.05, "max": 0.55, "q": 0.1}, 5),
+        ({"distribution": "q_log_uniform_values", "min": 8, "max": 1024, "q": 8}, 128),
+        ({"distribution": "q_beta", "a": 50, "b": 1, "q": 0.25}, 5),
+        ({"distribution": "log_uniform_values", "min": 0.1, "max": 0.1}, 1),
+    ],
+)
+def test_a_random_search_repeats_nothing_while_a_point_is_untried(parameter, size):
+    drawn = [params["x"] for params in first(sweep({"x": parameter}), size + 20)]
+    assert len(set(drawn[:size])) == len(set(drawn)) == size
+
+
+def test_a_search_rebuilt_from_its_trials_goes_on_as_it_would_have():
+    spec = sweep(OPTIMIZERS)
+    sampler, expected = sampling.Sampler(spec), first(spec, 6)
+    for params in json.loads(json.dumps(expected[:5])):
+        sampler.note(params)
+    assert sampler.suggest(5) == expected[5]
+
+
+@pytest.mark.parametrize("method", ["grid", "random"])
+def test_points_to_try_first_come_first_and_do_not_come_again(method):
+    try_first = [{"optimizer": "adam", "adam": {"b": 2}}, {"optimizer": "rmsprop", "momentum": 0}]
+    points = first(sweep(OPTIMIZERS, method, try_first=try_first), 7)
+    assert json.dumps(points[:2]) == json.dumps([ALL_OPTIMIZERS[6], ALL_OPTIMIZERS[3]])
+    assert all_distinct(points)
+
+
+def test_a_point_to_try_first_may_leave_parameters_to_the_search():
+    parameters = {
+        "lr": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1},
+        "p": {"min": 0.0, "max": 1},
+    }
+    (point,) = first(sweep(parameters, try_first=[{"lr": 1}]), 1)
+    assert repr(point) == repr({"lr": 1.0, "p": params_of(sweep(parameters), 0)["p"]})
+
+
+REAL = {"lr": {"min": 0.0, "max": 1.0}}
+METRIC = {"metric": {"name": "m"}}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "keys", "key", "message"),
+    [
+        ({"a": {"value": 1, "when": {"lrr": 1}}} | REAL, {}, "parameters.a.when.lrr", "did you mean 'lr'"),
+        ({"a": {"value": 1, "when": {"lr": 1}}} | REAL, {}, "parameters.a.when.lr", "at most 1,000 possible"),
+        (
+            {"a": {"value": 1, "when": {"b": "y"}}, "b": {"values": ["x"]}},
+            {},
+            "parameters.a.when.b",
+            'values: "x"',
+        ),
+        (
+            {"a": {"value": 1, "when": {"b": 1}}, "b": {"value": 1, "when": {"a": 1}}},
+            {},
+            "parameters.a",
+            "circle",
+        ),
+        ({"a": {"value": 1, "when": {"a": 1}}}, {}, "parameters.a", "circle"),
+        (REAL, {"try_first": [{"lr": 2}]}, "try_first[0].lr", "from 0 to 1"),
+        (REAL, {"try_first": [{"lr": "big"}]}, "try_first[0].lr", "from 0 to 1"),
+        (REAL, {"try_first": [{"rl": 1}]}, "try_first[0].rl", "not a parameter"),
+        (REAL, {"try_first": [{"lr": 1}, {"lr": 1.0}]}, "try_first[1]", "repeats"),
+        (OPTIMIZERS, {"try_first": [{"momentum": 0.9}]}, "try_first[0].momentum", "only when optimizer is"),
+        (OPTIMIZERS, {"try_first": [{"adam": 1}]}, "try_first[0].adam", "must be a mapping"),
+        (REAL, {"method": "bayes"}, "metric", "required by method: bayes"),
+        (REAL, {"method": "bayes", "run_cap": None} | METRIC, "run_cap", "--run-cap"),
+        (REAL, {"pbt": {}}, "pbt", "unless `method` is pbt"),
+        (REAL, {"method": "pbt", "pbt": {"mutate": ["l"]}} | METRIC, "pbt.mutate", "did you mean 'lr'"),
+        ({"width": {"values": [8, 16]}}, {"method": "pbt"} | METRIC, "pbt.mutate", "a parameter that varies"),
+        (
+            REAL,
+            {"early_terminate": {"type": "median", "eta": 2}} | METRIC,
+            "early_terminate.eta",
+            "not a key",
+        ),
+        (REAL, {"time_budget": "soon"}, "time_budget", "15m"),
+        (REAL, {"trial_timeout": 0}, "trial_timeout", "above 0"),
+        (REAL, {"priority": 0}, "priority", "greater than"),
+    ],
+)
+def test_a_search_that_makes_no_sense_is_refused_with_its_key(parameters, keys, key, message):
+    with pytest.raises(SpecError) as error:
+        sweep(parameters, **keys)
+    (mistake,) = error.value.mistakes
+    assert (mistake.key, message in mistake.message) == (key, True), mistake
+
+
+def test_a_sweep_with_every_new_key_is_stored_and_read_back_unchanged():
+    keys = {"try_first": [{"z": None}], "time_budget": "1h 30m", "trial_timeout": 5, "retries": 2} | METRIC
+    spec = sweep(OPTIMIZERS | {"z": {"values": [None, 1]}}, "pbt", early_terminate={"type": "median"}, **keys)
+    assert (spec.time_budget, [leaf.label for leaf in spec.pbt.mutated(spec.space)]) == (5400, ["momentum"])
+    again = loading.load_dict(spec.to_json()).spec
+    assert (again.to_json(), first(again, 9)) == (spec.to_json(), first(spec, 9))

@@ -9,7 +9,7 @@ from sqlalchemy import func, select, text
 
 from tuner.errors import ConflictError, InputError, ServiceError
 from tuner.spec import loading
-from tuner.spec.sweep import Metric
+from tuner.spec.policies import Metric
 from tuner.states import MOVES, Request, State
 from tuner.store import ledger, queries, requests
 from tuner.store.database import Database

@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT, TRIALS, need
 from tuner.errors import TrainingError
-from tuner.spec import loading, space
+from tuner.spec import loading, sampling
 from tuner.training import verification
 from tuner.training.protocol import Job, Launch
 from tuner_workloads import cifar, fashion
@@ -52,7 +52,7 @@ def test_every_shipped_workload_is_reproducible(verify, generated_cifar, config,
         changes = changes | {"data": str(generated_cifar), "batch_size": 8}
     spec = loading.load_file(ROOT / "configs" / f"{config}.yaml").spec
 
-    result = verify(spec.entrypoint, space.trial_params(spec, 0) | changes, steps=3)
+    result = verify(spec.entrypoint, next(sampling.samples(spec)) | changes, steps=3)
 
     assert [(run.run, run.difference) for run in result.runs] == [("resized", None), ("resumed", None)]
     assert (result.reproducible, result.steps, result.cause) == (True, 3, None)

@@ -1,107 +1,93 @@
-"""Waiting trials first; spare slots go to running trials."""
+"""Weighted fair share: the sweep that has been granted least so far makes the next claim.
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+A share is counted in the sweep's scarcest resource. Workers come in whole numbers, so what a moment
+cannot divide fairly is evened out over time, through each sweep's `lead`.
+"""
 
+import heapq
+from collections.abc import Generator, Mapping, Sequence
+from functools import cache
+
+from tuner.allocation import reasons
+from tuner.allocation.claims import Claim, Claims
+from tuner.allocation.model import Allocation, Demand
+from tuner.allocation.placement import Placement
+from tuner.allocation.sizing import Sizing
 from tuner.resources import Resources
 
 
-@dataclass(frozen=True)
-class Running:
-    """A trial that holds workers. One that cannot be resized now has `least` and `most` at `workers`."""
+def allocate(nodes: Mapping[str, Resources], sweeps: Sequence[Demand]) -> Allocation:
+    """Earlier sweeps win ties. Running trials must fit the nodes as they are."""
+    total = sum(nodes.values(), Resources(0))
 
-    id: str
-    sweep: str
-    each: Resources  # of one worker
-    workers: int
-    least: int
-    most: int
-    pinned: int | None = None
+    @cache
+    def rooms(each: Resources) -> list[int]:
+        return [node.room_for(each) for node in nodes.values()]
 
-
-@dataclass(frozen=True)
-class Waiting:
-    """A trial that exists and could run, or with no `id`, the `count` that a sweep has yet to create."""
-
-    sweep: str
-    each: Resources
-    least: int
-    id: str | None = None
-    pinned: int | None = None
-    count: int = 1
+    sizings = [Sizing(sweep, max(rooms(sweep.each), default=0)) for sweep in sweeps]
+    most_starts = [total.cpus if sum(rooms(sweep.each)) >= sweep.least else 0 for sweep in sweeps]
+    granted = fair = _Filling(total).run(list(map(Claims, sweeps, sizings, most_starts)), stuck_first=False)
+    if any(not t.movable and t.id not in claims.sizes for claims in fair for t in claims.sweep.running):
+        # Some trials cannot make way. Until they end, nothing starts beyond its fair share: else small
+        # trials could keep a large one out for ever. Those that run may use the slots meanwhile.
+        most_starts = [len(claims.starts) for claims in fair]
+        granted = _Filling(total).run(list(map(Claims, sweeps, sizings, most_starts)), stuck_first=True)
+    placement = Placement(nodes, granted)
+    wanting = frozenset(c.sweep.id for c in (*fair, *granted) if c.wanting)
+    return reasons.explained(sweeps, placement, wanting)
 
 
-@dataclass(frozen=True)
-class Start:
-    trial: Waiting
-    workers: int
+def worker_share(each: Resources, total: Resources) -> float:
+    """One worker in slots, where all the GPUs are worth as much as all the slots."""
+    return max(each.cpus, each.gpus * total.cpus / total.gpus if total.gpus else 0)
 
 
-@dataclass(frozen=True)
-class Size:
-    workers: int
-    reason: str
+class _Filling:
+    def __init__(self, total: Resources) -> None:
+        self._total = total
+        self._cpus, self._gpus = total.cpus, total.gpus
+        self._workers: dict[Claims, int] = {}
 
+    def run(self, sweeps: list[Claims], *, stuck_first: bool) -> list[Claims]:
+        for claims in sweeps:
+            self._workers[claims] = 0
+            for trial in claims.sweep.running:
+                if trial.pinned or (stuck_first and not trial.movable):
+                    held = len(trial.nodes)
+                    claims.sizes[trial.id] = min(held, trial.pinned or held) if trial.movable else held
+                    self._take(claims, claims.sizes[trial.id])
+        self._share([(claims, claims.pins()) for claims in sweeps])
+        self._share([(claims, claims.rest()) for claims in sweeps])
+        return sweeps
 
-@dataclass(frozen=True)
-class Allocation:
-    sizes: dict[str, Size]
-    starts: list[Start]
+    def _share(self, sources: list[tuple[Claims, Generator[Claim, bool, None]]]) -> None:
+        costs = [worker_share(claims.sweep.each, self._total) / claims.sweep.weight for claims, _ in sources]
 
+        def entry(index: int, claim: Claim) -> tuple[float, int, int]:
+            claims = sources[index][0]
+            # Taking workers from their holder needs a clear case: half the claim counts as granted.
+            workers = self._workers[claims] + (0 if claim.held else claim.workers / 2)
+            return workers * costs[index] + claims.sweep.lead, index, claim.workers
 
-def allocate(capacity: Resources, running: Sequence[Running], waiting: Sequence[Waiting]) -> Allocation:
-    """Earlier entries win ties, and applying the result leaves nothing more to change."""
-    workers = {trial.id: min(trial.workers, trial.pinned or trial.least) for trial in running}
-    free = capacity
-    for trial in running:
-        free -= trial.each * workers[trial.id]
+        firsts = (next(source, None) for _, source in sources)
+        heap = [entry(index, claim) for index, claim in enumerate(firsts) if claim]
+        heapq.heapify(heap)
+        while heap:
+            _, index, workers = heap[0]
+            claims, source = sources[index]
+            fits = self._take(claims, workers)
+            try:
+                heapq.heapreplace(heap, entry(index, source.send(fits)))
+            except StopIteration:
+                heapq.heappop(heap)
 
-    held: Counter[str] = Counter()
-    for trial in running:
-        extra = min((trial.pinned or trial.least) - workers[trial.id], free.room_for(trial.each))
-        workers[trial.id] += extra
-        free -= trial.each * extra
-        held[trial.sweep] += workers[trial.id] * trial.each.cpus
-
-    starts, free = _admit(free, held, [w for w in waiting if capacity.room_for(w.each) >= w.least])
-
-    while growing := [
-        t for t in running if not t.pinned and workers[t.id] < t.most and free.room_for(t.each)
-    ]:
-        # Among equals, a trial keeps a worker that it has before another gains one.
-        trial = min(growing, key=lambda t: (workers[t.id], t.workers <= workers[t.id]))
-        workers[trial.id] += 1
-        free -= trial.each
-
-    return Allocation({t.id: Size(workers[t.id], _reason(t, workers[t.id], starts)) for t in running}, starts)
-
-
-def _admit(free: Resources, held: Counter[str], waiting: Sequence[Waiting]) -> tuple[list[Start], Resources]:
-    """Existing trials go before new ones, and the sweep that holds the fewest slots goes first."""
-    left = {index: entry.count for index, entry in enumerate(waiting)}
-    starts: list[Start] = []
-    while left := {index: count for index, count in left.items() if count}:
-        index = min(left, key=lambda i: (waiting[i].id is None, held[waiting[i].sweep]))
-        entry = waiting[index]
-        if free.room_for(entry.each) < entry.least:
-            # Smaller trials do not overtake it, or it could wait for ever. But while it waits for
-            # GPUs, those that need none may run.
-            if entry.each.gpus * entry.least <= free.gpus:
-                break
-            left = {i: count for i, count in left.items() if not waiting[i].each.gpus}
-            continue
-        starts.append(Start(entry, min(entry.pinned or entry.least, free.room_for(entry.each))))
-        free -= entry.each * starts[-1].workers
-        held[entry.sweep] += entry.each.cpus * starts[-1].workers
-        left[index] -= 1
-    return starts, free
-
-
-def _reason(trial: Running, workers: int, starts: Sequence[Start]) -> str:
-    if trial.pinned:
-        short = "" if workers == trial.pinned else ", and waiting for more slots"
-        return f"pinned to {trial.pinned} on request{short}"
-    if workers >= trial.workers:
-        return "slots were free"
-    return "a waiting trial needs the slots" if starts else "another trial needs the slots"
+    def _take(self, claims: Claims, workers: int) -> bool:
+        each = claims.sweep.each
+        cpus, gpus = each.cpus * workers, each.gpus * workers
+        if cpus > self._cpus or gpus > self._gpus:
+            claims.wanting = True
+            return False
+        self._cpus -= cpus
+        self._gpus -= gpus
+        self._workers[claims] += workers
+        return True

@@ -154,6 +154,19 @@ def resize(
 
 
 @app.command()
+def extend(
+    id: Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep's id.", show_default=False)],
+    trials: Annotated[int, typer.Argument(min=0, help="The number of trials to add.")] = 0,
+    time: Annotated[str | None, typer.Option(help="Add this to its time budget: 90s, 15m, 2h.")] = None,
+    json: Json = False,
+) -> None:
+    """Add trials to a sweep, also one that has ended. The search keeps what it has learnt."""
+    from tuner.cli import remote
+
+    remote.extend(id, trials, time, json)
+
+
+@app.command()
 def replay(id: BestOrTrialId, json: Json = False) -> None:
     """Run a finished trial again, and say whether the result is the same."""
     from tuner.cli import remote

@@ -14,6 +14,7 @@ from tuner.cli import output, watching
 from tuner.client.client import Client
 from tuner.client.submission import Submission
 from tuner.errors import ConflictError, ServiceError, SpecError, UnreachableError
+from tuner.resources import Resources
 from tuner.settings import Settings
 from tuner.storage import Storage
 
@@ -45,7 +46,7 @@ def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
     settings = Settings.from_environment()
     slots = slots or _cpus()
     submission = Submission.prepare(file, None, run_cap)
-    if mistake := submission.spec.workers.shortage(slots, gpus=None):
+    if mistake := submission.spec.workers.shortage([Resources(slots)], gpus_known=False):
         raise SpecError([mistake])
     output.warn(submission.warnings)
     with suppress(KeyboardInterrupt), _service(settings, "127.0.0.1", 0, slots, None) as service:

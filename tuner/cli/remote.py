@@ -76,6 +76,11 @@ def resize(trial_id: str, workers: str, json: bool) -> None:
     _confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
+def extend(sweep_id: str, trials: int, time: str | None, json: bool) -> None:
+    sweep = Client().sweep(sweep_id).extend(trials, time=time)
+    _confirm(sweep, f"Sweep {sweep.id} goes on, to {sweep.data['planned_trials']} trials.", json)
+
+
 def replay(any_id: str, json: bool) -> int:
     original = _best_or_trial(any_id)
     rerun = original.replay()
@@ -126,6 +131,7 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
     details = {
         "Digest": trial.digest,
         "Conditions": display_all(trial.conditions),
+        "Lineage": " > ".join(f"trial {each['trial']} from step {each['step']}" for each in trial.lineage),
         "Files": ", ".join(trial.files),
     }
     for label, value in details.items():

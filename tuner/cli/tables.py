@@ -21,9 +21,8 @@ def state(value: State) -> Text:
 
 
 def headline(sweep: Sweep) -> Text:
-    return Text.assemble(
-        plain(sweep.name, "bold"), f" ({sweep.id}) ", state(sweep.state), f": {_ended(sweep)} trials ended"
-    )
+    ended = plain(f": {_ended(sweep)} trials ended" + (f"; {sweep.reason}" if sweep.reason else ""))
+    return Text.assemble(plain(sweep.name, "bold"), f" ({sweep.id}) ", state(sweep.state), ended)
 
 
 def sweeps(rows: Iterable[Sweep]) -> Table:

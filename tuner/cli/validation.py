@@ -1,10 +1,11 @@
 """`tuner validate`."""
 
+from itertools import islice
 from pathlib import Path
 
 from tuner.cli import output
 from tuner.metrics import display_all
-from tuner.spec import loading, space
+from tuner.spec import loading, sampling
 
 
 def validate(file: Path, run_cap: int | None, sample: int, json: bool) -> None:
@@ -13,15 +14,15 @@ def validate(file: Path, run_cap: int | None, sample: int, json: bool) -> None:
     # Only a warning: the file may be meant for code that is uploaded apart from it.
     if not spec.code and (mistake := loading.missing_entry_file(spec, file.parent)):
         warnings = [*warnings, str(mistake)]
-    grid_size = space.grid_size(spec)
-    samples = [space.trial_params(spec, number) for number in range(min(sample, grid_size or sample))]
+    grid_size = spec.grid_size
+    samples = list(islice(sampling.samples(spec), sample))
     if json:
         output.as_json(
             {"spec": spec.to_json(), "warnings": warnings, "grid_size": grid_size, "samples": samples}
         )
         return
     output.warn(warnings)
-    count = space.trial_count(spec)
+    count = spec.trial_count
     output.say(f"{file} is valid: a {spec.method} search of {count:,} trial{'s' * (count != 1)}.")
     for number, params in enumerate(samples):
         output.say(f"trial {number}: {display_all(params)}")

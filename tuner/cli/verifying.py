@@ -4,6 +4,7 @@ import sys
 import tempfile
 from dataclasses import asdict
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 from tuner import archive
@@ -11,16 +12,17 @@ from tuner.cli import output
 from tuner.client.submission import Submission
 from tuner.errors import InputError, TunerError
 from tuner.metrics import display_all
-from tuner.spec import space
+from tuner.spec import sampling
+from tuner.spec.sweep import MAX_TRIALS
 from tuner.training.protocol import Job, Launch
 
 
 def verify(file: Path, number: int, steps: int, json: bool) -> int:
-    # A random search needs no `run_cap` to be verified.
-    submission = Submission.prepare(file, None, run_cap=number + 1)
+    # A search needs no `run_cap` to be verified.
+    submission = Submission.prepare(file, None, run_cap=MAX_TRIALS)
     spec = submission.spec
-    if number >= space.trial_count(spec):
-        raise InputError(f"--trial must be below {space.trial_count(spec)}, the size of the grid")
+    if number >= spec.trial_count:
+        raise InputError(f"--trial must be below {spec.trial_count}, the size of the grid")
     if submission.archive is None:
         raise InputError(
             "the sweep file names uploaded `code`: remove that key, to verify the file's own folder"
@@ -30,7 +32,7 @@ def verify(file: Path, number: int, steps: int, json: bool) -> int:
     from tuner.training import verification
     from tuner.training.rehearsal import Rehearsal
 
-    params = space.trial_params(spec, number)
+    params = next(islice(sampling.samples(spec), number, None))
     output.warn(submission.warnings)
     output.note(f"Trial {number}: {display_all(params)}")
     with (
@@ -41,7 +43,7 @@ def verify(file: Path, number: int, steps: int, json: bool) -> int:
         # The trial sees what a service would be sent, and writes nothing into the user's folder.
         (folder / "code.zip").write_bytes(submission.archive)
         archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
-        seed = space.trial_seed(spec, number)
+        seed = sampling.trial_seed(spec, number)
         job = Job(number, seed, params, spec.shards, spec.workers.cpus, spec.workers.device, folder=folder)
         launch = Launch(job, spec.entrypoint, spec.entry_file, None, folder / "code")
         result = verification.verify(

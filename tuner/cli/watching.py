@@ -14,6 +14,7 @@ from tuner.states import State
 
 _POLL_SECONDS = 0.25
 _MOST_ROWS = 20
+_NOTABLE = ("resized", "inherited", "failed", "retried", "interrupted")
 
 
 def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
@@ -31,7 +32,7 @@ def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
             first_open = min((t.number for t in trials.values() if not t.state.ended), default=len(trials))
             trials |= {trial.id: trial for trial in sweep.trials(start=first_open)}
             for event in news:
-                if event["type"] in ("resized", "failed", "interrupted") or not console.is_terminal:
+                if event["type"] in _NOTABLE or not console.is_terminal:
                     console.print(tables.event(event, trials[event["trial_id"]].number), soft_wrap=True)
             if sweep.state.ended:
                 return

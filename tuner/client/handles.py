@@ -119,6 +119,7 @@ class SweepTrial(_Handle):
         self.metrics = metrics.decode(data["metrics"])
         self.digest: str | None = data["digest"]
         self.conditions: dict[str, str | int] = data["conditions"]
+        self.lineage: list[dict[str, Any]] = data["lineage"]
         self.files: dict[str, int] = data["files"]
         self.matched: bool | None = data["replay"] and data["replay"]["matched"]
         return super()._load(data)
@@ -140,6 +141,11 @@ class Sweep(_Handle):
         best = self.refresh().data["best"]
         return SweepTrial(self._transport, best) if best else None
 
+    def extend(self, trials: int = 0, *, time: float | str | None = None) -> Self:
+        """Add trials, or time to its budget, also after it has ended. The search keeps what it has learnt."""
+        more = {"trials": trials, "time": time}
+        return self._load(self._transport.json("POST", self._route("/extend"), json=more))
+
     def delete(self) -> None:
         """Remove a sweep that has ended, with its trials and their checkpoints."""
         self._transport.json("DELETE", self._route())
@@ -147,6 +153,7 @@ class Sweep(_Handle):
     def _load(self, data: dict[str, Any]) -> Self:
         self.name: str = data["name"]
         self.spec: dict[str, Any] = data["spec"]
+        self.reason: str | None = data["reason"]
         return super()._load(data)
 
     def __repr__(self) -> str:

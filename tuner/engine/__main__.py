@@ -23,7 +23,7 @@ def main(scratch: Path, slots: int, gpus: int | None) -> None:
     for name in _SECRETS:
         os.environ.pop(name, None)
     users_environment = dict(os.environ)
-    with embedded_cluster(slots, gpus, scratch) as capacity:
+    with embedded_cluster(slots, gpus, scratch) as nodes:
         import ray
 
         from tuner.engine.coordinator import start_coordinator
@@ -32,7 +32,7 @@ def main(scratch: Path, slots: int, gpus: int | None) -> None:
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
         config = EngineConfig(
-            capacity, settings.database, settings.storage_root, scratch, users_environment, settings.nccl
+            nodes, settings.database, settings.storage_root, scratch, users_environment, settings.nccl
         )
         coordinator = start_coordinator(config)
         running = coordinator.run.remote()

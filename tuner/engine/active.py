@@ -1,18 +1,22 @@
-"""An unfinished sweep as the engine holds it: a copy of what SQL says, and its leases."""
+"""An unfinished sweep as the engine holds it: a copy of what SQL says, its limits, and its leases."""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from tuner.allocation.allocator import Running, Waiting
+from tuner.allocation.speed import Speeds
 from tuner.engine.lease import Lease
 from tuner.engine.messages import Admission
+from tuner.spec import durations
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
 from tuner.store import ledger, queries
-from tuner.store.tables import SweepRow
+from tuner.store.tables import SweepRow, TrialRow
+from tuner.training.protocol import Ended, Outcome
+
+# Once the time budget is spent, trials get this long to finish their step and save.
+_SAVING_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -21,78 +25,155 @@ class Wish:
 
     request: Request
     reason: str
-    pinned: int | None
+    pinned: int | None = None
+    generation: int | None = None  # it waits there for the rest of the population
 
 
 class ActiveSweep:
     def __init__(self, row: SweepRow) -> None:
         self.id = row.id
+        self.name = row.name
         self.spec = SweepSpec.model_validate(row.spec)
-        self.planned = row.planned_trials
         self.revision: int | None = None  # None: SQL has changed since this copy was made
         self.request = row.request
+        self.reason = row.reason
         self.ended = False
         self.created = 0
+        self.seconds = row.seconds  # for which it has held workers
+        self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
         self.wishes: dict[str, Wish] = {}
         self.leases: dict[int, Lease] = {}
         self.admissions: list[Admission] = []  # that its experiment has yet to fetch
         self.news = asyncio.Event()  # wakes an experiment that has no trial
         self.has_experiment = False
         self.experiment_failures = 0
+        self._planned = 0
+        self._budget: float | None = None
+        self._enough: str | None = None  # why it creates no more trials
 
     def settle(self, session: Session) -> int:
         """Read the users' requests, and carry out those that need no worker's help. Returns the revision."""
         row = queries.sweep(session, self.id)
-        self.request = row.request
+        self.request, self._planned, row.seconds = row.request, row.planned_trials, self.seconds
+        self._budget = self.spec.time_budget and self.spec.time_budget + row.extra_seconds
         leased = {lease.trial_id for lease in self.leases.values()}
-        wishes = {}
-        for trial in queries.unfinished_trials(session, self.id):
-            request = trial.request.within(row.request)
-            reason = "on request" if request is trial.request else "with its sweep, on request"
-            if trial.id not in leased:
-                if request is Request.CANCEL:
-                    ledger.stop_trial(session, trial, State.CANCELLED, reason)
-                    continue
-                if request is Request.PAUSE:
-                    ledger.stop_trial(session, trial, State.PAUSED, reason)
-                elif trial.state is State.PAUSED:
-                    ledger.move(session, trial, State.QUEUED)
-            wishes[trial.id] = Wish(request, reason, trial.pinned_workers)
-        self.wishes = wishes
-        self.created = sum(queries.trial_counts(session, self.id).values())
+        trials = queries.unfinished_trials(session, self.id)
+        wishes = ((trial.id, self._settle_trial(session, trial, trial.id in leased)) for trial in trials)
+        self.wishes = {trial_id: wish for trial_id, wish in wishes if wish}
+        counts = queries.trial_counts(session, self.id)
+        self.created = sum(counts.values())
+        self._enough = self._limit_reached(row, counts)
         if not row.state.ended:
             self._settle_state(session, row)
-        self.ended = row.state.ended
+        self.ended, self.reason = row.state.ended, row.reason
         return row.revision
 
-    def wish(self, lease: Lease) -> Wish:
-        return self.wishes.get(lease.trial_id or "") or Wish(self.request, "with its sweep, on request", None)
-
-    def running(self) -> Iterator[Running]:
-        bounds = self.spec.workers
+    def pass_time(self, seconds: float) -> None:
+        was_in_time = not self._overtime
+        self.seconds += seconds if self.leases else 0
         for lease in self.leases.values():
-            size = len(lease.latest.seats)
-            limits = (
-                (bounds.min, bounds.max, self.wish(lease).pinned) if lease.resizable else (size, size, None)
-            )
-            yield Running(str(lease.number), self.id, bounds.each, size, *limits)
+            lease.seconds += seconds if lease.directed else 0  # until then, its end could go unheard
+        if was_in_time and self._overtime:
+            self.revision = None
 
-    def waiting(self) -> Iterator[Waiting]:
-        if self.ended:
-            return
-        bounds = self.spec.workers
-        leased = [lease.trial_id for lease in self.leases.values()]
-        for trial_id, wish in self.wishes.items():
-            if wish.request is Request.RUN and trial_id not in leased:
-                yield Waiting(self.id, bounds.each, bounds.min, trial_id, wish.pinned)
-        to_create = self.planned - self.created - leased.count(None)
-        if self.request is Request.RUN and to_create > 0:
-            yield Waiting(self.id, bounds.each, bounds.min, count=to_create)
+    def wish(self, lease: Lease) -> Wish:
+        wish = self.wishes.get(lease.trial_id or "") or Wish(self.request, "with its sweep, on request")
+        if wish.request is Request.CANCEL:
+            return wish
+        if self._is_overdue(lease):
+            return Wish(Request.CANCEL, "it ran out of time")
+        if self._overtime:
+            can_save = lease.in_loop and self._overtime < _SAVING_SECONDS
+            return Wish(Request.PAUSE if can_save else Request.CANCEL, self._time_is_up)
+        if wish.request is Request.RUN and lease.preempted:
+            return replace(wish, request=Request.PAUSE, reason=lease.preempted)
+        return wish
+
+    def final(self, lease: Lease, ended: Ended) -> tuple[Ended, bool]:
+        """How a trial that a limit has stopped goes on record, and whether a failure may be retried."""
+        if ended.outcome is Outcome.CANCELLED and self._is_overdue(lease):
+            limit = durations.display(self.spec.trial_timeout or 0)
+            return Ended(
+                Outcome.FAILED, error=f"the trial ran for longer than its `trial_timeout` of {limit}"
+            ), False
+        if ended.outcome is Outcome.PAUSED and self._overtime:
+            return replace(ended, outcome=Outcome.CANCELLED, generation=None), False
+        return ended, True
+
+    @property
+    def runnable(self) -> list[str]:
+        """The trials that have been created, and could run if they had workers."""
+        if self.ended or self._overtime:
+            return []
+        busy = {lease.trial_id for lease in self.leases.values() if not (lease.preempted and lease.leaving)}
+        waits = (
+            name for name, wish in self.wishes.items() if wish.request is Request.RUN and not wish.generation
+        )
+        return [trial_id for trial_id in waits if trial_id not in busy]
+
+    @property
+    def to_create(self) -> int:
+        if self.ended or self._enough or self._overtime or self.request is not Request.RUN:
+            return 0
+        return max(
+            0, self._planned - self.created - sum(not lease.trial_id for lease in self.leases.values())
+        )
+
+    @property
+    def generation(self) -> tuple[int, list[str]] | None:
+        """The generation that is complete, and its trials. One that a user has paused is not waited for."""
+        if self.spec.pbt is None or self.ended or self.revision is None or self.leases:
+            return None
+        held = {
+            name: w.generation for name, w in self.wishes.items() if w.generation and w.request is Request.RUN
+        }
+        if not held or self.runnable or self.to_create:
+            return None
+        first = min(held.values())
+        return first, [trial_id for trial_id, generation in held.items() if generation == first]
 
     @property
     def idle(self) -> bool:
         """Nothing runs, and nothing will until a user asks."""
-        return not self.leases and next(self.waiting(), None) is None
+        return not (self.leases or self.runnable or self.to_create or self.generation)
+
+    @property
+    def _overtime(self) -> float:
+        return max(0.0, self.seconds - self._budget) if self._budget else 0.0
+
+    @property
+    def _time_is_up(self) -> str:
+        return f"the sweep's time budget of {durations.display(self._budget or 0)} is spent"
+
+    def _is_overdue(self, lease: Lease) -> bool:
+        return self.spec.trial_timeout is not None and lease.seconds > self.spec.trial_timeout
+
+    def _settle_trial(self, session: Session, trial: TrialRow, leased: bool) -> Wish | None:
+        request = trial.request.within(self.request)
+        reason = "on request" if request is trial.request else "with its sweep, on request"
+        if not leased:
+            if request is Request.CANCEL or self._overtime:
+                reason = reason if request is Request.CANCEL else self._time_is_up
+                ledger.stop_trial(session, trial, State.CANCELLED, reason)
+                return None
+            if request is Request.PAUSE:
+                ledger.stop_trial(session, trial, State.PAUSED, reason)
+            elif trial.state is State.PAUSED:
+                ledger.move(session, trial, State.QUEUED)
+        return Wish(request, reason, trial.pinned_workers, trial.generation)
+
+    def _limit_reached(self, row: SweepRow, counts: dict[State, int]) -> str | None:
+        if self._overtime:
+            return self._time_is_up
+        if self.created >= self._planned:
+            return None
+        if row.target_reached_by is not None:
+            return f"trial {row.target_reached_by} reached the metric's target"
+        # Trials that still run may yet succeed, and then the sweep goes on.
+        failures = counts.get(State.FAILED, 0) - row.excused_failures
+        if failures >= self.spec.max_failures and not counts.keys() & {State.COMPLETED, State.PRUNED}:
+            return f"{failures} trials failed and none succeeded (see `max_failures`)"
+        return None
 
     def _settle_state(self, session: Session, row: SweepRow) -> None:
         if row.state is State.PAUSED and row.request is Request.RUN:
@@ -102,7 +183,8 @@ class ActiveSweep:
                 ledger.move(session, row, State.RUNNING)
         elif row.request is Request.CANCEL:
             ledger.move(session, row, State.CANCELLED)
-        elif self.created >= self.planned and not self.wishes:
-            ledger.end_sweep(session, row)
+            row.reason = None
+        elif (self._enough or self.created >= self._planned) and not self.wishes:
+            ledger.end_sweep(session, row, self._enough)
         elif row.request is Request.PAUSE and row.state is not State.PAUSED:
             ledger.move(session, row, State.PAUSED)

@@ -35,7 +35,7 @@ _OBJECT_STORE_BYTES = 256 * 2**20
 
 
 @contextmanager
-def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[Resources]:
+def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
     """Ray reads some settings as it is imported, so that must not have happened yet.
 
     Without `gpus`, Ray counts them.
@@ -59,6 +59,10 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[Re
         _temp_dir=str(scratch),
     )
     try:
-        yield Resources(slots, int(ray.cluster_resources().get("GPU", 0)))
+        yield {
+            ray.get_runtime_context().get_node_id(): Resources(
+                slots, int(ray.cluster_resources().get("GPU", 0))
+            )
+        }
     finally:
         ray.shutdown()

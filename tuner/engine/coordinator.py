@@ -4,11 +4,11 @@ It is an asyncio actor, so nothing runs between two lines that have no `await` b
 """
 
 import asyncio
-import itertools
 import logging
 import math
 import time
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Sequence
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -16,9 +16,10 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sqlalchemy.exc import OperationalError
 
-from tuner.allocation.allocator import Start, allocate
-from tuner.engine import recording
+from tuner.allocation.model import size_on
+from tuner.engine import briefing, recording
 from tuner.engine.active import ActiveSweep
+from tuner.engine.dispatch import Dispatcher
 from tuner.engine.hosts import Hosts
 from tuner.engine.lease import Lease
 from tuner.engine.messages import (
@@ -28,25 +29,27 @@ from tuner.engine.messages import (
     Briefing,
     EngineConfig,
     Entry,
-    History,
-    Judged,
-    Seat,
+    Generation,
+    Inheritance,
+    Observation,
     Standing,
-    Terms,
 )
 from tuner.engine.pool import Pool
-from tuner.spec import space
-from tuner.states import Request
+from tuner.spec import sampling
 from tuner.storage import Storage
-from tuner.store import ledger, queries
+from tuner.store import ledger, lineage, queries
 from tuner.store.database import Database
-from tuner.training.protocol import NUMERICS, Ended, Job, Launch, LoopEnded, Outcome, Ready, Saved
+from tuner.training.crew import Resized, first_job
+from tuner.training.protocol import NUMERICS, Ended, Launch, LoopEnded, Outcome, Ready, Saved, Timed
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 0.15
 _HEARTBEAT_SECONDS = 5.0
+# Timings and the clock change an allocation too. Looking at them takes at most a tenth of the time.
+_REVIEW_SECONDS = 0.2
+_REVIEW_PER_ALLOCATION = 10
 _CHECKPOINT_GRACE_SECONDS = 20.0
 _MOST_EXPERIMENT_FAILURES = 3
 
@@ -69,11 +72,12 @@ class Coordinator:
         self._nccl = config.nccl
         self._database = Database(config.database)
         self._storage = Storage(config.storage)
-        self._pool = Pool(config.capacity, config.environment, self._spawn)
+        self._pool = Pool(config.nodes, config.environment, self._spawn)
         self._hosts = Hosts(config.scratch)
         self._sweeps: dict[str, ActiveSweep] = {}
         self._leases: dict[int, Lease] = {}
-        self._lease_numbers = itertools.count(1)
+        self._dispatcher = Dispatcher(self._pool)
+        self._clock = self._review_at = time.monotonic()
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopping = False
 
@@ -82,18 +86,20 @@ class Coordinator:
     async def run(self) -> None:
         with self._database.writing() as session:
             ledger.requeue_abandoned(session)
-        warming = asyncio.gather(
-            *(a.await_warm.remote() for a in [*self._pool.fill(), self._hosts.prepare()])
-        )
-        capacity, heard_at, was_ready = self._pool.capacity, 0.0, False
+        actors = [*self._pool.fill(), self._hosts.prepare()]
+        warming = asyncio.gather(*(actor.await_warm.remote() for actor in actors))
+        heard_at, was_ready = 0.0, False
         while not self._stopping:
             ready = warming.done() and bool(warming.result())  # raises if a worker could not start
             try:
                 if time.monotonic() - heard_at > _HEARTBEAT_SECONDS or ready != was_ready:
                     with self._database.writing() as session:
-                        ledger.engine_is_alive(session, capacity.cpus, capacity.gpus, ready=ready)
+                        ledger.engine_is_alive(session, self._pool.nodes.values(), ready=ready)
+                        for sweep in self._sweeps.values():
+                            if sweep.leases:
+                                queries.sweep(session, sweep.id).seconds = sweep.seconds
                     heard_at, was_ready = time.monotonic(), ready
-                self._follow_requests()
+                self._follow_requests(reallocate=bool(self._sweeps) and time.monotonic() > self._review_at)
             except OperationalError:
                 await _database_failed()
             await asyncio.sleep(_POLL_SECONDS if self._leases else _IDLE_POLL_SECONDS)
@@ -104,25 +110,56 @@ class Coordinator:
 
     # For a sweep's Tune experiment
 
-    async def admissions(self, sweep_id: str, wait: bool) -> list[Admission] | None:
-        """The leases granted since the last call, or None once the experiment should end."""
+    async def work(self, sweep_id: str, wait: bool) -> list[Admission] | Generation | None:
+        """The leases granted since the last call, a generation to judge, or None once it should end."""
         sweep = self._sweeps[sweep_id]
-        while wait and not sweep.admissions and not sweep.idle:
+        while wait and not (sweep.admissions or sweep.generation or sweep.idle):
             sweep.news.clear()
             await sweep.news.wait()
+        if generation := sweep.generation:
+            with self._database.reading() as session:
+                return briefing.generation(session, *generation)
         admissions, sweep.admissions = sweep.admissions, []
         return None if sweep.idle else admissions
+
+    async def observe(self, sweep_id: str, numbers: Sequence[int]) -> list[Observation]:
+        with self._database.reading() as session:
+            return briefing.observations(session, sweep_id, numbers)
+
+    async def end_generation(self, sweep_id: str, generation: Generation, chosen: list[Inheritance]) -> None:
+        sweep, numbers = self._sweeps[sweep_id], [member.number for member in generation.members]
+        with self._database.reading() as session:
+            before = {trial.number: trial for trial in queries.numbered_trials(session, sweep_id, numbers)}
+        copies = {}
+        for each in chosen:
+            donor, heir = before[each.donor], before[each.heir]
+            copy = (donor.id, donor.checkpoint or "", heir.id)
+            copies[each.heir] = await asyncio.to_thread(self._storage.copy_checkpoint, *copy)
+        with self._database.writing() as session:
+            trials = {trial.number: trial for trial in queries.numbered_trials(session, sweep_id, numbers)}
+            for each in chosen:
+                if not (heir := trials[each.heir]).state.ended:
+                    lineage.inherit(
+                        session, sweep.spec, heir, trials[each.donor], each.params, copies[each.heir]
+                    )
+            for trial in trials.values():
+                trial.generation = None
+        for number in copies:
+            self._storage.drop_checkpoints(trials[number].id, keep=trials[number].checkpoint)
+        sweep.revision = None
+        self._follow_requests()
 
     async def create_trial(self, number: int, trial_number: int, params: dict[str, Any]) -> str:
         lease = self._leases[number]
         sweep = self._sweeps[lease.sweep_id]
         with self._database.writing() as session:
-            seed = space.trial_seed(sweep.spec, trial_number)
+            seed = sampling.trial_seed(sweep.spec, trial_number)
             trial = ledger.add_trial(session, sweep.id, trial_number, seed, params, NUMERICS)
             trial.slots = lease.slots
         lease.trial_id = trial.id
         sweep.created += 1
         sweep.revision = None
+        self._launch(lease)
         return trial.id
 
     async def accept_offer(self, number: int, tune_iteration: int) -> None:
@@ -151,13 +188,15 @@ class Coordinator:
             try:
                 with self._database.writing() as session:
                     trial = queries.trial(session, lease.trial_id)
-                    recording.record_end(session, trial, sweep.spec, lease, ended)
+                    recording.record_end(session, trial, sweep.spec, lease, *sweep.final(lease, ended))
             except OperationalError:
                 await _database_failed()
             else:
                 self._storage.drop_checkpoints(trial.id, keep=trial.checkpoint)
+                if trial.state.ended or trial.generation:  # it may go on under other parameters
+                    sweep.speeds.forget(trial.id)
                 break
-        self._put_back(lease.held.values())
+        self._pool.put_back(lease.held.values())
         lease.held.clear()
         del self._leases[number], sweep.leases[number]
         lease.offered.set()
@@ -168,28 +207,8 @@ class Coordinator:
 
     async def brief(self, trial_id: str) -> Briefing:
         lease = next(lease for lease in self._leases.values() if lease.trial_id == trial_id)
-        spec = self._sweeps[lease.sweep_id].spec
-        with self._database.reading() as session:
-            trial = queries.trial(session, trial_id)
-            lease.verdicts = {
-                verdict.rung: verdict.pruned for verdict in queries.trial_verdicts(session, trial_id)
-            }
-        job = Job(
-            trial.number,
-            trial.seed,
-            trial.params,
-            spec.shards,
-            threads=spec.workers.cpus,
-            device=spec.workers.device,
-            nccl=self._nccl and spec.workers.gpus > 0,
-            metric=spec.metric.name if spec.metric else None,
-            rungs=tuple(spec.rungs),
-            folder=self._storage.checkpoints(trial_id),
-            checkpoint=trial.checkpoint,
-        )
-        archive = self._storage.code(spec.code) if spec.code else None
-        code = self._storage.working_directory(lease.sweep_id)
-        return Briefing(lease.number, Launch(job, spec.entrypoint, spec.entry_file, archive, code))
+        lease.directed = True
+        return Briefing(lease.number, lease.launch or self._launch(lease))
 
     async def standing(self, number: int) -> Standing:
         return Standing(self._leases[number].terms, self._leases[number].verdicts)
@@ -205,20 +224,31 @@ class Coordinator:
         await asyncio.gather(*map(self._pool.vacate, seats))
         if lease.closing:
             return
-        resizable = lease.resizable
+        sweep, resizable = self._sweeps[lease.sweep_id], lease.resizable
         for entry in entries:
-            if isinstance(entry, Ready):
-                lease.in_loop = True
-            elif isinstance(entry, LoopEnded):
-                seats += lease.leave_loop()
+            match entry:
+                case Ready(_, set_up_seconds, last_step):
+                    lease.in_loop, lease.pace.set_up_seconds, lease.pace.last_step = (
+                        True,
+                        set_up_seconds,
+                        last_step,
+                    )
+                case Timed(workers, seconds) if workers == len(lease.terms.seats):
+                    size = size_on(tuple(seat.node for seat in lease.terms.seats))
+                    sweep.speeds.observe(lease.trial_id, size, seconds, time.monotonic())
+                case Resized():
+                    lease.pace.stall_seconds, lease.pace.resized_at = entry.stall_seconds, time.monotonic()
+                case LoopEnded():
+                    seats += lease.leave_loop()
         for seat in seats:
             lease.held.pop(seat.number, None)
-        self._put_back(seats)
+        self._pool.put_back(seats)
         with self._database.writing() as session:
             trial = queries.trial(session, lease.trial_id)
             previous = trial.checkpoint
-            recording.record(session, trial, self._sweeps[lease.sweep_id].spec, lease, entries)
+            recording.record(session, trial, sweep.spec, lease, entries)
             trial.slots = lease.slots
+        lease.pace.step, lease.pace.score = trial.step, trial.score
         # Only files that this message replaces: the leader may be writing the next one.
         saved = [previous, *(entry.checkpoint for entry in entries if isinstance(entry, Saved))]
         for name in saved:
@@ -235,7 +265,9 @@ class Coordinator:
             for sweep_id in revisions:
                 if sweep_id not in self._sweeps:
                     self._sweeps[sweep_id] = ActiveSweep(queries.sweep(session, sweep_id))
+        passed, self._clock = time.monotonic() - self._clock, time.monotonic()
         for sweep in list(self._sweeps.values()):
+            sweep.pass_time(passed)
             if not sweep.ended and sweep.revision != revisions.get(sweep.id, math.nan):
                 with self._database.writing() as session:
                     revision = sweep.settle(session)
@@ -244,85 +276,70 @@ class Coordinator:
             if sweep.ended and not sweep.has_experiment:
                 del self._sweeps[sweep.id]
         if reallocate:
-            held = {lease: lease.slots for lease in self._leases.values()}
-            self._pass_on_requests()
-            if not self._stopping:
-                self._reallocate()
-            self._record_slots([lease for lease in self._leases.values() if lease.slots != held.get(lease)])
-
-    def _pass_on_requests(self) -> None:
-        for lease in self._leases.values():
-            wish = self._sweeps[lease.sweep_id].wish(lease)
-            if lease.closing:
-                continue
-            if self._stopping and wish.request is Request.RUN:
-                self._put_back(lease.offer_request(Request.PAUSE, "the service is stopping"))
-            else:
-                self._put_back(lease.offer_request(wish.request, wish.reason))
+            self._reallocate()
 
     def _reallocate(self) -> None:
-        """Move towards the allocator's answer as far as the free slots allow. A release calls this again."""
-        sweeps = self._sweeps.values()
-        running = [trial for sweep in sweeps for trial in sweep.running()]
-        plan = allocate(
-            self._pool.capacity, running, [entry for sweep in sweeps for entry in sweep.waiting()]
-        )
-        changes = [(self._leases[int(trial.id)], trial, plan.sizes[trial.id]) for trial in running]
-        for lease, trial, size in changes:
-            if size.workers < trial.workers:
-                self._put_back(lease.offer_seats(lease.latest.seats[: size.workers], size.reason))
-        for start in plan.starts:
-            if start.workers > self._pool.room_for(start.trial.each):
-                return
-            self._admit(start)
-        for lease, trial, size in changes:
-            extra = size.workers - trial.workers
-            # A seat that an unaccepted offer would drop is still the trial's, and is kept before any other.
-            kept = [seat for seat in lease.terms.seats if seat not in lease.latest.seats][: max(extra, 0)]
-            if extra > 0 and extra - len(kept) <= self._pool.room_for(trial.each):
-                new = self._pool.take(extra - len(kept), trial.each)
-                self._put_back(lease.offer_seats((*lease.latest.seats, *kept, *new), size.reason))
+        began, sweeps = time.monotonic(), list(self._sweeps.values())
+        held = {lease: lease.slots for lease in self._leases.values()}
+        self._dispatcher.pass_on_requests(sweeps, self._stopping)
+        admitted = [] if self._stopping else self._dispatcher.reallocate(sweeps)
+        self._leases |= {lease.number: lease for lease in admitted}
+        for sweep in sweeps:
+            if not sweep.has_experiment and not self._stopping and (sweep.leases or sweep.generation):
+                sweep.has_experiment = True
+                self._spawn(self._conduct(sweep))
+        for lease in admitted:
+            if lease.trial_id:
+                self._launch(lease)
+        took = time.monotonic() - began
+        self._review_at = time.monotonic() + max(_REVIEW_SECONDS, _REVIEW_PER_ALLOCATION * took)
 
-    def _admit(self, start: Start) -> None:
-        sweep = self._sweeps[start.trial.sweep]
-        reason = f"pinned to {start.trial.pinned} on request" if start.trial.pinned else "slots were free"
-        terms = Terms(self._pool.take(start.workers, start.trial.each), reason)
-        lease = Lease(next(self._lease_numbers), sweep.id, start.trial.id, terms)
-        self._leases[lease.number] = sweep.leases[lease.number] = lease
-        sweep.admissions.append(Admission(lease.number, lease.trial_id))
-        sweep.revision = None
-        sweep.news.set()
-        if not sweep.has_experiment:
-            sweep.has_experiment = True
-            self._spawn(self._conduct(sweep))
-
-    def _record_slots(self, leases: Sequence[Lease]) -> None:
-        if slots := {lease.trial_id: lease.slots for lease in leases if lease.trial_id}:
+        slots = {
+            each.trial_id: each.slots
+            for each in self._leases.values()
+            if each.trial_id and each.slots != held.get(each)
+        }
+        reasons = {
+            s: why
+            for s in sweeps
+            if not s.ended and (why := self._dispatcher.reason_for_waiting(s)) != s.reason
+        }
+        if slots or reasons:
             with self._database.writing() as session:
-                for trial_id, held in slots.items():
-                    queries.trial(session, trial_id).slots = held
+                for trial_id, count in slots.items():
+                    queries.trial(session, trial_id).slots = count
+                for sweep, reason in reasons.items():
+                    sweep.reason = queries.sweep(session, sweep.id).reason = reason
 
-    def _put_back(self, seats: Iterable[Seat]) -> None:
-        for seat in seats:
-            self._pool.put_back(seat)
+    def _launch(self, lease: Lease) -> Launch:
+        """Start the leader now. Its director may be seconds away, and will find it at work."""
+        assert lease.trial_id is not None
+        spec, (leader, *others) = self._sweeps[lease.sweep_id].spec, lease.terms.seats
+        with self._database.writing() as session:
+            trial = queries.trial(session, lease.trial_id)
+            ledger.start_trial(session, trial, len(lease.terms.seats), lease.terms.reason)
+            lease.verdicts = {each.rung: each.pruned for each in queries.trial_verdicts(session, trial.id)}
+        lease.seconds, lease.pace.step, lease.pace.score = trial.seconds, trial.step, trial.score
+        job = replace(briefing.job(spec, trial, self._nccl), folder=self._storage.checkpoints(trial.id))
+        archive = self._storage.code(spec.code) if spec.code else None
+        code = self._storage.working_directory(lease.sweep_id)
+        lease.launch = Launch(job, spec.entrypoint, spec.entry_file, archive, code)
+        leader.worker.start.remote(leader.number, replace(lease.launch, job=first_job(job, 1 + len(others))))
+        return lease.launch
 
     async def _conduct(self, sweep: ActiveSweep) -> None:
-        """Keep a Tune experiment going for as long as the sweep has leases. Each is built from SQL."""
+        """Keep a Tune experiment going for as long as the sweep has work for one. Each is built from SQL."""
         try:
-            while sweep.leases:
+            while sweep.leases or (sweep.generation and not self._stopping):
                 try:
-                    await self._hosts.run(self._history(sweep))
+                    with self._database.reading() as session:
+                        history = briefing.history(session, sweep.id, sweep.spec)
+                    await self._hosts.run(history)
                 except RayError as error:
                     log.exception("The Tune experiment of sweep %s failed", sweep.id)
                     await self._abandon(sweep, error)
         finally:
             sweep.has_experiment = False
-
-    def _history(self, sweep: ActiveSweep) -> History:
-        with self._database.reading() as session:
-            verdicts = queries.sweep_verdicts(session, sweep.id)
-        judged = [Judged(v.trial_id, v.rung, v.value) for v in verdicts if v.value is not None]
-        return History(sweep.id, sweep.spec, sweep.created, judged)
 
     async def _abandon(self, sweep: ActiveSweep, error: RayError) -> None:
         sweep.experiment_failures += 1

@@ -10,7 +10,7 @@ import ray
 from ray import tune
 from ray.exceptions import RayError
 
-from tuner.engine.messages import COORDINATOR, Actor, Briefing, Entry, Seat, Standing, Started, Terms
+from tuner.engine.messages import COORDINATOR, Actor, Briefing, Entry, Seat, Standing, Terms
 from tuner.states import Request
 from tuner.training.crew import AWAIT_CAUSE_SECONDS, Cause, Crew
 from tuner.training.protocol import Ended, Exited, Job, Launch, Notice, Order, Outcome, Reported
@@ -105,7 +105,6 @@ class _Run:
         self._workers.seats |= {seat.number: seat for seat in terms.seats}
         seats = [seat.number for seat in terms.seats]
         if self._crew is None:
-            self._entries.append(Started(len(seats)))
             self._crew = Crew(self._job, seats, self._workers)
         elif terms.request is Request.PAUSE:
             self._crew.halt()

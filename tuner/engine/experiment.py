@@ -32,13 +32,13 @@ def run(history: History, scratch: Path) -> None:
     os.environ.update(_TUNE_SETTINGS)
     for logger in ("ray.tune.analysis", "ray.tune.search", "ray.tune.tune"):  # they miss those records
         logging.getLogger(logger).setLevel(logging.ERROR)
-    roster = Roster(ray.get_actor(COORDINATOR), history.sweep_id)
+    roster = Roster(ray.get_actor(COORDINATOR), history.sweep_id, history.spec)
     with tempfile.TemporaryDirectory(dir=scratch) as storage:
         tune.Tuner(
             Director,
             tune_config=tune.TuneConfig(
                 search_alg=SweepSearcher(roster, history),
-                scheduler=ElasticScheduler(roster, Rungs(history) if history.spec.early_terminate else None),
+                scheduler=ElasticScheduler(roster, Rungs.of(history.spec, history.judged)),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),

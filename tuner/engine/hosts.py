@@ -1,10 +1,14 @@
 """The processes in which Tune experiments run. Two cannot share one, and a cold one takes seconds."""
 
+import asyncio
 from pathlib import Path
 
 import ray
 
 from tuner.engine.messages import Actor, History
+
+_REPLACE_AFTER_SECONDS = 3.0  # the sweep's own start goes first
+_MOST_IDLE = 2
 
 
 class Host:
@@ -26,24 +30,25 @@ _HostActor = ray.remote(Host)
 
 
 class Hosts:
-    """Keeps one host between experiments, so that the next sweep starts at once."""
+    """Keeps a host warm beside those at work, so that the next sweep starts at once."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._spare: Actor | None = None
+        self._idle: list[Actor] = []
 
     def prepare(self) -> Actor:
-        self._spare = self._spare or _HostActor.options(num_cpus=0).remote(self._scratch)
-        return self._spare
+        self._idle = self._idle or [_HostActor.options(num_cpus=0).remote(self._scratch)]
+        return self._idle[-1]
 
     async def run(self, history: History) -> None:
-        host, self._spare = self.prepare(), None
+        self.prepare()
+        host = self._idle.pop()
+        asyncio.get_running_loop().call_later(_REPLACE_AFTER_SECONDS, self.prepare)
         try:
             await host.run.remote(history)
         except BaseException:
             ray.kill(host)
             raise
-        if self._spare:
-            ray.kill(host)
-        else:
-            self._spare = host
+        self._idle.append(host)
+        if len(self._idle) > _MOST_IDLE:
+            ray.kill(self._idle.pop(0))

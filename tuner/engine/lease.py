@@ -1,10 +1,29 @@
 """A trial's hold on workers, from its admission until it ends or pauses."""
 
 import asyncio
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 from tuner.engine.messages import Seat, Terms
 from tuner.states import Request
+from tuner.training.protocol import Launch
+
+
+@dataclass
+class Pace:
+    """What a running trial has shown of itself, for the allocator."""
+
+    step: int = 0
+    last_step: int | None = None
+    score: float | None = None
+    set_up_seconds: float = 0.0
+    stall_seconds: float = 0.05
+    resized_at: float = -math.inf
+
+    @property
+    def steps_left(self) -> int:
+        """With no end in sight, a trial is taken to be half way."""
+        return self.last_step - self.step if self.last_step and self.step <= self.last_step else self.step
 
 
 class Lease:
@@ -18,8 +37,13 @@ class Lease:
         self.offer: Terms | None = None
         self.offered = asyncio.Event()
         self.held = {seat.number: seat for seat in terms.seats}  # also seats on offer, and ones being left
+        self.launch: Launch | None = None
+        self.directed = False
         self.in_loop = False
         self.closing = False
+        self.preempted: str | None = None  # why the allocator has paused it
+        self.seconds = 0.0  # for which the trial has run, under earlier leases too
+        self.pace = Pace()
         self.verdicts: dict[int, bool] = {}
 
     @property
@@ -29,6 +53,12 @@ class Lease:
     @property
     def resizable(self) -> bool:
         return self.in_loop and not self.closing and self.latest.request is Request.RUN
+
+    @property
+    def leaving(self) -> bool:
+        """Its slots are about to be free. Outside the step loop, a pause has no effect."""
+        request = self.latest.request
+        return self.closing or request is Request.CANCEL or (request is Request.PAUSE and self.in_loop)
 
     @property
     def slots(self) -> int:

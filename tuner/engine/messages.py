@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.resources import Resources
 from tuner.spec.sweep import SweepSpec
-from tuner.states import Request
+from tuner.states import Request, State
 from tuner.training.crew import Resized
 from tuner.training.protocol import Launch, Notice
 
@@ -18,7 +18,7 @@ Actor = Any
 
 @dataclass(frozen=True)
 class EngineConfig:
-    capacity: Resources
+    nodes: dict[str, Resources]  # by Ray's id
     database: str | Path = field(repr=False)
     storage: Path
     scratch: Path
@@ -33,6 +33,7 @@ class Seat:
     number: int
     worker: Actor
     size: Resources
+    node: str
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,41 @@ class Judged:
 
 
 @dataclass(frozen=True)
+class Observation:
+    """A trial as a search sees it."""
+
+    number: int
+    params: dict[str, Any]
+    state: State
+    score: float | None  # higher is better, and NaN is None
+    reports: int
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Trials that have all paused after this many reports of the metric."""
+
+    reports: int
+    members: list[Observation]
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """By the trials' numbers."""
+
+    heir: int
+    donor: int
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class History:
     """All that a Tune experiment needs to carry a sweep on from where SQL has it."""
 
     sweep_id: str
     spec: SweepSpec
-    trials: int
+    created: int
+    trials: list[Observation]  # none for a grid, which needs only their count
     judged: list[Judged]
 
 
@@ -82,9 +112,4 @@ class Admission:
     trial_id: str | None
 
 
-@dataclass(frozen=True)
-class Started:
-    workers: int
-
-
-Entry = Notice | Started | Resized
+Entry = Notice | Resized

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from tuner.engine.lease import Lease
-from tuner.engine.messages import Entry, Started
+from tuner.engine.messages import Entry
 from tuner.metrics import display
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -33,8 +33,6 @@ def record(
 ) -> None:
     for entry in entries:
         match entry:
-            case Started(workers):
-                ledger.start_trial(session, trial, workers, lease.terms.reason)
             case Progress(step):
                 trial.step = step
             case Output(text):
@@ -42,7 +40,8 @@ def record(
             case Reported(index, step, metrics):
                 ledger.add_report(session, trial, index, step, metrics, spec.metric)
             case Saved(checkpoint):
-                trial.checkpoint, trial.losses = checkpoint, 0
+                _note_checkpoint(trial, checkpoint)
+                trial.seconds = lease.seconds
             case Stored(name, size):
                 trial.files = trial.files | {name: size}
             case Conditions(values):
@@ -65,11 +64,14 @@ def record(
                 )
 
 
-def record_end(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> None:
+def record_end(
+    session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended, may_retry: bool
+) -> None:
+    trial.seconds = max(trial.seconds, lease.seconds)
     if ended.step is not None:
         trial.step = ended.step
     if ended.checkpoint:
-        trial.checkpoint, trial.losses = ended.checkpoint, 0
+        _note_checkpoint(trial, ended.checkpoint)
     trial.digest = ended.digest
     if ended.outcome is Outcome.LOST:
         trial.losses += 1
@@ -80,10 +82,24 @@ def record_end(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease,
         ended = Ended(
             Outcome.FAILED, error=f"{ended.error} ({MOST_LOSSES} times, with no checkpoint between)"
         )
+    reason = _reason(session, trial, spec, lease, ended)
+    if ended.outcome is Outcome.FAILED and may_retry and trial.retries < spec.retries:
+        trial.retries, trial.losses = trial.retries + 1, 0
+        reason += f"; retry {trial.retries} of {spec.retries}, from its last checkpoint"
+        ledger.stop_trial(session, trial, State.QUEUED, reason, "retried")
+        return
     trial.error = ended.error
-    ledger.stop_trial(session, trial, State(ended.outcome), _reason(session, trial, spec, lease, ended))
-    if trial.state.ended and replays.is_rerun(trial):
+    ledger.stop_trial(session, trial, State(ended.outcome), reason)
+    if not trial.is_rerun:
+        trial.generation = ended.generation
+    elif ended.generation:
+        replays.follow_script(trial)
+    elif trial.state.ended:
         replays.conclude(session, trial)
+
+
+def _note_checkpoint(trial: TrialRow, name: str) -> None:
+    trial.checkpoint, trial.losses, trial.inherited = name, 0, False
 
 
 def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> str:
@@ -96,8 +112,10 @@ def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, en
         verdict = queries.trial_verdicts(session, trial.id)[-1]
         if verdict.value is None:
             return f"{spec.metric.name} was NaN at report {verdict.rung}"
-        return (
-            f"{spec.metric.name} {display(verdict.value)} at report {verdict.rung} "
-            f"is outside the best 1/{spec.early_terminate.eta:g} so far"
-        )
+        if eta := spec.early_terminate.eta:
+            value = f"{spec.metric.name} {display(verdict.value)} at report {verdict.rung}"
+            return f"{value} is outside the best 1/{eta:g} so far"
+        return f"its best {spec.metric.name} by report {verdict.rung} is worse than the other trials' median"
+    if ended.generation:
+        return f"its generation ends at report {ended.generation}"
     return "the function returned" if ended.outcome is Outcome.COMPLETED else lease.latest.reason

@@ -5,11 +5,13 @@ from collections import deque
 import ray
 from ray.tune.experiment import Trial
 
-from tuner.engine.messages import Actor, Admission
+from tuner.engine import population
+from tuner.engine.messages import Actor, Admission, Generation
+from tuner.spec.sweep import SweepSpec
 
 
 class Roster:
-    def __init__(self, coordinator: Actor, sweep_id: str) -> None:
+    def __init__(self, coordinator: Actor, sweep_id: str, spec: SweepSpec) -> None:
         self.coordinator = coordinator
         self.closed = False
         self.to_suggest: deque[Admission] = deque()
@@ -17,6 +19,7 @@ class Roster:
         self.leases: dict[str, int] = {}  # by trial id, of the trials that Tune is running
         self.paused: dict[str, Trial] = {}  # Tune's paused trials, by trial id
         self._sweep_id = sweep_id
+        self._spec = spec
 
     def poll(self) -> None:
         if self.closed:
@@ -24,7 +27,9 @@ class Roster:
         # With no trial to run, Tune would spin, or ask its searcher once a second. It waits here instead.
         pausing = any(trial.status != Trial.PAUSED for trial in self.paused.values())
         has_nothing = not (self.leases or self.to_suggest or pausing)
-        admissions = ray.get(self.coordinator.admissions.remote(self._sweep_id, has_nothing))
+        while isinstance(admissions := self._fetch(has_nothing), Generation):
+            chosen = population.select(self._spec, admissions)
+            ray.get(self.coordinator.end_generation.remote(self._sweep_id, admissions, chosen))
         self.closed = admissions is None
         for admission in admissions or ():
             if admission.trial_id in self.paused:
@@ -32,3 +37,9 @@ class Roster:
                 self.to_resume.append(admission.trial_id)
             else:
                 self.to_suggest.append(admission)
+
+    def _fetch(self, wait: bool) -> list[Admission] | Generation | None:
+        work: list[Admission] | Generation | None = ray.get(
+            self.coordinator.work.remote(self._sweep_id, wait)
+        )
+        return work

@@ -51,6 +51,7 @@ class Worker:
         self._server.process.wait()
 
     def start(self, seat: int, launch: Launch) -> list[Notice]:
+        """A seat is started once, however often this is called."""
         self._server.await_warm()
         try:
             archive.unpack(launch.archive, launch.code, launch.entry_file)

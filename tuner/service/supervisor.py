@@ -16,6 +16,7 @@ from typing import IO
 
 from tuner import processes
 from tuner.errors import InputError, ServiceError
+from tuner.resources import Resources
 from tuner.settings import Settings
 from tuner.store import ledger
 from tuner.store.database import Database
@@ -132,7 +133,7 @@ def _prepare_database(settings: Settings, slots: int) -> None:
     try:
         database.migrate()
         with database.writing() as session:
-            ledger.engine_is_alive(session, slots, None, ready=False)
+            ledger.engine_is_alive(session, [Resources(slots)], ready=False)
     finally:
         database.close()
 

@@ -22,6 +22,15 @@ def draw(name: str, keys: Keys, rng: random.Random) -> Any:
     return DISTRIBUTIONS[name].draw(rng, keys)
 
 
+def quantize(number: float, q: float) -> float:
+    return multiple(round(Decimal(number) / Decimal(str(q))), q)
+
+
+def multiple(count: int, q: float) -> float:
+    # Decimal, so that three steps of 0.1 are 0.3 and not 0.30000000000000004.
+    return count * int(q) if q == int(q) else float(count * Decimal(str(q)))
+
+
 def _categorical(rng: random.Random, keys: Keys) -> Any:
     return rng.choices(keys["values"], keys.get("probabilities"))[0]
 
@@ -40,13 +49,11 @@ def _normal(rng: random.Random, keys: Keys) -> float:
 
 
 def _quantized(base: Distribution) -> Distribution:
-    def draw(rng: random.Random, keys: Keys) -> float:
-        q = keys.get("q", 1)
-        multiple = round(Decimal(base.draw(rng, keys)) / Decimal(str(q)))
-        # Decimal, so that three steps of 0.1 are 0.3 and not 0.30000000000000004.
-        return multiple * int(q) if q == int(q) else float(multiple * Decimal(str(q)))
-
-    return Distribution(draw, base.required, (*base.optional, "q"))
+    return Distribution(
+        lambda rng, keys: quantize(base.draw(rng, keys), keys.get("q", 1)),
+        base.required,
+        (*base.optional, "q"),
+    )
 
 
 _BOUNDS = ("min", "max")

@@ -1,7 +1,6 @@
 """From a file, a text or a dict to a checked sweep, with every mistake named by key and line."""
 
 import json
-import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,16 +10,18 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from tuner.errors import InputError, Mistake, SpecError
-from tuner.spec import reader, space
+from tuner.spec import domains, reader
 from tuner.spec.distributions import EXPONENT_BOUNDS
-from tuner.spec.parameters import Parameter, key_path, leaves
+from tuner.spec.parameters import Parameter, key_path
+from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.reader import Document, KeyPath
 from tuner.spec.section import KeyMistake, Section, suggest
-from tuner.spec.sweep import MAX_TRIALS, EarlyTerminate, Metric, SweepSpec, Sync, Workers
+from tuner.spec.sweep import SweepSpec, Sync, Workers
 
 _SECTIONS: dict[str | int, type[Section]] = {
     "metric": Metric,
     "early_terminate": EarlyTerminate,
+    "pbt": Pbt,
     "workers": Workers,
     "sync": Sync,
     "parameters": Parameter,
@@ -80,9 +81,6 @@ def load_text(content: bytes | str, *, run_cap: int | None = None) -> Loaded:
         spec = SweepSpec.model_validate(document.data | overrides)
     except ValidationError as invalid:
         raise SpecError([document.mistake(*_explain(error)) for error in invalid.errors()]) from None
-    if space.trial_count(spec) > MAX_TRIALS:
-        message = f"the grid has over {MAX_TRIALS:,} points: shrink it, or set `run_cap`"
-        raise SpecError([document.mistake(("parameters",), message)])
     return Loaded(spec, document.warnings + list(_warnings(spec, document)))
 
 
@@ -124,16 +122,20 @@ def _explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
 
 
 def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
-    for names, parameter in leaves(spec.parameters):
-        name = parameter.distribution
+    if len(spec.first_points) > spec.trial_count:
+        message = f"only the first {spec.trial_count} will run, since that is the `run_cap`"
+        yield str(document.mistake(("try_first",), message))
+    if spec.pbt and spec.trial_count == 1:
+        yield str(document.mistake(("run_cap",), "is the size of the population, and one trial has no rival"))
+    for leaf in spec.space.leaves:
+        names, parameter, name = leaf.names, leaf.parameter, leaf.parameter.distribution
         if name in EXPONENT_BOUNDS:
-            sign = -1 if name.startswith("inv") else 1
-            low, high = sorted(math.exp(sign * bound) for bound in (parameter.min, parameter.max))
+            low, high = domains.bounds(parameter)
             message = (
                 f"{name} takes natural logarithms as bounds, so values run from {low:.4g} to {high:.4g}. "
                 f"To give the values themselves, use {name}_values"
             )
             yield str(document.mistake(key_path(names), message))
-        if len(space.distinct(parameter.values)) < len(parameter.values):
+        if len(domains.distinct(parameter.values)) < len(parameter.values):
             effect = "a grid runs it once" if spec.method == "grid" else "it will be drawn more often"
             yield str(document.mistake((*key_path(names), "values"), f"a choice is repeated; {effect}"))

@@ -1,7 +1,6 @@
 """One entry under `parameters`: a distribution, or a group of nested parameters."""
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -35,17 +34,24 @@ class Parameter(Section):
     a: Number = None
     b: Number = None
     parameters: dict[str, "Parameter"] = Field(default={}, min_length=1)
+    when: dict[str, Any] = Field(default={}, min_length=1)
 
     @property
     def keys(self) -> dict[str, Any]:
         """The distribution's arguments, as far as the file gives them."""
-        given = self.model_fields_set - {"distribution", "parameters"}
+        given = self.model_fields_set - {"distribution", "parameters", "when"}
         return {name: getattr(self, name) for name in type(self).model_fields if name in given}
 
     @property
     def choices(self) -> list[Any] | None:
         """What a grid runs through, or None if the distribution is not a list of choices."""
         return {"constant": [self.value], "categorical": self.values}.get(self.distribution)
+
+    @property
+    def step(self) -> float | None:
+        """What a numeric distribution's values are multiples of, if anything."""
+        is_stepped = self.distribution.startswith("q_") or self.distribution == "int_uniform"
+        return (self.q or 1) if is_stepped else None
 
     @model_serializer(mode="wrap")
     def _only_given_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -63,7 +69,7 @@ class Parameter(Section):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if self.parameters:
-            for key in sorted(self.model_fields_set - {"parameters"}):
+            for key in sorted(self.model_fields_set - {"parameters", "when"}):
                 raise KeyMistake(key, message="cannot stand beside nested `parameters`")
             return self
         self.distribution = self.distribution or self._implied_distribution()
@@ -115,17 +121,6 @@ class Parameter(Section):
             if self.distribution in EXPONENT_BOUNDS and abs(bound) > _LARGEST_EXPONENT:
                 fix = f"to give the value itself, use {self.distribution}_values"
                 raise KeyMistake(key, message=f"is a natural logarithm here, and overflows: {fix}")
-
-
-def leaves(
-    parameters: Mapping[str, Parameter], prefix: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Parameter]]:
-    """Every distribution in file order, with the names that lead to it."""
-    for name, parameter in parameters.items():
-        if parameter.parameters:
-            yield from leaves(parameter.parameters, (*prefix, name))
-        else:
-            yield (*prefix, name), parameter
 
 
 def key_path(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ class Section(BaseModel):
 class KeyMistake(ValueError):
     """Raised by a section's validator, to blame a key inside that section."""
 
-    def __init__(self, *path: str, message: str) -> None:
+    def __init__(self, *path: str | int, message: str) -> None:
         super().__init__(message)
         self.path = path
 

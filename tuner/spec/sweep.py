@@ -1,50 +1,25 @@
 """The sweep file's keys and the rules between them."""
 
 import posixpath
-from itertools import count, takewhile
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from tuner.errors import Mistake
 from tuner.resources import Resources
-from tuner.spec.parameters import Parameter, key_path, leaves
+from tuner.spec import first_points
+from tuner.spec.durations import Duration
+from tuner.spec.lattice import Lattice
+from tuner.spec.parameters import Parameter, key_path
+from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.section import KeyMistake, Section
+from tuner.spec.space import Point, Space
 
 MAX_TRIALS = 10**9
-_LAST_RUNG = 10**9
 
-
-class Metric(Section):
-    name: str = Field(min_length=1)
-    goal: Literal["minimize", "maximize"] = "minimize"
-
-
-class EarlyTerminate(Section):
-    type: Literal["hyperband"]
-    min_iter: int | None = Field(default=None, ge=1, le=_LAST_RUNG)
-    max_iter: int | None = Field(default=None, ge=2, le=_LAST_RUNG)
-    s: int | None = Field(default=None, ge=1, le=100)
-    eta: float = Field(default=3, ge=1.1, le=1000)
-
-    @model_validator(mode="after")
-    def _has_rungs(self) -> Self:
-        if self.min_iter and (self.max_iter or self.s):
-            raise KeyMistake("min_iter", message="give either `min_iter`, or `max_iter` with `s`")
-        if not self.min_iter and not (self.max_iter and self.s):
-            key = "s" if self.max_iter else "min_iter"
-            raise KeyMistake(key, message="is required: give either `min_iter`, or `max_iter` with `s`")
-        return self
-
-    @property
-    def rungs(self) -> list[int]:
-        """The counts of reports at which a trial is judged, in rising order."""
-        if self.max_iter and self.s:
-            marks = [self.max_iter / self.eta**i for i in range(1, self.s + 1)]
-        else:
-            rising = ((self.min_iter or 1) * self.eta**i for i in count())
-            marks = list(takewhile(lambda mark: mark <= _LAST_RUNG, rising))
-        return sorted({max(1, int(mark)) for mark in marks})
+_IN_A_GRID = ("constant", "categorical", "int_uniform", "q_uniform")
 
 
 class Workers(Section):
@@ -62,13 +37,19 @@ class Workers(Section):
         """A worker sees only its own GPUs, so its first is always number 0."""
         return "cuda:0" if self.gpus else "cpu"
 
-    def shortage(self, slots: int, gpus: int | None, workers: int | None = None) -> Mistake | None:
-        """Why a trial could never run: at its least size, or at `workers`. `gpus` may be unknown yet."""
-        needed = self.each * (workers or self.min)
-        if needed.cpus > slots:
-            key, lack = "cpus", f"{needed.cpus} slots, and the service has {slots} (see --slots)"
-        elif gpus is not None and needed.gpus > gpus:
-            key, lack = "gpus", f"{needed.gpus} GPUs, and the service has {gpus}"
+    def shortage(
+        self, nodes: Sequence[Resources], workers: int | None = None, *, gpus_known: bool = True
+    ) -> Mistake | None:
+        """Why a trial could never run on these nodes: at its least size, or at `workers`."""
+        each, count = self.each if gpus_known else Resources(self.cpus), workers or self.min
+        needed, total = each * count, sum(nodes, Resources(0))
+        if needed.cpus > total.cpus:
+            key, lack = "cpus", f"{needed.cpus} slots, and the service has {total.cpus} (see --slots)"
+        elif needed.gpus > total.gpus:
+            key, lack = "gpus", f"{needed.gpus} GPUs, and the service has {total.gpus}"
+        elif (room := sum(node.room_for(each) for node in nodes)) < count:
+            size = f"{each.cpus} slots and {each.gpus} GPUs"
+            key, lack = "cpus", f"{count} x {size}, each on one node, and the nodes have room for {room}"
         else:
             return None
         key = "workers" if workers else "workers.min" if self.min > 1 else f"workers.{key}"
@@ -86,12 +67,20 @@ class SweepSpec(Section):
     entity: str | None = None
     entrypoint: str
     code: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    method: Literal["grid", "random"]
+    method: Literal["grid", "random", "bayes", "pbt"]
     metric: Metric | None = None
     run_cap: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
     seed: int = 0
     parameters: dict[str, Parameter] = Field(default={})
+    try_first: list[dict[str, Any]] | None = Field(default=None, max_length=1000)
     early_terminate: EarlyTerminate | None = None
+    pbt: Pbt | None = None
+    max_concurrent: int | None = Field(default=None, ge=1)
+    time_budget: Duration | None = None
+    trial_timeout: Duration | None = None
+    retries: int = Field(default=0, ge=0, le=100)
+    max_failures: int = Field(default=10, ge=1)
+    priority: float = Field(default=1, ge=0.001, le=1000)
     workers: Workers = Field(default_factory=Workers)
     shards: int = Field(default=4, ge=1, le=1024)
     sync: Sync = Field(default_factory=Sync)
@@ -104,11 +93,35 @@ class SweepSpec(Section):
         return source if source.endswith(".py") else None
 
     @property
-    def rungs(self) -> list[int]:
+    def rungs(self) -> Sequence[int]:
         return self.early_terminate.rungs if self.early_terminate else []
 
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.parameters)
+
+    @cached_property
+    def grid(self) -> Lattice | None:
+        return Lattice.of(self.space, drawable=False) if self.method == "grid" else None
+
+    @cached_property
+    def first_points(self) -> list[Point]:
+        return first_points.checked(self.space, self.try_first or [], for_grid=self.method == "grid")
+
+    @property
+    def grid_size(self) -> int | None:
+        return self.grid.size if self.grid else None
+
+    @property
+    def trial_count(self) -> int:
+        return min(limit for limit in (self.run_cap, self.grid_size) if limit)
+
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in self.model_dump(mode="json").items() if value is not None}
+        """Without keys that are not set. Within parameters, null is a value like any other."""
+        dumped = self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude_none=True) | {
+            key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None
+        }
 
     @field_validator("name", "project", "entity", mode="before")
     @classmethod
@@ -145,16 +158,32 @@ class SweepSpec(Section):
                 raise KeyMistake("workers", key, message=message)
         if self.workers.min > self.workers.max:
             raise KeyMistake("workers", "min", message=f"is above `max` ({self.workers.max})")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_searched(self) -> Self:
         if self.early_terminate and not self.metric:
             raise KeyMistake("metric", message="is required by `early_terminate`")
-        if self.method == "random" and not self.run_cap:
-            raise KeyMistake("run_cap", message="is required by a random search: add it, or pass --run-cap")
-        for names, parameter in leaves(self.parameters):
-            if (
-                self.method == "grid"
-                and parameter.choices is None
-                and parameter.distribution != "int_uniform"
-            ):
-                message = f"a grid cannot run through {parameter.distribution}"
-                raise KeyMistake(*key_path(names), message=f"{message}: list `values`, or use method: random")
+        if self.method in ("bayes", "pbt") and not self.metric:
+            raise KeyMistake("metric", message=f"is required by method: {self.method}")
+        if self.method != "grid" and not self.run_cap:
+            message = f"is required by a {self.method} search: add it, or pass --run-cap"
+            raise KeyMistake("run_cap", message=message)
+        if self.method == "pbt":
+            self.pbt = self.pbt or Pbt()
+            self.pbt.mutated(self.space)
+        elif self.pbt:
+            raise KeyMistake("pbt", message="has no effect unless `method` is pbt")
+        for leaf in self.space.leaves:
+            if self.method == "grid" and leaf.parameter.distribution not in _IN_A_GRID:
+                message = f"a grid cannot run through {leaf.parameter.distribution}"
+                fix = "list `values`, or use method: random"
+                raise KeyMistake(*key_path(leaf.names), message=f"{message}: {fix}")
+        Lattice.of(
+            self.space, drawable=True
+        )  # the engine will, and must not be the first to find it too large
+        _ = self.first_points
+        if self.trial_count > MAX_TRIALS:
+            message = f"the grid has over {MAX_TRIALS:,} points: shrink it, or set `run_cap`"
+            raise KeyMistake("parameters", message=message)
         return self

@@ -1,6 +1,7 @@
 """What happened, as the engine writes it. Every change of state goes through `move`."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import delete, select, update
@@ -9,10 +10,11 @@ from sqlalchemy.orm import Session
 from tuner import metrics as metric_values
 from tuner.errors import ConflictError
 from tuner.metrics import Metrics
-from tuner.spec.sweep import Metric
+from tuner.resources import Resources
+from tuner.spec.policies import Metric
 from tuner.states import State, sources
 from tuner.store import queries
-from tuner.store.requests import new_id
+from tuner.store.requests import new_id, revise
 from tuner.store.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 
 MAX_LOG_LENGTH = 10_000_000
@@ -58,12 +60,14 @@ def start_trial(session: Session, trial: TrialRow, workers: int, reason: str) ->
     add_event(session, trial, kind, reason)
 
 
-def stop_trial(session: Session, trial: TrialRow, state: State, reason: str) -> None:
-    """The trial has no workers from now on. One that goes back to the queue was interrupted."""
+def stop_trial(
+    session: Session, trial: TrialRow, state: State, reason: str, requeued: str = "interrupted"
+) -> None:
+    """The trial has no workers from now on. `requeued` is the event for one that goes back to the queue."""
     trial.workers = trial.slots = 0
     if trial.state is not state:
         move(session, trial, state)
-        add_event(session, trial, "interrupted" if state is State.QUEUED else state.value, reason)
+        add_event(session, trial, requeued if state is State.QUEUED else state.value, reason)
 
 
 def add_report(
@@ -78,7 +82,12 @@ def add_report(
     trial.metrics = trial.metrics | encoded
     if ranked_by and ranked_by.name in metrics:
         value = metrics[ranked_by.name]
-        trial.score = None if math.isnan(value) else value if ranked_by.goal == "maximize" else -value
+        trial.score = None if math.isnan(value) else ranked_by.score(value)
+        if ranked_by.target is not None and ranked_by.score(value) >= ranked_by.score(ranked_by.target):
+            sweep = queries.sweep(session, trial.sweep_id)
+            if sweep.target_reached_by is None:
+                sweep.target_reached_by = trial.number
+                revise(session, sweep)
 
 
 def add_verdict(session: Session, trial_id: str, rung: int, value: float, pruned: bool) -> None:
@@ -97,10 +106,12 @@ def add_output(session: Session, trial: TrialRow, text: str) -> None:
     session.add(LogRow(trial_id=trial.id, text=text))
 
 
-def end_sweep(session: Session, sweep: SweepRow) -> None:
+def end_sweep(session: Session, sweep: SweepRow, limit: str | None = None) -> None:
     """All its trials have ended. It has failed if some failed and none came through."""
+    sweep.reason = limit
     counts = queries.trial_counts(session, sweep.id)
-    if State.FAILED not in counts or State.COMPLETED in counts or State.PRUNED in counts:
+    cut_short = limit and State.CANCELLED in counts
+    if State.FAILED not in counts or State.COMPLETED in counts or State.PRUNED in counts or cut_short:
         move(session, sweep, State.COMPLETED)
         return
     (first,) = queries.trials(session, sweep.id, queries.Window(1), [State.FAILED]).rows
@@ -113,7 +124,7 @@ def fail_sweep(session: Session, sweep_id: str, error: str) -> None:
     for trial in queries.unfinished_trials(session, sweep_id):
         stop_trial(session, trial, State.CANCELLED, "its sweep failed")
     move(session, sweep, State.FAILED)
-    sweep.error = error
+    sweep.error, sweep.reason = error, None
 
 
 def requeue_abandoned(session: Session) -> None:
@@ -125,8 +136,10 @@ def requeue_abandoned(session: Session) -> None:
         stop_trial(session, trial, state, "the service stopped; the trial goes on from its last checkpoint")
 
 
-def engine_is_alive(session: Session, slots: int, gpus: int | None, *, ready: bool) -> None:
-    session.merge(EngineRow(id=1, slots=slots, gpus=gpus, ready=ready, seen_at=now()))
+def engine_is_alive(session: Session, nodes: Iterable[Resources], *, ready: bool) -> None:
+    session.merge(
+        EngineRow(id=1, nodes=[[node.cpus, node.gpus] for node in nodes], ready=ready, seen_at=now())
+    )
 
 
 def engine_is_gone(session: Session) -> None:

@@ -102,6 +102,12 @@ def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:
     return session.scalars(query.order_by(TrialRow.number)).all()
 
 
+def numbered_trials(session: Session, sweep_id: str, numbers: Collection[int] | None) -> Sequence[TrialRow]:
+    """With no `numbers`, all."""
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep_id).order_by(TrialRow.number)
+    return session.scalars(query if numbers is None else query.where(TrialRow.number.in_(numbers))).all()
+
+
 def sweep_verdicts(session: Session, sweep_id: str) -> Sequence[VerdictRow]:
     query = select(VerdictRow).join(TrialRow).where(TrialRow.sweep_id == sweep_id)
     return session.scalars(query.order_by(VerdictRow.serial)).all()

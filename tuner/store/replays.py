@@ -11,7 +11,7 @@ from tuner.errors import ConflictError
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
-from tuner.store import ledger, queries, requests
+from tuner.store import ledger, lineage, queries, requests
 from tuner.store.tables import ReportRow, TrialRow, VerdictRow
 
 
@@ -34,13 +34,22 @@ def request(session: Session, trial_id: str) -> TrialRow:
             VerdictRow(trial_id=rerun.id, rung=verdict.rung, value=verdict.value, pruned=verdict.pruned)
         )
     rerun.replay = {"original": original.id, "rerun": rerun.id, "matched": None, "reason": None}
-    if not is_rerun(original):
+    if original.lineage:
+        rerun.replay = rerun.replay | {"lineage": original.lineage}
+        follow_script(rerun)
+    if not original.is_rerun:
         original.replay = rerun.replay
     return rerun
 
 
-def is_rerun(trial: TrialRow) -> bool:
-    return trial.replay is not None and trial.replay["rerun"] == trial.id
+def script(rerun: TrialRow) -> list[lineage.Stretch]:
+    """The original's lineage, which the rerun follows."""
+    return list((rerun.replay or {}).get("lineage", ()))
+
+
+def follow_script(rerun: TrialRow) -> None:
+    """The rerun stands where the next stretch begins."""
+    lineage.begin_stretch(rerun, script(rerun)[len(rerun.lineage)])
 
 
 def conclude(session: Session, rerun: TrialRow) -> None:
@@ -56,7 +65,7 @@ def conclude(session: Session, rerun: TrialRow) -> None:
     if difference and (changed := changed_conditions(original.conditions, rerun.conditions)):
         reason += f". Since the original ran, {changed}"
     rerun.replay = rerun.replay | {"matched": difference is None, "reason": reason}
-    if not is_rerun(original):
+    if not original.is_rerun:
         original.replay = rerun.replay
     ledger.add_event(session, original, "replayed", reason, matched=difference is None, rerun=rerun.id)
 
@@ -75,5 +84,6 @@ def _difference(session: Session, original: TrialRow, rerun: TrialRow) -> str | 
 
 
 def _reports(session: Session, trial: TrialRow) -> list[metrics.Report]:
-    rows = session.scalars(select(ReportRow).where(ReportRow.trial_id == trial.id).order_by(ReportRow.number))
+    own = (ReportRow.trial_id == trial.id) & (ReportRow.number >= lineage.first_own_report(trial))
+    rows = session.scalars(select(ReportRow).where(own).order_by(ReportRow.number))
     return [(row.step, metrics.decode(row.metrics)) for row in rows]

@@ -1,4 +1,4 @@
-"""What users want, as the API writes it. Nothing here changes a state: the engine does that."""
+"""What users want, as the API writes it. Only `extend` changes a state: the engine does the rest."""
 
 import json
 import secrets
@@ -8,11 +8,12 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from tuner.errors import ConflictError, InputError, SpecError
-from tuner.spec import space
+from tuner.spec import durations
 from tuner.spec.loading import Loaded
-from tuner.spec.sweep import Workers
-from tuner.states import Request, State
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec, Workers
+from tuner.states import REOPENED, Request, State
 from tuner.store import queries
+from tuner.store.queries import Window
 from tuner.store.tables import SweepRow, TrialRow
 
 _VERBS = {Request.RUN: "resumed", Request.PAUSE: "paused", Request.CANCEL: "cancelled"}
@@ -36,7 +37,7 @@ def submit(session: Session, loaded: Loaded, idempotency_key: str | None = None)
         name=spec.name or spec.entrypoint,
         spec=spec.to_json(),
         warnings=loaded.warnings,
-        planned_trials=space.trial_count(spec),
+        planned_trials=spec.trial_count,
         idempotency_key=idempotency_key,
     )
     session.add(row)
@@ -73,8 +74,48 @@ def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
         _check_fits(session, bounds, workers)
     _check_unfinished(trial, "resized")
     trial.pinned_workers = workers
-    _revise(session, sweep)
+    revise(session, sweep)
     return trial
+
+
+def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> SweepRow:
+    """Grant more trials or more time. A sweep that has ended is queued at once, so that `wait` waits."""
+    sweep = queries.sweep(session, sweep_id)
+    spec = SweepSpec.model_validate(sweep.spec)
+    counts = queries.trial_counts(session, sweep_id)
+    created = sum(counts.values())
+    # More time alone goes to the trials that were planned. A number of trials counts from where it ended.
+    planned = (created if trials and sweep.state.ended else sweep.planned_trials) + trials
+    planned = min(planned, spec.grid_size or planned)
+    if not trials and not seconds:
+        raise InputError("say how many trials to add, or how much time")
+    if planned > MAX_TRIALS:
+        raise InputError(f"a sweep can have at most {MAX_TRIALS:,} trials")
+    if seconds and spec.time_budget is None:
+        raise InputError(f"{_name(sweep)} has no `time_budget` to add to")
+    if sweep.request is Request.CANCEL and not sweep.state.ended:
+        raise ConflictError(f"{_name(sweep)} is being cancelled: extend it once it has ended")
+    if any(trial.is_rerun for trial in queries.trials(session, sweep_id, Window(1)).rows):
+        raise ConflictError(f"{_name(sweep)} is a replay: extend the original")
+    if trials and planned == (created if sweep.state.ended else sweep.planned_trials):
+        raise ConflictError(f"the grid has no points beyond the {planned} that {_name(sweep)} has")
+    if sweep.state.ended and planned <= created:
+        raise ConflictError(f"{_name(sweep)} has run all its trials: add some as well as time")
+    if spec.time_budget and (over := sweep.seconds - spec.time_budget - sweep.extra_seconds) >= 0:
+        if not seconds:
+            budget = durations.display(spec.time_budget + sweep.extra_seconds)
+            raise ConflictError(f"{_name(sweep)} has spent its time budget of {budget}: add time as well")
+        seconds += over
+    _check_fits(session, spec.workers)
+    sweep.planned_trials, sweep.target_reached_by = planned, None
+    sweep.extra_seconds += seconds
+    sweep.excused_failures = counts.get(State.FAILED, 0)
+    revise(session, sweep)
+    reopened = update(SweepRow).where(SweepRow.id == sweep_id, SweepRow.state.in_(REOPENED))
+    session.execute(
+        reopened.values(state=State.QUEUED, request=Request.RUN, ended_at=None, error=None, reason=None)
+    )
+    return sweep
 
 
 def delete(session: Session, sweep_id: str) -> Sequence[str]:
@@ -94,7 +135,7 @@ def _ask(session: Session, row: SweepRow | TrialRow, sweep: SweepRow, request: R
     if Request.CANCEL in (row.request, sweep.request) and request is not Request.CANCEL:
         raise ConflictError(f"{_name(row)} is being cancelled, so it cannot be {_VERBS[request]}")
     row.request = request
-    _revise(session, sweep)
+    revise(session, sweep)
 
 
 def _check_unfinished(row: SweepRow | TrialRow, verb: str) -> None:
@@ -106,11 +147,11 @@ def _name(row: SweepRow | TrialRow) -> str:
     return f"{'sweep' if isinstance(row, SweepRow) else 'trial'} {row.id}"
 
 
-def _revise(session: Session, sweep: SweepRow) -> None:
+def revise(session: Session, sweep: SweepRow) -> None:
     session.execute(update(SweepRow).where(SweepRow.id == sweep.id).values(revision=SweepRow.revision + 1))
 
 
 def _check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
     engine = queries.engine(session)
-    if engine and (mistake := bounds.shortage(engine.slots, engine.gpus, workers)):
+    if engine and (mistake := bounds.shortage(engine.capacities, workers, gpus_known=engine.ready)):
         raise SpecError([mistake])

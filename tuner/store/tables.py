@@ -22,6 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from tuner.metrics import EncodedMetrics
+from tuner.resources import Resources
 from tuner.states import Request, State
 
 
@@ -82,6 +83,12 @@ class SweepRow(Table):
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
     warnings: Mapped[list[str]] = mapped_column(JSON)
     planned_trials: Mapped[int]
+    seconds: Mapped[float] = mapped_column(default=0.0)  # for which it has held workers
+    # What `extend` has granted beyond the file's `time_budget` and `max_failures`.
+    extra_seconds: Mapped[float] = mapped_column(default=0.0)
+    excused_failures: Mapped[int] = mapped_column(default=0)
+    target_reached_by: Mapped[int | None]  # a trial's number
+    reason: Mapped[str | None]  # why it waits, or why it ended before its last trial
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     error: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -117,10 +124,19 @@ class TrialRow(Table):
     replay: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     error: Mapped[str | None]
     losses: Mapped[int] = mapped_column(default=0)  # of a worker, since the last checkpoint
+    retries: Mapped[int] = mapped_column(default=0)
+    seconds: Mapped[float] = mapped_column(default=0.0)  # for which it has run
+    generation: Mapped[int | None]  # at which it waits for the rest of its population
+    lineage: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
+    inherited: Mapped[bool] = mapped_column(default=False)  # its checkpoint was saved under other parameters
     log_length: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.replay is not None and self.replay["rerun"] == self.id
 
 
 class ReportRow(Table):
@@ -173,7 +189,12 @@ class EngineRow(Table):
     __tablename__ = "engine"
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
-    slots: Mapped[int]
-    gpus: Mapped[int | None]  # unknown until Ray has started
+    nodes: Mapped[list[list[int]]] = mapped_column(
+        JSON
+    )  # each one's slots and GPUs, which count once `ready`
     ready: Mapped[bool]
     seen_at: Mapped[datetime]
+
+    @property
+    def capacities(self) -> list[Resources]:
+        return [Resources(*node) for node in self.nodes]

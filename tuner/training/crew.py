@@ -79,7 +79,7 @@ class Crew:
         self._leader_waits = len(seats) > 1
         self._has_begun = not self._leader_waits  # forming the first group is no resize
         self._settled = False  # the group will not change again
-        workers.start(self._leader, replace(job, waits_for_peers=self._leader_waits))
+        workers.start(self._leader, first_job(job, len(seats)))
 
     def resize(self, seats: Sequence[int], cause: Cause) -> None:
         """Members that stay must lead the list, in their present order."""
@@ -162,6 +162,11 @@ class Crew:
         seats = self._members if seat in self._members else self._wanted
         label = f"[worker {seats.index(seat) + 1}] " if seat in seats else "[joining worker] "
         return "".join(label + line if line.strip() else line for line in text.splitlines(keepends=True))
+
+
+def first_job(job: Job, workers: int) -> Job:
+    """The leader's, in a trial that starts on this many workers."""
+    return replace(job, waits_for_peers=workers > 1)
 
 
 def _explain(code: int | None) -> Ended:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from tuner.errors import TrainingError
-from tuner.training import files
+from tuner.training import files, inheriting
 from tuner.training.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.group import Group
 from tuner.training.link import Link
@@ -26,6 +26,7 @@ from tuner.training.protocol import (
     Waiting,
 )
 from tuner.training.reporting import Reporter
+from tuner.training.stopwatch import Stopwatch
 from tuner.training.tracing import Tracer
 from tuner.training.tracking import Tracked
 
@@ -50,19 +51,26 @@ class Member:
         self._meeting_point: MeetingPoint | None = None
         self._stalled_since: float | None = None
         self._left: Group | None = None
+        self._born = time.perf_counter()
+        self._stopwatch = Stopwatch(1)
+        self._set_up: inheriting.Settings = {}
         self.tracer: Tracer | None = None
 
-    def enter_loop(self, data: dict[str, int]) -> None:
+    def enter_loop(self, data: dict[str, int], last_step: int | None) -> None:
         """Take up the trial where it stands: from its checkpoint, or from the leader."""
         self.tracked.freeze()
         self._data = data
         if self.job.leads:
+            if self.job.generations:
+                self._set_up = inheriting.settings_in(self.tracked.contents())
             if self.job.checkpoint:
-                self._restore(self._checkpoints.load(self.job.checkpoint))
+                restore = self._restore if self.job.inherited_at is None else self._inherit
+                restore(self._checkpoints.load(self.job.checkpoint))
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._meeting_point = MeetingPoint.host(self.job.host)
             self._link.count(self.position.step)
-            self._link.tell(Ready(self._meeting_point.address if self._meeting_point else None))
+            address = self._meeting_point.address if self._meeting_point else None
+            self._link.tell(Ready(address, time.perf_counter() - self._born, last_step))
             self._obey(self._link.order(wait=self.job.waits_for_peers))
             return
         self._link.tell(Ready())
@@ -83,6 +91,8 @@ class Member:
         self._link.count(position.step)
         if self.tracer:
             self._link.tell(self.tracer.trace(position.step))
+        if self.job.leads and (timed := self._stopwatch.lap()):
+            self._link.tell(timed)
         order = self._next_order(last) if self.job.leads else None
         order = self.group.broadcast(f"the end of step {position.step - 1}", order)
         began = time.perf_counter()
@@ -142,6 +152,8 @@ class Member:
             return Halt()
         if last:
             return None
+        if self.reporter.generation:
+            return Halt()
         waits = self.position.step in self.job.waits_at
         if waits:
             self._link.tell(Waiting(self.position.step))
@@ -154,8 +166,11 @@ class Member:
             self._regroup(order)
         elif isinstance(order, Halt):
             self.stop_if_pruned()
+            generation = None
+            if began:  # one that set-up has reached ends after the first step, wherever a pause falls
+                generation, self.reporter.generation = self.reporter.generation, None
             checkpoint = self._checkpoints.save(self._snapshot()) if self.job.leads else None
-            self._stop(Ended(Outcome.PAUSED, self.position.step, checkpoint))
+            self._stop(Ended(Outcome.PAUSED, self.position.step, checkpoint, generation=generation))
 
     def _regroup(self, order: Regroup) -> None:
         if self.group.rank >= order.keep:
@@ -163,6 +178,7 @@ class Member:
         assert self._meeting_point is not None
         # The old group closes only once the new one stands, so no peer is cut off in mid-message.
         self.group = self._meeting_point.form(order.generation, self.group.rank, order.size, self.job)
+        self._stopwatch = Stopwatch(order.size)
         if self.job.leads and order.size > order.keep:
             self.group.broadcast("joining", self._snapshot(), to=range(order.keep, order.size))
 
@@ -192,8 +208,27 @@ class Member:
                 "reporter": self.reporter.state_dict(),
                 "details": self.tracked.details(),
                 "data": self._data,
+                "set_up": self._set_up,
             },
         }
+
+    def _inherit(self, snapshot: Snapshot) -> None:
+        resume = snapshot["resume"]
+        snapshot["state"] = inheriting.adapted(snapshot["state"], resume["set_up"], self._set_up)
+        resume["reporter"]["reports"] = self.job.inherited_at
+        position = Position(**resume["position"])
+        if (
+            resume["data"] != self._data and position.samples
+        ):  # another batch size has no batch that starts here
+            resume["position"] = asdict(Position(position.step, position.epoch + 1))
+        resume["data"] = self._data
+        try:
+            self._restore(snapshot)
+        except (RuntimeError, ValueError) as error:
+            raise TrainingError(
+                "the state inherited from another trial does not fit the new parameters: "
+                "name under `pbt.mutate` only those that may change in mid-training"
+            ) from error
 
     def _restore(self, snapshot: Snapshot) -> None:
         resume = snapshot["resume"]

@@ -4,6 +4,7 @@ The leader is a trial's first worker. It stays for as long as the trial runs, an
 saves checkpoints and takes orders about the group. The others follow it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -27,9 +28,11 @@ class Job:
     threads: int = 1
     device: str = "cpu"
     metric: str | None = None
-    rungs: tuple[int, ...] = ()
+    rungs: Sequence[int] = ()  # counts of reports that hold the metric
+    generations: Sequence[int] = ()  # the same: the trial pauses there, at the end of the step
     folder: Path | None = None  # for checkpoints; without it, none are saved
     checkpoint: str | None = None  # the file in `folder` to resume from
+    inherited_at: int | None = None  # the checkpoint is another trial's, and this is our next report's index
     leads: bool = True
     waits_for_peers: bool = False  # take no step before the first order
     waits_at: tuple[int, ...] = ()  # nor the next one, after any of these counts of steps
@@ -87,9 +90,17 @@ Order = Regroup | Join | Halt | Verdict
 
 @dataclass(frozen=True)
 class Ready:
-    """Set-up is over. The leader also says where joiners can meet it."""
+    """Set-up is over. The leader also says where joiners can meet it, and what lies ahead."""
 
     address: tuple[str, int] | None = None
+    set_up_seconds: float = 0.0
+    last_step: int | None = None  # unknown for a loader without a length
+
+
+@dataclass(frozen=True)
+class Timed:
+    workers: int
+    step_seconds: float
 
 
 @dataclass(frozen=True)
@@ -172,6 +183,7 @@ class Ended:
     checkpoint: str | None = None
     digest: str | None = None
     error: str | None = None
+    generation: int | None = None  # it has paused at this one of its job's `generations`
 
 
 @dataclass(frozen=True)
@@ -194,6 +206,7 @@ class Exited:
 Notice = (
     Conditions
     | Ready
+    | Timed
     | Waiting
     | Regrouped
     | Reported

@@ -19,6 +19,7 @@ class Reporter:
         self.reports = 0
         self.with_metric = 0
         self.names: set[str] = set()
+        self.generation: int | None = None  # that has been reached, and not yet paused at
         self._job = job
         self._link = link
 
@@ -30,6 +31,8 @@ class Reporter:
         if self._job.metric in metrics:
             self.with_metric += 1
             rung = self.with_metric if self.with_metric in self._job.rungs else None
+            if self.with_metric in self._job.generations:
+                self.generation = self.with_metric
         elif not self.with_metric:
             self.names.update(metrics)
         self._link.tell(Reported(self.reports, step, metrics, rung))
@@ -45,14 +48,12 @@ class Reporter:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"reports": self.reports, "with_metric": self.with_metric, "names": sorted(self.names)}
+        counts = {"reports": self.reports, "with_metric": self.with_metric, "generation": self.generation}
+        return counts | {"names": sorted(self.names)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.reports, self.with_metric, self.names = (
-            state["reports"],
-            state["with_metric"],
-            set(state["names"]),
-        )
+        self.reports, self.with_metric = state["reports"], state["with_metric"]
+        self.generation, self.names = state["generation"], set(state["names"])
 
 
 def _checked(values: Mapping[str, Any]) -> Metrics:

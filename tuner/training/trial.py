@@ -1,14 +1,15 @@
 """The object that a training function receives."""
 
 import copy
+import math
 import operator
 import weakref
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sized
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from tuner.errors import TrainingError
 from tuner.training import fingerprints
@@ -64,7 +65,7 @@ class Trial:
             epoch_batches = -(-steps // min(epochs or _ABRIDGED_EPOCHS, _ABRIDGED_EPOCHS))
             self._member.tracer = Tracer(self._member.tracked) if job.leads else None
         feed = open_feed(loader, Cutting(job.shards), Limits(steps, epoch_batches))
-        loop = self._run(feed, fingerprints.of_loader(loader), epochs, steps)
+        loop = self._run(feed, loader, epochs, steps)
         self._loop = weakref.ref(loop)
         return loop
 
@@ -102,7 +103,7 @@ class Trial:
         return self._member.position.step
 
     def _run(
-        self, feed: Feed, data: dict[str, int], epochs: int | None, steps: int | None
+        self, feed: Feed, loader: DataLoader[Any], epochs: int | None, steps: int | None
     ) -> Generator[Step, None, None]:
         def is_end(position: Position) -> bool:
             return position.epoch == epochs or position.step == steps
@@ -110,7 +111,7 @@ class Trial:
         member = self._member
         if is_end(Position()):
             return
-        member.enter_loop(data)
+        member.enter_loop(fingerprints.of_loader(loader), steps or _steps_in(loader, epochs or 0))
         first = member.position.step
         feed.start(self.seed, member.position)
         hook = register_optimizer_step_pre_hook(
@@ -129,6 +130,18 @@ class Trial:
             hook.remove()
             self._step = None
             member.leave_loop()
+
+
+def _steps_in(loader: DataLoader[Any], epochs: int) -> int | None:
+    """An estimate. A custom sampler's `__len__` may draw or keep state, so it is not called."""
+    if not isinstance(loader.dataset, Sized) or not loader.batch_size:
+        return None
+    sampler, samples = loader.sampler, len(loader.dataset)
+    if isinstance(sampler, RandomSampler | WeightedRandomSampler):
+        samples = sampler.num_samples
+    elif isinstance(sampler, SubsetRandomSampler):
+        samples = len(sampler.indices)
+    return epochs * math.ceil(samples / loader.batch_size)
 
 
 def _count(name: str, value: Any) -> int | None:

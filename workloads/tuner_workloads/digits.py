@@ -42,6 +42,23 @@ def train(trial: tuner.Trial) -> None:
             trial.report(trial.evaluate(DataLoader(validation_set, batch_size=90), score))
 
 
+def train_mlp(trial: tuner.Trial) -> None:
+    """So little work in a step that a second worker slows it down."""
+    train_set, validation_set = datasets()
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10)).to(trial.device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=trial.params["lr"])
+    trial.track(model=model, optimizer=optimizer)
+    loader = DataLoader(train_set, batch_size=trial.params["batch_size"], shuffle=True)
+    for step in trial.steps(loader, epochs=trial.params["epochs"]):
+        for images, labels in step.shards():
+            step.backward(cross_entropy(model(images), labels))
+        optimizer.step()
+    validation = DataLoader(validation_set, batch_size=90)
+    trial.report(
+        trial.evaluate(validation, lambda batch: {"accuracy": model(batch[0]).argmax(1) == batch[1]})
+    )
+
+
 def network(width: int, dropout: float) -> nn.Module:
     def block(inputs: int, outputs: int) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]

@@ -4,11 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi import Request as HttpRequest
+from pydantic import BaseModel, ConfigDict, Field
 
 from tuner import archive
 from tuner.errors import Mistake, SpecError
 from tuner.spec import loading, reader
-from tuner.spec.sweep import SweepSpec
+from tuner.spec.durations import Duration
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request, State
 from tuner.storage import Storage
 from tuner.store import queries, requests
@@ -21,6 +23,13 @@ _BODY = {
     "required": True,
     "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
 }
+
+
+class Extension(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    trials: int = Field(default=0, ge=0, le=MAX_TRIALS)
+    time: Duration | None = Field(default=None, description="Added to the sweep's `time_budget`.")
 
 
 async def _sweep_file(request: HttpRequest) -> bytes:
@@ -95,6 +104,13 @@ def resume_sweep(service: Service, sweep_id: str) -> views.Sweep:
 @router.post("/{sweep_id}/cancel")
 def cancel_sweep(service: Service, sweep_id: str) -> views.Sweep:
     return _ask(service, sweep_id, Request.CANCEL)
+
+
+@router.post("/{sweep_id}/extend")
+def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Sweep:
+    """Add trials or time, also to a sweep that has ended. The search keeps what it has learnt."""
+    with service.database.writing() as session:
+        return views.Sweep.of(session, requests.extend(session, sweep_id, more.trials, more.time or 0))
 
 
 def _ask(service: Context, sweep_id: str, request: Request) -> views.Sweep:

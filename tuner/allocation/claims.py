@@ -1,0 +1,113 @@
+"""How one sweep spends its share: a sequence of claims for workers, the most pressing first."""
+
+import heapq
+import math
+from collections.abc import Generator, Iterator
+from itertools import chain, islice, repeat
+from typing import NamedTuple
+
+from tuner.allocation.model import Demand, Running, Waiting
+from tuner.allocation.sizing import Sizing
+
+# A worker moves between two trials only if the other is clearly the needier, and never soon after a move.
+_CLEARLY = 1.3
+_SETTLING_SECONDS = 10.0
+_SETTLING_SET_UPS = 10
+
+
+class Claim(NamedTuple):
+    workers: int
+    held: bool  # a running trial has them now
+
+
+class Claims:
+    """Holds what has been granted so far."""
+
+    def __init__(self, sweep: Demand, sizing: Sizing, most_starts: int) -> None:
+        self.sweep = sweep
+        self.sizing = sizing
+        self.sizes: dict[str, int] = {}  # of the running trials that go on
+        self.starts: list[tuple[Waiting | None, int]] = []
+        self.wanting = False
+        room = math.inf if sweep.concurrency is None else max(0, sweep.concurrency - len(sweep.running))
+        self._most_starts = int(min(most_starts, room))
+
+    def pins(self) -> Generator[Claim, bool, None]:
+        """What users have asked for beyond what pinned trials hold. As much of that as there is room for."""
+        for trial in self.sweep.running:
+            while trial.pinned and trial.movable and self.sizes[trial.id] < trial.pinned:
+                if not (yield Claim(1, False)):
+                    break
+                self.sizes[trial.id] += 1
+        for waiting in self.sweep.waiting:
+            if waiting.pinned and len(self.starts) < self._most_starts:
+                for workers in range(waiting.pinned, self.sweep.least - 1, -1):
+                    if (yield Claim(workers, False)):
+                        self.starts.append((waiting, workers))
+                        break
+
+    def rest(self) -> Generator[Claim, bool, None]:
+        """Trials that run, then trials that have started, then new ones, and only then more workers."""
+        sweep = self.sweep
+        for trial in sorted(sweep.running, key=lambda trial: trial.movable):
+            if trial.id not in self.sizes:
+                workers = sweep.least if trial.movable else len(trial.nodes)
+                if (yield Claim(workers, True)):
+                    self.sizes[trial.id] = workers
+        flexible = [t for t in sweep.running if t.movable and not t.pinned and t.id in self.sizes]
+        if len(self.sizes) == len(sweep.running) and (queue := self._queue()) is not None:
+            for trial in flexible:
+                if (efficient := self.sizing.efficient(trial)) > sweep.least:
+                    yield from self._grow(trial, efficient)
+            yield from self._start(queue)
+        if not self.wanting or sweep.least > 1:  # else not even one more worker fits
+            yield from self._spare(flexible)
+
+    def _queue(self) -> Iterator[Waiting | None] | None:
+        unpinned = [waiting for waiting in self.sweep.waiting if not waiting.pinned]
+        count = min(len(unpinned) + self.sweep.new, self._most_starts - len(self.starts))
+        return islice(chain(unpinned, repeat(None)), count) if count > 0 else None
+
+    def _start(self, queue: Iterator[Waiting | None]) -> Generator[Claim, bool, None]:
+        sizes = sorted({self.sizing.efficient(None), self.sweep.least})
+        for waiting in queue:
+            while not (yield Claim(sizes[-1], False)):
+                sizes.pop()
+                if not sizes:
+                    return
+            self.starts.append((waiting, sizes[-1]))
+
+    def _spare(self, trials: list[Running]) -> Generator[Claim, bool, None]:
+        wishes = [wish for order, trial in enumerate(trials) if (wish := self._wish(trial, order))]
+        heapq.heapify(wishes)
+        while wishes:
+            _, order, workers = heapq.heappop(wishes)
+            trial, before = trials[order], self.sizes[trials[order].id]
+            if (yield from self._grow(trial, workers)):
+                if wish := self._wish(trial, order):
+                    heapq.heappush(wishes, wish)
+            elif workers - before == 1:
+                return
+
+    def _grow(self, trial: Running, workers: int) -> Generator[Claim, bool, bool]:
+        granted = yield Claim(workers - self.sizes[trial.id], workers <= len(trial.nodes))
+        if granted:
+            self.sizes[trial.id] = workers
+        return granted
+
+    def _wish(self, trial: Running, order: int) -> tuple[tuple[float, ...], int, int] | None:
+        """The trial's next useful size, behind a key that is lowest for the trial that should get it."""
+        now = self.sizes[trial.id]
+        if (workers := self.sizing.step_up(trial, now)) is None:
+            return None
+        held = workers <= len(trial.nodes)
+        settling = max(_SETTLING_SECONDS, _SETTLING_SET_UPS * trial.set_up_seconds)
+        if trial.curve is None or (held and trial.unchanged_seconds < settling):
+            return (0, now), order, workers
+        score = trial.score if self.sweep.favours_best and trial.score is not None else -math.inf
+        left = trial.steps_left * trial.curve.seconds(self.sizing.size(trial, now))
+        return (
+            (1, -score, -(left * _CLEARLY + trial.set_up_seconds if held else left), not held, now),
+            order,
+            workers,
+        )

@@ -1,0 +1,87 @@
+"""What the allocator is told, and what it answers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tuner.allocation.speed import Curve, Size
+from tuner.resources import Resources
+
+Nodes = tuple[str, ...]  # the node of each of a trial's workers, the leader's first
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    id: str
+    nodes: Nodes
+    movable: bool = True  # it is in its step loop, so it can be resized or paused
+    pinned: int | None = None
+    curve: Curve | None = None
+    timed: bool = False  # at its present size
+    steps_left: float = math.inf
+    score: float | None = None  # higher is better
+    set_up_seconds: float = 0.0  # until a joining worker is of use
+    stall_seconds: float = 0.0  # that a resize costs
+    unchanged_seconds: float = math.inf  # since it was last resized
+
+    @property
+    def size(self) -> Size:
+        return size_on(self.nodes)
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """A trial that has been created, and could run."""
+
+    id: str
+    pinned: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """One sweep. Its trials are listed in the order in which they keep or get their places."""
+
+    id: str
+    name: str
+    each: Resources  # of one worker
+    least: int
+    most: int
+    running: Sequence[Running] = ()
+    waiting: Sequence[Waiting] = ()
+    new: int = 0  # trials that it has yet to create
+    concurrency: int | None = None
+    weight: float = 1.0
+    lead: float = 0.0  # over the other sweeps, from `Turns`
+    favours_best: bool = False  # with spare slots, in place of the trial that is furthest from its end
+    typical: Curve | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Without `trial`, for the sweep's next new one."""
+
+    sweep: str
+    trial: str | None
+    nodes: Nodes
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Workers that stay keep their places in `nodes`. With none, the trial pauses until its next turn."""
+
+    sweep: str
+    trial: str
+    nodes: Nodes
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    changes: list[Change] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
+    wanting: frozenset[str] = frozenset()  # the sweeps that could use more than they get
+
+
+def size_on(nodes: Nodes) -> Size:
+    return Size(len(nodes), nodes.count(nodes[0]) < len(nodes))

@@ -1,0 +1,48 @@
+"""`try_first`: points that a user names, checked against the space."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.spec import domains
+from tuner.spec.section import KeyMistake
+from tuner.spec.space import Leaf, Point, Space, identity
+
+
+def checked(space: Space, entries: Sequence[Mapping[str, Any]], *, for_grid: bool) -> list[Point]:
+    """For a grid, parameters that an entry leaves out take their first value. Otherwise they stay out."""
+    points: dict[str, Point] = {}
+    for number, entry in enumerate(entries):
+        try:
+            point = _point(space, space.point(entry), for_grid)
+        except KeyMistake as mistake:
+            raise KeyMistake("try_first", number, *mistake.path, message=str(mistake)) from None
+        if points.setdefault(identity(point), point) is not point:
+            raise KeyMistake("try_first", number, message="repeats an earlier entry")
+    return list(points.values())
+
+
+def _point(space: Space, given: Point, for_grid: bool) -> Point:
+    point: Point = {}
+    for leaf in space.leaves:
+        unmet = [condition for condition in leaf.conditions if not condition.holds(point)]
+        axis = domains.axis(leaf.parameter, drawable=not for_grid)
+        if leaf.names in given:
+            if unmet:
+                other, values = ".".join(unmet[0].on), " or ".join(sorted(unmet[0].allowed))
+                raise KeyMistake(
+                    *leaf.names, message=f"is present only when {other} is {values}: give that too"
+                )
+            point[leaf.names] = _value(leaf, given[leaf.names], axis)
+        elif axis and not unmet and (for_grid or axis.length == 1):
+            point[leaf.names] = axis.at(0)
+    return point
+
+
+def _value(leaf: Leaf, written: Any, axis: domains.Axis | None) -> Any:
+    try:
+        value = domains.checked(leaf.parameter, written)
+    except ValueError as error:
+        raise KeyMistake(*leaf.names, message=str(error)) from None
+    if axis and axis.position(value) is None:
+        raise KeyMistake(*leaf.names, message="has probability 0")
+    return value

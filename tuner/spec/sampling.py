@@ -1,0 +1,95 @@
+"""Trial `n`'s seed, and its parameters under a grid or a random search: functions of the file and `n`.
+
+Stored sweeps continue from these, so their results are a stored format, which golden tests pin.
+"""
+
+import hashlib
+import json
+import random
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+from tuner.spec import distributions, domains
+from tuner.spec.lattice import Lattice
+from tuner.spec.space import Leaf, Point, identity
+from tuner.spec.sweep import SweepSpec
+
+_DRAWS_FOR_A_NEW_POINT = 50
+
+
+def trial_seed(spec: SweepSpec, number: int) -> int:
+    """Below 2**31, so that every library accepts it."""
+    return derive("seed", spec.seed, number) % 2**31
+
+
+def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
+    """The parameters of trials 0, 1, ... Under `bayes` and `pbt`, as long as no result has a say."""
+    sampler = Sampler(spec)
+    for number in islice(count(), min(spec.grid_size or 2**62, 2**62)):
+        params = sampler.suggest(number)
+        sampler.note(params)
+        yield params
+
+
+def derive(*parts: Any) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:16])
+
+
+class Sampler:
+    """It must be told of every earlier trial, since it repeats none while an untried point is left."""
+
+    def __init__(self, spec: SweepSpec) -> None:
+        self._spec = spec
+        self._space = spec.space
+        self._first = spec.first_points
+        self._grid = spec.grid
+        self._lattice = self._grid or Lattice.of(self._space, drawable=True)
+        self._tried: set[str] = set()
+
+    def note(self, params: Mapping[str, Any]) -> None:
+        if not self._grid:
+            self._tried.add(identity(self._space.point(params)))
+
+    def would_repeat(self, point: Point) -> bool:
+        """Whether this point has been tried, though another has not."""
+        exhausted = self._lattice is not None and len(self._tried) >= self._lattice.size
+        return not exhausted and identity(point) in self._tried
+
+    def suggest(self, number: int) -> dict[str, Any]:
+        return self._space.params(self._in_grid(self._grid, number) if self._grid else self._drawn(number))
+
+    def _in_grid(self, grid: Lattice, number: int) -> Point:
+        if number < len(self._first):
+            return self._first[number]
+        index = number - len(self._first)
+        for taken in sorted(map(grid.index, self._first)):
+            index += taken <= index
+        return grid.point(index)
+
+    def _drawn(self, number: int) -> Point:
+        given = self._first[number] if number < len(self._first) else {}
+
+        def choose(attempt: int, leaf: Leaf) -> Any:
+            if leaf.names in given:
+                return given[leaf.names]
+            # A stream for each parameter: adding one to the file leaves the others' values as they were.
+            labels = ("parameter", self._spec.seed, number, leaf.names, *([attempt] if attempt else []))
+            return draw(leaf, random.Random(derive(*labels)))
+
+        for attempt in range(_DRAWS_FOR_A_NEW_POINT):
+            if not self.would_repeat(point := self._space.build(partial(choose, attempt))):
+                return point
+        if given or self._lattice is None:
+            return self._space.build(partial(choose, 0))
+        start, size = derive("untried", self._spec.seed, number), self._lattice.size
+        walk = (self._lattice.point((start + step) % size) for step in count())
+        return next(point for point in walk if not self.would_repeat(point))
+
+
+def draw(leaf: Leaf, rng: random.Random) -> Any:
+    value = distributions.draw(leaf.parameter.distribution, leaf.parameter.keys, rng)
+    # Equal bounds leave one value, which rounding in the draw must not make into two.
+    is_fixed = leaf.parameter.min is not None and leaf.parameter.min == leaf.parameter.max
+    return domains.nearest(leaf.parameter, domains.bounds(leaf.parameter)[0]) if is_fixed else value
