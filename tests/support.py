@@ -27,10 +27,10 @@ def need(present, what):
 
 def wait_for(condition, timeout=120):
     """The condition's first true value."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {condition}"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 1.2, 0.2))
     return value
 
 

@@ -162,3 +162,10 @@ def test_a_worker_with_two_cpus_runs_two_threads(service):
     assert sweep.trials()[0].metrics["threads"] == 2
     (trial,) = service.submit("mixed.py:train", workers={"cpus": 2}).wait(120).trials()
     assert outcome(trial) == local_outcome(mixed.train, trial, threads=2)
+
+
+def test_directors_and_hosts_are_forks_that_need_no_imports(service):
+    service.submit("faults.py:by_name", {"kind": "hangs"})
+    for title in ("ray::Director.train", "ray::Host.run"):
+        (process,) = wait_for(lambda: service.processes(title))  # noqa: B023
+        assert "tuner.engine.incubator" in process.parent().cmdline()

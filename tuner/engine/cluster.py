@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tuner.engine import incubator
 from tuner.resources import Resources
 
 LOOPBACK = "127.0.0.1"
@@ -23,6 +24,8 @@ _ENVIRONMENT = {
     "AWS_EC2_METADATA_DISABLED": "true",
     # Ray's sockets run whatever they are sent, and other users of this machine can reach loopback.
     "RAY_AUTH_MODE": "token",
+    # By default Ray's workers, and so trials, would give way to every other process on the machine.
+    "RAY_worker_niceness": "0",
     "RAY_DEDUP_LOGS": "0",
     "RAY_COLOR_PREFIX": "0",
     # Killing an actor would free none of a trial's memory, which is in a forked process.
@@ -46,18 +49,19 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
         os.environ.pop(inherited, None)
     # Packages installed with --user are found through HOME.
     os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch), TMPDIR=str(scratch))
-    import ray
+    with incubator.as_interpreter(scratch):
+        import ray
 
-    ray.init(
-        address="local",
-        num_cpus=slots,
-        num_gpus=gpus,
-        object_store_memory=_OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        logging_level=logging.WARNING,
-        _node_ip_address=LOOPBACK,
-        _temp_dir=str(scratch),
-    )
+        ray.init(
+            address="local",
+            num_cpus=slots,
+            num_gpus=gpus,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level=logging.WARNING,
+            _node_ip_address=LOOPBACK,
+            _temp_dir=str(scratch),
+        )
     try:
         yield {
             ray.get_runtime_context().get_node_id(): Resources(

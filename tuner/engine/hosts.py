@@ -1,19 +1,15 @@
-"""The processes in which Tune experiments run. Two cannot share one, and a cold one takes seconds."""
+"""The processes in which Tune experiments run. Two cannot share one."""
 
-import asyncio
 from pathlib import Path
 
 import ray
 
 from tuner.engine.messages import Actor, History
 
-_REPLACE_AFTER_SECONDS = 3.0  # the sweep's own start goes first
-_MOST_IDLE = 2
-
 
 class Host:
     def __init__(self, scratch: Path) -> None:
-        # Imported here, so that only this process pays for Tune.
+        # Imported here, so that the engine's own process does not pay for Tune.
         from tuner.engine import experiment
 
         self._run = experiment.run
@@ -30,25 +26,24 @@ _HostActor = ray.remote(Host)
 
 
 class Hosts:
-    """Keeps a host warm beside those at work, so that the next sweep starts at once."""
+    """Keeps one host between experiments, so that the next sweep starts at once."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._idle: list[Actor] = []
+        self._spare: Actor | None = None
 
     def prepare(self) -> Actor:
-        self._idle = self._idle or [_HostActor.options(num_cpus=0).remote(self._scratch)]
-        return self._idle[-1]
+        self._spare = self._spare or _HostActor.options(num_cpus=0).remote(self._scratch)
+        return self._spare
 
     async def run(self, history: History) -> None:
-        self.prepare()
-        host = self._idle.pop()
-        asyncio.get_running_loop().call_later(_REPLACE_AFTER_SECONDS, self.prepare)
+        host, self._spare = self.prepare(), None
         try:
             await host.run.remote(history)
         except BaseException:
             ray.kill(host)
             raise
-        self._idle.append(host)
-        if len(self._idle) > _MOST_IDLE:
-            ray.kill(self._idle.pop(0))
+        if self._spare:
+            ray.kill(host)
+        else:
+            self._spare = host

@@ -1,0 +1,124 @@
+"""Starts the embedded cluster's actor processes as forks of one that has imported Ray and Tune.
+
+Tune needs a process for every running trial, and cannot keep one from one experiment to the next. Started
+Ray's own way, each costs seconds of imports. So Ray is given a stand-in for the Python interpreter, which
+hands the start of an actor's process to the incubator, and runs anything else as it was asked.
+"""
+
+import argparse
+import fcntl
+import gc
+import importlib
+import json
+import os
+import runpy
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from tuner import processes
+
+_MOST_BYTES = 2**20
+
+# It stays for as long as the fork does, since Ray watches the process that it has started.
+_STAND_IN = """\
+import json, os, socket, sys
+address, python, *arguments = sys.argv[1:]
+try:
+    if arguments[0].endswith(("setup_worker.py", "default_worker.py")):
+        incubator = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        incubator.connect(address)
+        request = json.dumps([arguments, dict(os.environ), os.getcwd()])
+        socket.send_fds(incubator, [request.encode()], [0, 1, 2])
+        if incubator.recv(1):
+            incubator.recv(1)
+            os._exit(0)
+except OSError:
+    pass
+os.execv(python, [python, *arguments])
+"""
+
+
+@contextmanager
+def as_interpreter(scratch: Path) -> Iterator[None]:
+    """A cluster that is started within this uses the incubator, which lives as long as this process."""
+    address, stand_in, python = str(scratch / "incubator"), scratch / "python", sys.executable
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        subprocess.Popen(
+            [python, "-P", "-m", __name__, str(listener.fileno())],
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            pass_fds=[listener.fileno()],
+            preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGKILL),
+        )
+    command = shlex.join([python, "-I", "-S", "-c", _STAND_IN, address, python])
+    stand_in.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    stand_in.chmod(0o700)
+    # On a file system that is mounted noexec, processes start the slow way.
+    sys.executable = str(stand_in) if os.access(stand_in, os.X_OK) else python
+    try:
+        yield
+    finally:
+        sys.executable = python
+
+
+def _serve(listener: socket.socket) -> list[str]:
+    """Returns only in a fork, with the command line that it is to run."""
+    importlib.import_module("tuner.engine.experiment")
+    gc.freeze()  # a collection in a fork would otherwise copy every page
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        connection, _ = listener.accept()
+        request, streams, _, _ = socket.recv_fds(connection, _MOST_BYTES, 3)
+        plan = _plan(*json.loads(request)) if request else None
+        if plan and not os.fork():
+            listener.close()
+            command, environment, folder = plan
+            _become(connection, streams, environment, folder)
+            return command
+        connection.close()
+        for stream in streams:
+            os.close(stream)
+
+
+def _plan(
+    arguments: list[str], environment: dict[str, str], folder: str
+) -> tuple[list[str], dict[str, str], str] | None:
+    """None for a process whose runtime environment is more than variables."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--serialized-runtime-env-context", dest="context", default="{}")
+    parser.add_argument("--language", default="PYTHON")
+    options, command = parser.parse_known_args(arguments[arguments[0].endswith("setup_worker.py") :])
+    context = json.loads(options.context)
+    variables = context.pop("env_vars", None) or {}
+    same_python = context.pop("py_executable", None) in (None, sys.executable)
+    if any(context.values()) or not same_python or not command[0].endswith("default_worker.py"):
+        return None
+    return command, environment | variables, folder
+
+
+def _become(stand_in: socket.socket, streams: list[int], environment: dict[str, str], folder: str) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setpgid(0, 0)  # Ray kills a dead actor's process group
+    for target, stream in enumerate(streams):
+        os.dup2(stream, target)
+        os.close(stream)
+    os.environ.update(environment)
+    os.chdir(folder)
+    stand_in.send(b"1")
+    # From here the end of the stand-in raises SIGIO, which ends this process too.
+    descriptor = stand_in.detach()
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+
+
+if __name__ == "__main__":
+    sys.argv = _serve(socket.socket(fileno=int(sys.argv[1])))
+    runpy.run_path(sys.argv[0], run_name="__main__")
