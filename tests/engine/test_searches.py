@@ -1,0 +1,118 @@
+"""TPE and PBT by themselves, with made-up results."""
+
+import json
+import math
+import random
+import statistics
+
+import pytest
+
+from tuner.engine import population
+from tuner.engine.messages import Generation, Observation
+from tuner.engine.tpe import Tpe
+from tuner.spec import domains, loading
+from tuner.spec.distributions import DISTRIBUTIONS
+from tuner.spec.sampling import Sampler
+from tuner.states import State
+
+
+def sweep(parameters, method="bayes", **keys):
+    keys |= {"entrypoint": "a:b", "method": method, "run_cap": 9, "metric": {"name": "m"}}
+    return loading.load_dict(keys | {"parameters": parameters}).spec
+
+
+def search(spec, count, result, history=()):
+    """`result` gives a score, or None for a crash."""
+    sampler, seen = Sampler(spec), list(history)
+    tpe = Tpe(spec, sampler, len(seen))
+    tpe.observe(seen)
+    for each in seen:
+        sampler.note(each.params)
+    for number in range(len(seen), len(seen) + count):
+        sampler.note(params := tpe.suggest(number))
+        score = result(params)
+        seen.append(Observation(number, params, State.FAILED if score is None else State.COMPLETED, score, 1))
+        tpe.observe(seen[-1:])
+    return seen
+
+
+def test_tpe_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild():
+    rate = {"distribution": "log_uniform_values", "min": 1e-8, "max": 1, "when": {"kind": "sgd"}}
+    spec = sweep({"kind": {"values": ["adam", "sgd", "lion"]}, "lr": rate, "p": {"min": 0.0, "max": 1.0}})
+
+    def result(params):
+        return -abs(math.log10(params["lr"]) + 2) if params["kind"] == "sgd" else -9
+
+    later = search(spec, 20, result, search(spec, 30, result))[30:]
+    assert statistics.median(each.score for each in later) > -1  # a random search: -9
+    assert all(("lr" in each.params) == (each.params["kind"] == "sgd") for each in later)
+
+
+def test_tpe_learns_to_stay_out_of_where_trials_crash():
+    seen = search(sweep({"x": {"min": 0.0, "max": 1.0}}), 50, lambda p: -p["x"] if p["x"] < 0.3 else None)
+    assert sum(each.state is State.FAILED for each in seen[20:]) < 10  # a random search: 21
+
+
+def test_tpe_repeats_nothing_while_a_point_is_untried():
+    spec = sweep({"a": {"min": 1, "max": 6}, "b": {"values": [None, [1], "x", True]}})
+    seen = search(spec, 28, lambda params: params["a"])
+    assert len({json.dumps(each.params) for each in seen[:24]}) == 24
+
+
+def every_distribution():
+    keys = {"value": 1, "values": ["a", 2], "min": 1, "max": 4}
+    return {
+        name: {"distribution": name} | {k: keys[k] for k in d.required} for name, d in DISTRIBUTIONS.items()
+    }
+
+
+def assert_in_space(spec, params):
+    point = spec.space.point(params)
+    for leaf in spec.space.leaves:
+        value = point[leaf.names]
+        assert repr(domains.checked(leaf.parameter, value)) == repr(value), leaf.label
+
+
+def test_tpe_stays_within_every_distribution():
+    spec = sweep(every_distribution())
+    for each in search(spec, 5, lambda p: p["uniform"], search(spec, 11, lambda p: p["uniform"])):
+        assert_in_space(spec, each.params)
+
+
+def generation(spec, scores, reports=1):
+    sampler = Sampler(spec)
+    members = [Observation(n, sampler.suggest(n), State.QUEUED, score, 1) for n, score in enumerate(scores)]
+    return Generation(reports, members)
+
+
+def test_pbt_replaces_the_worst_and_the_diverged_and_mutates_only_real_numbers():
+    spec = sweep(
+        {"lr": {"min": 0.0, "max": 1.0}, "width": {"min": 1, "max": 999}}, "pbt", pbt={"resample": 0}
+    )
+    members = generation(spec, [3, None, 8, 1, 4, 9, 5, 2])
+    before = random.getstate()
+    chosen = population.select(spec, members)
+    assert (random.getstate(), population.select(spec, members)) == (before, chosen)
+    assert [each.heir for each in chosen] == [1, 3]
+    for each in chosen:
+        donor = members.members[each.donor].params
+        assert (each.donor in (2, 5), each.params["width"]) == (True, donor["width"])
+        assert each.params["lr"] in (donor["lr"] * 0.8, min(donor["lr"] * 1.2, 1))
+
+
+@pytest.mark.parametrize("scores", [[1], [2, 2, 2, 2], [None, None]])
+def test_pbt_leaves_a_population_alone_that_has_no_better_trial(scores):
+    spec = sweep({"lr": {"min": 0.0, "max": 1.0}}, "pbt")
+    assert population.select(spec, generation(spec, scores)) == []
+
+
+def test_pbt_stays_within_every_distribution_and_keeps_conditions():
+    parameters = every_distribution()
+    spec = sweep(parameters, "pbt", pbt={"mutate": list(parameters), "quantile": 0.5})
+    for each in population.select(spec, generation(spec, range(20))):
+        assert_in_space(spec, each.params)
+
+    parameters = {"on": {"values": [False, True]}, "x": {"min": 1, "max": 99, "when": {"on": True}}}
+    spec = sweep(parameters, "pbt", pbt={"mutate": ["on"], "quantile": 0.5})
+    chosen = population.select(spec, generation(spec, range(20)))
+    assert {(each.params["on"], "x" in each.params) for each in chosen} == {(True, True), (False, False)}
