@@ -2,35 +2,77 @@
 
 import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+
+import httpx
+import psutil
 
 import tuner
+from tuner.errors import ServiceError
 
 T = TypeVar("T")
 
 
+class Service:
+    """`tuner serve`, as a user starts it."""
+
+    def __init__(self, home: Path, slots: int, settings: Mapping[str, str] | None = None) -> None:
+        self.token = os.urandom(16).hex()
+        self._home, self._slots = home, slots
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TUNER_")}
+        self._environment = {
+            **inherited,
+            **(settings or {}),
+            "TUNER_HOME": str(home),
+            "TUNER_TOKEN": self.token,
+        }
+
+    def start(self) -> None:
+        address = self._home / "url"
+        address.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "tuner", "serve", "--port", "0", "--slots", str(self._slots)]
+        self.process = psutil.Popen(command, env=self._environment)
+        self.client = tuner.Client(
+            wait_for(lambda: address.read_text().strip() if address.exists() else ""), self.token
+        )
+        wait_for(self.is_ready)
+
+    def is_ready(self) -> bool:
+        try:
+            return bool(self.client.cluster()["ready"])
+        except ServiceError:
+            return False
+
+    def http(self) -> httpx.Client:
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return httpx.Client(base_url=f"{self.client.url}/api/v1", headers=headers, timeout=60)
+
+    def descendants(self) -> list[psutil.Process]:
+        return self.process.children(recursive=True)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+
 @contextmanager
 def service(home: Path, slots: int = 2) -> Iterator[tuner.Client]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TUNER_")}
-    command = [sys.executable, "-m", "tuner", "serve", "--port", "0", "--slots", str(slots)]
-    token = os.urandom(16).hex()
-    with subprocess.Popen(
-        command, env=environment | {"TUNER_HOME": str(home), "TUNER_TOKEN": token}
-    ) as process:
-        try:
-            url = wait_for(lambda: (home / "url").exists() and (home / "url").read_text().strip())
-            client = tuner.Client(str(url), token)
-            wait_for(lambda: client.cluster()["ready"])
-            yield client
-        finally:
-            process.terminate()
+    with Service(home, slots) as running:
+        yield running.client
 
 
 def grid(entrypoint: str, params: Mapping[str, Any], **keys: Any) -> dict[str, Any]:
@@ -43,11 +85,11 @@ def times(handle: tuner.Sweep | tuner.SweepTrial, kind: str) -> list[float]:
     return [datetime.fromisoformat(e["time"]).timestamp() for e in handle.events() if e["type"] == kind]
 
 
-def wait_for(condition: Callable[[], T]) -> T:
-    deadline = time.monotonic() + 120
+def wait_for(condition: Callable[[], T], seconds: float = 120) -> T:
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError("the service did not get there in 120 s")
+            raise TimeoutError(f"the service did not get there in {seconds} s")
         time.sleep(0.1)
     return value
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.allocation.allocator import allocate
-from tuner.allocation.model import Demand, Nodes, Running, size_on
+from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
 from tuner.allocation.speed import Size, Speeds
 from tuner.engine.rungs import Rungs
 from tuner.resources import Resources
@@ -81,12 +81,13 @@ class Simulation:
         rngs = [random.Random(f"{seed}/{number}") for number in range(trials)]
         self._waiting = [Trial(rng.gauss(0, 1), rng) for rng in reversed(rngs)]
         self._running: dict[str, Trial] = {}
+        self._paused: dict[str, Trial] = {}
         self._noise = random.Random(seed)
         self._outcome = Outcome()
 
     def run(self) -> Outcome:
         tick = self._workload.steps_per_epoch * self._workload.seconds(Size(1)) / TICKS_PER_EPOCH
-        while self._waiting or self._running:
+        while self._waiting or self._running or self._paused:
             self._allocate()
             for name, trial in list(self._running.items()):
                 if self._ends(name, trial, tick):
@@ -101,13 +102,17 @@ class Simulation:
         demand = replace(
             self._demand, running=running, new=len(self._waiting), typical=self._speeds.typical(now)
         )
-        allocation = allocate(self._nodes, [demand])
+        allocation = allocate(self._nodes, [replace(demand, waiting=list(map(Waiting, self._paused)))])
         for change in allocation.changes:
             trial = self._running[change.trial]
+            if not change.nodes:
+                trial.working, self._paused[change.trial] = (), self._running.pop(change.trial)
             grows = len(change.nodes) > len(trial.working)
             trial.nodes, trial.ready_at = change.nodes, now + grows * self._workload.set_up_seconds
         for start in allocation.starts:
-            trial = self._running[str(len(self._waiting))] = self._waiting.pop()
+            name = start.trial or str(len(self._waiting))
+            trial = self._running[name] = self._paused.pop(name) if start.trial else self._waiting.pop()
+            trial.resized_at = now
             trial.nodes, trial.ready_at = start.nodes, now + self._workload.set_up_seconds
 
     def _describe(self, name: str, trial: Trial) -> Running:

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-from support import Service, wait_for
+from postgres import Postgres, programs
+from support import Service, need, wait_for
+from tuner.store.database import Database
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +13,24 @@ def _own_settings(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("TUNER_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TUNER_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(programs(), "PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    is_sqlite = request.param == "sqlite"
+    database = Database(
+        tmp_path / "odd name?.db" if is_sqlite else request.getfixturevalue("postgres").new_database()
+    )
+    database.migrate()
+    yield database
+    database.close()
 
 
 @pytest.fixture(scope="session")

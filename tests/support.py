@@ -74,12 +74,12 @@ def alive(processes):
 class Service:
     """`tuner serve`, as a user starts it."""
 
-    def __init__(self, home, slots, *options, **settings):
+    def __init__(self, home, slots, *options, program=TUNER, **settings):
         self.home = home
         self.slots = slots
         (home / "url").unlink(missing_ok=True)
         self.process = subprocess.Popen(
-            [TUNER, "serve", "--port", "0", "--slots", str(slots), *options],
+            [program, "serve", "--port", "0", "--slots", str(slots), *options],
             env=environment(home, **settings),
         )
 

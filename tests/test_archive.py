@@ -79,3 +79,22 @@ def test_an_archive_that_unpacks_too_far_is_refused(monkeypatch):
     monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(TooLargeError):
         archive.from_upload(zipped("a", "0" * 1001), None)
+
+
+def test_packing_leaves_out_what_git_would_ignore(tmp_path):
+    files = {
+        ".gitignore": "*.pt\n/project/runs/\n/ignored/\n",
+        "project/.gitignore": "\ufeffdata/\r\n!keep.pt\r\n/top.txt\r\n!\r\n",
+        "project/lib/.gitignore": "*.log",
+    }
+    kept = ["train.py", "keep.pt", "lib/top.txt", "lib/data", "a.log"]
+    ignored = ["model.pt", "runs/a", "data/keep.pt", "top.txt", "lib/b.log"]
+    for name in [*files, "ignored/train.py", ".git/HEAD", *(f"project/{name}" for name in kept + ignored)]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(files.get(name, "").encode())
+
+    def packed(folder):
+        return set(zipfile.ZipFile(io.BytesIO(archive.pack(tmp_path / folder))).namelist())
+
+    assert packed("project") == {*kept, ".gitignore", "lib/.gitignore"}
+    assert packed("ignored") == {"train.py"}

@@ -1,12 +1,17 @@
 """A sweep's code as a zip archive: packed by the client, checked by the API, unpacked by workers."""
 
 import io
+import lzma
 import stat
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from pathspec import GitIgnoreSpec
 
 from tuner.errors import InputError, TooLargeError
 
@@ -22,18 +27,25 @@ _LEFT_OUT = frozenset(
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 
+# Each .gitignore with its folder, the outermost first.
+_Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
+
 
 def pack(source: Path, *, leave_out: Collection[Path] = ()) -> bytes:
     """Zip a folder, or one file. Equal contents give equal bytes, so they are stored once."""
     if not source.exists():
         raise InputError(f"the code folder {source} does not exist")
-    root = source if source.is_dir() else source.parent
+    root = source.absolute() if source.is_dir() else source.parent
     skipped = {path.resolve() for path in leave_out}
     advice = "Keep the sweep file and its code in a folder of their own, and large data outside it"
     files: dict[str, bytes] = {}
     size = 0
     try:
-        for path in _walk(source, skipped, ()) if source.is_dir() else [source]:
+        for path in (
+            _walk(source.absolute(), skipped, (), _rules_above(source.absolute()))
+            if source.is_dir()
+            else [source]
+        ):
             size += path.stat().st_size
             if size > MAX_UNPACKED_BYTES or len(files) == MAX_FILES:
                 raise TooLargeError(
@@ -60,7 +72,7 @@ def from_upload(data: bytes, filename: str | None) -> bytes:
     return data
 
 
-def holds(archive: Path, name: str) -> bool:
+def holds(archive: BinaryIO, name: str) -> bool:
     with zipfile.ZipFile(archive) as file:
         names = [PurePosixPath(member).as_posix() for member in file.namelist()]  # less any ./
     return name in names or names == [UNNAMED]
@@ -87,17 +99,50 @@ def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
                 raise
 
 
-def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...]) -> Iterator[Path]:
+def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...], rules: _Rules) -> Iterator[Path]:
     real = folder.resolve()
     if real in parents:  # a link back up the tree
         return
+    rules += _rules_in(folder)
     for path in sorted(folder.iterdir()):
         if path.name in _LEFT_OUT or path.name.startswith(".env.") or path.resolve() in skipped:
+            continue
+        if _is_ignored(path, rules):
             continue
         if path.is_file():
             yield path
         elif path.is_dir() and not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
-            yield from _walk(path, skipped, (*parents, real))
+            yield from _walk(path, skipped, (*parents, real), rules)
+
+
+def _rules_above(folder: Path) -> _Rules:
+    """Those of the repository that the folder is in. None if they ignore all of it: it was asked for."""
+    rules: _Rules = ()
+    chain = [folder, *folder.parents]
+    top = next((depth for depth, each in enumerate(chain) if (each / ".git").exists()), 0)
+    for depth in range(top, 0, -1):
+        rules += _rules_in(chain[depth])
+        if _is_ignored(chain[depth - 1], rules):
+            return ()
+    return rules
+
+
+def _rules_in(folder: Path) -> _Rules:
+    if not (file := folder / ".gitignore").is_file():
+        return ()
+    patterns: list[Any] = []
+    for line in file.read_text("utf-8-sig", errors="replace").splitlines():
+        with suppress(ValueError):  # git passes over a broken pattern too
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return ((folder, GitIgnoreSpec(patterns)),)
+
+
+def _is_ignored(path: Path, rules: _Rules) -> bool:
+    for folder, spec in reversed(rules):
+        name = path.relative_to(folder).as_posix() + "/" * path.is_dir()
+        if (ignored := spec.check_file(name).include) is not None:
+            return ignored
+    return False
 
 
 def _zip(files: dict[str, bytes]) -> bytes:
@@ -124,5 +169,13 @@ def _check(data: bytes) -> None:
                     raise InputError(f"{member.filename!r} is a link: put the file itself in the archive")
             if damaged := archive.testzip():
                 raise InputError(f"the zip archive is damaged at {damaged!r}")
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        OSError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+    ) as error:
         raise InputError(f"the zip archive cannot be read: {error}") from error

@@ -7,6 +7,7 @@ TunerError
 │   └── NotFoundError     no such sweep, trial or checkpoint
 ├── ConflictError         not possible in the present state
 ├── AuthenticationError   the token is missing or wrong
+│   └── ForbiddenError    the token may not do this
 ├── ServiceError          the service failed, or could not start
 │   └── UnreachableError  nothing answers at its address
 ├── WaitTimeoutError      a sweep did not end in the time given
@@ -61,6 +62,10 @@ class ConflictError(TunerError):
 
 
 class AuthenticationError(TunerError):
+    pass
+
+
+class ForbiddenError(AuthenticationError):
     pass
 
 

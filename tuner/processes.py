@@ -47,6 +47,14 @@ def kill_descendants() -> None:
             os.waitpid(-1, 0)
 
 
+def kill_orphans(own: Container[int]) -> None:
+    """Kill and reap all descendants but `own` children and theirs."""
+    while orphans := [child for child in psutil.Process().children() if child.pid not in own]:
+        for orphan in orphans:
+            orphan.kill()
+            os.waitpid(orphan.pid, 0)  # its own children are ours from here on
+
+
 def _prctl(option: int, value: int) -> None:
     if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

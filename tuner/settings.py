@@ -2,11 +2,33 @@
 
 import os
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from tuner.errors import InputError
+
 DEFAULT_PORT = 8470
+
+_SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL", "PGPASSWORD", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+
+
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in _SECRETS}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the command line says of a service."""
+
+    slots: int
+    gpus: int | None = None
+    host: str = "127.0.0.1"
+    port: int = 0
+    api: bool = True
+    engine: bool = True
+    log_to_stderr: bool = False
 
 
 @dataclass(frozen=True)
@@ -18,12 +40,15 @@ class Settings:
     storage: str | None = None
     ray_address: str | None = None
     nccl: bool = True
+    idle_seconds: float = 120  # after which a worker goes back to a cluster that others run
 
     @classmethod
     def from_environment(cls) -> Self:
         def read(name: str) -> str | None:
             return os.environ.get(name, "").strip() or None
 
+        if not (idle_seconds := read("TUNER_IDLE_SECONDS") or "120").isdecimal():
+            raise InputError(f"TUNER_IDLE_SECONDS must be a whole number, not {idle_seconds!r}")
         return cls(
             home=Path(read("TUNER_HOME") or "~/.tuner").expanduser().absolute(),
             url=read("TUNER_URL"),
@@ -32,6 +57,7 @@ class Settings:
             storage=read("TUNER_STORAGE"),
             ray_address=read("TUNER_RAY_ADDRESS"),
             nccl=read("TUNER_NCCL") != "0",
+            idle_seconds=int(idle_seconds),
         )
 
     @property
@@ -40,7 +66,10 @@ class Settings:
         return self.database_url or self.home / "tuner.db"
 
     @property
-    def storage_root(self) -> Path:
+    def storage_root(self) -> str | Path:
+        """A bucket's URL, or a folder."""
+        if self.storage and "://" in self.storage:
+            return self.storage
         return Path(self.storage).expanduser().absolute() if self.storage else self.home / "storage"
 
     @property
@@ -60,7 +89,7 @@ class Settings:
     def own_paths(self) -> list[Path]:
         """The home, and what a service keeps in it, in case the home is a project's own folder."""
         database = [self.home / f"tuner.db{suffix}" for suffix in ("", "-wal", "-shm")]
-        return [self.home, self.storage_root, self.token_file, self.url_file, self.log_file, *database]
+        return [self.home, Path(self.storage_root), self.token_file, self.url_file, self.log_file, *database]
 
     def stored_token(self) -> str | None:
         return _read(self.token_file)

@@ -5,16 +5,20 @@ import sys
 
 import uvicorn
 
+from tuner import logs
 from tuner.settings import Settings
-from tuner.storage import Storage
+from tuner.storage.layout import Storage
 from tuner.store.database import Database
 from tuner_api.app import create_app
 
 
 def main(descriptor: int) -> None:
+    logs.configure()
     settings = Settings.from_environment()
     app = create_app(Database(settings.database), Storage(settings.storage_root), settings.service_token())
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2, server_header=False)
+    config = uvicorn.Config(
+        app, log_config=None, log_level="warning", timeout_graceful_shutdown=2, server_header=False
+    )
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=descriptor)])
 
 

@@ -1,50 +1,101 @@
-"""Who may come in. The token opens everything; the page's cookie only lets a browser look."""
+"""Who may come in, and what they may do. The page's cookie only lets a browser look."""
 
 import hmac
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.concurrency import run_in_threadpool
 
-from tuner.errors import AuthenticationError
+from tuner.errors import AuthenticationError, ForbiddenError
+from tuner.store import tokens
+from tuner.store.tables import TokenRow
 from tuner_api.context import Context, Service
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
+READING_METHODS = ("GET", "HEAD", "OPTIONS")
+
 _COOKIE = "tuner_viewer"
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    read_only: bool
+    digest: str  # of the token
 
 
 class NotSignedIn(Exception):
     pass
 
 
-async def require_token(service: Service, bearer: Bearer) -> None:
+async def require_token(request: Request, service: Service, bearer: Bearer) -> Caller:
     if bearer is None:
-        raise AuthenticationError("send the service's token, as `Authorization: Bearer TOKEN`")
-    if not is_token(service, bearer.credentials):
-        raise AuthenticationError("the token is not this service's")
+        raise AuthenticationError("send a token, as `Authorization: Bearer TOKEN`")
+    if (caller := await holder_of(service, bearer.credentials)) is None:
+        raise AuthenticationError("the token is not one of this service's, or it has been revoked")
+    request.state.caller = caller.name
+    if caller.read_only and request.method not in READING_METHODS:
+        raise ForbiddenError(f"the token {caller.name!r} is read-only")
+    return caller
+
+
+Authorised = Annotated[Caller, Depends(require_token)]
+
+
+async def require_admin(caller: Authorised) -> None:
+    if caller.name != tokens.ADMIN:
+        raise ForbiddenError("only the service's own token can manage tokens")
 
 
 async def require_viewer(request: Request, service: Service, bearer: Bearer) -> None:
-    has_token = bearer is not None and is_token(service, bearer.credentials)
-    if not has_token and not _equal(request.cookies.get(_COOKIE, ""), _pass(service)):
+    if bearer is not None and await holder_of(service, bearer.credentials):
+        return
+    cookie = request.cookies.get(_COOKIE, "")
+    caller = await run_in_threadpool(_named, service, cookie.rpartition(".")[0]) if cookie else None
+    if caller is None or not _equal(cookie, _pass(service, caller)):
         raise NotSignedIn
 
 
-def is_token(service: Context, given: str) -> bool:
-    return _equal(given, service.token)
+async def holder_of(service: Context, secret: str) -> Caller | None:
+    def look_up() -> Caller | None:
+        with service.database.reading() as session:
+            return _caller(tokens.holding(session, secret))
+
+    return _admin(service) if _equal(secret, service.token) else await run_in_threadpool(look_up)
 
 
-def sign_in(request: Request, response: Response, service: Context) -> None:
+def sign_in(request: Request, response: Response, service: Context, caller: Caller) -> None:
     secure = request.url.scheme == "https"
     response.set_cookie(
-        _COOKIE, _pass(service), max_age=30 * 86400, httponly=True, samesite="lax", secure=secure
+        _COOKIE, _pass(service, caller), max_age=30 * 86400, httponly=True, samesite="lax", secure=secure
     )
 
 
-def _pass(service: Context) -> str:
-    # Not the token itself: browsers send a host's cookies to every port on it.
-    return hmac.new(service.token.encode(), b"viewer", "sha256").hexdigest()
+def sign_out(response: Response) -> None:
+    response.delete_cookie(_COOKIE)
+
+
+def _named(service: Context, name: str) -> Caller | None:
+    if name == tokens.ADMIN:
+        return _admin(service)
+    with service.database.reading() as session:
+        return _caller(session.get(TokenRow, name))
+
+
+def _admin(service: Context) -> Caller:
+    return Caller(tokens.ADMIN, False, tokens.digest(service.token))
+
+
+def _caller(row: TokenRow | None) -> Caller | None:
+    return Caller(row.name, row.read_only, row.digest) if row else None
+
+
+def _pass(service: Context, caller: Caller) -> str:
+    """Not the token itself: browsers send a host's cookies to every port on it. It dies with the token."""
+    return f"{caller.name}.{hmac.new(service.token.encode(), caller.digest.encode(), 'sha256').hexdigest()}"
 
 
 def _equal(given: str, expected: str) -> bool:

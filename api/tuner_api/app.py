@@ -2,16 +2,21 @@
 
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from tuner.storage import Storage
+from tuner.spec.sweep import SweepSpec
+from tuner.storage.layout import Storage
 from tuner.store.database import Database
 from tuner_api import pages, problems
 from tuner_api.access import require_token
 from tuner_api.context import Context
-from tuner_api.routes import cluster, code, sweeps, trials
+from tuner_api.gate import Gate
+from tuner_api.monitoring import Monitor
+from tuner_api.routes import cluster, code, sweeps, tokens, trials
 
 
 def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
@@ -19,13 +24,27 @@ def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
     app = FastAPI(title="Elastic Tuner", version=version("elastic-tuner"), openapi_url=None)
     app.state.context = Context(database, storage, token)
     problems.install(app)
+    monitor = Monitor(database)
+    app.add_middleware(Gate, monitor=monitor)
 
-    api = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)])
-    for routes in (code, sweeps, trials, cluster):
+    @app.get("/metrics", dependencies=[Depends(require_token)], include_in_schema=False)
+    def get_metrics() -> Response:
+        return Response(monitor.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    api = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=problems.DOCUMENTED)
+    for routes in (code, sweeps, trials, cluster, tokens):
         api.include_router(routes.router)
-    api.add_api_route("/openapi.json", lambda: app.openapi(), include_in_schema=False)
+    api.add_api_route("/openapi.json", lambda: _openapi(app), include_in_schema=False)
     app.include_router(api)
-    app.include_router(cluster.health)
+    app.include_router(cluster.health, responses=problems.DOCUMENTED)
     app.include_router(pages.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")), name="static")
     return app
+
+
+def _openapi(app: FastAPI) -> dict[str, Any]:
+    """With the sweep file's schema, which FastAPI does not see: that body may be YAML."""
+    document = app.openapi()
+    schema = SweepSpec.model_json_schema(ref_template="#/components/schemas/{model}")
+    document["components"]["schemas"] |= schema.pop("$defs") | {"SweepSpec": schema}
+    return document

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from tuner.errors import TooLargeError
-from tuner.storage import Storage
+from tuner.storage.layout import Storage
 from tuner.store.database import Database
 from tuner.store.queries import Window
 
@@ -34,12 +33,3 @@ async def _window(
 
 Service = Annotated[Context, Depends(_context)]
 Paging = Annotated[Window, Depends(_window)]
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise TooLargeError(f"the body is larger than this route's limit of {limit:,} bytes")
-    return bytes(body)

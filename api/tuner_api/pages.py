@@ -1,8 +1,8 @@
 """The status page, rendered on the server."""
 
 import re
-from typing import Annotated, Any
-from urllib.parse import parse_qs
+from typing import Any
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tuner import metrics
 from tuner.store import queries
 from tuner_api import access, views
-from tuner_api.context import Paging, Service, read_body
+from tuner_api.context import Paging, Service
 
 router = APIRouter(include_in_schema=False)
 _viewer = [Depends(access.require_viewer)]
@@ -50,19 +50,22 @@ def sweep_page(service: Service, sweep_id: str, window: Paging) -> HTMLResponse:
         )
 
 
-async def _form(request: Request) -> dict[str, str]:
-    fields = parse_qs((await read_body(request, 4096)).decode(errors="replace"))
-    return {name: values[0] for name, values in fields.items()}
-
-
 @router.post("/sign-in")
-def sign_in(request: Request, service: Service, form: Annotated[dict[str, str], Depends(_form)]) -> Response:
+async def sign_in(request: Request, service: Service) -> Response:
+    form = dict(parse_qsl((await request.body()).decode(errors="replace")))
     wanted = form.get("next", "")
     target = wanted if re.fullmatch(r"/sweeps/\w+", wanted, re.ASCII) else "/"  # never another site
-    if not access.is_token(service, form.get("token", "").strip()):
+    if (caller := await access.holder_of(service, form.get("token", "").strip())) is None:
         return sign_in_form(target, refused=True)
     response = RedirectResponse(target, status_code=303)
-    access.sign_in(request, response, service)
+    access.sign_in(request, response, service, caller)
+    return response
+
+
+@router.post("/sign-out", dependencies=_viewer)
+def sign_out() -> Response:
+    response = RedirectResponse("/", status_code=303)
+    access.sign_out(response)
     return response
 
 

@@ -1,24 +1,52 @@
 """Every error as an RFC 9457 problem document."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from tuner import errors
 from tuner.errors import Mistake
+from tuner.store.database import is_outage
 from tuner_api import pages
 from tuner_api.access import NotSignedIn
+
+log = logging.getLogger("tuner_api")
+
+_TEXT = {"type": "string"}
+_MISTAKE = {
+    "type": "object",
+    "properties": {"key": _TEXT, "message": _TEXT, "line": {"type": ["integer", "null"]}},
+}
+_SCHEMA = {
+    "type": "object",
+    "required": ["type", "title", "status", "detail"],
+    "properties": {
+        "type": _TEXT,
+        "title": _TEXT,
+        "status": {"type": "integer"},
+        "detail": _TEXT,
+        "errors": {"type": "array", "items": _MISTAKE},
+    },
+}
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    status: {"description": description, "content": {"application/problem+json": {"schema": _SCHEMA}}}
+    for status, description in (("4XX", "The request is refused."), (503, "Try again later."))
+}
 
 _STATUSES = {
     errors.NotFoundError: HTTPStatus.NOT_FOUND,
     errors.TooLargeError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     errors.InputError: HTTPStatus.UNPROCESSABLE_ENTITY,
     errors.ConflictError: HTTPStatus.CONFLICT,
+    errors.ForbiddenError: HTTPStatus.FORBIDDEN,
     errors.AuthenticationError: HTTPStatus.UNAUTHORIZED,
     errors.TunerError: HTTPStatus.SERVICE_UNAVAILABLE,
 }
@@ -31,27 +59,43 @@ def install(app: FastAPI) -> None:
         if status is HTTPStatus.NOT_FOUND and not request.url.path.startswith("/api/"):
             return pages.not_found(str(error))
         headers = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else None
-        return _problem(status, str(error), getattr(error, "mistakes", ()), headers)
+        return problem(status, str(error), getattr(error, "mistakes", ()), headers)
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
         found = [Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
-        return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
+        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
 
     @app.exception_handler(HTTPException)
     def frameworks(request: Request, error: HTTPException) -> Response:
-        return _problem(HTTPStatus(error.status_code), error.detail, headers=error.headers)
+        return problem(HTTPStatus(error.status_code), error.detail, headers=error.headers)
 
     @app.exception_handler(NotSignedIn)
     def not_signed_in(request: Request, error: NotSignedIn) -> Response:
         return pages.sign_in_form(request.url.path)
 
+    @app.exception_handler(SQLAlchemyError)
+    def database(request: Request, error: SQLAlchemyError) -> Response:
+        if not is_outage(error):
+            raise error
+        cause = str(getattr(error, "orig", error))
+        log.error("The database has failed: %s", cause)
+        trouble = "disk is full" if "full" in cause or "No space" in cause else "database does not answer"
+        return problem(HTTPStatus.SERVICE_UNAVAILABLE, f"the service's {trouble}: try again later")
+
+    @app.exception_handler(OSError)
+    def storage(request: Request, error: OSError) -> Response:
+        log.error("The storage has failed: %s", error)
+        return problem(
+            HTTPStatus.SERVICE_UNAVAILABLE, f"the service's storage failed: {error.strerror or error}"
+        )
+
     @app.exception_handler(Exception)
     def unexpected(request: Request, error: Exception) -> Response:
-        return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the service failed: its log has the cause")
+        return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the service failed: its log has the cause")
 
 
-def _problem(
+def problem(
     status: HTTPStatus,
     detail: str,
     mistakes: Sequence[Mistake] = (),

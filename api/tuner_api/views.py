@@ -81,6 +81,7 @@ class Sweep(View):
     state: State
     request: Request
     spec: dict[str, Any]
+    submitted_by: str | None = Field(description="The name of the token.")
     warnings: list[str]
     planned_trials: int
     trial_counts: dict[State, int]

@@ -202,6 +202,16 @@ def test_a_trial_spans_nodes_only_while_that_helps():
     assert changed(plan(nodes, sweep("x", *trials))) == {"c": 2}
 
 
+def test_one_trial_leaves_a_full_node_for_an_empty_one_if_that_repays_the_restart():
+    def moves(**changes):
+        slow_network = {1: 1.0, 2: 0.5, Size(2, spread=True): 1.5}
+        trials = [running(name, "n", slow_network, **changes) for name in "ab"]
+        return changed(plan({"n": Resources(2), "m": Resources(4)}, sweep("x", *trials, most=2)))
+
+    assert moves() == {"a": 0, "b": 2}
+    assert moves(steps_left=100, set_up_seconds=10) == moves(unchanged_seconds=1) == {}
+
+
 def test_small_workers_move_aside_for_one_that_needs_a_whole_node():
     small = sweep("small", *(running(name, node) for name, node in zip("abc", "nnm", strict=True)), most=1)
     allocation = plan(TWO_NODES, small, sweep("large", each=CPU * 4, new=1))

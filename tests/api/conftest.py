@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from datetime import timedelta
 from types import SimpleNamespace
 
 import httpx
@@ -9,18 +10,18 @@ import pytest
 import uvicorn
 
 from tuner.resources import Resources
-from tuner.storage import Storage
-from tuner.store import ledger
-from tuner.store.database import Database
+from tuner.storage.layout import Storage
+from tuner.store import ledger, tenure
+from tuner.store.tables import EngineRow
 from tuner_api.app import create_app
 
 
 @pytest.fixture
-def api(tmp_path):
-    database = Database(tmp_path / "tuner.db")
-    database.migrate()
+def api(database, tmp_path):
+    tenure.claim(database, "test", [Resources(3)], can_grow=False)
     with database.writing() as session:
-        ledger.engine_is_alive(session, [Resources(3)], ready=True)
+        engine = session.get(EngineRow, 1)
+        engine.ready, engine.seen_at = True, engine.seen_at + timedelta(hours=1)
     app = create_app(database, Storage(tmp_path), "secret")
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
@@ -53,4 +54,3 @@ def api(tmp_path):
         )
     server.should_exit = True
     thread.join()
-    database.close()

@@ -1,13 +1,11 @@
 import json
 import math
-import re
 from datetime import datetime, timedelta
 
 import pytest
 
 import tuner
 from tuner import errors
-from tuner.resources import Resources
 from tuner.states import State
 from tuner.store import ledger, queries
 from tuner.store.tables import EngineRow
@@ -22,27 +20,14 @@ def problem(response, status):
     return body
 
 
-@pytest.mark.parametrize(
-    "headers", [{}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}]
-)
-def test_every_api_route_needs_the_token(api, headers):
-    paths = api.http.get("/api/v1/openapi.json").json()["paths"]
-    routes = [(method, path) for path in paths for method in paths[path] if path != "/healthz"]
-    assert len(routes) > 15
-    for method, path in [*routes, ("get", "/api/v1/openapi.json")]:
-        response = api.stranger.request(method, re.sub("{.*?}", "x", path), headers=headers)
-        problem(response, 401)
-        assert response.headers["www-authenticate"] == "Bearer"
-
-
 def test_health_is_open_and_says_whether_sweeps_can_run(api):
     assert api.stranger.get("/healthz").status_code == 200
     with api.database.writing() as session:
-        ledger.engine_is_alive(session, [Resources(3)], ready=False)
+        session.get(EngineRow, 1).ready = False
     assert "starting" in problem(api.stranger.get("/healthz"), 503)["detail"]
     with api.database.writing() as session:
         engine = session.get(EngineRow, 1)
-        engine.ready, engine.seen_at = True, engine.seen_at - timedelta(minutes=5)
+        engine.ready, engine.seen_at = True, engine.seen_at - timedelta(hours=2)
     assert "not running" in problem(api.stranger.get("/healthz"), 503)["detail"]
 
 

@@ -6,11 +6,12 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, environment
+from support import ROOT, Service, environment
 
 
 def call(*arguments, **options):
@@ -70,6 +71,10 @@ def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, or
     (project / "s.json").write_text(
         json.dumps(spec | {"parameters": {k: {"value": v} for k, v in params.items()}})
     )
+    if origin == "wheel":
+        # Ray copies the service's virtual environment for `requirements`, and this one is small.
+        check_requirements(prefix / "bin/tuner", project, tmp_path)
+        return
     arguments = ["run", "s.json", "--slots", 1, "--json"]
     sweep = json.loads(
         call(prefix / "bin/tuner", *arguments, cwd=project, env=environment(tmp_path / "home"))
@@ -77,3 +82,31 @@ def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, or
 
     assert (sweep["state"], [trial["step"] for trial in sweep["trials"]]) == ("completed", [24])
     assert sweep["best"]["metrics"]["accuracy"] > 0.5
+
+
+def check_requirements(program, project, tmp_path):
+    wheel = tmp_path / "extra-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as file:
+        file.writestr("extra.py", "ANSWER = 42")
+        file.writestr("extra-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1\n")
+        file.writestr(
+            "extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        file.writestr("extra-1.dist-info/RECORD", "")
+    (project / "ask.py").write_text(
+        "import train\ndef ask(trial):\n    trial.report(n=__import__('extra').ANSWER)"
+    )
+    spec = {"entrypoint": "ask.py:ask", "method": "grid"}
+    (tmp_path / "home").mkdir()
+    with Service(tmp_path / "home", 1, program=program) as service:
+        without, given, missing = (
+            service.client.submit(spec | {"requirements": wanted}, project).wait(200).trials()[0]
+            for wanted in (
+                [],
+                [f"extra @ {wheel.as_uri()}"],
+                [f"extra @ {wheel.as_uri()}".replace("-1-", "-2-")],
+            )
+        )
+    assert ("No module named 'extra'" in without.error, given.metrics) == (True, {"n": 42})
+    assert missing.error.startswith("the sweep's `requirements` could not be installed")
+    assert "extra-2-py3-none-any.whl" in missing.error

@@ -38,7 +38,8 @@ def test_a_mistake_in_the_file_exits_2_names_the_key_and_stores_nothing(tmp_path
     [
         ("entrypoint: trian.py:train", {}, "entrypoint: there is no file trian.py"),
         ("entrypoint: a:b\nworkers: {min: 2}", {}, "workers.min: a trial would need 2 slots"),
-        ("entrypoint: a:b", {"TUNER_RAY_ADDRESS": "127.0.0.1:1"}, "unset TUNER_RAY_ADDRESS"),
+        ("entrypoint: a:b", {"TUNER_RAY_ADDRESS": "127.0.0.1:1"}, "nodes give the slots"),
+        ("entrypoint: a:b", {"TUNER_STORAGE": "gs://bucket"}, "a folder, or s3://"),
         ("entrypoint: a:b", {"TUNER_DATABASE_URL": "nonsense"}, "TUNER_DATABASE_URL cannot be used"),
     ],
 )

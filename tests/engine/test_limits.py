@@ -2,6 +2,7 @@
 
 import pytest
 
+from tuner.engine import nodes
 from tuner.engine.active import ActiveSweep
 from tuner.engine.dispatch import Dispatcher
 from tuner.engine.lease import Lease
@@ -72,7 +73,7 @@ def test_failures_hold_back_new_trials_only_until_one_succeeds(session):
 
 
 def test_a_sweep_that_no_longer_fits_the_cluster_waits_and_says_why(session):
-    dispatcher = Dispatcher(Pool({"a": Resources(3), "b": Resources(3)}, {}, None))
+    dispatcher = Dispatcher(Pool({"a": Resources(3), "b": Resources(3)}, {}, None, None))
     sweep = active(session, workers={"cpus": 4})
     assert dispatcher.reallocate([sweep]) == []
     assert dispatcher.reason_for_waiting(sweep) == (
@@ -95,3 +96,9 @@ def test_an_extension_that_adds_nothing_is_refused_and_changes_nothing(session, 
     with pytest.raises(TunerError, match=message):
         requests.extend(session, sweep.id, *more)
     assert queries.sweep(session, sweep.id).state is State.COMPLETED
+
+
+def test_the_autoscaler_is_asked_for_every_trial_that_could_run_at_its_least_size(session):
+    small = active(session, State.RUNNING, State.QUEUED, State.COMPLETED, workers={"min": 2})
+    capped = active(session, max_concurrent=2, workers={"cpus": 4, "gpus": 1})
+    assert nodes.wanted([small, capped]) == [{"CPU": 1}] * 16 + [{"CPU": 4, "GPU": 1}] * 2

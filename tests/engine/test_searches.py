@@ -3,7 +3,6 @@
 import json
 import math
 import random
-import statistics
 
 import pytest
 
@@ -44,7 +43,7 @@ def test_tpe_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild():
         return -abs(math.log10(params["lr"]) + 2) if params["kind"] == "sgd" else -9
 
     later = search(spec, 20, result, search(spec, 30, result))[30:]
-    assert statistics.median(each.score for each in later) > -1  # a random search: -9
+    assert sum(each.score > -0.5 for each in later) >= 5  # a random search: 1 in 24
     assert all(("lr" in each.params) == (each.params["kind"] == "sgd") for each in later)
 
 

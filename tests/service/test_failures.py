@@ -11,7 +11,7 @@ def test_each_kind_of_failure_is_on_record_and_spares_the_other_trials(service):
         "exits": "exited with code 3",
         "sys_exit": "SystemExit: giving up",
         "segfaults": "crashed with SIGSEGV",
-        "is_killed": "killed by SIGKILL, perhaps for lack of memory (3 times",
+        "is_killed": "killed by SIGKILL, perhaps for lack of memory (10 times",
         "misnames": "never reported the sweep's metric, 'score'. It reported 'other'",
     }
     parameters = {"kind": {"values": [*expected, "works"]}}

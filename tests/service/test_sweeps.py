@@ -182,13 +182,18 @@ def test_a_sweep_that_waits_for_slots_can_be_paused_and_cancelled(service):
     assert sweep.trials() == []
 
 
-def test_deleting_a_sweep_removes_its_files(service):
-    sweep = service.submit("mixed.py:train").wait(120)
-    folders = [
-        service.home / "storage/trials" / sweep.trials()[0].id,
-        service.home / "storage/sweeps" / sweep.id,
-    ]
+def test_only_the_best_checkpoints_are_kept_and_deleting_a_sweep_removes_them(service):
+    keys = {"parameters": {"lr": {"values": [0.01, 1e3, 0.02, 1e4]}}, "metric": {"name": "total"}}
+    sweep = service.submit("mixed.py:train", keep_checkpoints=2, **keys).wait(120)
+    folders = [service.home / "storage/trials" / trial.id for trial in sweep.trials()]
+    wait_for(
+        lambda: [[path.name for path in folder.iterdir()] for folder in folders] == [["final.pt"], []] * 2
+    )
+    gone = service.http.get(f"/api/v1/trials/{folders[1].name}/checkpoint")
+    assert (gone.status_code, "`keep_checkpoints`" in gone.json()["detail"]) == (404, True)
+
+    folders.append(service.home / "storage/sweeps" / sweep.id)
     assert all(folder.exists() for folder in folders)
-    sweep.delete()
+    assert service.command("delete", sweep.id).returncode == 0
     assert not any(folder.exists() for folder in folders)
     assert sweep.id not in [other.id for other in service.client.sweeps()]

@@ -250,6 +250,7 @@ METRIC = {"metric": {"name": "m"}}
         ),
         (REAL, {"time_budget": "soon"}, "time_budget", "15m"),
         (REAL, {"trial_timeout": 0}, "trial_timeout", "above 0"),
+        (REAL, {"requirements": ["timm", "-r /etc/x"]}, "requirements[1]", "must name one package"),
         (REAL, {"priority": 0}, "priority", "greater than"),
     ],
 )

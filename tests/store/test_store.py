@@ -11,19 +11,11 @@ from tuner.errors import ConflictError, InputError, ServiceError
 from tuner.spec import loading
 from tuner.spec.policies import Metric
 from tuner.states import MOVES, Request, State
-from tuner.store import ledger, queries, requests
+from tuner.store import ledger, queries, requests, retention
 from tuner.store.database import Database
 from tuner.store.tables import Table
 
 SPEC = loading.load_dict({"entrypoint": "a:b", "method": "random", "run_cap": 99})
-
-
-@pytest.fixture
-def database(tmp_path):
-    database = Database(tmp_path / "odd name?.db")
-    database.migrate()
-    yield database
-    database.close()
 
 
 @pytest.fixture
@@ -46,7 +38,7 @@ def test_migrations_build_exactly_the_declared_tables(database):
     database.migrate()
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
-        assert connection.scalar(text("PRAGMA journal_mode")) == "wal"
+        assert connection.dialect.name != "sqlite" or connection.scalar(text("PRAGMA journal_mode")) == "wal"
 
 
 def test_a_newer_database_is_refused_untouched(database):
@@ -142,7 +134,7 @@ def test_deleting_a_sweep_leaves_no_row_behind(session):
     with pytest.raises(ConflictError, match="cancel it"):
         requests.delete(session, sweep.id)
     ledger.fail_sweep(session, sweep.id, "why")
-    assert requests.delete(session, sweep.id) == [trial.id]
+    assert requests.delete(session, sweep.id) == ([trial.id], None)
     session.flush()
     assert {
         session.scalar(select(func.count()).select_from(table)) for table in Table.metadata.sorted_tables
@@ -164,3 +156,36 @@ def test_an_open_reader_does_not_hold_up_writers_nor_they_fail_each_other(databa
             writer.join()
     with database.reading() as reader:
         assert len(queries.revisions(reader)) == 40
+
+
+def test_retention_keeps_the_best_and_every_checkpoint_that_a_trial_still_needs(session):
+    sweep = requests.submit(session, SPEC)
+    ranked = [
+        ("completed", [5]),
+        ("completed", [1]),
+        ("pruned", [9]),
+        ("failed", []),
+        ("completed", [math.nan]),
+    ]
+    ranked[3:] = reversed(ranked[3:])
+    ended = [add_trial(session, sweep, State(state), values) for state, values in ranked]
+    needed = [add_trial(session, sweep, state, [0]) for state in (State.PAUSED, State.RUNNING, State.QUEUED)]
+    for trial in ended + needed:
+        trial.checkpoint = "final.pt"
+    assert [retention.expire(session, sweep.id, keep) for keep in (5, 4, 3, 2, 1)] == [
+        [],
+        *([trial.id] for trial in reversed(ended[1:])),
+    ]
+    assert [trial for trial in ended + needed if trial.checkpoint] == [
+        queries.best_trial(session, sweep.id),
+        *needed,
+    ]
+
+
+def test_any_text_and_any_score_can_be_stored(database):
+    with database.writing() as session:
+        trial = add_trial(session, requests.submit(session, SPEC), values=[math.inf])
+        trial.params, trial.error = {"a\0": "\0"}, "nul \0, half \ud800"
+    with database.reading() as session:
+        again = queries.trial(session, trial.id)
+        assert (again.params, again.error, again.score) == ({"a\0": "\0"}, "nul \ufffd, half ?", math.inf)

@@ -2,6 +2,7 @@ import fractions
 import io
 import json
 import pickle
+import resource
 from collections import Counter
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 import tuner
 from tuner.errors import TrainingError
-from tuner.storage import write_atomically
+from tuner.storage.atomic import write_atomically
 from tuner.training.checkpoints import FORMAT, Checkpoints
 
 
@@ -77,3 +78,18 @@ def test_a_saved_files_format_follows_from_its_value_and_name(tmp_path):
     assert torch.load(io.BytesIO(files["a.pt"]), weights_only=True) == values["a.pt"]
     assert np.load(io.BytesIO(files["a.npy"])).tolist() == [1, 1]
     assert pickle.loads(files["a.pkl"]) == Counter("a")
+
+
+def test_a_disk_without_room_is_named_as_the_cause_and_the_old_checkpoint_stays(tmp_path):
+    checkpoints, limits = Checkpoints(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    checkpoints.save({"step": 1, "state": torch.zeros(1)})
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, limits[1]))
+    try:
+        with pytest.raises(TrainingError, match=r"cannot be saved in .*: File too large"):
+            checkpoints.save({"step": 1, "state": torch.zeros(10**6)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert ([path.name for path in tmp_path.iterdir()], len(checkpoints.load("step-1.pt")["state"])) == (
+        ["step-1.pt"],
+        1,
+    )

@@ -36,3 +36,7 @@ def meet(trial):
 def unrepeatable(trial):
     trial.report(steady=1)
     trial.report(pid=os.getpid())
+
+
+def environment(trial):
+    trial.save("environment.json", dict(os.environ))

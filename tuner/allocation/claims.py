@@ -7,12 +7,10 @@ from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from tuner.allocation.model import Demand, Running, Waiting
-from tuner.allocation.sizing import Sizing
+from tuner.allocation.sizing import Sizing, is_settled
 
 # A worker moves between two trials only if the other is clearly the needier, and never soon after a move.
 _CLEARLY = 1.3
-_SETTLING_SECONDS = 10.0
-_SETTLING_SET_UPS = 10
 
 
 class Claim(NamedTuple):
@@ -101,8 +99,7 @@ class Claims:
         if (workers := self.sizing.step_up(trial, now)) is None:
             return None
         held = workers <= len(trial.nodes)
-        settling = max(_SETTLING_SECONDS, _SETTLING_SET_UPS * trial.set_up_seconds)
-        if trial.curve is None or (held and trial.unchanged_seconds < settling):
+        if trial.curve is None or (held and not is_settled(trial)):
             return (0, now), order, workers
         score = trial.score if self.sweep.favours_best and trial.score is not None else -math.inf
         left = trial.steps_left * trial.curve.seconds(self.sizing.size(trial, now))

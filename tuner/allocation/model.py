@@ -22,7 +22,7 @@ class Running:
     score: float | None = None  # higher is better
     set_up_seconds: float = 0.0  # until a joining worker is of use
     stall_seconds: float = 0.0  # that a resize costs
-    unchanged_seconds: float = math.inf  # since it was last resized
+    unchanged_seconds: float = math.inf  # since it started or was last resized
 
     @property
     def size(self) -> Size:

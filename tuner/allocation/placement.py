@@ -7,7 +7,7 @@ from itertools import groupby
 
 from tuner.allocation.claims import Claims
 from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
-from tuner.allocation.sizing import helps
+from tuner.allocation.sizing import helps, repays_a_restart
 from tuner.resources import Resources
 
 
@@ -18,6 +18,7 @@ class Placement:
         self.nodes: dict[str, Nodes] = {}  # of each running trial
         self.starts: list[tuple[Demand, Waiting | None, Nodes]] = []
         self.moved_aside: set[str] = set()
+        self.relocating: set[str] = set()
         self._sweeps = sweeps
         self._cpus = {name: node.cpus for name, node in nodes.items()}
         self._gpus = {name: node.gpus for name, node in nodes.items()}
@@ -34,6 +35,9 @@ class Placement:
         if not all(grown):
             for claims, trial in growing:
                 self._use_leftovers(claims, trial)
+            for claims, trial in growing:
+                if not self._grow(claims, trial, claims.sizes.get(trial.id, 0)):
+                    self._relocate(claims, trial)
 
     def _start(self, each: Resources, starts: list[tuple[Demand, Waiting | None, int]]) -> None:
         # The emptiest node first, which leaves a trial the most room to grow where it is.
@@ -110,6 +114,19 @@ class Placement:
             workers = claims.sizing.step_up(trial, len(self.nodes[trial.id]))
             if workers is None or not self._grow(claims, trial, workers):
                 return
+
+    def _relocate(self, claims: Claims, trial: Running) -> None:
+        """A trial that cannot grow where it is pauses, if another node has room. It starts again there."""
+        workers, each = claims.sizes.get(trial.id, 0), claims.sweep.each
+        is_stuck = self.nodes[trial.id] == trial.nodes and len(trial.nodes) < workers
+        if is_stuck and not trial.pinned and repays_a_restart(trial, workers):
+            node = max(self._cpus, key=lambda node: self._room(node, each))
+            if node not in trial.nodes and self._room(node, each) >= workers:
+                self._take(each, (node,) * workers)
+                # The next trial on its old node may grow into the room, and need not move.
+                self._take(each * -1, trial.nodes)
+                self.nodes[trial.id] = ()
+                self.relocating.add(trial.id)
 
     def _next_node(self, trial: Running, nodes: Nodes, each: Resources) -> str | None:
         if len(nodes) < len(trial.nodes):  # a worker that it has already, and no other in its place

@@ -31,6 +31,7 @@ class _Context:
     def __init__(self, changed: list[tuple[Demand, Running, Nodes]], placement: Placement) -> None:
         grown = [(sweep, trial) for sweep, trial, nodes in changed if len(nodes) > len(trial.nodes)]
         self._moved_aside = placement.moved_aside
+        self._relocating = placement.relocating
         self._starting = {sweep.id: sweep for sweep, _, _ in placement.starts}
         self._gaining = self._starting | {sweep.id: sweep for sweep, _ in grown}
         self._yielding = {sweep.id for sweep, trial, nodes in changed if len(nodes) < len(trial.nodes)}
@@ -53,6 +54,8 @@ class _Context:
             return _growth(sweep, trial, nodes)
         if trial.id in self._moved_aside:
             return "a trial with larger workers needs the room on its node"
+        if trial.id in self._relocating:
+            return "it moves to a node that has room for more workers"
         if nodes and (disappointment := _disappointment(sweep, trial, nodes)):
             return disappointment
         if self._for_a_pin:

@@ -15,6 +15,10 @@ _PROBE_STEPS = 6
 _PROBES_IN_A_TRIAL = 10
 
 _STALLS_TO_REPAY = 4
+_RESTART_SECONDS = 1.0  # beyond set-up
+
+_SETTLING_SECONDS = 10.0
+_SETTLING_SET_UPS = 10
 
 
 class Sizing:
@@ -68,6 +72,18 @@ def helps(trial: Running, curve: Curve, before: Size, after: Size) -> bool:
     ):
         return False
     return trial.timed and left * gain > _STALLS_TO_REPAY * trial.stall_seconds
+
+
+def repays_a_restart(trial: Running, workers: int) -> bool:
+    """Whether this size on one node is worth a pause. The gain must have been measured."""
+    if trial.curve is None or Size(workers) not in trial.curve.overheads or not is_settled(trial):
+        return False
+    saved = trial.steps_left * (trial.curve.seconds(trial.size) - trial.curve.seconds(Size(workers)))
+    return saved > _STALLS_TO_REPAY * (_RESTART_SECONDS + 2 * trial.set_up_seconds + trial.stall_seconds)
+
+
+def is_settled(trial: Running) -> bool:
+    return trial.unchanged_seconds >= max(_SETTLING_SECONDS, _SETTLING_SET_UPS * trial.set_up_seconds)
 
 
 def _gain_needed(trial: Running | None, workers: int) -> float:

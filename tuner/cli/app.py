@@ -3,12 +3,12 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tuner.errors import InputError, TunerError
-from tuner.settings import DEFAULT_PORT
+from tuner.settings import DEFAULT_PORT, Plan
 
 app = typer.Typer(
     help="Hyperparameter sweeps whose trials gain and lose workers without changing their results.",
@@ -16,6 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     add_completion=False,
 )
+
+tokens = typer.Typer(help="Named tokens. Needs the service's own token.", no_args_is_help=True)
+app.add_typer(tokens, name="token")
 
 File = Annotated[Path, typer.Argument(help="The sweep file, YAML or JSON.", show_default=False)]
 AnyId = Annotated[str, typer.Argument(metavar="ID", help="A sweep's id or a trial's.", show_default=False)]
@@ -42,11 +45,15 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
     slots: Slots = None,
     gpus: Annotated[int | None, typer.Option(min=0, help="Use this many GPUs.", show_default="all")] = None,
+    only: Annotated[
+        Literal["api", "engine"] | None, typer.Option(help="Run one half of the service.")
+    ] = None,
+    log_to_stderr: Annotated[bool, typer.Option("--log-to-stderr", help="In place of service.log.")] = False,
 ) -> None:
     """Run the service: API, page and engine."""
     from tuner.cli import hosting
 
-    hosting.serve(host, port, slots, gpus)
+    hosting.serve(Plan(slots or 0, gpus, host, port, only != "engine", only != "api", log_to_stderr))
 
 
 @app.command()
@@ -185,6 +192,45 @@ def download(
     from tuner.cli import remote
 
     remote.download(id, path, file, json)
+
+
+@app.command()
+def delete(
+    id: Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep's id.", show_default=False)],
+    json: Json = False,
+) -> None:
+    """Remove a sweep that has ended, with its trials, logs and checkpoints."""
+    from tuner.cli import remote
+
+    remote.delete(id, json)
+
+
+@tokens.command("create")
+def create_token(
+    name: Annotated[str, typer.Argument(help="Sweeps that it submits carry this name.", show_default=False)],
+    read_only: Annotated[bool, typer.Option("--read-only", help="It can look, and change nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Make a token, and print it this once."""
+    from tuner.cli import access
+
+    access.create(name, read_only, json)
+
+
+@tokens.command("list")
+def list_tokens(json: Json = False) -> None:
+    """List the named tokens."""
+    from tuner.cli import access
+
+    access.list_tokens(json)
+
+
+@tokens.command("revoke")
+def revoke_token(name: str, json: Json = False) -> None:
+    """Stop a token from working, at once."""
+    from tuner.cli import access
+
+    access.revoke(name, json)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,10 +14,10 @@ from typing import TYPE_CHECKING
 from tuner.cli import output, watching
 from tuner.client.client import Client
 from tuner.client.submission import Submission
-from tuner.errors import ConflictError, ServiceError, SpecError, UnreachableError
+from tuner.errors import ConflictError, InputError, ServiceError, SpecError, UnreachableError
 from tuner.resources import Resources
-from tuner.settings import Settings
-from tuner.storage import Storage
+from tuner.settings import Plan, Settings
+from tuner.storage import layout
 
 if TYPE_CHECKING:
     from tuner.service.supervisor import Service
@@ -25,18 +26,22 @@ _POLL_SECONDS = 0.2
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
-def serve(host: str, port: int, slots: int | None, gpus: int | None) -> None:
+def serve(plan: Plan) -> None:
     settings = Settings.from_environment()
-    slots = slots or _cpus()
-    with suppress(KeyboardInterrupt), _service(settings, host, port, slots, gpus) as service:
-        token = "TUNER_TOKEN" if settings.token else f"in {settings.token_file}"
-        output.note(f"Listening on {service.url} with {slots} slots. The token is {token}.")
-        output.note(f"The log is {settings.log_file}.", "dim")
+    plan = replace(plan, slots=_slots(settings, plan.slots or None, plan.gpus))
+    with suppress(KeyboardInterrupt), _service(settings, plan) as service:
+        if service.url:
+            token = "TUNER_TOKEN" if settings.token else f"in {settings.token_file}"
+            slots = f" with {plan.slots} slots" if plan.engine and not settings.ray_address else ""
+            output.note(f"Listening on {service.url}{slots}. The token is {token}.")
+        if service.log_file:
+            output.note(f"The log is {service.log_file}.", "dim")
         try:
-            _await_ready(service)
-            output.note("Ready for sweeps.")
+            if plan.api and plan.engine:
+                _await_ready(service, settings)
+                output.note("Ready for sweeps.")
             while True:
-                service.check()
+                _check(service)
                 time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
             output.note("Stopping. Unfinished sweeps go on when the service next starts.")
@@ -44,20 +49,22 @@ def serve(host: str, port: int, slots: int | None, gpus: int | None) -> None:
 
 def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
     settings = Settings.from_environment()
-    slots = slots or _cpus()
+    slots = _slots(settings, slots, None)
     submission = Submission.prepare(file, None, run_cap)
-    if mistake := submission.spec.workers.shortage([Resources(slots)], gpus_known=False):
+    mistake = submission.spec.workers.shortage([Resources(slots)], gpus_known=False)
+    if mistake and not settings.ray_address:
         raise SpecError([mistake])
     output.warn(submission.warnings)
-    with suppress(KeyboardInterrupt), _service(settings, "127.0.0.1", 0, slots, None) as service:
-        output.note(f"Starting Ray and {slots} warm worker{'s' * (slots > 1)}...", "dim")
-        client = _await_ready(service)
+    with suppress(KeyboardInterrupt), _service(settings, Plan(slots)) as service:
+        starting = f"Starting Ray and {slots} warm worker{'s' * (slots > 1)}..."
+        output.note(f"Joining Ray at {settings.ray_address}..." if settings.ray_address else starting, "dim")
+        client = _await_ready(service, settings)
         if earlier := [sweep.id for sweep in client.sweeps() if sweep.state in ("queued", "running")]:
             output.note(f"Unfinished sweeps in {settings.home} go on beside this one: {', '.join(earlier)}")
         sweep = client.send(submission)
         try:
             output.note(f"Status page: {service.url}/sweeps/{sweep.id}", "dim")
-            watching.watch(sweep, service.check)
+            watching.watch(sweep, lambda: _check(service))
         except KeyboardInterrupt:
             with suppress(ConflictError):  # it has just ended
                 sweep.pause()
@@ -66,15 +73,15 @@ def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
         code = watching.summarise(sweep, json)
         best = sweep.data["best"]
         if not json and best and best["checkpoint"]:
-            output.say(
-                f"Checkpoint: {Storage(settings.storage_root).checkpoints(best['id']) / best['checkpoint']}"
-            )
+            root = settings.storage_root
+            root = root.partition("?")[0].rstrip("/") if isinstance(root, str) else root
+            output.say(f"Checkpoint: {root}/{layout.trial_folder(best['id']) / best['checkpoint']}")
         return code
     return 1
 
 
 @contextmanager
-def _service(settings: Settings, host: str, port: int, slots: int, gpus: int | None) -> Iterator["Service"]:
+def _service(settings: Settings, plan: Plan) -> Iterator["Service"]:
     """A service that any signal to stop ends in order, by way of one KeyboardInterrupt."""
     if sys.platform != "linux":
         raise ServiceError("the service runs on Linux only. From here, use TUNER_URL to reach one")
@@ -89,7 +96,7 @@ def _service(settings: Settings, host: str, port: int, slots: int, gpus: int | N
         raise KeyboardInterrupt
 
     _on_stop_signal(interrupt)
-    with running_service(settings, host, port, slots, gpus) as service:
+    with running_service(settings, plan) as service:
         try:
             yield service
         except UnreachableError:
@@ -107,13 +114,25 @@ def _on_stop_signal(handler: "signal._HANDLER") -> None:
             signal.signal(number, handler)
 
 
-def _await_ready(service: "Service") -> Client:
-    client = Client(service.url, service.token)
-    while not client.cluster()["ready"]:
-        service.check()
-        time.sleep(_POLL_SECONDS)
-    return client
+def _check(service: "Service") -> None:
+    for name in service.check():
+        output.warn([f"the {name} died, and has been started again"])
 
 
-def _cpus() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+def _await_ready(service: "Service", settings: Settings) -> Client:
+    # Soon given up, because an API that has died is found only between two requests.
+    with Client(service.url, settings.service_token(), timeout=2) as impatient:
+        while True:
+            with suppress(ServiceError):
+                if impatient.cluster()["ready"]:
+                    return Client(service.url, settings.service_token())
+            _check(service)
+            time.sleep(_POLL_SECONDS)
+
+
+def _slots(settings: Settings, slots: int | None, gpus: int | None) -> int:
+    if settings.ray_address and (slots or gpus is not None):
+        raise InputError(
+            "with TUNER_RAY_ADDRESS, the cluster's nodes give the slots and GPUs: drop the option"
+        )
+    return slots or (len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1)

@@ -81,6 +81,12 @@ def extend(sweep_id: str, trials: int, time: str | None, json: bool) -> None:
     _confirm(sweep, f"Sweep {sweep.id} goes on, to {sweep.data['planned_trials']} trials.", json)
 
 
+def delete(sweep_id: str, json: bool) -> None:
+    sweep = Client().sweep(sweep_id)
+    sweep.delete()
+    _confirm(sweep, f"Deleted {sweep.name} ({sweep.id}).", json)
+
+
 def replay(any_id: str, json: bool) -> int:
     original = _best_or_trial(any_id)
     rerun = original.replay()

@@ -53,6 +53,16 @@ class Client:
         """`slots`, `free_slots`, `ready` and `holders`."""
         return dict(self._transport.json("GET", "/cluster"))
 
+    def create_token(self, name: str, *, read_only: bool = False) -> dict[str, Any]:
+        """The secret is under "token", and is never given again. This needs the service's own token."""
+        return dict(self._transport.json("POST", "/tokens", json={"name": name, "read_only": read_only}))
+
+    def tokens(self) -> list[dict[str, Any]]:
+        return list(self._transport.items("/tokens"))
+
+    def revoke_token(self, name: str) -> None:
+        self._transport.json("DELETE", route("tokens", name))
+
     def close(self) -> None:
         self._transport.close()
 

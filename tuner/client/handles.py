@@ -12,7 +12,7 @@ from tuner.client.transport import Transport
 from tuner.errors import InputError, NotFoundError, WaitTimeoutError
 from tuner.metrics import Metrics
 from tuner.states import State
-from tuner.storage import write_atomically
+from tuner.storage.atomic import write_atomically
 
 
 def route(collection: str, item: str, action: str = "") -> str:

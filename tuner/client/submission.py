@@ -1,5 +1,6 @@
 """A sweep checked and its code packed, before anything is sent."""
 
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,4 +43,10 @@ class Submission:
             raise SpecError([mistake])
         # A service's own files may lie within the folder, and its token is among them.
         settings = Settings.from_environment()
-        return cls(spec, loaded.warnings, archive.pack(source, leave_out=settings.own_paths))
+        packed = archive.pack(source, leave_out=settings.own_paths)
+        if spec.entry_file and not archive.holds(io.BytesIO(packed), spec.entry_file):
+            message = (
+                f"{spec.entry_file} would not be uploaded: a .gitignore or its folder's kind leaves it out"
+            )
+            raise SpecError([Mistake("entrypoint", message)])
+        return cls(spec, loaded.warnings, packed)

@@ -12,6 +12,7 @@ from tuner.settings import DEFAULT_PORT, Settings
 
 _ERRORS = {
     401: errors.AuthenticationError,
+    403: errors.ForbiddenError,
     404: errors.NotFoundError,
     409: errors.ConflictError,
     413: errors.TooLargeError,
@@ -89,7 +90,7 @@ class Transport:
             )
         if response.status_code == 401:
             return errors.AuthenticationError(
-                f"{self.url} needs its token: set TUNER_TOKEN to it, or TUNER_HOME to the service's"
+                f"{self.url} needs one of its tokens: set TUNER_TOKEN, or TUNER_HOME to the service's"
             )
         return _ERRORS.get(response.status_code, errors.ServiceError)(problem["detail"])
 

@@ -1,4 +1,4 @@
-"""The engine's process: `python -m tuner.engine SCRATCH SLOTS GPUS`, where GPUS may be empty.
+"""The engine's process: `python -m tuner.engine SCRATCH TENURE SLOTS GPUS`, where GPUS may be empty.
 
 SIGTERM checkpoints the trials first. SIGHUP, which says that the supervisor is gone, ends all at once.
 """
@@ -10,20 +10,24 @@ import sys
 import threading
 from pathlib import Path
 
-from tuner import processes
-from tuner.engine.cluster import embedded_cluster
-from tuner.settings import Settings
+from tuner import logs, processes
+from tuner.engine import cluster
+from tuner.errors import TunerError
+from tuner.settings import Settings, without_secrets
 
-_SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL")
 
-
-def main(scratch: Path, slots: int, gpus: int | None) -> None:
+def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
     signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
+    logs.configure()
     settings = Settings.from_environment()
-    for name in _SECRETS:
-        os.environ.pop(name, None)
-    users_environment = dict(os.environ)
-    with embedded_cluster(slots, gpus, scratch) as nodes:
+    os.environ.pop("TUNER_DATABASE_URL", None)
+    address = settings.ray_address
+    users_environment = None if address else without_secrets(os.environ)
+    with (
+        cluster.joined_cluster(address)
+        if address
+        else cluster.embedded_cluster(slots, gpus, scratch) as nodes
+    ):
         import ray
 
         from tuner.engine.coordinator import start_coordinator
@@ -31,10 +35,7 @@ def main(scratch: Path, slots: int, gpus: int | None) -> None:
 
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
-        config = EngineConfig(
-            nodes, settings.database, settings.storage_root, scratch, users_environment, settings.nccl
-        )
-        coordinator = start_coordinator(config)
+        coordinator = start_coordinator(EngineConfig(nodes, settings, tenure, scratch, users_environment))
         running = coordinator.run.remote()
         while not stopping.is_set() and not ray.wait([running], timeout=0.1)[0]:
             pass
@@ -51,4 +52,7 @@ def _abort(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3] else None)
+    try:
+        main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]) if sys.argv[4] else None)
+    except TunerError as error:
+        sys.exit(str(error))

@@ -1,19 +1,23 @@
 """An unfinished sweep as the engine holds it: a copy of what SQL says, its limits, and its leases."""
 
 import asyncio
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
+from tuner.allocation.model import size_on
 from tuner.allocation.speed import Speeds
 from tuner.engine.lease import Lease
-from tuner.engine.messages import Admission
+from tuner.engine.messages import Admission, Entry, Kind
 from tuner.spec import durations
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
 from tuner.store import ledger, queries
 from tuner.store.tables import SweepRow, TrialRow
-from tuner.training.protocol import Ended, Outcome
+from tuner.training.crew import Resized
+from tuner.training.protocol import Ended, Forked, Outcome, Ready, Saved, Timed
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
@@ -34,6 +38,7 @@ class ActiveSweep:
         self.id = row.id
         self.name = row.name
         self.spec = SweepSpec.model_validate(row.spec)
+        self.kind = Kind(self.spec.workers.each, tuple(self.spec.requirements or ()))
         self.revision: int | None = None  # None: SQL has changed since this copy was made
         self.request = row.request
         self.reason = row.reason
@@ -46,7 +51,8 @@ class ActiveSweep:
         self.admissions: list[Admission] = []  # that its experiment has yet to fetch
         self.news = asyncio.Event()  # wakes an experiment that has no trial
         self.has_experiment = False
-        self.experiment_failures = 0
+        self.lost_experiments = 0
+        self.experiment_failures = 0  # since a trial last ended or saved
         self._planned = 0
         self._budget: float | None = None
         self._enough: str | None = None  # why it creates no more trials
@@ -72,9 +78,27 @@ class ActiveSweep:
         was_in_time = not self._overtime
         self.seconds += seconds if self.leases else 0
         for lease in self.leases.values():
-            lease.seconds += seconds if lease.directed else 0  # until then, its end could go unheard
+            lease.seconds += seconds if lease.forked else 0
         if was_in_time and self._overtime:
             self.revision = None
+
+    def hear(self, lease: Lease, entries: Sequence[Entry]) -> None:
+        """Note what the allocator and the limits go by."""
+        pace, now = lease.pace, time.monotonic()
+        for entry in entries:
+            match entry:
+                case Forked():
+                    lease.forked = True
+                case Ready(_, set_up_seconds, last_step):
+                    lease.in_loop = True
+                    pace.set_up_seconds, pace.last_step = set_up_seconds, last_step
+                case Timed(workers, seconds) if workers == len(lease.terms.seats):
+                    size = size_on(tuple(seat.node for seat in lease.terms.seats))
+                    self.speeds.observe(lease.trial_id or "", size, seconds, now)
+                case Resized():
+                    pace.stall_seconds, pace.resized_at = entry.stall_seconds, now
+                case Saved():
+                    self.experiment_failures = 0
 
     def wish(self, lease: Lease) -> Wish:
         wish = self.wishes.get(lease.trial_id or "") or Wish(self.request, "with its sweep, on request")

@@ -7,9 +7,10 @@ from sqlalchemy.orm import Session
 from tuner.engine.messages import Generation, History, Judged, Observation
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
+from tuner.storage import layout
 from tuner.store import lineage, queries, replays
 from tuner.store.tables import TrialRow
-from tuner.training.protocol import Job
+from tuner.training.protocol import Job, Launch
 
 
 def history(session: Session, sweep_id: str, spec: SweepSpec) -> History:
@@ -29,7 +30,14 @@ def generation(session: Session, reports: int, trial_ids: Sequence[str]) -> Gene
     return Generation(reports, [_observation(queries.trial(session, trial_id)) for trial_id in trial_ids])
 
 
-def job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
+def launch(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Launch:
+    """Its paths are keys in the storage."""
+    archive = layout.code(spec.code) if spec.code else None
+    code = layout.working_directory(trial.sweep_id)
+    return Launch(_job(spec, trial, nccl), spec.entrypoint, spec.entry_file, archive, code)
+
+
+def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
     generations = spec.pbt.generations if spec.pbt else ()
     if trial.is_rerun:
         generations = [stretch["generation"] for stretch in replays.script(trial)[1:]]
@@ -44,6 +52,7 @@ def job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         metric=spec.metric.name if spec.metric else None,
         rungs=spec.rungs,
         generations=generations,
+        folder=layout.trial_folder(trial.id),
         checkpoint=trial.checkpoint,
         inherited_at=lineage.first_own_report(trial) if trial.inherited else None,
     )

@@ -1,4 +1,4 @@
-"""Starts the embedded Ray cluster, which stays on this host.
+"""Starts the embedded Ray cluster, which stays on this host, or joins one that others run.
 
 Left to itself, Ray listens on the LAN address, and asks cloud metadata addresses where it runs even
 with usage statistics off.
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tuner.engine import incubator
+from tuner.errors import ServiceError
 from tuner.resources import Resources
 
 LOOPBACK = "127.0.0.1"
@@ -47,7 +48,8 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
         os.environ.pop(inherited, None)
-    # Packages installed with --user are found through HOME.
+    # Packages installed with --user, and pip's settings, are found through HOME.
+    os.environ.setdefault("XDG_CONFIG_HOME", str(Path("~/.config").expanduser()))
     os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch), TMPDIR=str(scratch))
     with incubator.as_interpreter(scratch):
         import ray
@@ -59,6 +61,7 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
             logging_level=logging.WARNING,
+            logging_config=ray.LoggingConfig("JSON"),
             _node_ip_address=LOOPBACK,
             _temp_dir=str(scratch),
         )
@@ -68,5 +71,27 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
                 slots, int(ray.cluster_resources().get("GPU", 0))
             )
         }
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def joined_cluster(address: str) -> Iterator[dict[str, Resources]]:
+    """Yields no nodes: they are followed as they come and go."""
+    quiet = ("RAY_USAGE_STATS_ENABLED", "RAY_DEDUP_LOGS", "RAY_COLOR_PREFIX", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    os.environ.update({name: _ENVIRONMENT[name] for name in quiet})
+    if address == "local" or "://" in address:
+        raise ServiceError("TUNER_RAY_ADDRESS must be the head's HOST:PORT, or `auto`")
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.WARNING, logging_config=ray.LoggingConfig("JSON"))
+    except Exception as error:  # Ray has no one kind for this
+        raise ServiceError(
+            f"cannot join the Ray cluster at {address}: {error}\nThis machine must be one of its nodes "
+            f"(`ray start --address {address} --num-cpus 0`), with its RAY_AUTH_MODE and RAY_AUTH_TOKEN"
+        ) from None
+    try:
+        yield {}
     finally:
         ray.shutdown()

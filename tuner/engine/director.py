@@ -8,19 +8,23 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RuntimeEnvSetupError
 
 from tuner.engine.messages import COORDINATOR, Actor, Briefing, Entry, Seat, Standing, Terms
 from tuner.states import Request
 from tuner.training.crew import AWAIT_CAUSE_SECONDS, Cause, Crew
 from tuner.training.protocol import Ended, Exited, Job, Launch, Notice, Order, Outcome, Reported
 
+_MOST_OF_PIP = 4000
+
 
 class Director(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        # No CPU, which the workers hold. Tune insists on some resource, and leases bound our number.
-        return tune.PlacementGroupFactory([{"memory": 2**20}])
+        # No CPU, which the workers hold. It stays on its experiment's node, which has Tune's files.
+        return tune.PlacementGroupFactory(
+            [{"memory": 2**20, f"node:{ray.util.get_node_ip_address()}": 0.0001}]
+        )
 
     def setup(self, config: dict[str, Any]) -> None:
         for logger in ("ray.tune", "ray.train"):  # they announce Tune's checkpoints, which are empty
@@ -160,6 +164,11 @@ class _LeasedWorkers:
                 continue
             try:
                 heard += [(seat, notice) for notice in ray.get(call)]
+            except RuntimeEnvSetupError as error:
+                output = str(error)[-_MOST_OF_PIP:].strip()
+                cause = f"the sweep's `requirements` could not be installed:\n{output}"
+                heard.append((seat, Ended(Outcome.FAILED, error=cause)))
+                continue
             except RayError:
                 heard.append((seat, Exited(None)))
                 continue

@@ -78,14 +78,16 @@ class Dispatcher:
             seats = lease.terms.seats[: len(change.nodes)]
         missing, each = change.nodes[len(seats) :], sweep.spec.workers.each
         if self._pool.has_room(missing, each):
-            self._pool.put_back(lease.offer_seats(seats + self._pool.take(missing, each), change.reason))
+            self._pool.put_back(
+                lease.offer_seats(seats + self._pool.take(missing, sweep.kind), change.reason)
+            )
 
     def _admit(self, sweep: ActiveSweep, start: Start) -> Lease | None:
         each, most = sweep.spec.workers.each, sweep.spec.max_concurrent
         is_leaving = start.trial and any(lease.trial_id == start.trial for lease in sweep.leases.values())
         if is_leaving or (most and len(sweep.leases) >= most) or not self._pool.has_room(start.nodes, each):
             return None
-        terms = Terms(self._pool.take(start.nodes, each), start.reason)
+        terms = Terms(self._pool.take(start.nodes, sweep.kind), start.reason)
         lease = Lease(next(self._lease_numbers), sweep.id, start.trial, terms)
         sweep.leases[lease.number] = lease
         sweep.admissions.append(Admission(lease.number, lease.trial_id))

@@ -3,8 +3,14 @@
 from pathlib import Path
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.engine.messages import Actor, History
+
+
+def here() -> NodeAffinitySchedulingStrategy:
+    """On the engine's node, which has its files."""
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
 class Host:
@@ -33,7 +39,9 @@ class Hosts:
         self._spare: Actor | None = None
 
     def prepare(self) -> Actor:
-        self._spare = self._spare or _HostActor.options(num_cpus=0).remote(self._scratch)
+        self._spare = self._spare or _HostActor.options(num_cpus=0, scheduling_strategy=here()).remote(
+            self._scratch
+        )
         return self._spare
 
     async def run(self, history: History) -> None:

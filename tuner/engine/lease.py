@@ -1,12 +1,14 @@
 """A trial's hold on workers, from its admission until it ends or pauses."""
 
 import asyncio
-import math
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 
 from tuner.engine.messages import Seat, Terms
 from tuner.states import Request
 from tuner.training.protocol import Launch
+
+_PAUSING_SECONDS = 60
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Pace:
     score: float | None = None
     set_up_seconds: float = 0.0
     stall_seconds: float = 0.05
-    resized_at: float = -math.inf
+    resized_at: float = field(default_factory=time.monotonic)
 
     @property
     def steps_left(self) -> int:
@@ -38,7 +40,8 @@ class Lease:
         self.offered = asyncio.Event()
         self.held = {seat.number: seat for seat in terms.seats}  # also seats on offer, and ones being left
         self.launch: Launch | None = None
-        self.directed = False
+        self.forked = False  # as its director has heard, so its end would be heard too
+        self.asked_to_pause_at: float | None = None
         self.in_loop = False
         self.closing = False
         self.preempted: str | None = None  # why the allocator has paused it
@@ -56,9 +59,10 @@ class Lease:
 
     @property
     def leaving(self) -> bool:
-        """Its slots are about to be free. Outside the step loop, a pause has no effect."""
-        request = self.latest.request
-        return self.closing or request is Request.CANCEL or (request is Request.PAUSE and self.in_loop)
+        """Its slots are about to be free. A pause needs the end of a step, which a trial that hangs lacks."""
+        asked = self.asked_to_pause_at
+        is_pausing = self.in_loop and asked is not None and time.monotonic() - asked < _PAUSING_SECONDS
+        return self.closing or self.latest.request is Request.CANCEL or is_pausing
 
     @property
     def slots(self) -> int:
@@ -95,6 +99,8 @@ class Lease:
             del self.held[seat.number]
         same = (offer.seats, offer.request) == (self.terms.seats, self.terms.request)
         self.offer = None if same else offer
+        is_pause = self.latest.request is Request.PAUSE
+        self.asked_to_pause_at = (self.asked_to_pause_at or time.monotonic()) if is_pause else None
         if self.offer:
             self.offered.set()
         return unused

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.resources import Resources
+from tuner.settings import Settings
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
 from tuner.training.crew import Resized
@@ -18,12 +19,19 @@ Actor = Any
 
 @dataclass(frozen=True)
 class EngineConfig:
-    nodes: dict[str, Resources]  # by Ray's id
-    database: str | Path = field(repr=False)
-    storage: Path
+    nodes: dict[str, Resources]  # by Ray's id; none for a cluster that others run
+    settings: Settings
+    tenure: str
     scratch: Path
-    environment: dict[str, str] = field(repr=False)  # for users' code
-    nccl: bool
+    environment: dict[str, str] | None = field(repr=False)  # for users' code; without it, each node's own
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Workers of one kind can stand in for each other."""
+
+    size: Resources
+    requirements: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,70 +14,99 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuner.engine.messages import Actor, Seat
+from tuner.engine.messages import Actor, Kind, Seat
 from tuner.engine.worker import CONCURRENCY, Worker
 from tuner.resources import Resources
+from tuner.storage.places import Place
 
 log = logging.getLogger(__name__)
 
 _WorkerActor = ray.remote(Worker)
 
 _STOP_SECONDS = 30
+_CLOSE_SECONDS = 2
+_NOTHING = Resources(0)
 
 
 @dataclass
 class _Node:
     capacity: Resources
-    unseated: Resources
-    sizes: dict[Actor, Resources] = field(default_factory=dict)  # of all its workers
-    idle: list[Actor] = field(default_factory=list)
+    seated: Resources = _NOTHING
+    kinds: dict[Actor, Kind] = field(default_factory=dict)  # of all its workers
+    idle: dict[Actor, float] = field(default_factory=dict)  # since when
 
     @property
-    def unheld(self) -> Resources:
-        return self.capacity - sum(self.sizes.values(), Resources(0))
+    def held(self) -> Resources:
+        return sum((kind.size for kind in self.kinds.values()), _NOTHING)
 
 
 class Pool:
-    """Workers hold all of a node's slots between them. One of another size is made by ending idle ones."""
+    """A worker keeps its slots between trials. One of another kind is made by ending idle ones."""
 
     def __init__(
         self,
         nodes: Mapping[str, Resources],
-        environment: Mapping[str, str],
+        environment: Mapping[str, str] | None,
+        place: Place,
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
-        self._nodes = {name: _Node(capacity, capacity) for name, capacity in nodes.items()}
+        self._nodes = {name: _Node(capacity) for name, capacity in nodes.items()}
         self._environment = environment
+        self._place = place
         self._spawn = spawn
         self._seats: dict[int, Seat] = {}
         self._numbers = itertools.count(1)
+        self._stays_full = False
 
     @property
     def nodes(self) -> dict[str, Resources]:
-        return {name: node.capacity for name, node in self._nodes.items()}
+        """A node that has shrunk or gone counts with the seats that are still on it."""
+        return {
+            name: Resources(
+                max(node.capacity.cpus, node.seated.cpus), max(node.capacity.gpus, node.seated.gpus)
+            )
+            for name, node in self._nodes.items()
+        }
 
     @property
     def capacity(self) -> Resources:
-        return sum(self.nodes.values(), Resources(0))
+        return sum(self.nodes.values(), _NOTHING)
+
+    @property
+    def held(self) -> dict[str, Resources]:
+        return {name: node.held for name, node in self._nodes.items()}
+
+    def set_nodes(self, nodes: Mapping[str, Resources]) -> None:
+        for name in {**self._nodes, **nodes}:
+            node = self._nodes.setdefault(name, _Node(_NOTHING))
+            node.capacity = nodes.get(name, _NOTHING)
+            if name not in nodes and not node.seated.cpus:
+                del self._nodes[name]
 
     def has_room(self, nodes: Sequence[str], size: Resources) -> bool:
-        return all(self._nodes[name].unseated.room_for(size) >= n for name, n in Counter(nodes).items())
+        wanted = ((self._nodes[name], count) for name, count in Counter(nodes).items())
+        return all((node.capacity - node.seated).room_for(size) >= count for node, count in wanted)
 
     def fill(self) -> list[Actor]:
-        """Put a one-CPU worker in every slot that has none, with a GPU while there are any."""
-        new = []
+        """From now on, keep a one-CPU worker in every slot that has none, with a GPU while there are any."""
+        self._stays_full, new = True, []
         for name, node in self._nodes.items():
-            while (unheld := node.unheld).cpus > 0:
-                new.append(self._create(name, Resources(1, min(unheld.gpus, 1))))
-                node.idle.append(new[-1])
+            while (unheld := node.capacity - node.held).cpus > 0:
+                new.append(self._create(name, Kind(Resources(1, min(unheld.gpus, 1)))))
+                node.idle[new[-1]] = time.monotonic()
         return new
 
-    def take(self, nodes: Sequence[str], size: Resources) -> tuple[Seat, ...]:
-        assert self.has_room(nodes, size)
-        seats = tuple(Seat(next(self._numbers), self._worker(name, size), size, name) for name in nodes)
+    def give_back(self, idle_seconds: float) -> None:
+        for node in self._nodes.values():
+            for worker in [w for w, since in node.idle.items() if time.monotonic() - since > idle_seconds]:
+                self._remove(node, worker)
+
+    def take(self, nodes: Sequence[str], kind: Kind) -> tuple[Seat, ...]:
+        assert self.has_room(nodes, kind.size)
+        seats = tuple(Seat(next(self._numbers), self._worker(name, kind), kind.size, name) for name in nodes)
         for seat in seats:
             self._seats[seat.number] = seat
-            self._nodes[seat.node].unseated -= size
+            self._nodes[seat.node].seated += seat.size
         return seats
 
     def put_back(self, seats: Iterable[Seat]) -> None:
@@ -84,39 +114,42 @@ class Pool:
         for seat in seats:
             if self._seats.pop(seat.number, None):
                 node = self._nodes[seat.node]
-                node.unseated += seat.size
-                if seat.worker in node.sizes:
-                    node.idle.append(seat.worker)
+                node.seated -= seat.size
+                if seat.worker in node.kinds:
+                    node.idle[seat.worker] = time.monotonic()
 
     async def vacate(self, seat: Seat) -> None:
         """End the seat's process. A worker that cannot do that is ended itself."""
-        node = self._nodes[seat.node]
-        if seat.worker not in node.sizes:
+        node = self._nodes.get(seat.node)
+        if node is None or seat.worker not in node.kinds:
             return
         try:
             await asyncio.wait_for(seat.worker.stop.remote(seat.number), _STOP_SECONDS)
         except (RayError, TimeoutError):
             self._remove(node, seat.worker)
 
-    def _worker(self, name: str, size: Resources) -> Actor:
+    def _worker(self, name: str, kind: Kind) -> Actor:
         node = self._nodes[name]
         for worker in node.idle:
-            if node.sizes[worker] == size:
-                node.idle.remove(worker)
+            if node.kinds[worker] == kind:
+                del node.idle[worker]
                 return worker
-        while node.idle and not node.unheld.room_for(size):
-            lacks_gpus = node.unheld.gpus < size.gpus
-            self._remove(node, max(node.idle, key=lambda idle: bool(node.sizes[idle].gpus) == lacks_gpus))
-        return self._create(name, size)
+        while node.idle and not (unheld := node.capacity - node.held).room_for(kind.size):
+            lacks_gpus = unheld.gpus < kind.size.gpus
+            self._remove(
+                node, max(node.idle, key=lambda idle: bool(node.kinds[idle].size.gpus) == lacks_gpus)
+            )
+        return self._create(name, kind)
 
-    def _create(self, name: str, size: Resources) -> Actor:
+    def _create(self, name: str, kind: Kind) -> Actor:
         worker = _WorkerActor.options(
-            num_cpus=size.cpus,
-            num_gpus=size.gpus,
+            num_cpus=kind.size.cpus,
+            num_gpus=kind.size.gpus,
             max_concurrency=CONCURRENCY,
             scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
-        ).remote(size, self._environment)
-        self._nodes[name].sizes[worker] = size
+            runtime_env={"pip": list(kind.requirements)} if kind.requirements else {},
+        ).remote(kind.size, self._environment, self._place)
+        self._nodes[name].kinds[worker] = kind
         self._spawn(self._watch(self._nodes[name], worker))
         return worker
 
@@ -126,14 +159,19 @@ class Pool:
             await worker.await_warm.remote()
             was_warm = True
             await worker.watch.remote()
-        if worker in node.sizes:
-            log.warning("A worker has died")
+        if worker in node.kinds:
+            log.warning("A worker has died" if was_warm else "A worker could not start")
             self._remove(node, worker)
-            if was_warm:  # one that cannot even start is tried again only when a trial needs it
+            if was_warm and self._stays_full:  # one that cannot start is tried again when a trial needs it
                 self.fill()
 
     def _remove(self, node: _Node, worker: Actor) -> None:
-        if node.sizes.pop(worker, None):
-            ray.kill(worker)
-        if worker in node.idle:
-            node.idle.remove(worker)
+        node.idle.pop(worker, None)
+        if node.kinds.pop(worker, None):
+            self._spawn(_end(worker))
+
+
+async def _end(worker: Actor) -> None:
+    with suppress(RayError, TimeoutError):
+        await asyncio.wait_for(worker.close.remote(), _CLOSE_SECONDS)
+    ray.kill(worker)

@@ -25,7 +25,7 @@ from tuner.training.protocol import (
 )
 
 # A trial that loses a worker this often without getting as far as a checkpoint never will.
-MOST_LOSSES = 3
+MOST_LOSSES = 10
 
 
 def record(

@@ -1,22 +1,27 @@
 """A worker: a Ray actor that holds real CPUs and GPUs, and runs one trial process at a time."""
 
+import os
 import threading
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 
+import psutil
 import ray
 
-from tuner import archive
+from tuner.engine.staging import Staging
 from tuner.resources import Resources
+from tuner.settings import without_secrets
+from tuner.storage.places import Place
 from tuner.training.forking import ForkServer, TrialProcess
 from tuner.training.protocol import (
     Conditions,
-    Ended,
     Exited,
+    Forked,
     Launch,
     Notice,
     Order,
-    Outcome,
     Output,
     Progress,
     Reported,
@@ -35,13 +40,26 @@ def _can_wait(notice: Notice) -> bool:
     )
 
 
+def _interface_with(address: str) -> str:
+    interfaces = psutil.net_if_addrs().items()
+    return next(
+        (name for name, addresses in interfaces if any(a.address == address for a in addresses)), "lo"
+    )
+
+
 class Worker:
-    def __init__(self, size: Resources, environment: Mapping[str, str]) -> None:
+    def __init__(self, size: Resources, environment: Mapping[str, str] | None, place: Place) -> None:
+        self._host = ray.util.get_node_ip_address()
+        if environment is None:
+            environment = {k: v for k, v in without_secrets(os.environ).items() if not k.startswith("RAY_")}
+        interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
         gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
-        self._server = ForkServer(size.cpus, {**environment, "CUDA_VISIBLE_DEVICES": gpus})
-        self._lock = threading.Lock()
+        self._server = ForkServer(size.cpus, {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus})
+        self._staging = Staging(place)
+        self._starting, self._lock = threading.Lock(), threading.Lock()
         self._seat = 0  # no seat up to this one may start
         self._process: TrialProcess | None = None
+        self._folder = Path()  # of the trial that has the seat
 
     def await_warm(self) -> None:
         self._server.await_warm()
@@ -53,15 +71,18 @@ class Worker:
     def start(self, seat: int, launch: Launch) -> list[Notice]:
         """A seat is started once, however often this is called."""
         self._server.await_warm()
-        try:
-            archive.unpack(launch.archive, launch.code, launch.entry_file)
-        except OSError as error:
-            return [Ended(Outcome.FAILED, error=f"the sweep's code could not be unpacked: {error}")]
-        with self._lock:
+        assert launch.job.folder is not None
+        with self._starting:
             if seat > self._seat:
-                self._vacate(seat)
-                self._process = self._server.fork(launch)
-        return []
+                try:
+                    here = self._staging.prepare(replace(launch, job=replace(launch.job, host=self._host)))
+                except OSError as error:
+                    return [Exited(None, f"a worker could not fetch the trial's code or checkpoint: {error}")]
+                with self._lock:
+                    if seat > self._seat:
+                        self._vacate(seat)
+                        self._process, self._folder = self._server.fork(here), launch.job.folder
+        return [Forked()]
 
     def send(self, seat: int, order: Order) -> None:
         if process := self._process_at(seat):
@@ -69,6 +90,7 @@ class Worker:
 
     def receive(self, seat: int) -> list[Notice]:
         """Gather notices for a moment, so that a trial which reports every step costs few transactions."""
+        folder = self._folder
         if (process := self._process_at(seat)) is None:
             return [Exited(None)]
         deadline = time.monotonic() + _GATHER_SECONDS
@@ -78,6 +100,11 @@ class Worker:
             notices += heard
             if not all(map(_can_wait, heard)):
                 break
+        for index, notice in enumerate(notices):
+            try:
+                self._staging.publish(folder, notice)
+            except OSError as error:
+                return [*notices[:index], Exited(None, f"a file could not be put in the storage: {error}")]
         return notices
 
     def stop(self, seat: int) -> None:
@@ -85,6 +112,9 @@ class Worker:
         with self._lock:
             if seat >= self._seat:
                 self._vacate(seat)
+
+    def close(self) -> None:
+        self._staging.close()
 
     def _process_at(self, seat: int) -> TrialProcess | None:
         with self._lock:

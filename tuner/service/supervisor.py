@@ -1,107 +1,128 @@
-"""Starts a service on a TUNER_HOME, and stops it."""
+"""Starts a service on a TUNER_HOME, keeps it going, and stops it."""
 
 import fcntl
 import os
-import signal
+import shutil
 import socket
-import subprocess
-import sys
-import tempfile
+import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 from tuner import processes
 from tuner.errors import InputError, ServiceError
-from tuner.resources import Resources
-from tuner.settings import Settings
-from tuner.store import ledger
-from tuner.store.database import Database
+from tuner.service.children import Api, Child, Engine
+from tuner.settings import Plan, Settings
+from tuner.storage.layout import Storage
+from tuner.store.database import Database, is_outage
 
-_STOP_SECONDS = 40
 _LOG_BYTES_KEPT = 20 * 2**20
-# Ray puts sockets about 70 characters deep in its folder, and a socket's path holds 107.
-_LONGEST_TEMP_PATH = 20
+_MOST_FAILED_STARTS = 5
+_LOOK_AT_THE_LOG_SECONDS = 60
 
 
-@dataclass(frozen=True)
+@dataclass
 class Service:
-    url: str
-    token: str
-    log_file: Path
-    log_start: int
-    children: dict[str, subprocess.Popen[bytes]]
+    url: str | None
+    children: list[Child]
+    log_file: Path | None
+    _log_start: int = 0
+    _failed_starts: Counter[Child] = field(default_factory=Counter)
+    _restarted: set[Child] = field(default_factory=set)
+    _log_seen_at: float = 0.0
 
     def kill(self) -> None:
         """Do not wait for checkpoints."""
-        for child in self.children.values():
-            child.kill()
+        for child in self.children:
+            if child.process:
+                child.process.kill()
 
-    def check(self) -> None:
-        """Raise if the API or the engine has ended."""
-        processes.reap_orphans(own={child.pid for child in self.children.values()})
-        for name, child in self.children.items():
-            if child.poll() is not None:
-                with self.log_file.open("rb") as log:
-                    log.seek(self.log_start)
-                    last_lines = log.read().decode(errors="replace").splitlines()[-15:]
-                summary = f"the {name} ended unexpectedly (exit code {child.returncode}); see {self.log_file}"
-                raise ServiceError("\n".join([summary, *last_lines]))
+    def check(self) -> list[str]:
+        """Start again whatever has died, and return its names. Raises if it cannot get going."""
+        processes.reap_orphans(own=self._pids)
+        if self.log_file and time.monotonic() - self._log_seen_at > _LOOK_AT_THE_LOG_SECONDS:
+            self._log_seen_at, self._log_start = time.monotonic(), _trim(self.log_file, self._log_start)
+        dead = [child for child in self.children if child.process and child.process.poll() is not None]
+        return [child.name for child in dead if self._restart(child)]
+
+    @property
+    def _pids(self) -> set[int]:
+        return {child.process.pid for child in self.children if child.process}
+
+    def _restart(self, child: Child) -> bool:
+        assert child.process is not None
+        processes.kill_orphans(own=self._pids)
+        try:
+            failed = child.process.returncode > 0 and not child.got_going()
+            if failed and (child not in self._restarted or self._failed_starts[child] >= _MOST_FAILED_STARTS):
+                raise ServiceError(self._obituary(child.name, child.process.returncode))
+            child.start()
+        except Exception as error:
+            if is_outage(error):
+                return False
+            raise
+        self._failed_starts[child] = self._failed_starts[child] + 1 if failed else 0
+        self._restarted.add(child)
+        return True
+
+    def _obituary(self, name: str, code: int) -> str:
+        summary = f"the {name} could not start (exit code {code})"
+        if self.log_file is None:
+            return summary
+        with self.log_file.open("rb") as log:
+            log.seek(self._log_start)
+            last_lines = log.read().decode(errors="replace").splitlines()[-15:]
+        return "\n".join([f"{summary}; see {self.log_file}", *last_lines])
 
 
 @contextmanager
-def running_service(
-    settings: Settings, host: str, port: int, slots: int, gpus: int | None
-) -> Iterator[Service]:
+def running_service(settings: Settings, plan: Plan) -> Iterator[Service]:
     """The calling process adopts and finally kills all of its descendants, so it must have no others."""
-    if settings.ray_address:
-        raise InputError("this version runs Ray embedded only: unset TUNER_RAY_ADDRESS")
-    if settings.storage and "://" in settings.storage:
-        raise InputError("TUNER_STORAGE must be a folder in this version")
     with ExitStack() as stack:
-        stack.enter_context(_sole_use(settings))
-        listener = stack.enter_context(_listen(host, port))
-        token = settings.service_token()
-        _prepare_database(settings, slots)
-        temp = tempfile.gettempdir()
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(
-                prefix="tuner-",
-                dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp",
-                ignore_cleanup_errors=True,
-            )
+        try:
+            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"TUNER_HOME cannot be {settings.home}: {error.strerror}") from None
+        if plan.engine:
+            stack.enter_context(_sole_use(settings))
+        listener = stack.enter_context(_listen(plan.host, plan.port)) if plan.api else None
+        database = Database(settings.database)
+        stack.callback(database.close)
+        database.migrate()
+        Storage(settings.storage_root).check()
+        log: IO[bytes] | None = (
+            None if plan.log_to_stderr else stack.enter_context(settings.log_file.open("ab"))
         )
-        log = stack.enter_context(_open_log(settings.log_file))
-        log_start = log.tell()
+        service = Service(
+            _url(listener) if listener else None,
+            [],
+            settings.log_file if log else None,
+            log.tell() if log else 0,
+        )
         processes.adopt_orphans()
+        if plan.engine:
+            service.children.append(engine := Engine(settings, log, database, plan.slots, plan.gpus))
+            stack.callback(engine.remove_scratch)
         stack.callback(processes.kill_descendants)
-        environment = os.environ | {
-            "TUNER_HOME": str(settings.home),
-            "TUNER_STORAGE": str(settings.storage_root),
-        }
-        start = partial(_child, environment=environment, log=log)
-        api = stack.enter_context(start(["tuner_api", str(listener.fileno())], keep=[listener.fileno()]))
-        engine = stack.enter_context(
-            start(["tuner.engine", scratch, str(slots), "" if gpus is None else str(gpus)], keep=[])
-        )
-        url = _url(listener)
-        listener.close()
-        settings.url_file.write_text(url + "\n")
-        stack.callback(settings.url_file.unlink, missing_ok=True)
-        yield Service(url, token, settings.log_file, log_start, {"API": api, "engine": engine})
+        if listener:
+            settings.service_token()
+            service.children.append(Api(settings, log, listener))
+        for child in reversed(service.children):  # the API answers until the engine has stopped
+            stack.callback(child.stop)
+        for child in service.children:
+            child.start()
+        if service.url:
+            settings.url_file.write_text(service.url + "\n")
+            stack.callback(settings.url_file.unlink, missing_ok=True)
+        yield service
 
 
 @contextmanager
 def _sole_use(settings: Settings) -> Iterator[None]:
-    try:
-        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (settings.home / "lock").open("a")
-    except OSError as error:
-        raise InputError(f"TUNER_HOME cannot be {settings.home}: {error.strerror}") from None
-    with lock:
+    with (settings.home / "lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -128,40 +149,11 @@ def _url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _prepare_database(settings: Settings, slots: int) -> None:
-    database = Database(settings.database)
-    try:
-        database.migrate()
-        with database.writing() as session:
-            ledger.engine_is_alive(session, [Resources(slots)], ready=False)
-    finally:
-        database.close()
-
-
-def _open_log(path: Path) -> IO[bytes]:
-    if path.exists() and path.stat().st_size > _LOG_BYTES_KEPT:
-        path.replace(path.with_suffix(".log.1"))
-    return path.open("ab")
-
-
-@contextmanager
-def _child(
-    module: list[str], keep: list[int], environment: dict[str, str], log: IO[bytes]
-) -> Iterator[subprocess.Popen[bytes]]:
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", *module],
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        pass_fds=keep,
-        # Out of reach of the terminal's Ctrl-C, so that things stop in order.
-        start_new_session=True,
-        preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGHUP),
-    )
-    try:
-        yield child
-    finally:
-        child.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_STOP_SECONDS)
+def _trim(path: Path, position: int) -> int:
+    """Move a long log aside. Its writers go on in the emptied file. Returns what becomes of `position`."""
+    with suppress(OSError):
+        if path.stat().st_size > _LOG_BYTES_KEPT:
+            shutil.copyfile(path, path.with_suffix(".log.1"))
+            os.truncate(path, 0)
+            return 0
+    return position

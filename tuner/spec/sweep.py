@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import Field, field_validator, model_validator
 
 from tuner.errors import Mistake
@@ -81,6 +82,8 @@ class SweepSpec(Section):
     retries: int = Field(default=0, ge=0, le=100)
     max_failures: int = Field(default=10, ge=1)
     priority: float = Field(default=1, ge=0.001, le=1000)
+    keep_checkpoints: int = Field(default=20, ge=1, le=MAX_TRIALS, description="Of the best ended trials.")
+    requirements: list[str] | None = Field(default=None, max_length=200, description="For pip.")
     workers: Workers = Field(default_factory=Workers)
     shards: int = Field(default=4, ge=1, le=1024)
     sync: Sync = Field(default_factory=Sync)
@@ -140,6 +143,19 @@ class SweepSpec(Section):
             if source.startswith(("/", "../")):
                 raise ValueError("the file must be in the sweep file's folder, or below it")
         return f"{source}:{function}"
+
+    @field_validator("requirements")
+    @classmethod
+    def _name_packages(cls, requirements: list[str] | None) -> list[str] | None:
+        for index, requirement in enumerate(requirements or ()):
+            try:
+                Requirement(requirement)
+                if not requirement.isprintable():
+                    raise InvalidRequirement
+            except InvalidRequirement:
+                message = f"{requirement!r} must name one package, as timm==1.0.9 or name @ URL"
+                raise KeyMistake(index, message=message) from None
+        return requirements
 
     @field_validator("shard_optimizer")
     @classmethod

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session
 
 from tuner.errors import InputError, ServiceError
@@ -21,22 +22,46 @@ _SQLITE_PRAGMAS = (
     "foreign_keys = ON",
 )
 
+_POSTGRESQL = {
+    "pool_pre_ping": True,
+    # Neither a silent server nor a frozen client may hold the others up for ever.
+    "connect_args": {"connect_timeout": 5, "tcp_user_timeout": 20_000},
+}
+_WRITERS_LOCK = 0x74756E6572
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same transaction may work later: the server is away, or its disk is full."""
+    lost = isinstance(error, DBAPIError) and error.connection_invalidated
+    return lost or isinstance(error, OperationalError | InterfaceError | PoolTimeoutError)
+
 
 class Database:
+    """On both kinds, writers take turns and a reader sees one moment."""
+
     def __init__(self, location: str | Path) -> None:
-        url = URL.create("sqlite", database=str(location)) if isinstance(location, Path) else location
         try:
-            self.engine = create_engine(url, json_serializer=partial(json.dumps, allow_nan=False))
+            url = (
+                URL.create("sqlite", database=str(location))
+                if isinstance(location, Path)
+                else make_url(location)
+            )
+            if url.drivername in ("postgres", "postgresql"):
+                url = url.set(drivername="postgresql+psycopg")
+            if (kind := url.get_backend_name()) not in ("sqlite", "postgresql"):
+                raise ValueError(f"the database must be SQLite or PostgreSQL, not {kind}")
+            options: dict[str, Any] = {} if kind == "sqlite" else _POSTGRESQL
+            self.engine = create_engine(url, json_serializer=partial(json.dumps, allow_nan=False), **options)
         except (ArgumentError, ImportError, ValueError) as error:
             raise InputError(f"TUNER_DATABASE_URL cannot be used: {error}") from None
         self._writer = self.engine.execution_options(writes=True)
-        if self.engine.dialect.name == "sqlite":
+        if kind == "sqlite":
             event.listen(self.engine, "connect", _prepare_sqlite)
-            event.listen(self.engine, "begin", _begin_sqlite)
+        event.listen(self.engine, "begin", _begin_sqlite if kind == "sqlite" else _begin_postgresql)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        with Session(self.engine) as session:
+        with Session(self.engine) as session:  # closing it leaves the rows readable
             yield session
 
     @contextmanager
@@ -80,3 +105,13 @@ def _begin_sqlite(connection: Connection) -> None:
     connection.exec_driver_sql(
         "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
     )
+
+
+def _begin_postgresql(connection: Connection) -> None:
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(
+            "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
+            f"pg_advisory_xact_lock({_WRITERS_LOCK})"
+        )
+    else:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

@@ -1,21 +1,19 @@
 """What happened, as the engine writes it. Every change of state goes through `move`."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from tuner import metrics as metric_values
 from tuner.errors import ConflictError
 from tuner.metrics import Metrics
-from tuner.resources import Resources
 from tuner.spec.policies import Metric
 from tuner.states import State, sources
 from tuner.store import queries
 from tuner.store.requests import new_id, revise
-from tuner.store.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+from tuner.store.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 
 MAX_LOG_LENGTH = 10_000_000
 
@@ -48,7 +46,13 @@ def add_event(session: Session, trial: TrialRow, kind: str, reason: str, **detai
     step = details.pop("step", trial.step)
     session.add(
         EventRow(
-            trial_id=trial.id, type=kind, step=step, workers=trial.workers, reason=reason, details=details
+            sweep_id=trial.sweep_id,
+            trial_id=trial.id,
+            type=kind,
+            step=step,
+            workers=trial.workers,
+            reason=reason,
+            details=details,
         )
     )
 
@@ -134,13 +138,3 @@ def requeue_abandoned(session: Session) -> None:
     ):
         state = State.QUEUED if trial.state is State.RUNNING else trial.state
         stop_trial(session, trial, state, "the service stopped; the trial goes on from its last checkpoint")
-
-
-def engine_is_alive(session: Session, nodes: Iterable[Resources], *, ready: bool) -> None:
-    session.merge(
-        EngineRow(id=1, nodes=[[node.cpus, node.gpus] for node in nodes], ready=ready, seen_at=now())
-    )
-
-
-def engine_is_gone(session: Session) -> None:
-    session.execute(delete(EngineRow))

@@ -66,7 +66,7 @@ def events(session: Session, trial_id: str, window: Window) -> Page[EventRow]:
 
 
 def sweep_events(session: Session, sweep_id: str, window: Window) -> Page[EventRow]:
-    query = select(EventRow).join(TrialRow).where(TrialRow.sweep_id == sweep(session, sweep_id).id)
+    query = select(EventRow).where(EventRow.sweep_id == sweep(session, sweep_id).id)
     return _page(session, query, EventRow.id, window)
 
 
@@ -89,6 +89,10 @@ def best_trial(session: Session, sweep_id: str) -> TrialRow | None:
 def trial_counts(session: Session, sweep_id: str) -> dict[State, int]:
     query = select(TrialRow.state, func.count()).where(TrialRow.sweep_id == sweep_id).group_by(TrialRow.state)
     return dict(session.execute(query).all())
+
+
+def state_counts(session: Session, table: type[SweepRow | TrialRow]) -> dict[State, int]:
+    return dict(session.execute(select(table.state, func.count()).group_by(table.state)).all())
 
 
 def revisions(session: Session) -> dict[str, int]:

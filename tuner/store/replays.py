@@ -15,7 +15,7 @@ from tuner.store import ledger, lineage, queries, requests
 from tuner.store.tables import ReportRow, TrialRow, VerdictRow
 
 
-def request(session: Session, trial_id: str) -> TrialRow:
+def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialRow:
     """Returns the rerun, which waits for workers like any other trial."""
     original = queries.trial(session, trial_id)
     if original.state not in (State.COMPLETED, State.PRUNED):
@@ -24,7 +24,9 @@ def request(session: Session, trial_id: str) -> TrialRow:
         )
     sweep = queries.sweep(session, original.sweep_id)
     changes = {"name": f"replay of trial {original.number} of {sweep.name}"[:200], "run_cap": 1}
-    replay = requests.submit(session, Loaded(SweepSpec.model_validate(sweep.spec | changes), []))
+    replay = requests.submit(
+        session, Loaded(SweepSpec.model_validate(sweep.spec | changes), []), None, submitted_by
+    )
     rerun = ledger.add_trial(
         session, replay.id, original.number, original.seed, original.params, original.numerics
     )

@@ -23,7 +23,9 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def submit(session: Session, loaded: Loaded, idempotency_key: str | None = None) -> SweepRow:
+def submit(
+    session: Session, loaded: Loaded, idempotency_key: str | None = None, submitted_by: str | None = None
+) -> SweepRow:
     spec = loaded.spec
     if idempotency_key and (
         earlier := session.scalar(select(SweepRow).where(SweepRow.idempotency_key == idempotency_key))
@@ -36,6 +38,8 @@ def submit(session: Session, loaded: Loaded, idempotency_key: str | None = None)
         id=new_id(),
         name=spec.name or spec.entrypoint,
         spec=spec.to_json(),
+        code=spec.code,
+        submitted_by=submitted_by,
         warnings=loaded.warnings,
         planned_trials=spec.trial_count,
         idempotency_key=idempotency_key,
@@ -118,14 +122,15 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> Swee
     return sweep
 
 
-def delete(session: Session, sweep_id: str) -> Sequence[str]:
-    """Remove a sweep that has ended, and all its rows. Returns its trials' ids."""
+def delete(session: Session, sweep_id: str) -> tuple[Sequence[str], str | None]:
+    """Remove a sweep that has ended. Returns its trials' ids, and its code if no other sweep has that."""
     sweep = queries.sweep(session, sweep_id)
     if not sweep.state.ended:
         raise ConflictError(f"{_name(sweep)} is {sweep.state}: cancel it before deleting it")
     trial_ids = session.scalars(select(TrialRow.id).where(TrialRow.sweep_id == sweep_id)).all()
     session.delete(sweep)
-    return trial_ids
+    is_shared = session.scalar(select(SweepRow.id).where(SweepRow.code == sweep.code).limit(1))
+    return trial_ids, None if is_shared else sweep.code
 
 
 def _ask(session: Session, row: SweepRow | TrialRow, sweep: SweepRow, request: Request) -> None:
@@ -153,5 +158,9 @@ def revise(session: Session, sweep: SweepRow) -> None:
 
 def _check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
     engine = queries.engine(session)
-    if engine and (mistake := bounds.shortage(engine.capacities, workers, gpus_known=engine.ready)):
+    if (
+        engine
+        and not engine.can_grow
+        and (mistake := bounds.shortage(engine.capacities, workers, gpus_known=engine.ready))
+    ):
         raise SpecError([mistake])

@@ -43,6 +43,16 @@ class _UtcTime(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+class _Text(TypeDecorator[str]):
+    """PostgreSQL refuses the character NUL, and both databases refuse half of a surrogate pair."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
 def _as_text(kind: type[StrEnum]) -> Enum:
     return Enum(
         kind, native_enum=False, length=16, values_callable=lambda members: [m.value for m in members]
@@ -60,7 +70,7 @@ class Table(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar = {
-        str: Text,
+        str: _Text,
         int: BigInteger().with_variant(Integer, "sqlite"),
         float: Double,
         datetime: _UtcTime,
@@ -81,6 +91,8 @@ class SweepRow(Table):
     revision: Mapped[int] = mapped_column(default=0)
     # JSON and never JSONB: the order of `parameters` is the order of a grid.
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
+    code: Mapped[str | None] = mapped_column(index=True)
+    submitted_by: Mapped[str | None]  # a token's name
     warnings: Mapped[list[str]] = mapped_column(JSON)
     planned_trials: Mapped[int]
     seconds: Mapped[float] = mapped_column(default=0.0)  # for which it has held workers
@@ -98,7 +110,11 @@ class SweepRow(Table):
 
 class TrialRow(Table):
     __tablename__ = "trials"
-    __table_args__ = (UniqueConstraint("sweep_id", "number"), Index(None, "sweep_id", "state", "score"))
+    __table_args__ = (
+        UniqueConstraint("sweep_id", "number"),
+        Index(None, "sweep_id", "state", "score"),
+        Index(None, "sweep_id", "checkpoint"),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     sweep_id: Mapped[str] = mapped_column(ForeignKey("sweeps.id", ondelete="CASCADE"))
@@ -164,8 +180,10 @@ class VerdictRow(Table):
 
 class EventRow(Table):
     __tablename__ = "events"
+    __table_args__ = (Index(None, "sweep_id", "id"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
+    sweep_id: Mapped[str]  # its trial's
     trial_id: Mapped[str] = mapped_column(ForeignKey("trials.id", ondelete="CASCADE"), index=True)
     type: Mapped[str]
     time: Mapped[datetime] = mapped_column(default=now)
@@ -183,6 +201,15 @@ class LogRow(Table):
     text: Mapped[str]
 
 
+class TokenRow(Table):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    read_only: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
 class EngineRow(Table):
     """One row, while an engine is starting or running."""
 
@@ -192,6 +219,10 @@ class EngineRow(Table):
     nodes: Mapped[list[list[int]]] = mapped_column(
         JSON
     )  # each one's slots and GPUs, which count once `ready`
+    can_grow: Mapped[bool]
+    holder: Mapped[str]  # its host and home
+    tenure: Mapped[str]
+    commits: Mapped[int]  # in this tenure
     ready: Mapped[bool]
     seen_at: Mapped[datetime]
 

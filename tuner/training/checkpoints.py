@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from tuner.errors import TrainingError
-from tuner.storage import write_atomically
+from tuner.storage.atomic import write_atomically
 from tuner.training.protocol import NUMERICS
 
 FORMAT = 1
@@ -45,8 +45,16 @@ class Checkpoints:
             return None
         name = name or f"step-{snapshot['step']}.pt"
         began = self._clock()
-        with write_atomically(self._folder / name) as file:
-            torch.save({"format": FORMAT, "numerics": NUMERICS} | _encode(snapshot), file)
+        try:
+            with write_atomically(self._folder / name) as file:
+                torch.save({"format": FORMAT, "numerics": NUMERICS} | _encode(snapshot), file)
+        except (OSError, RuntimeError) as error:
+            # torch hides a full disk behind an error of its own.
+            if cause := next((e for e in (error, error.__context__) if isinstance(e, OSError)), None):
+                raise TrainingError(
+                    f"a checkpoint cannot be saved in {self._folder}: {cause.strerror}"
+                ) from None
+            raise
         self._saved_at = self._clock()
         self._saving_took = self._saved_at - began
         return name

@@ -127,7 +127,7 @@ class Crew:
 
     def _hear_end(self, seat: int, notice: Ended | Exited) -> None:
         if isinstance(notice, Exited):
-            self.ending = _explain(notice.code)
+            self.ending = _explain(notice)
         elif notice.outcome is Outcome.LOST:
             if seat in (self._forming or self._members):  # one that is leaving may be cut off
                 self.lost_contact = notice
@@ -169,9 +169,9 @@ def first_job(job: Job, workers: int) -> Job:
     return replace(job, waits_for_peers=workers > 1)
 
 
-def _explain(code: int | None) -> Ended:
-    if code is None:
-        return Ended(Outcome.LOST, error="a worker was lost")
+def _explain(exited: Exited) -> Ended:
+    if (code := exited.code) is None:
+        return Ended(Outcome.LOST, error=exited.cause or "a worker was lost")
     if code >= 0:
         return Ended(Outcome.FAILED, error=f"a worker's process exited with code {code}")
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")

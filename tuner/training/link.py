@@ -9,7 +9,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from tuner.storage import FILES, write_atomically
+from tuner.storage.atomic import write_atomically
+from tuner.storage.layout import FILES
 from tuner.training.protocol import Notice, Order, Stored, Verdict
 
 # The count of completed steps lies in shared memory: free to write, and never stale in a long step.

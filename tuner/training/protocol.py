@@ -89,6 +89,11 @@ Order = Regroup | Join | Halt | Verdict
 
 
 @dataclass(frozen=True)
+class Forked:
+    """The process exists."""
+
+
+@dataclass(frozen=True)
 class Ready:
     """Set-up is over. The leader also says where joiners can meet it, and what lies ahead."""
 
@@ -201,10 +206,12 @@ class Exited:
     """The process is gone. A negative code is the signal that killed it. With None, its whole worker is."""
 
     code: int | None
+    cause: str | None = None
 
 
 Notice = (
     Conditions
+    | Forked
     | Ready
     | Timed
     | Waiting

@@ -1,6 +1,7 @@
 """Uploads of sweeps' code."""
 
 import hashlib
+import io
 
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
@@ -9,13 +10,15 @@ from starlette.types import Message
 
 from tuner import archive
 from tuner.errors import InputError
-from tuner.storage import Storage, write_atomically
-from tuner_api.context import Service, read_body
+from tuner.storage import layout
+from tuner.storage.layout import Storage
+from tuner_api.context import Service
 from tuner_api.views import View
 
 router = APIRouter()
 
-_BODY = {"required": True, "content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_BODY = {"required": True, "content": {"application/zip": _BYTES, "application/octet-stream": _BYTES}}
 
 
 class Code(View):
@@ -25,7 +28,7 @@ class Code(View):
 @router.post("/code", status_code=201, openapi_extra={"requestBody": _BODY})
 async def upload_code(request: Request, service: Service, filename: str | None = None) -> Code:
     """Store a zip archive or one Python file, sent as the body or as the one file of a form."""
-    data = await read_body(request, archive.MAX_BYTES)
+    data = await request.body()
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
         data, filename = await _file_in_form(request, data)
     return Code(code=await run_in_threadpool(_store, service.storage, data, filename))
@@ -45,7 +48,6 @@ async def _file_in_form(request: Request, body: bytes) -> tuple[bytes, str | Non
 def _store(storage: Storage, data: bytes, filename: str | None) -> str:
     packed = archive.from_upload(data, filename)
     digest = hashlib.sha256(packed).hexdigest()
-    if not storage.code(digest).exists():
-        with write_atomically(storage.code(digest)) as file:
-            file.write(packed)
+    # Also if it is there: its age says whether a sweep may be about to name it.
+    storage.place.put(layout.code(digest), io.BytesIO(packed))
     return digest

@@ -8,21 +8,28 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tuner import archive
 from tuner.errors import Mistake, SpecError
-from tuner.spec import loading, reader
+from tuner.spec import loading
 from tuner.spec.durations import Duration
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request, State
-from tuner.storage import Storage
+from tuner.storage import layout
+from tuner.storage.layout import Storage
 from tuner.store import queries, requests
 from tuner_api import views
-from tuner_api.context import Context, Paging, Service, read_body
+from tuner_api.access import Authorised
+from tuner_api.context import Context, Paging, Service
 
 router = APIRouter(prefix="/sweeps")
 
-_BODY = {
-    "required": True,
-    "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
+_FILE = {
+    "schema": {"$ref": "#/components/schemas/SweepSpec"},
+    "example": {
+        "entrypoint": "package.module:train",
+        "method": "grid",
+        "parameters": {"lr": {"values": [0.1]}},
+    },
 }
+_BODY = {"required": True, "content": {"application/json": _FILE, "application/yaml": _FILE}}
 
 
 class Extension(BaseModel):
@@ -33,12 +40,13 @@ class Extension(BaseModel):
 
 
 async def _sweep_file(request: HttpRequest) -> bytes:
-    return await read_body(request, reader.MAX_BYTES)
+    return await request.body()
 
 
 @router.post("", status_code=201, openapi_extra={"requestBody": _BODY})
 def submit_sweep(
     service: Service,
+    caller: Authorised,
     response: Response,
     content: Annotated[bytes, Depends(_sweep_file)],
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
@@ -47,7 +55,9 @@ def submit_sweep(
     loaded = loading.load_text(content)
     _check_code(loaded.spec, service.storage)
     with service.database.writing() as session:
-        sweep = views.Sweep.of(session, requests.submit(session, loaded, idempotency_key or None))
+        sweep = views.Sweep.of(
+            session, requests.submit(session, loaded, idempotency_key or None, caller.name)
+        )
     response.headers["Location"] = f"/api/v1/sweeps/{sweep.id}"
     return sweep
 
@@ -69,8 +79,8 @@ def get_sweep(service: Service, sweep_id: str) -> views.Sweep:
 def delete_sweep(service: Service, sweep_id: str) -> None:
     """Remove a sweep that has ended, with its trials and their checkpoints."""
     with service.database.writing() as session:
-        trial_ids = requests.delete(session, sweep_id)
-    service.storage.drop_sweep(sweep_id, trial_ids)
+        trial_ids, unused_code = requests.delete(session, sweep_id)
+    service.storage.drop_sweep(sweep_id, trial_ids, unused_code)
 
 
 @router.get("/{sweep_id}/trials")
@@ -125,7 +135,12 @@ def _check_code(spec: SweepSpec, storage: Storage) -> None:
                 f"is required, to find {spec.entry_file}: upload it with POST /code, and name the answer here"
             )
             raise SpecError([Mistake("code", message)])
-    elif not storage.code(spec.code).exists():
-        raise SpecError([Mistake("code", "no upload has this digest: send the code to POST /code first")])
-    elif spec.entry_file and not archive.holds(storage.code(spec.code), spec.entry_file):
-        raise SpecError([Mistake("entrypoint", f"the uploaded code has no file {spec.entry_file}")])
+        return
+    try:
+        with storage.place.open(layout.code(spec.code)) as file:
+            if spec.entry_file and not archive.holds(file, spec.entry_file):
+                raise SpecError([Mistake("entrypoint", f"the uploaded code has no file {spec.entry_file}")])
+    except FileNotFoundError:
+        raise SpecError(
+            [Mistake("code", "no upload has this digest: send the code to POST /code first")]
+        ) from None

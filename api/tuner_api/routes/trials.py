@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from fastapi import APIRouter
@@ -12,11 +12,15 @@ from pydantic import BaseModel, ConfigDict
 
 from tuner.errors import NotFoundError
 from tuner.states import Request
+from tuner.storage import layout
 from tuner.store import queries, replays, requests
 from tuner_api import views
+from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
 
 router = APIRouter(prefix="/trials/{trial_id}")
+
+_A_FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
 
 
 class Resize(BaseModel):
@@ -52,28 +56,30 @@ def get_logs(service: Service, trial_id: str) -> PlainTextResponse:
         )
 
 
-@router.get("/checkpoint", response_class=StreamingResponse)
+@router.get("/checkpoint", response_class=StreamingResponse, responses=_A_FILE)
 def get_checkpoint(service: Service, trial_id: str) -> StreamingResponse:
     """The latest checkpoint, for `torch.load(weights_only=True)`."""
     return _download(_open_checkpoint(service, trial_id), f"{trial_id}.pt")
 
 
-@router.get("/files/{name}", response_class=StreamingResponse)
+@router.get("/files/{name}", response_class=StreamingResponse, responses=_A_FILE)
 def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
     """A file from `trial.save`. The trial's `files` lists them."""
     with service.database.reading() as session:
         names = list(queries.trial(session, trial_id).files)
     if name in names:
         with suppress(FileNotFoundError):
-            return _download(service.storage.file(trial_id, name).open("rb"), name)
+            return _download(
+                service.storage.place.open(layout.trial_folder(trial_id) / layout.FILES / name), name
+            )
     raise NotFoundError(f"trial {trial_id} has no file {name!r}. It saved: {', '.join(names) or 'none'}")
 
 
 @router.post("/replay", status_code=201)
-def replay_trial(service: Service, trial_id: str) -> views.Trial:
+def replay_trial(service: Service, caller: Authorised, trial_id: str) -> views.Trial:
     """Run a finished trial again. Answers with the rerun, whose `replay` has the result once it ends."""
     with service.database.writing() as session:
-        return views.Trial.model_validate(replays.request(session, trial_id))
+        return views.Trial.model_validate(replays.request(session, trial_id, caller.name))
 
 
 @router.post("/resize")
@@ -110,11 +116,13 @@ def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
         with service.database.reading() as session:
             name = queries.trial(session, trial_id).checkpoint
         if name is None:
-            raise NotFoundError(f"trial {trial_id} has saved no checkpoint")
+            raise NotFoundError(
+                f"trial {trial_id} has saved no checkpoint, or is not among the `keep_checkpoints` best"
+            )
         if name == missing:
             raise NotFoundError(f"the checkpoint of trial {trial_id} is no longer in the service's storage")
         try:
-            return (service.storage.checkpoints(trial_id) / name).open("rb")
+            return service.storage.place.open(layout.trial_folder(trial_id) / name)
         except FileNotFoundError:
             missing = name
 
@@ -127,8 +135,10 @@ def _download(file: BinaryIO, name: str) -> StreamingResponse:
             while chunk := file.read(2**20):
                 yield chunk
 
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
     headers = {
-        "Content-Length": str(os.fstat(file.fileno()).st_size),
+        "Content-Length": str(size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "X-Content-Type-Options": "nosniff",
     }

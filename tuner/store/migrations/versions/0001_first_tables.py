@@ -22,13 +22,14 @@ def upgrade() -> None:
         *_required(sa.Double(), "seconds", "extra_seconds"),
         *_optional(INTEGER, "target_reached_by"),
         *_required(sa.JSON(), "spec", "warnings"),
-        *_optional(sa.Text(), "idempotency_key", "error", "reason"),
+        *_optional(sa.Text(), "idempotency_key", "error", "reason", "code", "submitted_by"),
         *_required(sa.DateTime(), "created_at"),
         *_optional(sa.DateTime(), "started_at", "ended_at"),
         sa.UniqueConstraint("id"),
         sa.UniqueConstraint("idempotency_key"),
     )
     op.create_index("ix_sweeps_state", "sweeps", ["state"])
+    op.create_index("ix_sweeps_code", "sweeps", ["code"])
     op.create_table(
         "trials",
         sa.Column("id", sa.Text(), primary_key=True),
@@ -48,6 +49,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("sweep_id", "number"),
     )
     op.create_index("ix_trials_sweep_id_state_score", "trials", ["sweep_id", "state", "score"])
+    op.create_index("ix_trials_sweep_id_checkpoint", "trials", ["sweep_id", "checkpoint"])
     op.create_index("ix_trials_slots", "trials", ["slots"])
     op.create_table(
         "reports",
@@ -70,21 +72,32 @@ def upgrade() -> None:
         "events",
         sa.Column("id", INTEGER, primary_key=True),
         _trial_id(),
-        *_required(sa.Text(), "type", "reason"),
+        *_required(sa.Text(), "sweep_id", "type", "reason"),
         *_required(sa.DateTime(), "time"),
         *_required(INTEGER, "step", "workers"),
         *_required(sa.JSON(), "details"),
     )
     op.create_index("ix_events_trial_id", "events", ["trial_id"])
+    op.create_index("ix_events_sweep_id_id", "events", ["sweep_id", "id"])
     op.create_table(
         "logs", sa.Column("serial", INTEGER, primary_key=True), _trial_id(), *_required(sa.Text(), "text")
     )
     op.create_index("ix_logs_trial_id", "logs", ["trial_id"])
     op.create_table(
+        "tokens",
+        sa.Column("name", sa.Text(), primary_key=True),
+        *_required(sa.Text(), "digest"),
+        *_required(sa.Boolean(), "read_only"),
+        *_required(sa.DateTime(), "created_at"),
+        sa.UniqueConstraint("digest"),
+    )
+    op.create_table(
         "engine",
         sa.Column("id", INTEGER, primary_key=True, autoincrement=False),
         *_required(sa.JSON(), "nodes"),
-        *_required(sa.Boolean(), "ready"),
+        *_required(sa.Text(), "holder", "tenure"),
+        *_required(INTEGER, "commits"),
+        *_required(sa.Boolean(), "ready", "can_grow"),
         *_required(sa.DateTime(), "seen_at"),
     )
 

@@ -1,0 +1,15 @@
+# One image for every part in docker-compose.yml. Add what your trials import, or name it under `requirements`.
+FROM python:3.11-slim-bookworm
+
+RUN --mount=type=bind,target=/source,rw \
+    pip install --no-cache-dir --constraint /source/constraints.txt '/source[server]'
+
+# With that file in its home, Ray does not ask cloud metadata addresses where it runs.
+RUN useradd --create-home --uid 1000 tuner \
+    && echo '{}' > /home/tuner/ray_bootstrap_config.yaml \
+    && install --directory --owner tuner /storage
+USER tuner
+WORKDIR /home/tuner
+
+EXPOSE 8470
+CMD ["tuner", "serve", "--host", "0.0.0.0", "--log-to-stderr"]

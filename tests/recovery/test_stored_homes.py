@@ -1,0 +1,56 @@
+"""A home of each format in tests/homes is upgraded, and then continued."""
+
+import runpy
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.script import ScriptDirectory
+
+from support import ROOT, Service, command, events, local_outcome, outcome
+
+HOMES = ROOT / "tests/homes"
+FORMATS = sorted(path.parent.name for path in HOMES.glob("*/tuner.sql"))
+
+
+def restore(name, home):
+    shutil.copytree(HOMES / name, home)
+    with closing(sqlite3.connect(home / "tuner.db")) as database:
+        database.executescript((home / "tuner.sql").read_text())
+    return home
+
+
+def test_todays_format_is_among_them():
+    assert ScriptDirectory(str(ROOT / "tuner/store/migrations")).get_current_head() in FORMATS
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_stored_home_goes_on_as_if_nothing_had_happened(tmp_path, name):
+    with Service(restore(name, tmp_path / "old"), 1) as service:
+        (sweep,) = service.client.sweeps()
+        assert [(trial.state, 0 < trial.step < 12) for trial in sweep.trials()] == [
+            ("completed", False),
+            ("paused", True),
+        ]
+        trials = sweep.resume().wait(120).trials()
+        train = runpy.run_path(HOMES / "train.py")["train"]
+        assert [outcome(trial) for trial in trials] == [local_outcome(train, trial) for trial in trials]
+        assert (len(trials), events(trials[1], "resumed")[0]["step"]) == (
+            3,
+            events(trials[1], "paused")[0]["step"],
+        )
+        assert trials[0].replay().wait(120).matched
+
+
+def test_a_newer_home_is_refused_untouched(tmp_path):
+    home = restore(FORMATS[-1], tmp_path / "new")
+    with closing(sqlite3.connect(home / "tuner.db")) as database, database:
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    before = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+    done = command(home, "serve", "--port", 0)
+    assert (done.returncode, "from a newer Elastic Tuner" in done.stderr) == (1, True)
+    assert {
+        path: path.read_bytes() for path in home.rglob("*") if path.is_file() and path.name != "lock"
+    } == before

@@ -1,0 +1,120 @@
+"""The API's process and the engine's, each started again when it dies."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import IO
+
+from sqlalchemy import select
+
+from tuner import processes
+from tuner.resources import Resources
+from tuner.settings import Settings
+from tuner.store import tenure
+from tuner.store.database import Database
+from tuner.store.tables import EngineRow
+
+_STOP_SECONDS = 40
+_API_STARTS_IN_SECONDS = 20
+# Ray puts sockets about 70 characters deep in its folder, and a socket's path holds 107.
+_LONGEST_TEMP_PATH = 20
+
+
+class Child(ABC):
+    name: str
+
+    def __init__(self, settings: Settings, output: IO[bytes] | None) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self._settings = settings
+        self._output = output
+        self._environment = os.environ | {
+            "TUNER_HOME": str(settings.home),
+            "TUNER_STORAGE": str(settings.storage_root),
+        }
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def got_going(self) -> bool:
+        """Whether the process, which has ended, came as far as doing its work."""
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(_STOP_SECONDS)
+
+    def _run(self, module: Sequence[str], keep: Sequence[int] = ()) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", *module],
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=self._output or sys.stderr,
+            stderr=self._output,
+            pass_fds=keep,
+            # Out of reach of the terminal's Ctrl-C, so that things stop in order.
+            start_new_session=True,
+            preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGHUP),
+        )
+
+
+class Api(Child):
+    """The socket stays open between two processes, so clients wait and are not refused."""
+
+    name = "API"
+
+    def __init__(self, settings: Settings, output: IO[bytes] | None, listener: socket.socket) -> None:
+        super().__init__(settings, output)
+        self._listener = listener
+        self._started_at = 0.0
+
+    def start(self) -> None:
+        self._started_at = time.monotonic()
+        self._run(["tuner_api", str(self._listener.fileno())], keep=[self._listener.fileno()])
+
+    def got_going(self) -> bool:
+        return time.monotonic() - self._started_at > _API_STARTS_IN_SECONDS
+
+
+class Engine(Child):
+    name = "engine"
+
+    def __init__(
+        self, settings: Settings, output: IO[bytes] | None, database: Database, slots: int, gpus: int | None
+    ) -> None:
+        super().__init__(settings, output)
+        self._environment.pop("TUNER_TOKEN", None)
+        self._database = database
+        self._slots, self._gpus = slots, gpus
+        self._scratch: str | None = None
+
+    def start(self) -> None:
+        self.remove_scratch()
+        joins = self._settings.ray_address is not None
+        # The home's lock shows that no other engine of this name lives.
+        holder = f"{socket.gethostname()}:{self._settings.home}"
+        name = tenure.claim(self._database, holder, [] if joins else [Resources(self._slots)], can_grow=joins)
+        temp = tempfile.gettempdir()
+        self._scratch = tempfile.mkdtemp(
+            prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp"
+        )
+        gpus = "" if self._gpus is None else str(self._gpus)
+        self._run(["tuner.engine", self._scratch, name, str(self._slots), gpus])
+
+    def got_going(self) -> bool:
+        with self._database.reading() as session:
+            return session.scalar(select(EngineRow.ready)) is not False
+
+    def remove_scratch(self) -> None:
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)

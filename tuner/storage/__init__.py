@@ -1,0 +1,1 @@
+"""Uploaded code, checkpoints and trials' files, in a folder or a bucket."""
