@@ -37,10 +37,12 @@ class Stack:
     def __init__(self, services, folder, ray_folder):
         self.services, self.folder, self.ray_folder = services, folder, ray_folder
         self.containers = {}
-        (folder / "hosts").write_text(
-            "127.0.0.1 localhost\n" + "".join(f"{NETWORK}.{n} {h}\n" for h, n in HOSTS.items())
-        )
-        shell(f"mount --bind {shlex.quote(str(folder / 'hosts'))} /etc/hosts && ip link set lo up")
+        names = [*HOSTS.items(), *((f"host{number}", number) for number in range(1, 12))]
+        hosts = "".join(f"{NETWORK}.{number} {name}\n" for name, number in names)
+        for name, text in {"hosts": f"127.0.0.1 localhost\n{hosts}", "resolv.conf": ""}.items():
+            (folder / name).write_text(text)
+            shell(f"mount --bind {shlex.quote(str(folder / name))} /etc/{name}")
+        shell("ip link set lo up")
         shell(f"ip link add br0 type bridge && ip addr add {NETWORK}.1/24 dev br0 && ip link set br0 up")
 
     def up(self, name, replica=0, command=None, **settings):
@@ -54,9 +56,9 @@ class Stack:
         prepare = (
             f"read go && mount -t tmpfs none {self.ray_folder} && ip link set lo up && "
             f"ip addr add {NETWORK}.{number}/24 dev in{number} && ip link set in{number} up && "
-            f'ip route add default dev in{number} && exec "$@"'
+            f'hostname host{number} && exec "$@"'
         )
-        isolated = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        isolated = ["unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         container = self.containers[name, replica] = subprocess.Popen(
             [*isolated, "sh", "-c", prepare, "sh", *(command or self.services[name]["command"])],
             env=environment,
@@ -142,8 +144,8 @@ def use(stack, bucket):
     stack.containers["ray-worker", 1].kill()
     gate.open()
     assert sweep.wait(200).state == "completed"
-    assert events(trial, "interrupted")
-    assert client.cluster()["slots"] == 1
+    assert len(events(trial, "interrupted")) == 1
+    wait_for(lambda: client.cluster()["slots"] == 1)
     assert outcome(trial) == local_outcome(mixed.train, trial)
     assert len([step for _, step in gate.notes("shard") if step == 0]) == 4
 

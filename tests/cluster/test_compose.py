@@ -73,6 +73,6 @@ def test_a_trial_spans_two_nodes_on_postgresql_and_s3_and_survives_losing_one(tm
     done = subprocess.run(script, env=direct | {"PYTHONPATH": path}, capture_output=True, text=True)
     logs = {path.name: path.read_text() for path in sorted(tmp_path.glob("*.log"))}
     assert done.returncode == 0, "\n".join(
-        [*(f"{n}:\n{text[-2000:]}" for n, text in logs.items()), done.stderr[-3000:]]
+        [*(f"{n}:\n{text[-1200:]}" for n, text in logs.items()), done.stderr[-3000:]]
     )
     assert [name for name, text in logs.items() if any(secret in text for secret in SECRETS.values())] == []

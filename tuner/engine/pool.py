@@ -25,15 +25,24 @@ _WorkerActor = ray.remote(Worker)
 
 _STOP_SECONDS = 30
 _CLOSE_SECONDS = 2
+_FORGETTING_SECONDS = 5  # by when a dead node has left Ray's list
 _NOTHING = Resources(0)
 
 
 @dataclass
 class _Node:
+    name: str
     capacity: Resources
+    doubts: int = 0  # whether it lives
     seated: Resources = _NOTHING
     kinds: dict[Actor, Kind] = field(default_factory=dict)  # of all its workers
     idle: dict[Actor, float] = field(default_factory=dict)  # since when
+
+    @property
+    def usable(self) -> Resources:
+        """Seats that are on it count, even if it has shrunk or gone."""
+        open_ = _NOTHING if self.doubts else self.capacity
+        return Resources(max(open_.cpus, self.seated.cpus), max(open_.gpus, self.seated.gpus))
 
     @property
     def held(self) -> Resources:
@@ -50,7 +59,7 @@ class Pool:
         place: Place,
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
-        self._nodes = {name: _Node(capacity) for name, capacity in nodes.items()}
+        self._nodes = {name: _Node(name, capacity) for name, capacity in nodes.items()}
         self._environment = environment
         self._place = place
         self._spawn = spawn
@@ -60,13 +69,7 @@ class Pool:
 
     @property
     def nodes(self) -> dict[str, Resources]:
-        """A node that has shrunk or gone counts with the seats that are still on it."""
-        return {
-            name: Resources(
-                max(node.capacity.cpus, node.seated.cpus), max(node.capacity.gpus, node.seated.gpus)
-            )
-            for name, node in self._nodes.items()
-        }
+        return {name: node.usable for name, node in self._nodes.items()}
 
     @property
     def capacity(self) -> Resources:
@@ -78,14 +81,14 @@ class Pool:
 
     def set_nodes(self, nodes: Mapping[str, Resources]) -> None:
         for name in {**self._nodes, **nodes}:
-            node = self._nodes.setdefault(name, _Node(_NOTHING))
+            node = self._nodes.setdefault(name, _Node(name, _NOTHING))
             node.capacity = nodes.get(name, _NOTHING)
             if name not in nodes and not node.seated.cpus:
                 del self._nodes[name]
 
     def has_room(self, nodes: Sequence[str], size: Resources) -> bool:
         wanted = ((self._nodes[name], count) for name, count in Counter(nodes).items())
-        return all((node.capacity - node.seated).room_for(size) >= count for node, count in wanted)
+        return all((node.usable - node.seated).room_for(size) >= count for node, count in wanted)
 
     def fill(self) -> list[Actor]:
         """From now on, keep a one-CPU worker in every slot that has none, with a GPU while there are any."""
@@ -126,7 +129,7 @@ class Pool:
         try:
             await asyncio.wait_for(seat.worker.stop.remote(seat.number), _STOP_SECONDS)
         except (RayError, TimeoutError):
-            self._remove(node, seat.worker)
+            self._lose(node, seat.worker)
 
     def _worker(self, name: str, kind: Kind) -> Actor:
         node = self._nodes[name]
@@ -146,7 +149,7 @@ class Pool:
             num_cpus=kind.size.cpus,
             num_gpus=kind.size.gpus,
             max_concurrency=CONCURRENCY,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
+            scheduling_strategy=_on(name),
             runtime_env={"pip": list(kind.requirements)} if kind.requirements else {},
         ).remote(kind.size, self._environment, self._place)
         self._nodes[name].kinds[worker] = kind
@@ -161,14 +164,38 @@ class Pool:
             await worker.watch.remote()
         if worker in node.kinds:
             log.warning("A worker has died" if was_warm else "A worker could not start")
-            self._remove(node, worker)
+            self._lose(node, worker)
             if was_warm and self._stays_full:  # one that cannot start is tried again when a trial needs it
                 self.fill()
+
+    def _lose(self, node: _Node, worker: Actor) -> None:
+        """Ray takes half a minute to declare a node dead. Meanwhile no trial must be sent there."""
+
+        async def ask() -> None:
+            try:
+                await _ping.options(scheduling_strategy=_on(node.name)).remote()
+            except RayError:
+                await asyncio.sleep(_FORGETTING_SECONDS)
+            node.doubts -= 1
+
+        self._remove(node, worker)
+        if not self._stays_full:  # an embedded cluster's one node is ours
+            node.doubts += 1
+            self._spawn(ask())
 
     def _remove(self, node: _Node, worker: Actor) -> None:
         node.idle.pop(worker, None)
         if node.kinds.pop(worker, None):
             self._spawn(_end(worker))
+
+
+def _on(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _ping() -> None:
+    pass
 
 
 async def _end(worker: Actor) -> None:
