@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/tuner run configs/quickstart.yaml
 
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 3
 
 test-gpu: install
 	$(BIN)/pytest -m gpu

@@ -36,14 +36,16 @@ VICTIMS = [*TITLES, "trial", "trial", "worker", "api", "everything"]
 
 
 class Storm:
-    def __init__(self, folder: Path, seed: int, postgres: Postgres | None, trials: int = 12) -> None:
+    def __init__(
+        self, folder: Path, seed: int, postgres: Postgres | None, trials: int = 12, slots: int = 3
+    ) -> None:
         self.kills: Counter[str] = Counter()
         self._rng = random.Random(seed)
         self._postgres = postgres
         self._trials = trials
         self._flag = folder / "storm"
         settings = {"TUNER_DATABASE_URL": postgres.new_database()} if postgres else {}
-        self.service = Service(folder / "home", 3, settings)
+        self.service = Service(folder / "home", slots, settings)
         self._sweeps: list[str] = []
 
     def run(self, victims: Sequence[str]) -> list[str]:

@@ -55,7 +55,7 @@ def service(shared_service):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests run in two processes. Those that share a service, or a module's workers, stay in one."""
+    """Tests run in several processes. Those that share a service, or a module's workers, stay in one."""
     for item in items:
         group = "service" if "shared_service" in item.fixturenames else item.path.parent.name
         item.add_marker(pytest.mark.xdist_group(group))

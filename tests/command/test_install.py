@@ -94,7 +94,7 @@ def check_requirements(program, project, tmp_path):
         )
         file.writestr("extra-1.dist-info/RECORD", "")
     (project / "ask.py").write_text(
-        "import train\ndef ask(trial):\n    trial.report(n=__import__('extra').ANSWER)"
+        "import tuner_workloads\ndef ask(trial):\n    trial.report(n=__import__('extra').ANSWER)"
     )
     spec = {"entrypoint": "ask.py:ask", "method": "grid"}
     (tmp_path / "home").mkdir()

@@ -92,7 +92,9 @@ def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_pat
     # A service on that home finds the sweep paused. SIGTERM saves the trial where it stands.
     with Service(home, slots=2) as service:
         assert (home / "token").stat().st_mode & 0o777 == 0o600
-        sweep = wait_state(service.client.sweep(sweep.id), "paused").resume()
+        sweep = wait_state(service.client.sweep(sweep.id), "paused")
+        sweep.trials()[0].resize(2)
+        sweep.resume()
         gate.step(2)
         processes = service.processes()
         service.process.terminate()
@@ -113,6 +115,7 @@ def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_pat
     with Service(home, slots=2) as service:
         (trial,) = service.client.sweep(sweep.id).wait(120).trials()
         assert outcome(trial) == local_outcome(mixed.train, trial)
+        assert events(trial, "resumed")[-1]["reason"] == "pinned to 2 on request"
         stops = [
             (event["type"], event["reason"].partition(";")[0])
             for event in events(trial, "paused", "interrupted")

@@ -16,7 +16,7 @@ def test_kills_at_random_moments_change_no_result(request, tmp_path, kind):
         *(["coordinator", "database"] if postgres else ["engine", "experiment"]),
     ]
     random.Random(kind).shuffle(victims)
-    storm = Storm(tmp_path, 1, postgres, trials=5)
+    storm = Storm(tmp_path, 1, postgres, trials=5, slots=2)
 
     assert storm.run(victims) == []
 

@@ -51,6 +51,7 @@ class ActiveSweep:
         self.admissions: list[Admission] = []  # that its experiment has yet to fetch
         self.news = asyncio.Event()  # wakes an experiment that has no trial
         self.has_experiment = False
+        self.ending_generation = False
         self.lost_experiments = 0
         self.experiment_failures = 0  # since a trial last ended or saved
         self._planned = 0
@@ -146,7 +147,13 @@ class ActiveSweep:
     @property
     def generation(self) -> tuple[int, list[str]] | None:
         """The generation that is complete, and its trials. One that a user has paused is not waited for."""
-        if self.spec.pbt is None or self.ended or self.revision is None or self.leases:
+        if (
+            self.spec.pbt is None
+            or self.ended
+            or self.revision is None
+            or self.leases
+            or self.ending_generation
+        ):
             return None
         held = {
             name: w.generation for name, w in self.wishes.items() if w.generation and w.request is Request.RUN
@@ -159,7 +166,9 @@ class ActiveSweep:
     @property
     def idle(self) -> bool:
         """Nothing runs, and nothing will until a user asks."""
-        return not (self.leases or self.runnable or self.to_create or self.generation)
+        return not (
+            self.leases or self.runnable or self.to_create or self.generation or self.ending_generation
+        )
 
     @property
     def _overtime(self) -> float:

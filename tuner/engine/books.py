@@ -122,6 +122,12 @@ class Books:
             await _tidy(self.storage.drop_checkpoints, trial_id, keep)
         return trial
 
+    async def expire(self, sweep: ActiveSweep) -> None:
+        """For a sweep that has ended: its paused trials were cancelled without passing through `end`."""
+        keep = sweep.spec.keep_checkpoints
+        for trial_id in self.tenure.write(lambda session: retention.expire(session, sweep.id, keep)):
+            await _tidy(self.storage.drop_checkpoints, trial_id, None)
+
     async def end_generation(
         self, sweep: ActiveSweep, generation: Generation, chosen: list[Inheritance]
     ) -> None:

@@ -80,7 +80,7 @@ class Coordinator:
         self._books.tenure.write(ledger.requeue_abandoned)
         actors = [self._hosts.prepare()]
         if self._settings.ray_address:
-            self._spawn(nodes.follow(self._pool, self._sweeps.values, self._settings.idle_seconds))
+            self._spawn(nodes.follow(self._pool, self._demanding, self._settings.idle_seconds))
         else:
             actors += self._pool.fill()
         warming = asyncio.gather(*(actor.await_warm.remote() for actor in actors))
@@ -120,8 +120,12 @@ class Coordinator:
         return self._books.tenure.read(lambda session: briefing.observations(session, sweep_id, numbers))
 
     async def end_generation(self, sweep_id: str, generation: Generation, chosen: list[Inheritance]) -> None:
-        await self._books.end_generation(self._sweeps[sweep_id], generation, chosen)
-        self._sweeps[sweep_id].revision = None
+        sweep = self._sweeps[sweep_id]
+        sweep.ending_generation = True  # an experiment that replaces this one must not end it again
+        try:
+            await self._books.end_generation(sweep, generation, chosen)
+        finally:
+            sweep.ending_generation, sweep.revision = False, None
         self._follow_requests()
 
     async def create_trial(self, number: int, trial_number: int, params: dict[str, Any]) -> str | None:
@@ -213,6 +217,7 @@ class Coordinator:
         changed = self._books.refresh(self._sweeps)
         for sweep in [sweep for sweep in self._sweeps.values() if sweep.ended and not sweep.has_experiment]:
             del self._sweeps[sweep.id]
+            self._spawn(self._books.expire(sweep))
         if reallocate or changed:
             self._reallocate()
 
@@ -281,7 +286,12 @@ class Coordinator:
         await asyncio.gather(*(self.finish(number, Ended(Outcome.PAUSED)) for number in list(self._leases)))
         while self._leases and not self._failure:  # some were closing already
             await asyncio.sleep(_POLL_SECONDS)
+        if self._settings.ray_address:
+            nodes.withdraw()
         self._books.tenure.resign()
+
+    def _demanding(self) -> list[ActiveSweep]:
+        return [] if self._stopping else list(self._sweeps.values())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:

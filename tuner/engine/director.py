@@ -165,7 +165,7 @@ class _LeasedWorkers:
             try:
                 heard += [(seat, notice) for notice in ray.get(call)]
             except RuntimeEnvSetupError as error:
-                output = str(error)[-_MOST_OF_PIP:].strip()
+                output = str(error).rpartition("lines of stdout:")[2][-_MOST_OF_PIP:].strip("\n")
                 cause = f"the sweep's `requirements` could not be installed:\n{output}"
                 heard.append((seat, Ended(Outcome.FAILED, error=cause)))
                 continue

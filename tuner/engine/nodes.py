@@ -42,6 +42,11 @@ async def follow(pool: Pool, sweeps: Callable[[], Iterable[ActiveSweep]], idle_s
         await asyncio.sleep(_POLL_SECONDS)
 
 
+def withdraw() -> None:
+    """Or the autoscaler would keep nodes for an engine that is gone."""
+    request_resources(bundles=[])
+
+
 def wanted(sweeps: Iterable[ActiveSweep]) -> list[dict[str, int]]:
     """For Ray's autoscaler: every trial that could run, at its pinned or least size. Never spare workers."""
     bundles: list[dict[str, int]] = []

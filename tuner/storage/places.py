@@ -1,6 +1,7 @@
 """A folder and an S3 bucket behind one interface. Keys are relative paths, and failures are OSError."""
 
 import os
+import secrets
 import shutil
 import time
 from collections.abc import Callable
@@ -87,10 +88,11 @@ class Bucket:
     def put(self, key: PurePath, source: BinaryIO) -> None:
         def upload(fs: Any, path: str) -> None:
             # An upload that is closed half way would replace a good file, so only a whole one is moved there.
+            partial = f"{path}.{secrets.token_hex(4)}.partial"
             source.seek(0)
-            with fs.open_output_stream(f"{path}.partial", compression=None) as target:
+            with fs.open_output_stream(partial, compression=None) as target:
                 shutil.copyfileobj(source, target, 2**23)
-            fs.move(f"{path}.partial", path)
+            fs.move(partial, path)
 
         self._call(key, upload)
 
