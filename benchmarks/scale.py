@@ -25,6 +25,16 @@ from tuner.store.tables import EventRow, ReportRow, TrialRow
 SWEEPS = 10  # the newest holds half of all trials, and is the one that is read
 REPORTS = 100
 CLIENTS = 32
+PARTS = (
+    "Host",
+    "Coordinator",
+    "Director",
+    "Worker",
+    "tuner_api",
+    "fork_server",
+    "raylet/raylet",
+    "gcs_server",
+)
 TINY = "def train(trial):\n    trial.track(done=True)\n    trial.report(score=trial.number % 97)\n"
 SPEC = {"entrypoint": "train.py:train", "method": "random", "metric": {"name": "score"}}
 
@@ -94,9 +104,13 @@ def usage(service: Service) -> str:
     for process in [service.process, *service.descendants()]:
         with suppress(psutil.NoSuchProcess):
             title = " ".join(process.cmdline())
-            part = next(
-                (name for name in ("Host", "Coordinator", "Director", "tuner_api") if name in title), "rest"
-            )
+            if (
+                "fork_server" in title
+                and (parent := process.parent())
+                and parent.cmdline() == process.cmdline()
+            ):
+                continue  # a trial's own process, which comes and goes
+            part = next((name for name in PARTS if name in title), "rest")
             megabytes[part] += process.memory_full_info().pss >> 20
             descriptors += process.num_fds()
     return f"{megabytes.total()} MiB PSS {dict(megabytes)}, {descriptors} descriptors"

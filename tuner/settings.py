@@ -82,6 +82,11 @@ class Settings:
         return self.home / "url"
 
     @property
+    def scratch_file(self) -> Path:
+        """Names the engine's temporary folder, so that one which a killed service has left can be removed."""
+        return self.home / "engine.scratch"
+
+    @property
     def log_file(self) -> Path:
         return self.home / "service.log"
 

@@ -27,6 +27,7 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     # By default Ray's workers, and so trials, would give way to every other process on the machine.
     "RAY_worker_niceness": "0",
+    "RAY_task_events_report_interval_ms": "0",  # a record of every call, which only Ray's dashboard reads
     "RAY_DEDUP_LOGS": "0",
     "RAY_COLOR_PREFIX": "0",
     # Killing an actor would free none of a trial's memory, which is in a forked process.

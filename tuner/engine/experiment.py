@@ -63,6 +63,11 @@ class _Poll(tune.Callback):
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self._roster.poll()
 
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        # Tune holds every trial until the experiment ends, and these statistics are most of one.
+        trial.metric_analysis.clear()
+        trial.metric_n_steps.clear()
+
 
 class _StopWhenClosed(tune.Stopper):
     def __init__(self, roster: Roster) -> None:

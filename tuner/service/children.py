@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO
 
 from sqlalchemy import select
@@ -96,7 +97,7 @@ class Engine(Child):
         self._environment.pop("TUNER_TOKEN", None)
         self._database = database
         self._slots, self._gpus = slots, gpus
-        self._scratch: str | None = None
+        self._scratch = settings.scratch_file
 
     def start(self) -> None:
         self.remove_scratch()
@@ -105,16 +106,17 @@ class Engine(Child):
         holder = f"{socket.gethostname()}:{self._settings.home}"
         name = tenure.claim(self._database, holder, [] if joins else [Resources(self._slots)], can_grow=joins)
         temp = tempfile.gettempdir()
-        self._scratch = tempfile.mkdtemp(
-            prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp"
-        )
+        scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
+        self._scratch.write_text(scratch)
         gpus = "" if self._gpus is None else str(self._gpus)
-        self._run(["tuner.engine", self._scratch, name, str(self._slots), gpus])
+        self._run(["tuner.engine", scratch, name, str(self._slots), gpus])
 
     def got_going(self) -> bool:
         with self._database.reading() as session:
             return session.scalar(select(EngineRow.ready)) is not False
 
     def remove_scratch(self) -> None:
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            if (folder := Path(self._scratch.read_text())).name.startswith("tuner-"):
+                shutil.rmtree(folder, ignore_errors=True)
+            self._scratch.unlink()
