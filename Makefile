@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint constraints
+.PHONY: install demo test test-isolated test-gpu lint constraints
 
 install: .venv/.installed
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/tuner run configs/quickstart.yaml
 
 test: install
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated'
+
+test-isolated: install
+	$(BIN)/pytest --numprocesses 2 -m isolated
 
 test-gpu: install
 	$(BIN)/pytest -m gpu

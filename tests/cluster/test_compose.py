@@ -60,6 +60,7 @@ def test_only_the_api_is_published_and_workers_get_neither_its_token_nor_the_dat
     assert "\nUSER tuner\n" in (ROOT / "Dockerfile").read_text()
 
 
+@pytest.mark.isolated
 @pytest.mark.timeout(600)
 def test_a_trial_spans_two_nodes_on_postgresql_and_s3_and_survives_losing_one(tmp_path):
     need(works(*ISOLATED, "ip", "link", "add", "br0", "type", "bridge"), "network namespaces and iproute2")

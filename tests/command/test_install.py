@@ -33,6 +33,7 @@ def source(tmp_path_factory):
     return folder
 
 
+@pytest.mark.isolated
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, origin):
     requirement = f"git+{source.as_uri()}"

@@ -48,7 +48,7 @@ def test_a_worker_that_slows_a_trial_down_is_taken_back(service, tmp_path):
 
 def test_a_second_sweep_gets_its_share_of_a_full_pool_and_the_first_computes_the_same(service, tmp_path):
     go = tmp_path / "go"
-    grid = {"parameters": {"steps": {"values": [501, 502, 503, 504]}}, "workers": {"max": 1}}
+    grid = {"parameters": {"steps": {"values": [241, 242, 243, 244]}}, "workers": {"max": 1}}
     first = service.submit("paced.py:train", {"go": str(go)}, **grid)
     wait_for(lambda: [trial.step > 0 for trial in first.trials()] == [True] * 3)
     second = service.submit(

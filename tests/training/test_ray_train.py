@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from torch.utils.data import DataLoader
 
 import mixed
@@ -14,6 +15,7 @@ from support import TRIALS, need
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 
+@pytest.mark.isolated
 def test_the_prepared_loader_resumes_at_another_world_size_in_a_stock_torch_trainer(tmp_path):
     need(
         subprocess.run(["env", *ISOLATED, "true"], capture_output=True).returncode == 0, "network namespaces"

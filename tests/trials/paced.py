@@ -25,13 +25,14 @@ def train(trial):
     model = nn.Sequential(nn.Dropout(0.1), nn.Linear(3, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.5)
     trial.track(model=model, optimizer=optimizer)
-    for step in trial.steps(loader(), steps=params.get("steps", 600)):
+    for step in trial.steps(loader(), steps=params.get("steps", 250)):
         shards = 0
         for x, y in step.shards():
             step.backward(mse_loss(model(x), y))
             shards += 1
         if params.get("go") and not Path(params["go"]).exists():
-            time.sleep(0.2 / shards if params.get("crowded") else 0.025 * shards)
+            time.sleep(0.2 / shards if params.get("crowded") else 0.03 * shards)
+            time.sleep(3 if step.index > 200 else 0)  # so that it outlasts a test on a slow machine
         optimizer.step()
         if step.index % 100 == 0:
             trial.report(loss=step.loss)
