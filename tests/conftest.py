@@ -3,7 +3,7 @@ import os
 import pytest
 
 from postgres import Postgres, programs
-from support import Service, need, wait_for
+from support import ROOT, Service, need, wait_for
 from tuner.store.database import Database
 
 
@@ -57,5 +57,5 @@ def service(shared_service):
 def pytest_collection_modifyitems(items):
     """Tests run in several processes. Those that share a service, or a module's workers, stay in one."""
     for item in items:
-        group = "service" if "shared_service" in item.fixturenames else item.path.parent.name
+        group = "service" if "shared_service" in item.fixturenames else item.path.relative_to(ROOT).parts[1]
         item.add_marker(pytest.mark.xdist_group(group))

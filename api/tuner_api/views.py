@@ -65,6 +65,10 @@ class Trial(View):
         description="Under pbt, the training that made its state, if it inherited."
     )
     seconds: float = Field(description="For which it has run, as of its last checkpoint or its end.")
+    bytes_sent: int = Field(description="By all its workers, to each other.")
+    communication_seconds: float = Field(
+        description="That its first worker spent in exchanges, waits included."
+    )
     files: dict[str, int] = Field(description="The size of each file from `trial.save`.")
     checkpoint: str | None = Field(
         description="The name of the file that /checkpoint gives, if there is one."
@@ -111,7 +115,7 @@ class Report(View):
 
 
 class Event(View):
-    """A `resized` event also has `stall_seconds` and `tune_iteration`."""
+    """A `resized` event also has `stall_seconds` and `tune_iteration`, and `batch_grown` has `batch_size`."""
 
     model_config = ConfigDict(extra="allow")
 

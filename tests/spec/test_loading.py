@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tuner.errors import InputError, SpecError
+from tuner.methods import Methods
 from tuner.spec import loading, sampling
 
 HEAD = "entrypoint: train.py:train\nmethod: random\nrun_cap: 5\n"
@@ -93,6 +94,15 @@ def test_a_stored_spec_reads_back_the_same():
     assert json.dumps(loading.load_text(json.dumps(stored, indent="\t")).spec.to_json()) == json.dumps(stored)
 
 
+def test_a_methods_numbers_are_swept_like_parameters_and_survive_storing():
+    sync = {"type": "local_sgd", "period": {"values": [2, 8]}, "clip_norm": 1}
+    keys = {"entrypoint": "a.b:c", "method": "grid", "parameters": {"a": {"value": 1}}, "sync": sync}
+    spec = loading.load_dict(loading.load_dict(keys).spec.to_json()).spec
+    trials = list(sampling.samples(spec))
+    assert trials == [{"a": 1, "sync.period": 2}, {"a": 1, "sync.period": 8}]
+    assert spec.methods(trials[1]) == Methods("local_sgd", warmup_steps=0, period=8, clip_norm=1.0)
+
+
 def test_a_dict_may_hold_numpy_values_and_ranges():
     parameters = {
         "a": {"values": np.array([0.5, 1.5])},
@@ -117,8 +127,31 @@ def test_a_dict_may_hold_numpy_values_and_ranges():
         ("workers: {max: 5}", "workers.max", 4, "above `shards` (4)"),
         ("workers: {min: 3, max: 2}", "workers.min", 4, "above `max`"),
         ("workers: {gpus: 0.5}", "workers.gpus", 4, "whole number"),
-        ("sync: {type: local_sgd}", "sync.type", 4, "'local_sgd' is not supported"),
-        ("shard_optimizer: true", "shard_optimizer", 4, "cannot shard"),
+        ("sync: {type: localsgd}", "sync.type", 4, "did you mean 'local_sgd'?"),
+        ("sync: {type: ok_topk, density: 0}", "sync.density", 4, "above 0 and at most 1, not 0"),
+        ("sync: {type: ok_topk, density: 1.5}", "sync.density", 4, "at most 1, not 1.5"),
+        ("sync: {type: ok_topk, density: true}", "sync.density", 4, "not True"),
+        ("sync: {type: ok_topk, density: {min: 0, max: 0.5}}", "sync.density", 4, "could be 0.0"),
+        ("sync: {type: ok_topk, density: {values: [0.1, a]}}", "sync.density", 4, "could be 'a'"),
+        ("sync: {type: ok_topk, density: {vales: [0.1]}}", "sync.density.vales", 4, "did you mean 'values'?"),
+        ("sync: {type: ok_topk, density: {min: 0.1, max: 0.5}}", "sync.density", 4, "a grid cannot"),
+        ("sync: {type: ok_topk, period: 2}", "sync.period", 4, "belongs to type: local_sgd"),
+        ("sync: {type: local_sgd, period: 0}", "sync.period", 4, "1 or more, not 0"),
+        ("sync: {type: local_sgd, period: 2.5}", "sync.period", 4, "a whole number"),
+        ("sync: {type: local_sgd, period: [2, 4]}", "sync.period", 4, "write {values: [...]}"),
+        ("sync: {type: local_sgd, period: {min: 1.0, max: 4.0}}", "sync.period", 4, "use whole bounds"),
+        ("sync: {type: local_sgd, warmup_steps: -1}", "sync.warmup_steps", 4, "0 or more"),
+        ("sync: {type: local_sgd}\nshard_optimizer: true", "shard_optimizer", 5, "cannot go with local_sgd"),
+        ("sync: {type: ok_topk}\nnoise_scale: true", "noise_scale", 5, "which ok_topk never forms"),
+        ("shards: 1\nadaptive_batch: {max: 64}", "adaptive_batch", 5, "`shards` of 2 or more"),
+        ("adaptive_batch: {}", "adaptive_batch.max", 4, "is required"),
+        ("adaptive_batch: {max: null}", "adaptive_batch.max", 4, "not null"),
+        (
+            "adaptive_batch: {max: {values: [8]}}\nparameters: {adaptive_batch.max: {value: 1}}",
+            "parameters.adaptive_batch.max",
+            5,
+            "rename it",
+        ),
         ("early_terminate: {type: hyperband, min_iter: 1}", "metric", None, "required by `early_terminate`"),
         ("early_terminate: {type: hyperband}", "early_terminate.min_iter", 4, "is required"),
         ("early_terminate: {type: hyperband, max_iter: 9}", "early_terminate.s", 4, "is required"),

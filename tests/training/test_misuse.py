@@ -116,7 +116,9 @@ def test_a_failed_run_leaves_no_hook_on_other_optimizers():
     assert torch.optim.SGD(habits.mlp().parameters()).step() is None
 
 
-@pytest.mark.parametrize("options", [{"shards": 0}, {"threads": 0}, {"sync": {"type": "local_sgd"}}])
+@pytest.mark.parametrize(
+    "options", [{"shards": 0}, {"threads": 0}, {"sync": {"type": "gossip"}}, {"sync": "ok_topk"}]
+)
 def test_run_local_checks_its_options(options):
     with pytest.raises(InputError, match=next(iter(options))):
         tuner.run_local(Loop(), {}, **options)

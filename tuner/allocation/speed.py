@@ -88,6 +88,13 @@ class Speeds:
                 lesson = _Lesson(compute, overhead, until)
                 self._lessons.setdefault(size, {})[round(math.log2(compute))] = lesson
 
+    def scale_compute(self, trial: str, factor: float) -> None:
+        """Its batch has grown. Overhead stays, so more workers may now pay."""
+        timings = self._timings.get(trial, {})
+        if (compute := self._compute(timings)) is not None:
+            for size, timing in timings.items():
+                timing.seconds += (factor - 1) * compute * _share(self.shards, size.workers)
+
     def forget(self, trial: str) -> None:
         """What it has taught the sweep stays."""
         self._timings.pop(trial, None)

@@ -44,7 +44,10 @@ def verify(file: Path, number: int, steps: int, json: bool) -> int:
         (folder / "code.zip").write_bytes(submission.archive)
         archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
         seed = sampling.trial_seed(spec, number)
-        job = Job(number, seed, params, spec.shards, spec.workers.cpus, spec.workers.device, folder=folder)
+        workers, methods = spec.workers, spec.methods(params)
+        job = Job(
+            number, seed, params, spec.shards, workers.cpus, workers.device, methods=methods, folder=folder
+        )
         launch = Launch(job, spec.entrypoint, spec.entry_file, None, folder / "code")
         result = verification.verify(
             rehearsal, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")

@@ -17,7 +17,7 @@ from tuner.states import Request, State
 from tuner.store import ledger, queries
 from tuner.store.tables import SweepRow, TrialRow
 from tuner.training.crew import Resized
-from tuner.training.protocol import Ended, Forked, Outcome, Ready, Saved, Timed
+from tuner.training.protocol import BatchGrown, Ended, Forked, Outcome, Ready, Saved, Timed
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
@@ -96,6 +96,9 @@ class ActiveSweep:
                 case Timed(workers, seconds) if workers == len(lease.terms.seats):
                     size = size_on(tuple(seat.node for seat in lease.terms.seats))
                     self.speeds.observe(lease.trial_id or "", size, seconds, now)
+                case BatchGrown(_, before, samples, _, last_step):
+                    pace.last_step = last_step
+                    self.speeds.scale_compute(lease.trial_id or "", samples / before)
                 case Resized():
                     pace.stall_seconds, pace.resized_at = entry.stall_seconds, now
                 case Saved():

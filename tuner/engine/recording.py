@@ -13,6 +13,8 @@ from tuner.store import ledger, queries, replays
 from tuner.store.tables import TrialRow
 from tuner.training.crew import Resized
 from tuner.training.protocol import (
+    BatchGrown,
+    Communicated,
     Conditions,
     Ended,
     LoopEnded,
@@ -49,6 +51,14 @@ def record(
                     reason = f"since the trial began, {changed}, which may change its result"
                     ledger.add_event(session, trial, "conditions_changed", reason)
                 trial.conditions = trial.conditions or values
+            case Communicated(sent, seconds):
+                trial.bytes_sent += sent
+                trial.communication_seconds += seconds
+            case BatchGrown(step, before, size, noise_scale, _):
+                # Steps that are taken again after a crash grow it again.
+                if not queries.has_event(session, trial.id, "batch_grown", step):
+                    reason = f"{before} -> {size}: the noise scale is {noise_scale:,.0f} samples"
+                    ledger.add_event(session, trial, "batch_grown", reason, step=step, batch_size=size)
             case LoopEnded():
                 trial.workers = 1
             case Resized():

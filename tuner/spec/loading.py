@@ -10,13 +10,15 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from tuner.errors import InputError, Mistake, SpecError
+from tuner.methods import Methods
 from tuner.spec import domains, reader
 from tuner.spec.distributions import EXPONENT_BOUNDS
-from tuner.spec.parameters import Parameter, key_path
+from tuner.spec.methods import AdaptiveBatch, MethodKeys, Sync
+from tuner.spec.parameters import Parameter
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.reader import Document, KeyPath
 from tuner.spec.section import KeyMistake, Section, suggest
-from tuner.spec.sweep import SweepSpec, Sync, Workers
+from tuner.spec.sweep import SweepSpec, Workers
 
 _SECTIONS: dict[str | int, type[Section]] = {
     "metric": Metric,
@@ -24,6 +26,7 @@ _SECTIONS: dict[str | int, type[Section]] = {
     "pbt": Pbt,
     "workers": Workers,
     "sync": Sync,
+    "adaptive_batch": AdaptiveBatch,
     "parameters": Parameter,
 }
 
@@ -84,6 +87,18 @@ def load_text(content: bytes | str, *, run_cap: int | None = None) -> Loaded:
     return Loaded(spec, document.warnings + list(_warnings(spec, document)))
 
 
+def load_methods(keys: Mapping[str, Any]) -> Methods:
+    """For one trial outside any sweep."""
+    try:
+        checked = MethodKeys.model_validate(keys)
+    except ValidationError as invalid:
+        explained = map(_explain, invalid.errors())
+        raise SpecError([Mistake(".".join(map(str, path)), text) for path, text in explained]) from None
+    if swept := checked.swept_settings:
+        raise SpecError([Mistake(name, "must be one number here, for one trial") for name in swept])
+    return checked.methods({})
+
+
 def missing_entry_file(spec: SweepSpec, code: Path) -> Mistake | None:
     """Catch a mistyped file name before anything is uploaded. `code` is a folder or one file."""
     if not spec.entry_file:
@@ -99,8 +114,16 @@ def _explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
     path: KeyPath = error["loc"]
     kind, given = error["type"], error["input"]
     section = _SECTIONS.get(path[0], SweepSpec) if len(path) > 1 else SweepSpec
+    if section in (Sync, AdaptiveBatch) and len(path) > 2:
+        section = Parameter  # a swept setting
     is_parameter = isinstance(given, dict) and not given.keys().isdisjoint(Parameter.model_fields)
-    if section is Parameter and len(path) % 2 and path[-1] != "parameters" and is_parameter:
+    if (
+        path[:1] == ("parameters",)
+        and len(path) > 1
+        and len(path) % 2
+        and path[-1] != "parameters"
+        and is_parameter
+    ):
         return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
     if kind == "value_error":
         cause = error["ctx"]["error"]
@@ -128,14 +151,14 @@ def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
     if spec.pbt and spec.trial_count == 1:
         yield str(document.mistake(("run_cap",), "is the size of the population, and one trial has no rival"))
     for leaf in spec.space.leaves:
-        names, parameter, name = leaf.names, leaf.parameter, leaf.parameter.distribution
+        path, parameter, name = spec.path_of(leaf), leaf.parameter, leaf.parameter.distribution
         if name in EXPONENT_BOUNDS:
             low, high = domains.bounds(parameter)
             message = (
                 f"{name} takes natural logarithms as bounds, so values run from {low:.4g} to {high:.4g}. "
                 f"To give the values themselves, use {name}_values"
             )
-            yield str(document.mistake(key_path(names), message))
+            yield str(document.mistake(path, message))
         if len(domains.distinct(parameter.values)) < len(parameter.values):
             effect = "a grid runs it once" if spec.method == "grid" else "it will be drawn more often"
-            yield str(document.mistake((*key_path(names), "values"), f"a choice is repeated; {effect}"))
+            yield str(document.mistake((*path, "values"), f"a choice is repeated; {effect}"))

@@ -13,10 +13,11 @@ from tuner.resources import Resources
 from tuner.spec import first_points
 from tuner.spec.durations import Duration
 from tuner.spec.lattice import Lattice
+from tuner.spec.methods import MethodKeys
 from tuner.spec.parameters import Parameter, key_path
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.section import KeyMistake, Section
-from tuner.spec.space import Point, Space
+from tuner.spec.space import Leaf, Point, Space
 
 MAX_TRIALS = 10**9
 
@@ -57,11 +58,7 @@ class Workers(Section):
         return Mistake(key, f"a trial would need {lack}")
 
 
-class Sync(Section):
-    type: Literal["all_reduce"] = "all_reduce"
-
-
-class SweepSpec(Section):
+class SweepSpec(MethodKeys):
     name: str | None = Field(default=None, min_length=1, max_length=200)
     description: str | None = None
     project: str | None = None
@@ -85,9 +82,6 @@ class SweepSpec(Section):
     keep_checkpoints: int = Field(default=20, ge=1, le=MAX_TRIALS, description="Of the best ended trials.")
     requirements: list[str] | None = Field(default=None, max_length=200, description="For pip.")
     workers: Workers = Field(default_factory=Workers)
-    shards: int = Field(default=4, ge=1, le=1024)
-    sync: Sync = Field(default_factory=Sync)
-    shard_optimizer: bool = False
 
     @property
     def entry_file(self) -> str | None:
@@ -101,7 +95,12 @@ class SweepSpec(Section):
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.parameters)
+        return Space(self.parameters | self.swept_settings)
+
+    def path_of(self, leaf: Leaf) -> tuple[str, ...]:
+        """Where it stands in the file."""
+        is_setting = leaf.names[0] in self.swept_settings
+        return tuple(leaf.label.split(".")) if is_setting else key_path(leaf.names)
 
     @cached_property
     def grid(self) -> Lattice | None:
@@ -122,9 +121,9 @@ class SweepSpec(Section):
     def to_json(self) -> dict[str, Any]:
         """Without keys that are not set. Within parameters, null is a value like any other."""
         dumped = self.model_dump(mode="json")
-        return self.model_dump(mode="json", exclude_none=True) | {
-            key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None
-        }
+        kept = self.model_dump(mode="json", exclude_none=True)
+        kept |= {key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None}
+        return dict(sorted(kept.items(), key=lambda item: item[0] in MethodKeys.model_fields))
 
     @field_validator("name", "project", "entity", mode="before")
     @classmethod
@@ -157,13 +156,6 @@ class SweepSpec(Section):
                 raise KeyMistake(index, message=message) from None
         return requirements
 
-    @field_validator("shard_optimizer")
-    @classmethod
-    def _optimizer_is_whole(cls, sharded: bool) -> bool:
-        if sharded:
-            raise ValueError("this version cannot shard optimizers: set it to false")
-        return sharded
-
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if "max" not in self.workers.model_fields_set:
@@ -178,6 +170,8 @@ class SweepSpec(Section):
 
     @model_validator(mode="after")
     def _can_be_searched(self) -> Self:
+        for name in sorted(self.parameters.keys() & self.swept_settings.keys()):
+            raise KeyMistake("parameters", name, message="is also the name of a swept setting: rename it")
         if self.early_terminate and not self.metric:
             raise KeyMistake("metric", message="is required by `early_terminate`")
         if self.method in ("bayes", "pbt") and not self.metric:
@@ -194,7 +188,7 @@ class SweepSpec(Section):
             if self.method == "grid" and leaf.parameter.distribution not in _IN_A_GRID:
                 message = f"a grid cannot run through {leaf.parameter.distribution}"
                 fix = "list `values`, or use method: random"
-                raise KeyMistake(*key_path(leaf.names), message=f"{message}: {fix}")
+                raise KeyMistake(*self.path_of(leaf), message=f"{message}: {fix}")
         Lattice.of(
             self.space, drawable=True
         )  # the engine will, and must not be the first to find it too large

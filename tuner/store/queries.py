@@ -65,6 +65,13 @@ def events(session: Session, trial_id: str, window: Window) -> Page[EventRow]:
     return _page(session, query, EventRow.id, window)
 
 
+def has_event(session: Session, trial_id: str, kind: str, step: int) -> bool:
+    query = select(EventRow.id).where(
+        EventRow.trial_id == trial_id, EventRow.type == kind, EventRow.step == step
+    )
+    return session.scalar(query.limit(1)) is not None
+
+
 def sweep_events(session: Session, sweep_id: str, window: Window) -> Page[EventRow]:
     query = select(EventRow).where(EventRow.sweep_id == sweep(session, sweep_id).id)
     return _page(session, query, EventRow.id, window)

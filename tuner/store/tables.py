@@ -142,6 +142,8 @@ class TrialRow(Table):
     losses: Mapped[int] = mapped_column(default=0)  # of a worker, since the last checkpoint
     retries: Mapped[int] = mapped_column(default=0)
     seconds: Mapped[float] = mapped_column(default=0.0)  # for which it has run
+    bytes_sent: Mapped[int] = mapped_column(default=0, server_default="0")
+    communication_seconds: Mapped[float] = mapped_column(default=0.0, server_default="0")
     generation: Mapped[int | None]  # at which it waits for the rest of its population
     lineage: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
     inherited: Mapped[bool] = mapped_column(default=False)  # its checkpoint was saved under other parameters

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice, takewhile, tee
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
@@ -23,6 +23,7 @@ class Batch:
     ends_epoch: bool
     sizes: list[int]  # samples in every shard, whoever holds it
     held: dict[int, Any]  # this worker's shards, collated, by their number
+    merged: int = 1  # of the loader's own batches
 
     @property
     def after(self) -> Position:
@@ -38,11 +39,14 @@ class Limits:
 class Feed(ABC):
     """Gives one batch after another, from any position, to a worker whose share may change."""
 
+    grows_mid_epoch: ClassVar[bool]
+
     def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
         # A copy, so that a feed cached under its loader does not keep that loader alive.
         self._user = copy.copy(loader)
         self._cutting = cutting
         self._limits = limits
+        self.growth = 1  # so many of the loader's batches make one
         self._generator = torch.Generator()
         self._own_seed = loader.generator.initial_seed() if loader.generator else None
         self.start(0, Position())
@@ -120,11 +124,13 @@ def _unchanged(item: Any) -> Any:
 class _IndexFeed(Feed):
     """For a map-style dataset: a worker loads its own shards and nothing else."""
 
+    grows_mid_epoch = True
+
     def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
         super().__init__(loader, cutting, limits)
         self._order = SampleOrder(loader, limits.epoch_batches)
         self._tasks = _Tasks()
-        self._loading: tuple[Share, Iterator[dict[int, Any]]] | None = None
+        self._loading: tuple[tuple[Share, int], Iterator[dict[int, Any]]] | None = None
         self._shard_loader = self._loader(
             ShardDataset(loader, cutting),
             batch_size=None,
@@ -141,25 +147,38 @@ class _IndexFeed(Feed):
     def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch:
         # Locals, because a generator that held `self` would keep the loader processes alive in a cycle.
         seed, cutting, last_step = self._seed, self._cutting, self._limits.last_step
-        if self._loading is None or self._loading[0] != share:
+        if self._loading is None or self._loading[0] != (share, self.growth):
             self._loading = None  # the old processes end before the new ones start
             epoch, ahead = tee(epoch)
             self._epoch = epoch
+            plan = _merged(ahead, self._at, self.growth)
             self._tasks.current = (
                 Task(seed, at, indices, share.shards(at.step, len(cutting.parts(len(indices)))))
-                for at, _, indices in takewhile(lambda planned: planned[0].step != last_step, ahead)
+                for at, _, indices, _ in takewhile(lambda planned: planned[0].step != last_step, plan)
             )
             self._seed_processes()
-            self._loading = share, iter(self._shard_loader)
-        at, ends_epoch, indices = next(epoch)
+            self._loading = (share, self.growth), iter(self._shard_loader)
+        at, ends_epoch, indices, merged = next(_merged(epoch, self._at, self.growth))
         held = next(self._loading[1])
         if ends_epoch:
             self._loading = None
-        return Batch(at, ends_epoch, [part.stop - part.start for part in cutting.parts(len(indices))], held)
+        sizes = [part.stop - part.start for part in cutting.parts(len(indices))]
+        return Batch(at, ends_epoch, sizes, held, merged)
+
+
+def _merged(
+    batches: Iterator[tuple[Position, bool, Any]], at: Position, growth: int
+) -> Iterator[tuple[Position, bool, list[Any], int]]:
+    while run := list(islice(batches, growth)):
+        indices, ends_epoch = [index for _, _, batch in run for index in batch], run[-1][1]
+        yield at, ends_epoch, indices, len(run)
+        at = at.after(len(indices), ends_epoch)
 
 
 class _StreamFeed(Feed):
     """For an IterableDataset: every worker reads all of it, and keeps its own shards."""
+
+    grows_mid_epoch = False  # its loader processes batch for themselves
 
     def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
         user = self._user
@@ -169,7 +188,7 @@ class _StreamFeed(Feed):
         # Never persistent: a process that outlived an epoch would hold state that no resume can rebuild.
         loader = self._loader(
             user.dataset,
-            batch_size=user.batch_size,
+            batch_size=user.batch_size and user.batch_size * self.growth,
             drop_last=user.drop_last,
             collate_fn=CutAndCollate(user.collate_fn, self._cutting, user.batch_size is not None),
             worker_init_fn=user.worker_init_fn,
@@ -178,7 +197,8 @@ class _StreamFeed(Feed):
 
     def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch:
         at, ends_epoch, (sizes, shards) = next(epoch)
-        return Batch(at, ends_epoch, sizes, {i: shards[i] for i in share.shards(at.step, len(sizes))})
+        merged = -(-sum(sizes) // (self._user.batch_size or 1))
+        return Batch(at, ends_epoch, sizes, {i: shards[i] for i in share.shards(at.step, len(sizes))}, merged)
 
 
 def _read(loader: DataLoader[Any], seed: int, epoch: int) -> Iterator[tuple[int, Any]]:

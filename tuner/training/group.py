@@ -4,8 +4,9 @@ The group is private: `torch.distributed.is_initialized()` stays false, so users
 the same on any number of workers. Backends only carry bytes, and never add them up.
 """
 
+import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,12 @@ from tuner.errors import TrainingError
 from tuner.training.packing import pack, unpack
 
 _HEAD, _TEXT, _PAYLOAD = range(3)
+_HEAD_BYTES = 32
+# Parting words have tags of their own, since their sender may have other messages under way.
+_USUAL, _PARTING = 0, 3
+_LEADER_LEAVES = "the end of the loop"
+
+_Message = tuple[Tensor, Tensor]  # text and payload
 
 
 class PeerLost(BaseException):
@@ -32,6 +39,13 @@ class Backends:
     nccl: Any = None
 
 
+@dataclass
+class Meter:
+    sent: int = 0  # bytes, by this worker
+    sent_by_others: int = 0  # complete only in the leader, which hears from every sender
+    seconds: float = 0.0  # in exchanges, waiting for slower workers included
+
+
 class Group:
     """Made with no backends, it is a single worker."""
 
@@ -39,60 +53,100 @@ class Group:
         self.rank = rank
         self.size = size
         self.broken = False
+        self.meter = Meter()
+        self._peers = [peer for peer in range(size) if peer != rank]
         self._backends = backends or Backends(torch.device("cpu"), None)
 
     def all_gather(self, topic: str, value: Any) -> list[Any]:
         """Every worker's value, in rank order."""
-        peers = [rank for rank in range(self.size) if rank != self.rank]
-        values = self._exchange(topic, value, peers, peers, copy=False) if peers else []
+        values = self._exchange(topic, dict.fromkeys(self._peers, value), self._peers, copy=False)
         values.insert(self.rank, value)
         return values
+
+    def all_to_all(self, topic: str, values: Sequence[Any], *, copy: bool = False) -> list[Any]:
+        """Each worker gets its item of everyone's `values`. With `copy`, tensors are fit to be kept."""
+        received = self._exchange(topic, {peer: values[peer] for peer in self._peers}, self._peers, copy)
+        received.insert(self.rank, values[self.rank])
+        return received
 
     def broadcast(self, topic: str, value: Any, *, to: Sequence[int] | None = None) -> Any:
         """The leader's value. With `to`, only the leader and those ranks take part."""
         if self.rank:
-            return self._exchange(topic, None, [], [0], copy=True)[0]
-        if targets := range(1, self.size) if to is None else to:
-            self._exchange(topic, value, targets, [], copy=False)
+            return self._exchange(topic, {}, [0], copy=True)[0]
+        self._exchange(topic, dict.fromkeys(self._peers if to is None else to, value), [], copy=False)
         return value
 
-    def await_leader(self) -> None:
-        """Block until the leader sends anything at all, or is gone."""
-        with suppress(PeerLost), self._watched():
-            self._backends.gloo.recv([_head()], 0, _HEAD).wait()
+    def dismiss(self) -> list[Any]:
+        """The leader has left the loop: each follower's parting value, or None from one that had not."""
+        self._exchange(_LEADER_LEAVES, dict.fromkeys(self._peers), [], copy=False)
+        return self._exchange(_LEADER_LEAVES, {}, self._peers, copy=True, channel=_PARTING)
+
+    def await_leader(self, parting: Any) -> None:
+        """Block until the leader goes on with the loop, or is gone. `dismiss` is answered with `parting`."""
+        head = _head()
+        with suppress(PeerLost):
+            with self._watched():
+                self._backends.gloo.recv([head], 0, _HEAD).wait()
+            if int(head[0]) == _mark(_LEADER_LEAVES):
+                self._exchange(_LEADER_LEAVES, {0: parting}, [], copy=False, channel=_PARTING)
+                self.await_leader(None)
 
     def _exchange(
-        self, topic: str, value: Any, targets: Sequence[int], sources: Sequence[int], copy: bool
+        self, topic: str, values: Mapping[int, Any], sources: Sequence[int], copy: bool, channel: int = _USUAL
     ) -> list[Any]:
         """A head gives the topic and the lengths. None needs no more, so it costs one small message."""
+        if not values and not sources:
+            return []
+        began = time.perf_counter()
         gloo, nccl, device = self._backends.gloo, self._backends.nccl, self._backends.device
         carried_on = device if nccl else torch.device("cpu")
-        mark = zlib.crc32(topic.encode())
-        text, payload = (_bytes(0), _bytes(0)) if value is None else pack(value, device)
-        payload = payload.to(carried_on)
+        distinct = {id(value): value for value in values.values()}
+        packed = {key: _packed(value, device, carried_on) for key, value in distinct.items()}
+        ours = {rank: packed[id(value)] for rank, value in values.items()}
+        sent = sum(_HEAD_BYTES + len(text) + len(payload) for text, payload in ours.values())
+        our_heads = {rank: _head(_mark(topic), len(t), len(p), sent) for rank, (t, p) in ours.items()}
         heads = {rank: _head() for rank in sources}
         with self._watched():
-            ours = _head(mark, len(text), len(payload))
-            sending = self._post(gloo, _HEAD, ours, targets, {}) + self._post(gloo, _TEXT, text, targets, {})
-            _finish(self._post(gloo, _HEAD, ours, [], heads))
-            if any(int(head[0]) != mark for head in heads.values()):
-                raise TrainingError(
-                    f"the workers took different paths through the function: this one is at {topic}, and "
-                    "another is not. Branch only on values that all share: `step`, tracked state, evaluations"
-                )
+            sending = self._post(gloo, channel + _HEAD, our_heads, {})
+            sending += self._post(gloo, channel + _TEXT, {rank: text for rank, (text, _) in ours.items()}, {})
+            # The leader's comes first: if it has left the loop, the others may never come.
+            for (rank, head), work in zip(
+                heads.items(), self._post(gloo, channel + _HEAD, {}, heads), strict=True
+            ):
+                work.wait()
+                self._check_topic(topic, rank, int(head[0]))
             texts = {rank: _bytes(int(head[1])) for rank, head in heads.items()}
             payloads = {rank: _bytes(int(head[2]), carried_on) for rank, head in heads.items()}
-            receiving = self._post(gloo, _TEXT, text, [], texts)
-            _finish(receiving + self._post(nccl or gloo, _PAYLOAD, payload, targets, payloads) + sending)
-        return [unpack(texts[r], payloads[r], copy=copy) if len(texts[r]) else None for r in sources]
+            our_payloads = {rank: payload for rank, (_, payload) in ours.items()}
+            works = self._post(gloo, channel + _TEXT, {}, texts)
+            for work in (
+                works + self._post(nccl or gloo, channel + _PAYLOAD, our_payloads, payloads) + sending
+            ):
+                work.wait()
+        received = [unpack(texts[r], payloads[r], copy=copy) if len(texts[r]) else None for r in sources]
+        self.meter.sent += sent
+        self.meter.sent_by_others += sum(int(head[3]) for head in heads.values())
+        self.meter.seconds += time.perf_counter() - began
+        return received
 
-    def _post(
-        self, backend: Any, tag: int, ours: Tensor, targets: Sequence[int], theirs: dict[int, Tensor]
-    ) -> list[Any]:
+    def _check_topic(self, topic: str, rank: int, mark: int) -> None:
+        if mark == _mark(topic):
+            return
+        if rank == 0 and mark == _mark(_LEADER_LEAVES):
+            # It left alone, probably by an exception, and that must be the trial's error.
+            self._exchange(_LEADER_LEAVES, {0: None}, [], copy=False, channel=_PARTING)
+            self.await_leader(None)
+            raise PeerLost("the leader left the loop")
+        raise TrainingError(
+            f"the workers took different paths through the function: this one is at {topic}, and "
+            "another is not. Branch only on values that all share: `step`, tracked state, evaluations"
+        )
+
+    def _post(self, backend: Any, tag: int, ours: dict[int, Tensor], theirs: dict[int, Tensor]) -> list[Any]:
         """Pair by pair, with the lower rank sending first: NCCL matches transfers by their order."""
         works = []
-        for rank in sorted({*targets, *theirs}):
-            transfers = [(backend.send, ours if rank in targets else None), (backend.recv, theirs.get(rank))]
+        for rank in sorted({*ours, *theirs}):
+            transfers = [(backend.send, ours.get(rank)), (backend.recv, theirs.get(rank))]
             for transfer, tensor in transfers if self.rank < rank else reversed(transfers):
                 if tensor is not None and len(tensor):
                     works.append(transfer([tensor], rank, tag))
@@ -110,14 +164,18 @@ class Group:
         self.broken = False
 
 
-def _head(mark: int = 0, text: int = 0, payload: int = 0) -> Tensor:
-    return torch.tensor([mark, text, payload], dtype=torch.int64, device="cpu")
+def _mark(topic: str) -> int:
+    return zlib.crc32(topic.encode())
+
+
+def _head(mark: int = 0, text: int = 0, payload: int = 0, sent_to_all: int = 0) -> Tensor:
+    return torch.tensor([mark, text, payload, sent_to_all], dtype=torch.int64, device="cpu")
+
+
+def _packed(value: Any, device: torch.device, carried_on: torch.device) -> _Message:
+    text, payload = (_bytes(0), _bytes(0)) if value is None else pack(value, device)
+    return text, payload.to(carried_on)
 
 
 def _bytes(length: int, device: torch.device | str = "cpu") -> Tensor:
     return torch.empty(length, dtype=torch.uint8, device=device)
-
-
-def _finish(works: list[Any]) -> None:
-    for work in works:
-        work.wait()

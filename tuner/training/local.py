@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from tuner.errors import InputError
 from tuner.metrics import Metrics
+from tuner.spec.loading import load_methods
 from tuner.training import conditions, running, seeding
 from tuner.training.member import Member
 from tuner.training.protocol import Job, Notice, Order, Reported, Verdict
@@ -29,15 +30,23 @@ def run_local(
     threads: int = 1,
     device: str = "cpu",
     sync: Mapping[str, Any] | None = None,
+    *,
+    shard_optimizer: bool = False,
+    noise_scale: bool = False,
+    adaptive_batch: Mapping[str, Any] | None = None,
 ) -> LocalResult:
-    """Compute what a service's trial with this seed would. Exceptions reach the caller."""
+    """Compute what a service's trial with this seed would. Exceptions reach the caller.
+
+    `shards`, `sync` and the arguments after it are the sweep file's keys.
+    """
     for name, value in (("shards", shards), ("threads", threads)):
         if not isinstance(value, int) or value < 1:
             raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}")
-    if sync not in (None, {}, {"type": "all_reduce"}):
-        raise InputError(f"sync: {sync!r} is not supported: expected {{'type': 'all_reduce'}}")
+    keys: dict[str, Any] = {"shards": shards, "shard_optimizer": shard_optimizer, "noise_scale": noise_scale}
+    for name, section in (("sync", sync or {}), ("adaptive_batch", adaptive_batch)):
+        keys[name] = dict(section) if isinstance(section, Mapping) else section
     link = _LocalLink()
-    job = Job(number=0, seed=seed, params=dict(params), shards=shards, threads=threads, device=str(device))
+    job = Job(0, seed, dict(params), shards, threads, str(device), methods=load_methods(keys))
     with conditions.applied(job), seeding.preserved():
         ended = running.run(train, Member(job, link))
     return LocalResult(

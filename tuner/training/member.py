@@ -1,17 +1,22 @@
 """This process as one of a trial's workers: joining, resizing, pausing and ending, all between steps."""
 
 import time
-from dataclasses import asdict
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tuner.errors import TrainingError
-from tuner.training import files, inheriting
-from tuner.training.checkpoints import FINAL, Checkpoints, Snapshot
-from tuner.training.group import Group
+from tuner.training import files
+from tuner.training.checkpoints import FINAL, Checkpoints
+from tuner.training.feeds import Batch
+from tuner.training.group import Group, Meter, PeerLost
 from tuner.training.link import Link
 from tuner.training.meeting import MeetingPoint
+from tuner.training.methods.chosen import ChosenMethods
+from tuner.training.methods.sync import Setting
 from tuner.training.order import Position
 from tuner.training.protocol import (
+    BatchGrown,
+    Communicated,
     Ended,
     Halt,
     Job,
@@ -22,15 +27,22 @@ from tuner.training.protocol import (
     Ready,
     Regroup,
     Regrouped,
+    Save,
     Saved,
     Waiting,
 )
 from tuner.training.reporting import Reporter
+from tuner.training.snapshots import Snapshots
 from tuner.training.stopwatch import Stopwatch
 from tuner.training.tracing import Tracer
 from tuner.training.tracking import Tracked
 
 _STEPS_BETWEEN_CHECKS = 64
+
+_LEFT_ALONE = (
+    "one worker left the step loop while the others went on. `break` only on values that all "
+    "share, such as step.loss or an evaluation, and never on the clock"
+)
 
 
 class Interrupted(BaseException):
@@ -42,86 +54,114 @@ class Member:
         self.job = job
         self.tracked = Tracked()
         self.reporter = Reporter(job, link)
-        self.group = Group()
+        self._setting = Setting(job, self.tracked, Group())
+        self.methods = ChosenMethods(self._setting)
         self.position = Position()
         self.ending: Ended | None = None
         self._link = link
         self._checkpoints = Checkpoints(job.folder)
-        self._data: dict[str, int] | None = None
+        self._snapshots: Snapshots | None = None  # from the start of the loop
         self._meeting_point: MeetingPoint | None = None
         self._stalled_since: float | None = None
         self._left: Group | None = None
         self._born = time.perf_counter()
         self._stopwatch = Stopwatch(1)
-        self._set_up: inheriting.Settings = {}
+        self._failure: BaseException | None = None
+        self._has_all_parts = False
         self.tracer: Tracer | None = None
 
-    def enter_loop(self, data: dict[str, int], last_step: int | None) -> None:
+    @property
+    def group(self) -> Group:
+        return self._setting.group
+
+    def enter_loop(self, data: dict[str, int], last_step: Callable[[], int | None]) -> None:
         """Take up the trial where it stands: from its checkpoint, or from the leader."""
         self.tracked.freeze()
-        self._data = data
+        self.methods.attach()
+        snapshots = self._snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data)
         if self.job.leads:
-            if self.job.generations:
-                self._set_up = inheriting.settings_in(self.tracked.contents())
             if self.job.checkpoint:
-                restore = self._restore if self.job.inherited_at is None else self._inherit
-                restore(self._checkpoints.load(self.job.checkpoint))
+                restore = snapshots.restore if self.job.inherited_at is None else snapshots.inherit
+                self.position = restore(self._checkpoints.load(self.job.checkpoint))
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._meeting_point = MeetingPoint.host(self.job.host)
             self._link.count(self.position.step)
             address = self._meeting_point.address if self._meeting_point else None
-            self._link.tell(Ready(address, time.perf_counter() - self._born, last_step))
+            self._link.tell(Ready(address, time.perf_counter() - self._born, last_step()))
             self._obey(self._link.order(wait=self.job.waits_for_peers))
             return
         self._link.tell(Ready())
         join = self._link.order(wait=True)
         assert isinstance(join, Join)
         self._meeting_point = MeetingPoint(join.address)
-        self.group = self._meeting_point.form(join.generation, join.rank, join.size, self.job)
-        self._restore(self.group.broadcast("joining", None))
+        self._setting.group = self._meeting_point.form(join.generation, join.rank, join.size, self.job)
+        self.position = snapshots.restore(self.group.broadcast("joining", None))
+        self.methods.move(join.size)
 
-    def step_begins(self) -> None:
+    def step_begins(self, batch: Batch) -> None:
         """The batch is loaded, so whatever a resize cost has been paid."""
         if self._stalled_since is not None:
             self._link.tell(Regrouped(self.position.step, time.perf_counter() - self._stalled_since))
             self._stalled_since = None
+        self.methods.begin_step(batch)
 
-    def step_ended(self, position: Position, *, last: bool) -> None:
-        self.position = position
-        self._link.count(position.step)
-        if self.tracer:
-            self._link.tell(self.tracer.trace(position.step))
+    def batch_grew(self, last_step: int | None) -> None:
+        metrics = self.methods.metrics()
+        size = int(metrics["batch_size"])
+        self._link.tell(BatchGrown(self.position.step, size // 2, size, metrics["noise_scale"], last_step))
+        self._stopwatch = Stopwatch(self.group.size)
+
+    def step_ended(self, *, last: bool) -> None:
+        step, sync = self.position.step, self.methods.sync
+        sync.end_step()
+        self._link.count(step)
+        if self.job.abridged:
+            with self.methods.gathered():
+                if self.tracer:
+                    self._link.tell(self.tracer.trace(step))
         if self.job.leads and (timed := self._stopwatch.lap()):
             self._link.tell(timed)
+            self._tell_traffic()
         order = self._next_order(last) if self.job.leads else None
-        order = self.group.broadcast(f"the end of step {position.step - 1}", order)
+        order = self.group.broadcast(f"the end of step {step - 1}{sync.path()}", order)
         began = time.perf_counter()
-        if order or last or position.step % _STEPS_BETWEEN_CHECKS == 0:
+        if order or last or step % _STEPS_BETWEEN_CHECKS == 0:
             self._check_workers_agree()
         self._obey(order, began)
+        if last and self.methods.ends_together:
+            self._take_all_parts()
         if last and not self.job.leads:
             self._stop(Ended(Outcome.COMPLETED))
-        due = self.job.leads and self._checkpoints.due and not (last or order)
-        if due and (checkpoint := self._checkpoints.save(self._snapshot())):
-            self._link.tell(Saved(checkpoint))
 
     def leave_loop(self) -> None:
         """Code after the loop runs on the leader alone, also after a `break`."""
+        self.methods.detach()
         if self.ending or self.group.broken:
             return
         if self.job.leads:
+            try:
+                self._conclude_methods()
+            except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
+                self._failure = error
+            self._tell_traffic()
             self._link.tell(LoopEnded())
         elif self.group.size > 1:
             # If the leader leaves too, this process is ended here. If it goes on, then this worker
             # left alone, probably by an exception, which must be allowed to surface.
-            self.group.await_leader()
+            self.group.await_leader(self.methods.parting())
         # The old group stays open: a follower that saw it close would run on into the user's code.
-        self._left, self.group = self.group, Group()
+        self._left, self._setting.group = self.group, Group()
+
+    def check_may_go_on(self) -> None:
+        if self.ending:
+            raise Interrupted
+        if self._failure:
+            raise self._failure
 
     def save_file(self, name: str, value: Any) -> None:
         files.check_name(name)
         # Set-up that runs again must not replace what the loop has saved under the same name since.
-        repeats_set_up = self.job.checkpoint and self._data is None
+        repeats_set_up = self.job.checkpoint and self._snapshots is None
         if self.job.leads and not repeats_set_up:
             with self._link.file(name) as file:
                 files.write(file, name, value)
@@ -133,10 +173,8 @@ class Member:
     def conclude(self) -> Ended:
         """Take the final checkpoint and digest."""
         if not self.job.leads:
-            raise TrainingError(
-                "one worker left the step loop while the others went on. `break` only on values that all "
-                "share, such as step.loss or an evaluation, and never on the clock"
-            )
+            raise TrainingError(_LEFT_ALONE)
+        self.check_may_go_on()
         self.reporter.check_metric_was_reported()
         contents = self.tracked.contents()
         final = {"step": self.position.step, "params": self.job.params, "state": contents}
@@ -157,30 +195,67 @@ class Member:
         waits = self.position.step in self.job.waits_at
         if waits:
             self._link.tell(Waiting(self.position.step))
-        return self._link.order(wait=waits)
+        return self._link.order(wait=waits) or (Save() if self._checkpoints.due else None)
 
     def _obey(self, order: Order | None, began: float | None = None) -> None:
         if isinstance(order, Regroup):
             if self.job.leads:
                 self._stalled_since = began or time.perf_counter()
             self._regroup(order)
+        elif isinstance(order, Save):
+            with self.methods.gathered():
+                if checkpoint := self._save():
+                    self._link.tell(Saved(checkpoint))
         elif isinstance(order, Halt):
-            self.stop_if_pruned()
+            self._take_all_parts()
+            self._tell_traffic()
+            if self.reporter.pruned:
+                self.methods.sync.conclude()
+                self._stop(self.conclude())
             generation = None
             if began:  # one that set-up has reached ends after the first step, wherever a pause falls
                 generation, self.reporter.generation = self.reporter.generation, None
-            checkpoint = self._checkpoints.save(self._snapshot()) if self.job.leads else None
-            self._stop(Ended(Outcome.PAUSED, self.position.step, checkpoint, generation=generation))
+            self._stop(Ended(Outcome.PAUSED, self.position.step, self._save(), generation=generation))
 
     def _regroup(self, order: Regroup) -> None:
+        if order.keep < self.group.size:
+            self.methods.move(order.keep)
         if self.group.rank >= order.keep:
             self._stop(Ended(Outcome.COMPLETED))
         assert self._meeting_point is not None
+        assert self._snapshots is not None
+        self._tell_traffic()
         # The old group closes only once the new one stands, so no peer is cut off in mid-message.
-        self.group = self._meeting_point.form(order.generation, self.group.rank, order.size, self.job)
+        self._setting.group = self._meeting_point.form(
+            order.generation, self.group.rank, order.size, self.job
+        )
         self._stopwatch = Stopwatch(order.size)
-        if self.job.leads and order.size > order.keep:
-            self.group.broadcast("joining", self._snapshot(), to=range(order.keep, order.size))
+        if order.size > order.keep:
+            if self.job.leads:
+                with self.methods.set_aside():
+                    snapshot = self._snapshots.take(self.position)
+                    self.group.broadcast("joining", snapshot, to=range(order.keep, order.size))
+            self.methods.move(order.size)
+
+    def _save(self) -> str | None:
+        assert self._snapshots is not None
+        return self._checkpoints.save(self._snapshots.take(self.position)) if self.job.leads else None
+
+    def _take_all_parts(self) -> None:
+        self.methods.move(1)
+        self._has_all_parts = True
+
+    def _conclude_methods(self) -> None:
+        if self.methods.ends_together and not self._has_all_parts:
+            if None in (partings := self.group.dismiss()):
+                raise TrainingError(_LEFT_ALONE)
+            self.methods.take_over(partings)
+        self.methods.sync.conclude()
+
+    def _tell_traffic(self) -> None:
+        meter, self.group.meter = self.group.meter, Meter()
+        if self.job.leads and meter.sent:
+            self._link.tell(Communicated(meter.sent + meter.sent_by_others, meter.seconds))
 
     def _stop(self, ending: Ended) -> NoReturn:
         self.ending = ending
@@ -189,7 +264,7 @@ class Member:
     def _check_workers_agree(self) -> None:
         if self.group.size == 1:
             return
-        ours = self.tracked.checksums()
+        ours = self.tracked.checksums(but=self.methods.sync.differing())
         for theirs in self.group.all_gather(f"the check after step {self.position.step - 1}", ours):
             if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
                 raise TrainingError(
@@ -197,49 +272,3 @@ class Member:
                     "something that is not tracked, such as a scheduler, a counter or a private random "
                     "generator, or on a variable left over from the shard loop"
                 )
-
-    def _snapshot(self) -> Snapshot:
-        return {
-            "step": self.position.step,
-            "params": self.job.params,
-            "state": self.tracked.contents(),
-            "resume": {
-                "position": asdict(self.position),
-                "reporter": self.reporter.state_dict(),
-                "details": self.tracked.details(),
-                "data": self._data,
-                "set_up": self._set_up,
-            },
-        }
-
-    def _inherit(self, snapshot: Snapshot) -> None:
-        resume = snapshot["resume"]
-        snapshot["state"] = inheriting.adapted(snapshot["state"], resume["set_up"], self._set_up)
-        resume["reporter"]["reports"] = self.job.inherited_at
-        position = Position(**resume["position"])
-        if (
-            resume["data"] != self._data and position.samples
-        ):  # another batch size has no batch that starts here
-            resume["position"] = asdict(Position(position.step, position.epoch + 1))
-        resume["data"] = self._data
-        try:
-            self._restore(snapshot)
-        except (RuntimeError, ValueError) as error:
-            raise TrainingError(
-                "the state inherited from another trial does not fit the new parameters: "
-                "name under `pbt.mutate` only those that may change in mid-training"
-            ) from error
-
-    def _restore(self, snapshot: Snapshot) -> None:
-        resume = snapshot["resume"]
-        assert self._data is not None
-        for name in sorted(self._data.keys() & resume["data"].keys()):
-            if self._data[name] != resume["data"][name]:
-                raise TrainingError(
-                    f"the loader's {name} is not what it was when the trial began. The function runs again "
-                    "in every worker that joins or resumes, and must build the same data each time: "
-                    "seed private random generators from trial.seed, and sort file listings"
-                )
-        self.tracked.restore(snapshot["state"], resume["details"])
-        self.position = Position(**resume["position"])
-        self.reporter.load_state_dict(resume["reporter"])

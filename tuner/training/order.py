@@ -1,6 +1,7 @@
 """Which samples make up each batch, as a function of (seed, epoch) and the user's own sampler."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -111,6 +112,20 @@ def placed(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[
         following = next(remaining, None)
         yield start, following is None, current[1]
         start, current = start.after(current[0], False), following
+
+
+def likely_last_step(loader: data.DataLoader[Any], at: Position, epochs: int, growth: int) -> int | None:
+    """A custom sampler's `__len__` may draw or keep state, so it is not called."""
+    if not isinstance(loader.dataset, Sized) or not loader.batch_size:
+        return None
+    sampler, samples = loader.sampler, len(loader.dataset)
+    if isinstance(sampler, data.RandomSampler | data.WeightedRandomSampler):
+        samples = sampler.num_samples
+    elif isinstance(sampler, data.SubsetRandomSampler):
+        samples = len(sampler.indices)
+    size = growth * loader.batch_size
+    whole_epochs = (epochs - at.epoch - 1) * math.ceil(samples / size)
+    return at.step + math.ceil((samples - at.samples) / size) + whole_epochs
 
 
 def _wrapped_samplers(sampler: Any) -> Iterator[Any]:

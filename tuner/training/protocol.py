@@ -5,11 +5,12 @@ saves checkpoints and takes orders about the group. The others follow it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from tuner.methods import Methods
 from tuner.metrics import Metrics
 
 # Seeding, data order, shard cuts and summation order. Whatever changes a trial's bits needs a new
@@ -39,6 +40,7 @@ class Job:
     abridged: int | None = None  # for `tuner verify`: at most this many steps, in short epochs, each traced
     nccl: bool = False
     host: str = "127.0.0.1"
+    methods: Methods = field(default_factory=Methods)
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,16 @@ class Halt:
 
 
 @dataclass(frozen=True)
+class Save:
+    """From the leader to its followers: a checkpoint is due, and needs what they hold."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     pruned: bool
 
 
-Order = Regroup | Join | Halt | Verdict
+Order = Regroup | Join | Halt | Save | Verdict
 
 # Notices
 
@@ -106,6 +113,23 @@ class Ready:
 class Timed:
     workers: int
     step_seconds: float
+
+
+@dataclass(frozen=True)
+class Communicated:
+    """Since the last such notice: what all workers sent each other, and the leader's time in exchanges."""
+
+    bytes_sent: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class BatchGrown:
+    step: int
+    before: int
+    size: int
+    noise_scale: float
+    last_step: int | None
 
 
 @dataclass(frozen=True)
@@ -214,6 +238,8 @@ Notice = (
     | Forked
     | Ready
     | Timed
+    | Communicated
+    | BatchGrown
     | Waiting
     | Regrouped
     | Reported

@@ -11,6 +11,7 @@ from typing import Self
 from tuner.training.crew import AWAIT_CAUSE_SECONDS, Cause, Crew, Resized
 from tuner.training.forking import ForkServer, TrialProcess
 from tuner.training.protocol import (
+    Communicated,
     Ended,
     Exited,
     Job,
@@ -40,6 +41,8 @@ class Performance:
     resizes: list[Resized] = field(default_factory=list)
     traces: dict[int, Traced] = field(default_factory=dict)
     output: str = ""
+    bytes_sent: int = 0
+    communication_seconds: float = 0.0
 
 
 class Rehearsal:
@@ -96,6 +99,9 @@ class _Stage:
                     performance.resizes.append(entry)
                 case Traced(step):
                     performance.traces[step] = entry
+                case Communicated(sent, seconds):
+                    performance.bytes_sent += sent
+                    performance.communication_seconds += seconds
                 case Output(text):
                     performance.output += text
                 case Waiting(step) if changes[step].restart:

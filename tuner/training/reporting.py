@@ -23,8 +23,10 @@ class Reporter:
         self._job = job
         self._link = link
 
-    def report(self, values: Mapping[str, Any], step: int) -> None:
+    def report(self, values: Mapping[str, Any], step: int, ours: Metrics) -> None:
+        """Of `ours`, one whose name the user has taken is left out."""
         metrics = _checked(values)
+        metrics |= {name: value for name, value in ours.items() if name not in metrics}
         if self.pruned or not self._job.leads:
             return
         rung = None

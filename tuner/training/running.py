@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 
 from tuner.errors import TrainingError
-from tuner.training import seeding
+from tuner.training import foreign, seeding
 from tuner.training.member import Interrupted, Member
 from tuner.training.protocol import Ended
 from tuner.training.trial import Trial
@@ -21,6 +21,10 @@ def run(train: TrainFunction, member: Member) -> Ended:
         train(trial)
     except Interrupted:
         pass
+    except (RuntimeError, ValueError) as error:
+        if explained := foreign.explain(error):
+            raise explained from error
+        raise
     finally:
         trial._close()
     return member.ending or member.conclude()

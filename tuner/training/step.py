@@ -15,7 +15,8 @@ from tuner.training.buffers import Values
 from tuner.training.collating import to_device
 from tuner.training.feeds import Batch
 from tuner.training.member import Member
-from tuner.training.reduction import Subtree
+from tuner.training.methods.noise import Products
+from tuner.training.methods.sync import Round, Terms, Weights
 
 # Losses weighted by sample count form term 0. A shard's n-th loss with a `weight` belongs to term n,
 # which is divided by its own total weight.
@@ -29,29 +30,35 @@ class _ShardResult:
     number: int
     losses: list[tuple[int, float, float]] = field(default_factory=list)  # term, weight, loss
     records: list[means.Sums] = field(default_factory=list)
+    scale: float = 1.0  # a GradScaler's
+    products: Products | None = None
 
 
 @dataclass
 class _Contribution:
-    """What one worker brings to the end of a shard loop. Gradients are keyed by (term, parameter)."""
+    """What one worker brings to the end of a shard loop."""
 
     shards: list[_ShardResult] = field(default_factory=list)
-    subtrees: list[Subtree[tuple[int, int]]] = field(default_factory=list)
+    offer: Any = None
     buffers: Values = field(default_factory=dict)
 
 
 class Step:
     """One global batch. `trial.steps` makes these."""
 
-    def __init__(self, member: Member, batch: Batch, is_last: bool, device: torch.device) -> None:
+    def __init__(
+        self, member: Member, batch: Batch, is_last: bool, is_idle: bool, device: torch.device
+    ) -> None:
         self.index = batch.at.step
         self.epoch = batch.at.epoch
         self.ends_epoch = batch.ends_epoch
         self.is_last = is_last
+        self.batch_size = sum(batch.sizes)
         self.metrics: dict[str, float] = {}
         self._sizes = batch.sizes
         self._held = {number: to_device(shard, device) for number, shard in batch.held.items()}
         self._after = batch.after
+        self._is_idle = is_idle  # then its shard, if it has one, is a stand-in
         self._member = member
         self._tracked = member.tracked
         self._seed = member.job.seed
@@ -61,7 +68,8 @@ class Step:
         self._over = False
         self._reached: set[Tensor] = set()  # by the first step's gradients
         self._shard: _ShardResult | None = None
-        self._gradients: dict[tuple[int, int], Tensor] = {}
+        self._gradients: Terms = {}
+        self._pools_losses = False
         self._set_gradients({})
         seeding.seed_all(self._seed, "step", self.index, 0)
 
@@ -84,26 +92,32 @@ class Step:
         signatures = self._tracked.signatures()
         shares_buffers = len(self._sizes) > 1 or self._member.group.size > 1
         start = self._tracked.buffers.copy() if shares_buffers else {}
-        mine = _Contribution()
+        sync = self._member.methods.sync
+        round_, mine = sync.round(self.index, self._loops), _Contribution()
+        self._pools_losses = round_.pools_losses and len(self._sizes) > 1
+        if noise := self._member.methods.noise if self._loss is None else None:
+            noise.prepare()
 
         for number, shard in self._held.items():
+            round_.enter(number)
             self._shard, self._gradients = _ShardResult(number), {}
             seeding.seed_all(self._seed, "shard", self.index, self._loops, number)
             yield shard
             self._check_no_stray_gradients()
-            mine.shards.append(self._shard)
-            reduction.push(mine.subtrees, Subtree(number, 1, self._gradients))
+            if not self._is_idle:
+                self._shard.products = noise.measure(self._gradients) if noise else None
+                mine.shards.append(self._shard)
+                round_.add(number, self._gradients)
             self._shard, self._gradients = None, {}
             if shares_buffers:
-                if number == 0:
+                if number == 0 and not self._is_idle:
                     mine.buffers = self._tracked.buffers.changes(start)
                 self._tracked.buffers.reset(start)
 
         self._check_values_unchanged(signatures)
-        if self._member.group.rank >= len(self._sizes):
-            mine = _Contribution()  # its shard, if it had one, was a stand-in
-        everyone = self._member.group.all_gather(f"shard loop {self._loops} of step {self.index}", mine)
-        self._combine(everyone, earlier)
+        mine.offer = round_.offer()
+        topic = f"shard loop {self._loops} of step {self.index}{sync.path()}"
+        self._combine(self._member.group.all_gather(topic, mine), round_, earlier)
         self._loops += 1
         self._member.position = self._after  # from here the step counts, for reports and after a `break`
         seeding.seed_all(self._seed, "step", self.index, self._loops)
@@ -132,7 +146,9 @@ class Step:
         shard.losses.append((term, units, float(loss.detach()) if units else 0.0))
         if not units:  # a mean over nothing is NaN, and must not reach the gradient
             return
-        if len(self._sizes) > 1:
+        if scaler is not None:
+            shard.scale = scaler.get_scale()
+        if self._pools_losses:
             loss = (loss.float() if loss.element_size() < 4 else loss) * (units / sum(self._sizes))
         self._check_no_stray_gradients()
         (loss if scaler is None else scaler.scale(loss)).backward(retain_graph=retain_graph)
@@ -149,7 +165,7 @@ class Step:
         shard = self._current_shard("step.record")
         shard.records.append(means.sums((values or {}) | named, self._sizes[shard.number]))
 
-    def _combine(self, everyone: list[_Contribution], earlier: dict[int, Tensor]) -> None:
+    def _combine(self, everyone: list[_Contribution], round_: Round, earlier: dict[int, Tensor]) -> None:
         shards = sorted((shard for worker in everyone for shard in worker.shards), key=lambda s: s.number)
         self.metrics |= means.means(record for shard in shards for record in shard.records)
         for worker in everyone:
@@ -165,13 +181,16 @@ class Step:
         self._loss = 0.0
         for term, units, loss in losses:  # not sum(), whose rounding changed with Python 3.12
             self._loss += loss * (units / totals[term]) if units else 0.0
-        sums = reduction.total(subtree for worker in everyone for subtree in worker.subtrees)
-        gradients: dict[int, Tensor] = {}
-        for term in sorted(totals):
-            part = {index: gradient for (of, index), gradient in sums.items() if of == term}
-            if len(self._sizes) > 1 and totals[term] != samples:
-                part = {index: gradient * (samples / totals[term]) for index, gradient in part.items()}
-            gradients = reduction.add(gradients, part)
+        factors = {
+            term: samples / total if self._pools_losses and total else 1.0 for term, total in totals.items()
+        }
+        weights = Weights(factors, next((shard.scale for shard in shards if shard.scale != 1), 1.0))
+        gradients = round_.finish([worker.offer for worker in everyone], weights)
+        if self._member.methods.noise and shards[0].products is not None:
+            shares = [math.fsum(units / totals[term] for term, units, _ in s.losses if units) for s in shards]
+            whole = math.fsum(shares) or 1.0
+            measured = [(share / whole, s.products or {}) for share, s in zip(shares, shards, strict=True)]
+            self._member.methods.noise.observe(measured, gradients, weights, samples)
         self._set_gradients(gradients)
         if self.index == 0:
             self._reached = {self._parameters[index] for index in gradients}

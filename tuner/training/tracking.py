@@ -1,6 +1,6 @@
 """Everything that a trial asked to have kept, and its snapshot for checkpoints and joining workers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from tuner.errors import TrainingError
-from tuner.training import fingerprints
+from tuner.training import fingerprints, foreign
 from tuner.training.buffers import Buffers
 from tuner.training.values import TrackedState, restore_into, signature
 
@@ -64,7 +64,7 @@ class Tracked:
         for thing in self._objects.values():
             wrapped = () if isinstance(thing, LRScheduler) else getattr(thing, "__dict__", {}).values()
             found += [item for item in (thing, *wrapped) if isinstance(item, Optimizer)]
-        return found
+        return list(dict.fromkeys(found))
 
     def has(self, thing: object) -> bool:
         return any(thing is tracked for tracked in self._objects.values())
@@ -73,9 +73,12 @@ class Tracked:
         """Whatever can receive a gradient, in an order that all workers share."""
         return [*self._named, *self._loose()]
 
-    def checksums(self) -> dict[str, int]:
-        names = (self._named.get(p, f"optimized tensor {i}") for i, p in enumerate(self.parameters()))
-        return dict(zip(names, map(fingerprints.checksum, self.parameters()), strict=True))
+    def names(self) -> list[str]:
+        return [self._named.get(p, f"optimized tensor {i}") for i, p in enumerate(self.parameters())]
+
+    def checksums(self, but: Container[int] = ()) -> dict[str, int]:
+        named = enumerate(zip(self.names(), self.parameters(), strict=True))
+        return {name: fingerprints.checksum(parameter) for i, (name, parameter) in named if i not in but}
 
     def signatures(self) -> dict[str, Any]:
         return {name: signature(value) for name, value in self._values()}
@@ -90,7 +93,11 @@ class Tracked:
 
     def details(self) -> dict[str, Any]:
         """What state dicts leave out, though the next step depends on it."""
+        indices = {parameter: index for index, parameter in enumerate(self.parameters())}
         return {
+            "groups": [
+                [[indices[p] for p in group["params"]] for group in o.param_groups] for o in self.optimizers
+            ],
             "training": [layer.training for layer in self.layers],
             "requires_grad": [parameter.requires_grad for parameter in self.parameters()],
             "buffers": self.buffers.current(),
@@ -102,6 +109,8 @@ class Tracked:
         if missing := self._objects.keys() - contents.keys():
             raise TrainingError(f"{sorted(missing)} were not tracked when this trial last ran")
         self.buffers.reset(details["buffers"])
+        for optimizer, groups in zip(self.optimizers, details.get("groups", ()), strict=False):
+            self._add_groups(optimizer, groups[len(optimizer.param_groups) :])
         for name, saved in contents.items():
             if name in self._objects:
                 self._objects[name].load_state_dict(saved)
@@ -115,6 +124,17 @@ class Tracked:
             layer.training = training
         for parameter, trainable in zip(self.parameters(), details["requires_grad"], strict=True):
             parameter.requires_grad = trainable
+
+    def _add_groups(self, optimizer: Optimizer, groups: list[list[int]]) -> None:
+        """Those that the loop had added, by `add_param_group`."""
+        parameters = self.parameters()
+        for indices in groups:
+            if max(indices, default=0) >= len(parameters):
+                raise TrainingError(
+                    "add_param_group was given a tensor that is not tracked, so no other process can find "
+                    "it: make it before the loop, and pass it or its module to trial.track"
+                )
+            optimizer.add_param_group({"params": [parameters[index] for index in indices]})
 
     def _loose(self) -> list[Tensor]:
         """Tensors that an optimizer updates, though no tracked module holds them."""
@@ -134,14 +154,8 @@ def _is_stateful(thing: Any) -> bool:
 
 
 def _check(name: str, thing: Any) -> None:
-    if isinstance(thing, nn.Module):
-        wrappers = (nn.parallel.DistributedDataParallel, nn.DataParallel)
-        if wrapper := next((layer for layer in thing.modules() if isinstance(layer, wrappers)), None):
-            raise TrainingError(
-                f"{name!r} is wrapped in {type(wrapper).__name__}: track the plain model, "
-                "since trial.steps spreads the work itself"
-            )
-    elif not _is_stateful(thing):
+    foreign.refuse(name, thing.modules() if isinstance(thing, nn.Module) else [thing])
+    if not _is_stateful(thing):
         items = (
             thing.values() if isinstance(thing, dict) else thing if isinstance(thing, list | tuple) else ()
         )

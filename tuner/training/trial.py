@@ -1,23 +1,22 @@
 """The object that a training function receives."""
 
 import copy
-import math
 import operator
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sized
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.training import fingerprints
 from tuner.training.evaluation import Evaluator, Score
 from tuner.training.feeds import Feed, Limits, open_feed
-from tuner.training.member import Interrupted, Member
-from tuner.training.order import Position
-from tuner.training.sharding import Cutting, Share
+from tuner.training.member import Member
+from tuner.training.order import Position, likely_last_step
+from tuner.training.sharding import Cutting
 from tuner.training.step import Step
 from tuner.training.tracing import Tracer
 from tuner.training.values import TrackedState
@@ -65,6 +64,10 @@ class Trial:
             epoch_batches = -(-steps // min(epochs or _ABRIDGED_EPOCHS, _ABRIDGED_EPOCHS))
             self._member.tracer = Tracer(self._member.tracked) if job.leads else None
         feed = open_feed(loader, Cutting(job.shards), Limits(steps, epoch_batches))
+        if job.methods.max_batch and loader.batch_sampler is None and not loader.batch_size:
+            raise TrainingError(
+                "adaptive_batch cannot grow the dataset's own batches: give the loader a batch_size"
+            )
         loop = self._run(feed, loader, epochs, steps)
         self._loop = weakref.ref(loop)
         return loop
@@ -72,13 +75,15 @@ class Trial:
     def evaluate(self, loader: DataLoader[Any], fn: Score) -> dict[str, float]:
         """The mean of each per-sample value that `fn(batch)` returns, in eval mode without gradients."""
         step = self._completed_steps("trial.evaluate")
-        return self._evaluator.evaluate(loader, fn, self._member.group, step)
+        with self._member.methods.sync.evaluating():
+            return self._evaluator.evaluate(loader, fn, self._member.group, step)
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics at the present count of completed steps. Early stopping acts on these."""
         if not isinstance(metrics, Mapping | None):
             raise TrainingError("give each metric a name: trial.report(loss=0.3) or ({'val/loss': 0.3})")
-        self._member.reporter.report({**(metrics or {}), **named}, self._completed_steps("trial.report"))
+        step = self._completed_steps("trial.report")
+        self._member.reporter.report({**(metrics or {}), **named}, step, self._member.methods.metrics())
         if self._step is None:  # within the loop, the step is finished first
             self._member.stop_if_pruned()
 
@@ -96,8 +101,7 @@ class Trial:
             loop.close()
 
     def _completed_steps(self, what: str) -> int:
-        if self._member.ending:
-            raise Interrupted
+        self._member.check_may_go_on()
         if self._step is not None:
             self._step._check_outside_shards(what)
         return self._member.position.step
@@ -111,7 +115,13 @@ class Trial:
         member = self._member
         if is_end(Position()):
             return
-        member.enter_loop(fingerprints.of_loader(loader), steps or _steps_in(loader, epochs or 0))
+
+        def last_step() -> int | None:
+            growth = batching.growth if batching else 1
+            return steps or likely_last_step(loader, member.position, epochs or 0, growth)
+
+        batching = member.methods.batch
+        member.enter_loop(fingerprints.of_loader(loader), last_step)
         first = member.position.step
         feed.start(self.seed, member.position)
         hook = register_optimizer_step_pre_hook(
@@ -119,29 +129,25 @@ class Trial:
         )
         try:
             while not is_end(member.position):
-                batch = feed.take(Share(member.group.rank, member.group.size, first))
-                member.step_begins()
-                step = self._step = Step(member, batch, is_end(batch.after), self.device)
+                feed.growth = batching.growth if batching else 1
+                share = member.methods.sync.share(first)
+                batch = feed.take(share)
+                member.step_begins(batch)
+                is_idle = share.is_idle(batch.at.step, len(batch.sizes))
+                step = self._step = Step(member, batch, is_end(batch.after), is_idle, self.device)
                 yield step
                 step._finish()
-                self._step = None
-                member.step_ended(batch.after, last=step.is_last)
+                self._step, member.position = None, batch.after
+                if batching and epochs:
+                    batching.catch_up_schedules()
+                may_grow = (feed.grows_mid_epoch or batch.ends_epoch) and not step.is_last
+                if batching and may_grow and batching.consider_growing():
+                    member.batch_grew(last_step())
+                member.step_ended(last=step.is_last)
         finally:
             hook.remove()
             self._step = None
             member.leave_loop()
-
-
-def _steps_in(loader: DataLoader[Any], epochs: int) -> int | None:
-    """An estimate. A custom sampler's `__len__` may draw or keep state, so it is not called."""
-    if not isinstance(loader.dataset, Sized) or not loader.batch_size:
-        return None
-    sampler, samples = loader.sampler, len(loader.dataset)
-    if isinstance(sampler, RandomSampler | WeightedRandomSampler):
-        samples = sampler.num_samples
-    elif isinstance(sampler, SubsetRandomSampler):
-        samples = len(sampler.indices)
-    return epochs * math.ceil(samples / loader.batch_size)
 
 
 def _count(name: str, value: Any) -> int | None:
