@@ -21,9 +21,10 @@ import tuner
 from postgres import Postgres
 from serving import Service, grid, wait_for
 
-# What to look for in a process's command line. A trial's process has its fork server's.
+# What to look for in a process's name and command line.
 TITLES = {
-    "trial": "tuner.training.fork_server",
+    "trial": "tuner-trial",
+    "fork server": "tuner-slot",
     "worker": "ray::Worker",
     "director": "ray::Director",
     "experiment": "ray::Host.run",
@@ -111,8 +112,7 @@ class Storm:
         found = []
         for process in self.service.descendants():
             with suppress(psutil.NoSuchProcess):
-                is_fork = (parent := process.parent()) and parent.cmdline() == process.cmdline()
-                if TITLES[victim] in " ".join(process.cmdline()) and (victim != "trial" or is_fork):
+                if TITLES[victim] in " ".join([process.name(), *process.cmdline()]):
                     found.append(process)
         return found
 

@@ -104,12 +104,8 @@ def usage(service: Service) -> str:
     for process in [service.process, *service.descendants()]:
         with suppress(psutil.NoSuchProcess):
             title = " ".join(process.cmdline())
-            if (
-                "fork_server" in title
-                and (parent := process.parent())
-                and parent.cmdline() == process.cmdline()
-            ):
-                continue  # a trial's own process, which comes and goes
+            if process.name() == "tuner-trial":
+                continue  # it comes and goes
             part = next((name for name in PARTS if name in title), "rest")
             megabytes[part] += process.memory_full_info().pss >> 20
             descriptors += process.num_fds()

@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -19,6 +20,11 @@ def die_with_parent(parent: int, sent: signal.Signals) -> None:
     _prctl(_PR_SET_PDEATHSIG, sent)
     if os.getppid() != parent:
         signal.raise_signal(sent)
+
+
+def set_name(name: str) -> None:
+    """As `top` shows it. A fork otherwise looks just like its parent."""
+    _prctl(_PR_SET_NAME, name.encode())
 
 
 def adopt_orphans() -> None:
@@ -55,6 +61,6 @@ def kill_orphans(own: Container[int]) -> None:
             os.waitpid(orphan.pid, 0)  # its own children are ours from here on
 
 
-def _prctl(option: int, value: int) -> None:
+def _prctl(option: int, value: int | bytes) -> None:
     if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -21,6 +21,12 @@ def test_untried_sizes_follow_the_busiest_workers_shards_and_the_overhead_seen_s
     assert predicted(speeds_after(("a", 1, 8), ("a", 4, 5)), "a", 2, 3) == [5, 5]
 
 
+def test_a_grown_batch_makes_more_workers_pay():
+    speeds = speeds_after(("a", 1, 2), ("a", 2, 3))
+    speeds.scale_compute("a", 4)
+    assert predicted(speeds, "a", 1, 2, 4) == [8, 6, 4]
+
+
 def test_trials_learn_from_the_one_in_their_sweep_that_is_most_like_them():
     lessons = [("tiny", 1, 0.001), ("tiny", 2, 0.002), ("large", 1, 1.0), ("large", 2, 0.6)]
     speeds = speeds_after(*lessons, ("small", 1, 0.0009), ("larger", 1, 1.1))

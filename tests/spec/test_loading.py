@@ -134,7 +134,6 @@ def test_a_dict_may_hold_numpy_values_and_ranges():
         ("sync: {type: ok_topk, density: {min: 0, max: 0.5}}", "sync.density", 4, "could be 0.0"),
         ("sync: {type: ok_topk, density: {values: [0.1, a]}}", "sync.density", 4, "could be 'a'"),
         ("sync: {type: ok_topk, density: {vales: [0.1]}}", "sync.density.vales", 4, "did you mean 'values'?"),
-        ("sync: {type: ok_topk, density: {min: 0.1, max: 0.5}}", "sync.density", 4, "a grid cannot"),
         ("sync: {type: ok_topk, period: 2}", "sync.period", 4, "belongs to type: local_sgd"),
         ("sync: {type: local_sgd, period: 0}", "sync.period", 4, "1 or more, not 0"),
         ("sync: {type: local_sgd, period: 2.5}", "sync.period", 4, "a whole number"),

@@ -6,12 +6,12 @@ import pytest
 from support import TRIALS
 from tuner.spec.loading import load_methods
 from tuner.training.protocol import Job, Launch
-from tuner.training.rehearsal import Rehearsal
+from tuner.training.rehearsal import on_this_machine
 
 
 @pytest.fixture(scope="session")
 def rehearsal():
-    with Rehearsal(workers=5) as rehearsal:
+    with on_this_machine(workers=5) as rehearsal:
         yield rehearsal
 
 

@@ -86,6 +86,7 @@ def test_packing_keeps_bits_layout_and_alignment(copied):
         torch.rand(3).bfloat16(),
         torch.tensor(True),
         torch.rand(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
+        torch.rand(4, 1, 3, 3).to(memory_format=torch.channels_last),  # which also counts as contiguous
         torch.rand(3, 5).T,
         torch.empty(0, 2),
     ]

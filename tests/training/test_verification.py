@@ -2,12 +2,15 @@
 
 import gzip
 import pickle
+import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from support import ROOT, TRIALS, need
 from tuner.errors import TrainingError
+from tuner.methods import Methods
 from tuner.spec import loading, sampling
 from tuner.training import verification
 from tuner.training.protocol import Job, Launch
@@ -16,13 +19,24 @@ from tuner_workloads import cifar, fashion
 
 @pytest.fixture
 def verify(rehearsal, tmp_path):
-    def verify(entrypoint, params=None, steps=9):
+    def verify(entrypoint, params=None, steps=9, methods=None):
         source = entrypoint.partition(":")[0]
-        job = Job(0, 0, params or {}, 4, folder=tmp_path / "runs")
+        job = Job(0, 0, params or {}, 4, folder=tmp_path / "runs", methods=methods or Methods())
         launch = Launch(job, entrypoint, source if source.endswith(".py") else None, None, TRIALS)
         return verification.verify(rehearsal, launch, steps)
 
     return verify
+
+
+@pytest.fixture(scope="module")
+def small_fashion(tmp_path_factory):
+    need(fashion.DEBIAN_FOLDER.is_dir(), "Debian's dataset-fashion-mnist package")
+    folder, (pixels, labels) = tmp_path_factory.mktemp("fashion"), fashion.load(fashion.DEBIAN_FOLDER, "t10k")
+    for name, array in (("images-idx3", pixels[:100, 0]), ("labels-idx1", labels[:100].byte())):
+        head = struct.pack(f">xxBB{array.dim()}I", 8, array.dim(), *array.shape)
+        for part in ("train", "t10k"):
+            (folder / f"{part}-{name}-ubyte").write_bytes(head + array.numpy().tobytes())
+    return folder
 
 
 @pytest.fixture
@@ -45,14 +59,15 @@ def generated_cifar(tmp_path):
         ("cifar10", {"model": "vgg16"}),
     ],
 )
-def test_every_shipped_workload_is_reproducible(verify, generated_cifar, config, changes):
-    if config == "fashion":
-        need(fashion.DEBIAN_FOLDER.is_dir(), "Debian's dataset-fashion-mnist package")
+def test_every_shipped_workload_is_reproducible(request, verify, generated_cifar, config, changes):
+    spec = loading.load_file(ROOT / "configs" / f"{config}.yaml").spec
+    if "fashion" in spec.entrypoint:
+        changes = {"data": str(request.getfixturevalue("small_fashion")), "batch_size": 16}
     if config == "cifar10":
         changes = changes | {"data": str(generated_cifar), "batch_size": 8}
-    spec = loading.load_file(ROOT / "configs" / f"{config}.yaml").spec
+    params = next(sampling.samples(spec)) | changes
 
-    result = verify(spec.entrypoint, next(sampling.samples(spec)) | changes, steps=3)
+    result = verify(spec.entrypoint, params, steps=3, methods=replace(spec.methods(params), warmup_steps=1))
 
     assert [(run.run, run.difference) for run in result.runs] == [("resized", None), ("resumed", None)]
     assert (result.reproducible, result.steps, result.cause) == (True, 3, None)

@@ -52,7 +52,9 @@ def train(trial):
             step.backward(loss)
         optimizer.step()
         schedule.step()
-        trial.report(loss=step.loss, leftover=loss, weight=model[0].weight.sum(), samples=step.batch_size)
+        trial.report(
+            loss=step.loss, leftover=loss, weight=model[0].weight.sum(), period=params.get("sync.period", 0)
+        )
         if step.ends_epoch:
             trial.report(trial.evaluate(shuffled(), error))
         if step.index == params.get("break_at"):

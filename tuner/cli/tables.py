@@ -44,7 +44,7 @@ def trials(
     """`sizes` holds the numbers of workers that each trial has had."""
     metric = sweep.spec.get("metric", {}).get("name")
     # A constant is the same in every row, and says nothing there.
-    varying = {name for name, p in sweep.spec["parameters"].items() if p.get("distribution") != "constant"}
+    constants = {name for name, p in sweep.spec["parameters"].items() if p.get("distribution") == "constant"}
     table = _table(
         _whole("trial", right=True),
         *([_whole("id")] if ids else []),
@@ -64,7 +64,9 @@ def trials(
             str(trial.step),
             Text(workers, "bold magenta" if len(history) > 1 else ""),
             plain(display(trial.metrics.get(metric, "")) if metric else display_all(trial.metrics)),
-            plain(display_all({name: value for name, value in trial.params.items() if name in varying})),
+            plain(
+                display_all({name: value for name, value in trial.params.items() if name not in constants})
+            ),
         )
     return table
 

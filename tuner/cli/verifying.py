@@ -30,14 +30,14 @@ def verify(file: Path, number: int, steps: int, json: bool) -> int:
     if sys.platform != "linux" or not (find_spec("torch") and find_spec("psutil")):
         raise TunerError("tuner verify needs Linux, and elastic-tuner installed with its [train] extra")
     from tuner.training import verification
-    from tuner.training.rehearsal import Rehearsal
+    from tuner.training.rehearsal import on_this_machine
 
     params = next(islice(sampling.samples(spec), number, None))
     output.warn(submission.warnings)
     output.note(f"Trial {number}: {display_all(params)}")
     with (
         tempfile.TemporaryDirectory(prefix="tuner-") as scratch,
-        Rehearsal(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as rehearsal,
+        on_this_machine(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as rehearsal,
     ):
         folder = Path(scratch)
         # The trial sees what a service would be sent, and writes nothing into the user's folder.

@@ -121,6 +121,8 @@ class SweepTrial(_Handle):
         self.conditions: dict[str, str | int] = data["conditions"]
         self.lineage: list[dict[str, Any]] = data["lineage"]
         self.files: dict[str, int] = data["files"]
+        self.bytes_sent: int = data["bytes_sent"]
+        self.communication_seconds: float = data["communication_seconds"]
         self.matched: bool | None = data["replay"] and data["replay"]["matched"]
         return super()._load(data)
 

@@ -14,6 +14,7 @@ from tuner import logs, processes
 from tuner.engine import cluster
 from tuner.errors import TunerError
 from tuner.settings import Settings, without_secrets
+from tuner.training.forking import Nursery
 
 
 def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
@@ -23,6 +24,9 @@ def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
     os.environ.pop("TUNER_DATABASE_URL", None)
     address = settings.ray_address
     users_environment = None if address else without_secrets(os.environ)
+    nursery = None
+    if users_environment is not None:  # first, so that it imports torch while Ray starts
+        nursery = Nursery(scratch / "nursery", 1, users_environment | {"CUDA_VISIBLE_DEVICES": ""}).address
     with (
         cluster.joined_cluster(address)
         if address
@@ -35,7 +39,9 @@ def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
 
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
-        coordinator = start_coordinator(EngineConfig(nodes, settings, tenure, scratch, users_environment))
+        coordinator = start_coordinator(
+            EngineConfig(nodes, settings, tenure, scratch, users_environment, nursery)
+        )
         running = coordinator.run.remote()
         while not stopping.is_set() and not ray.wait([running], timeout=0.1)[0]:
             pass

@@ -64,7 +64,7 @@ class Coordinator:
     def __init__(self, config: EngineConfig) -> None:
         self._settings = config.settings
         self._books = Books(config, _give_way)
-        self._pool = Pool(config.nodes, config.environment, self._books.storage.place, self._spawn)
+        self._pool = Pool(config, self._books.storage.place, self._spawn)
         self._hosts = Hosts(config.scratch)
         self._sweeps: dict[str, ActiveSweep] = {}
         self._leases: dict[int, Lease] = {}
@@ -169,7 +169,8 @@ class Coordinator:
             )
             if trial.state.ended or trial.generation:  # it may go on under other parameters
                 sweep.speeds.forget(trial.id)
-        sweep.experiment_failures *= ended.outcome is Outcome.LOST
+        if ended.outcome is not Outcome.LOST:
+            sweep.experiment_failures = 0
         self._pool.put_back(lease.held.values())
         lease.held.clear()
         del self._leases[number], sweep.leases[number]

@@ -8,9 +8,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tuner.engine.messages import Actor, History
 
 
+def on(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
 def here() -> NodeAffinitySchedulingStrategy:
     """On the engine's node, which has its files."""
-    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return on(ray.get_runtime_context().get_node_id())
 
 
 class Host:

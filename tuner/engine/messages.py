@@ -24,6 +24,7 @@ class EngineConfig:
     tenure: str
     scratch: Path
     environment: dict[str, str] | None = field(repr=False)  # for users' code; without it, each node's own
+    nursery: Path | None  # of fork servers for one CPU and no GPU, with that environment
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuner.engine.messages import Actor, Kind, Seat
+from tuner.engine.hosts import on
+from tuner.engine.messages import Actor, EngineConfig, Kind, Seat
 from tuner.engine.worker import CONCURRENCY, Worker
 from tuner.resources import Resources
 from tuner.storage.places import Place
@@ -54,18 +54,17 @@ class Pool:
 
     def __init__(
         self,
-        nodes: Mapping[str, Resources],
-        environment: Mapping[str, str] | None,
+        config: EngineConfig,
         place: Place,
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
-        self._nodes = {name: _Node(name, capacity) for name, capacity in nodes.items()}
-        self._environment = environment
+        self._nodes = {name: _Node(name, capacity) for name, capacity in config.nodes.items()}
+        self._config = config
+        self._is_embedded = not config.settings.ray_address
         self._place = place
         self._spawn = spawn
         self._seats: dict[int, Seat] = {}
         self._numbers = itertools.count(1)
-        self._stays_full = False
 
     @property
     def nodes(self) -> dict[str, Resources]:
@@ -91,8 +90,8 @@ class Pool:
         return all((node.usable - node.seated).room_for(size) >= count for node, count in wanted)
 
     def fill(self) -> list[Actor]:
-        """From now on, keep a one-CPU worker in every slot that has none, with a GPU while there are any."""
-        self._stays_full, new = True, []
+        """Put a one-CPU worker in every slot that has none, with a GPU while there are any."""
+        new = []
         for name, node in self._nodes.items():
             while (unheld := node.capacity - node.held).cpus > 0:
                 new.append(self._create(name, Kind(Resources(1, min(unheld.gpus, 1)))))
@@ -145,13 +144,14 @@ class Pool:
         return self._create(name, kind)
 
     def _create(self, name: str, kind: Kind) -> Actor:
+        nursery = self._config.nursery if kind == Kind(Resources(1)) else None
         worker = _WorkerActor.options(
             num_cpus=kind.size.cpus,
             num_gpus=kind.size.gpus,
             max_concurrency=CONCURRENCY,
-            scheduling_strategy=_on(name),
+            scheduling_strategy=on(name),
             runtime_env={"pip": list(kind.requirements)} if kind.requirements else {},
-        ).remote(kind.size, self._environment, self._place)
+        ).remote(kind.size, self._config.environment, nursery, self._place)
         self._nodes[name].kinds[worker] = kind
         self._spawn(self._watch(self._nodes[name], worker))
         return worker
@@ -165,7 +165,7 @@ class Pool:
         if worker in node.kinds:
             log.warning("A worker has died" if was_warm else "A worker could not start")
             self._lose(node, worker)
-            if was_warm and self._stays_full:  # one that cannot start is tried again when a trial needs it
+            if was_warm and self._is_embedded:  # one that cannot start is tried again when a trial needs it
                 self.fill()
 
     def _lose(self, node: _Node, worker: Actor) -> None:
@@ -173,13 +173,13 @@ class Pool:
 
         async def ask() -> None:
             try:
-                await _ping.options(scheduling_strategy=_on(node.name)).remote()
+                await _ping.options(scheduling_strategy=on(node.name)).remote()
             except RayError:
                 await asyncio.sleep(_FORGETTING_SECONDS)
             node.doubts -= 1
 
         self._remove(node, worker)
-        if not self._stays_full:  # an embedded cluster's one node is ours
+        if not self._is_embedded:  # whose one node is ours
             node.doubts += 1
             self._spawn(ask())
 
@@ -187,10 +187,6 @@ class Pool:
         node.idle.pop(worker, None)
         if node.kinds.pop(worker, None):
             self._spawn(_end(worker))
-
-
-def _on(node: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=False)
 
 
 @ray.remote(num_cpus=0, max_retries=0)

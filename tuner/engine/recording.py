@@ -10,7 +10,7 @@ from tuner.metrics import display
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 from tuner.store import ledger, queries, replays
-from tuner.store.tables import TrialRow
+from tuner.store.tables import TrialRow, now
 from tuner.training.crew import Resized
 from tuner.training.protocol import (
     BatchGrown,
@@ -59,8 +59,8 @@ def record(
                 if not queries.has_event(session, trial.id, "batch_grown", step):
                     reason = f"{before} -> {size}: the noise scale is {noise_scale:,.0f} samples"
                     ledger.add_event(session, trial, "batch_grown", reason, step=step, batch_size=size)
-            case LoopEnded():
-                trial.workers = 1
+            case LoopEnded() if trial.workers > 1:
+                trial.workers, trial.alone_since = 1, now()
             case Resized():
                 trial.workers = entry.workers
                 ledger.add_event(

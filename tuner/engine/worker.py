@@ -48,13 +48,17 @@ def _interface_with(address: str) -> str:
 
 
 class Worker:
-    def __init__(self, size: Resources, environment: Mapping[str, str] | None, place: Place) -> None:
+    def __init__(
+        self, size: Resources, environment: Mapping[str, str] | None, nursery: Path | None, place: Place
+    ) -> None:
         self._host = ray.util.get_node_ip_address()
         if environment is None:
             environment = {k: v for k, v in without_secrets(os.environ).items() if not k.startswith("RAY_")}
         interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
         gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
-        self._server = ForkServer(size.cpus, {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus})
+        self._server = ForkServer(
+            size.cpus, {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}, nursery
+        )
         self._staging = Staging(place)
         self._starting, self._lock = threading.Lock(), threading.Lock()
         self._seat = 0  # no seat up to this one may start
@@ -66,7 +70,7 @@ class Worker:
 
     def watch(self) -> None:
         """Return only when this worker can no longer work."""
-        self._server.process.wait()
+        self._server.await_end()
 
     def start(self, seat: int, launch: Launch) -> list[Notice]:
         """A seat is started once, however often this is called."""

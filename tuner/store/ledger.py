@@ -13,7 +13,7 @@ from tuner.spec.policies import Metric
 from tuner.states import State, sources
 from tuner.store import queries
 from tuner.store.requests import new_id, revise
-from tuner.store.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+from tuner.store.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 
 MAX_LOG_LENGTH = 10_000_000
 
@@ -61,7 +61,9 @@ def start_trial(session: Session, trial: TrialRow, workers: int, reason: str) ->
     kind = "started" if trial.started_at is None else "resumed"
     move(session, trial, State.RUNNING)
     trial.workers = workers
-    add_event(session, trial, kind, reason)
+    engine = session.scalar(select(EngineRow))
+    slots = sum(node.cpus for node in engine.capacities) if engine else None
+    add_event(session, trial, kind, reason, cluster_slots=slots)
 
 
 def stop_trial(

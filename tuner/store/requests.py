@@ -30,7 +30,7 @@ def submit(
     if idempotency_key and (
         earlier := session.scalar(select(SweepRow).where(SweepRow.idempotency_key == idempotency_key))
     ):
-        if json.dumps(earlier.spec) != json.dumps(spec.to_json()):
+        if json.dumps(SweepSpec.model_validate(earlier.spec).to_json()) != json.dumps(spec.to_json()):
             raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
         return earlier
     _check_fits(session, spec.workers)

@@ -150,7 +150,8 @@ class TrialRow(Table):
     log_length: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
-    ended_at: Mapped[datetime | None]
+    alone_since: Mapped[datetime | None]  # its loop ended, and all workers but the first left
+    ended_at: Mapped[datetime | None] = mapped_column(index=True)
 
     @property
     def is_rerun(self) -> bool:

@@ -32,7 +32,7 @@ def refuse(name: str, things: Iterable[Any]) -> None:
 
 def explain(error: Exception) -> TrainingError | None:
     """Most never get as far as being tracked, since they find no default process group to be built on."""
-    if "process group" not in str(error).lower():
+    if not any(words in str(error).lower() for words in ("process group", "value was none")):
         return None
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if kind := _kind(frame.f_locals.get("self")):

@@ -25,11 +25,14 @@ _PRELOADED = ("torch._dynamo", "torch.optim", "torchvision")
 
 def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[1]))
-    processes.adopt_orphans()
     for name in _PRELOADED:
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
     gc.freeze()  # a collection in the child would otherwise copy every page
+    if channel.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+        channel = _breed(channel)
+    processes.set_name("tuner-slot")
+    processes.adopt_orphans()
     wake, waker = socket.socketpair()
     waker.setblocking(False)
     signal.set_wakeup_fd(waker.fileno())
@@ -39,10 +42,22 @@ def main() -> None:
         while True:
             request, descriptors, _, _ = socket.recv_fds(channel, 16, 3)
             if not request:
-                return
+                os._exit(0)  # unloading torch would take a second
             if request == FORK:  # anything else asks to kill a child that has ended by itself
                 child = _fork(descriptors, [channel, wake, waker])
                 channel.send(str(_outlive(child, channel, wake)).encode())
+
+
+def _breed(listener: socket.socket) -> socket.socket:
+    """As a nursery. Returns only in a fork, which is to serve that connection."""
+    processes.set_name("tuner-nursery")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        connection, _ = listener.accept()
+        if not os.fork():
+            listener.close()
+            return connection
+        connection.close()
 
 
 def _fork(descriptors: list[int], ours: list[socket.socket]) -> int:
@@ -57,6 +72,7 @@ def _fork(descriptors: list[int], ours: list[socket.socket]) -> int:
         for unused in ours:
             unused.close()
         os.setsid()
+        processes.set_name("tuner-trial")
         processes.die_with_parent(server, signal.SIGKILL)
         process.serve(*descriptors)
     except BaseException:

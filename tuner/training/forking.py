@@ -4,18 +4,21 @@ import codecs
 import os
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from mmap import mmap
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from tuner import processes
 from tuner.errors import ServiceError
 from tuner.training.link import STEP_COUNTER
 from tuner.training.protocol import Exited, Launch, Notice, Order, Output, Progress
@@ -25,33 +28,67 @@ READY, FORK, KILL = b"ready", b"fork", b"kill"
 _MOST_NOTICES_AT_ONCE = 500
 
 
+class Nursery:
+    """Imports torch once for many fork servers, which then share its pages. It dies with this thread."""
+
+    def __init__(self, address: Path, threads: int, environment: Mapping[str, str]) -> None:
+        self.address = address
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(str(address))
+            listener.listen(socket.SOMAXCONN)
+            tie = partial(processes.die_with_parent, os.getpid(), signal.SIGKILL)
+            self._process = _start(listener, threads, environment, tie)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def _start(
+    channel: socket.socket,
+    threads: int,
+    environment: Mapping[str, str],
+    first: Callable[[], None] | None = None,
+) -> subprocess.Popen[bytes]:
+    fixed = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+    # With different hash seeds, `list(set(words))` would build a different vocabulary in each worker.
+    fixed |= {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    fixed["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check for a GPU breaks CUDA in later forks
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "tuner.training.fork_server", str(channel.fileno())],
+        env={"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **environment, **fixed},
+        stdin=subprocess.DEVNULL,
+        pass_fds=[channel.fileno()],
+        start_new_session=True,
+        preexec_fn=first,
+    )
+
+
 class ForkServer:
-    def __init__(self, threads: int, environment: Mapping[str, str]) -> None:
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        fixed = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
-        # With different hash seeds, `list(set(words))` would build a different vocabulary in each worker.
-        fixed |= {
-            "PYTHONHASHSEED": "0",
-            "PYTHONUNBUFFERED": "1",
-            "PYTHONIOENCODING": "utf-8:backslashreplace",
-        }
-        fixed["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check for a GPU breaks CUDA in later forks
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tuner.training.fork_server", str(theirs.fileno())],
-                env={"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **environment, **fixed},
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+    """From the nursery at that address, which must have the same settings. If none answers, a new process."""
+
+    def __init__(self, threads: int, environment: Mapping[str, str], nursery: Path | None = None) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        if nursery is None or self._channel.connect_ex(str(nursery)):
+            self._channel.close()
+            self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                self._process = _start(theirs, threads, environment)
         self._warming = threading.Lock()
         self._warm = False
 
     def await_warm(self) -> None:
-        with self._warming:
-            if not self._warm and self._channel.recv(16) != READY:
-                raise ServiceError(f"a worker could not import torch (exit code {self.process.wait()})")
-            self._warm = True
+        with self._warming, suppress(ConnectionError):
+            self._warm = self._warm or self._channel.recv(16) == READY
+        if not self._warm:
+            code = f" (exit code {self._process.wait()})" if self._process else ""
+            raise ServiceError(f"a worker could not import torch{code}")
+
+    def await_end(self) -> None:
+        waiting = select.poll()
+        waiting.register(self._channel, select.POLLRDHUP)
+        waiting.poll()
 
     def fork(self, launch: Launch) -> "TrialProcess":
         """The previous process must have been stopped."""
@@ -59,8 +96,11 @@ class ForkServer:
         return TrialProcess(self._channel, launch)
 
     def close(self) -> None:
+        self._channel.shutdown(socket.SHUT_WR)
+        self.await_end()
         self._channel.close()
-        self.process.wait()
+        if self._process:
+            self._process.wait()
 
 
 class TrialProcess:

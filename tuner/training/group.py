@@ -15,15 +15,12 @@ import torch
 from torch import Tensor
 
 from tuner.errors import TrainingError
-from tuner.training.packing import pack, unpack
+from tuner.training import envelopes
 
-_HEAD, _TEXT, _PAYLOAD = range(3)
-_HEAD_BYTES = 32
+_FIRST, _TEXT, _PAYLOAD = range(3)
 # Parting words have tags of their own, since their sender may have other messages under way.
 _USUAL, _PARTING = 0, 3
 _LEADER_LEAVES = "the end of the loop"
-
-_Message = tuple[Tensor, Tensor]  # text and payload
 
 
 class PeerLost(BaseException):
@@ -83,49 +80,40 @@ class Group:
 
     def await_leader(self, parting: Any) -> None:
         """Block until the leader goes on with the loop, or is gone. `dismiss` is answered with `parting`."""
-        head = _head()
+        first = envelopes.empty()
         with suppress(PeerLost):
             with self._watched():
-                self._backends.gloo.recv([head], 0, _HEAD).wait()
-            if int(head[0]) == _mark(_LEADER_LEAVES):
+                self._backends.gloo.recv([first], 0, _FIRST).wait()
+            if envelopes.head_of(first).mark == _mark(_LEADER_LEAVES):
                 self._exchange(_LEADER_LEAVES, {0: parting}, [], copy=False, channel=_PARTING)
                 self.await_leader(None)
 
     def _exchange(
         self, topic: str, values: Mapping[int, Any], sources: Sequence[int], copy: bool, channel: int = _USUAL
     ) -> list[Any]:
-        """A head gives the topic and the lengths. None needs no more, so it costs one small message."""
         if not values and not sources:
             return []
         began = time.perf_counter()
         gloo, nccl, device = self._backends.gloo, self._backends.nccl, self._backends.device
         carried_on = device if nccl else torch.device("cpu")
-        distinct = {id(value): value for value in values.values()}
-        packed = {key: _packed(value, device, carried_on) for key, value in distinct.items()}
-        ours = {rank: packed[id(value)] for rank, value in values.items()}
-        sent = sum(_HEAD_BYTES + len(text) + len(payload) for text, payload in ours.values())
-        our_heads = {rank: _head(_mark(topic), len(t), len(p), sent) for rank, (t, p) in ours.items()}
-        heads = {rank: _head() for rank in sources}
+        ours, sent = envelopes.seal(_mark(topic), values, device, carried_on)
+        firsts = {rank: envelopes.empty() for rank in sources}
         with self._watched():
-            sending = self._post(gloo, channel + _HEAD, our_heads, {})
-            sending += self._post(gloo, channel + _TEXT, {rank: text for rank, (text, _) in ours.items()}, {})
+            receiving = self._post(gloo, channel + _FIRST, {}, firsts)
+            works = self._post(gloo, channel + _FIRST, {rank: each.first for rank, each in ours.items()}, {})
             # The leader's comes first: if it has left the loop, the others may never come.
-            for (rank, head), work in zip(
-                heads.items(), self._post(gloo, channel + _HEAD, {}, heads), strict=True
-            ):
+            for (rank, first), work in zip(firsts.items(), receiving, strict=True):
                 work.wait()
-                self._check_topic(topic, rank, int(head[0]))
-            texts = {rank: _bytes(int(head[1])) for rank, head in heads.items()}
-            payloads = {rank: _bytes(int(head[2]), carried_on) for rank, head in heads.items()}
-            our_payloads = {rank: payload for rank, (_, payload) in ours.items()}
-            works = self._post(gloo, channel + _TEXT, {}, texts)
-            for work in (
-                works + self._post(nccl or gloo, channel + _PAYLOAD, our_payloads, payloads) + sending
-            ):
+                self._check_topic(topic, rank, envelopes.head_of(first).mark)
+            theirs = {rank: envelopes.expect(first, carried_on) for rank, first in firsts.items()}
+            for backend, tag, part in ((gloo, _TEXT, "text"), (nccl or gloo, _PAYLOAD, "payload")):
+                rest = [{rank: getattr(each, part) for rank, each in side.items()} for side in (ours, theirs)]
+                works += self._post(backend, channel + tag, *rest)
+            for work in works:
                 work.wait()
-        received = [unpack(texts[r], payloads[r], copy=copy) if len(texts[r]) else None for r in sources]
+        received = [theirs[rank].open(copy=copy) for rank in sources]
         self.meter.sent += sent
-        self.meter.sent_by_others += sum(int(head[3]) for head in heads.values())
+        self.meter.sent_by_others += sum(envelopes.head_of(first).sent for first in firsts.values())
         self.meter.seconds += time.perf_counter() - began
         return received
 
@@ -142,13 +130,19 @@ class Group:
             "another is not. Branch only on values that all share: `step`, tracked state, evaluations"
         )
 
-    def _post(self, backend: Any, tag: int, ours: dict[int, Tensor], theirs: dict[int, Tensor]) -> list[Any]:
-        """Pair by pair, with the lower rank sending first: NCCL matches transfers by their order."""
+    def _post(
+        self, backend: Any, tag: int, ours: Mapping[int, Tensor | None], theirs: Mapping[int, Tensor | None]
+    ) -> list[Any]:
+        """Receipts first, or Gloo's word that we are ready would queue behind our own data.
+
+        NCCL matches transfers by their order, so there the lower rank of each pair sends first.
+        """
         works = []
         for rank in sorted({*ours, *theirs}):
-            transfers = [(backend.send, ours.get(rank)), (backend.recv, theirs.get(rank))]
-            for transfer, tensor in transfers if self.rank < rank else reversed(transfers):
-                if tensor is not None and len(tensor):
+            transfers = [(backend.recv, theirs.get(rank)), (backend.send, ours.get(rank))]
+            sends_first = backend is self._backends.nccl and self.rank < rank
+            for transfer, tensor in reversed(transfers) if sends_first else transfers:
+                if tensor is not None:
                     works.append(transfer([tensor], rank, tag))
         return works
 
@@ -166,16 +160,3 @@ class Group:
 
 def _mark(topic: str) -> int:
     return zlib.crc32(topic.encode())
-
-
-def _head(mark: int = 0, text: int = 0, payload: int = 0, sent_to_all: int = 0) -> Tensor:
-    return torch.tensor([mark, text, payload, sent_to_all], dtype=torch.int64, device="cpu")
-
-
-def _packed(value: Any, device: torch.device, carried_on: torch.device) -> _Message:
-    text, payload = (_bytes(0), _bytes(0)) if value is None else pack(value, device)
-    return text, payload.to(carried_on)
-
-
-def _bytes(length: int, device: torch.device | str = "cpu") -> Tensor:
-    return torch.empty(length, dtype=torch.uint8, device=device)

@@ -14,7 +14,13 @@ import torch
 from torch import Tensor
 
 # As torch's allocator aligns. Some kernels round differently on memory that is aligned otherwise.
-_ALIGNMENT = 64
+ALIGNMENT = 64
+
+_Place = tuple[int, torch.dtype, tuple[int, ...], tuple[int, ...]]  # start, type, shape and strides
+
+
+def aligned(length: int) -> int:
+    return -(-length // ALIGNMENT) * ALIGNMENT
 
 
 def pack(value: Any, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -22,25 +28,24 @@ def pack(value: Any, device: torch.device) -> tuple[Tensor, Tensor]:
     pickler = _Pickler(stream, device)
     pickler.dump(value)
     payload = torch.empty(pickler.length, dtype=torch.uint8, device=device)
-    for start, tensor in pickler.tensors:
-        _view(payload, start, tensor.dtype, tuple(tensor.shape)).copy_(tensor)
+    for place, tensor in pickler.tensors:
+        _view(payload, *place).copy_(tensor)
     return torch.frombuffer(stream.getbuffer(), dtype=torch.uint8), payload
 
 
 def unpack(text: Tensor, payload: Tensor, *, copy: bool) -> Any:
     """The value again. Without `copy`, its tensors are views of the payload."""
 
-    def rebuild(
-        start: int, dtype: torch.dtype, shape: tuple[int, ...], dims: list[int] | None, to: str
-    ) -> Tensor:
-        tensor = _view(payload, start, dtype, shape).to(to, copy=copy)
-        return tensor if dims is None else tensor.permute([dims.index(dim) for dim in range(len(dims))])
+    def rebuild(place: _Place, to: str) -> Tensor:
+        return _view(payload, *place).to(to, copy=copy)
 
     return _Unpickler(io.BytesIO(text.numpy().data), rebuild).load()
 
 
-def _view(payload: Tensor, start: int, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-    return payload[start : start + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+def _view(
+    payload: Tensor, start: int, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> Tensor:
+    return payload[start : start + math.prod(shape) * dtype.itemsize].view(dtype).as_strided(shape, strides)
 
 
 def _in_payload() -> None:
@@ -50,7 +55,7 @@ def _in_payload() -> None:
 class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, device: torch.device) -> None:
         super().__init__(stream, protocol=5)
-        self.tensors: list[tuple[int, Tensor]] = []
+        self.tensors: list[tuple[_Place, Tensor]] = []
         self.length = 0
         self._device = device
 
@@ -58,13 +63,12 @@ class _Pickler(pickle.Pickler):
         plain = type(value) is Tensor and value.layout == torch.strided and not value.is_quantized
         if not plain or not value.numel() or value.device.type != self._device.type:
             return NotImplemented
-        # Sent in memory order: a norm over a channels-last gradient sums in that order.
-        dims = None if value.is_contiguous() else sorted(range(value.dim()), key=lambda d: -value.stride()[d])
-        ordered = value.detach() if dims is None else value.detach().permute(dims)
-        start = self.length
-        self.tensors.append((start, ordered))
-        self.length += -(-ordered.nbytes // _ALIGNMENT) * _ALIGNMENT
-        return _in_payload, (start, value.dtype, tuple(ordered.shape), dims, str(value.device))
+        # The strides are kept, even those of a dimension of size 1: kernels and orders of summing go by them.
+        strides = (value if value.is_contiguous() else torch.empty_like(value)).stride()
+        place = self.length, value.dtype, tuple(value.shape), strides
+        self.tensors.append((place, value.detach()))
+        self.length += aligned(value.nbytes)
+        return _in_payload, (place, str(value.device))
 
 
 class _Unpickler(pickle.Unpickler):

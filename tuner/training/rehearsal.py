@@ -3,13 +3,15 @@
 import itertools
 import os
 import queue
+import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from pathlib import Path
 
 from tuner.training.crew import AWAIT_CAUSE_SECONDS, Cause, Crew, Resized
-from tuner.training.forking import ForkServer, TrialProcess
+from tuner.training.forking import ForkServer, Nursery, TrialProcess
 from tuner.training.protocol import (
     Communicated,
     Ended,
@@ -46,8 +48,9 @@ class Performance:
 
 
 class Rehearsal:
-    def __init__(self, workers: int, threads: int = 1) -> None:
-        self._servers = [ForkServer(threads, os.environ) for _ in range(workers)]
+    def __init__(self, servers: Sequence[ForkServer]) -> None:
+        """The first is the leader's."""
+        self._servers = servers
 
     def run(self, launch: Launch, changes: Mapping[int, Change], workers: int = 1) -> Performance:
         """Each change is made once its number of steps is complete. The job needs a checkpoint folder."""
@@ -62,20 +65,24 @@ class Rehearsal:
             job = replace(job, checkpoint=performance.ended.checkpoint)
         return performance
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *error: object) -> None:
-        for server in self._servers:
-            server.close()
+@contextmanager
+def on_this_machine(workers: int, threads: int = 1) -> Iterator[Rehearsal]:
+    with ExitStack() as stack:
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            nursery = stack.enter_context(closing(Nursery(Path(folder, "nursery"), threads, os.environ)))
+            servers = [ForkServer(threads, os.environ, nursery.address) for _ in range(workers)]
+        for server in servers:
+            stack.callback(server.close)
+        yield Rehearsal(servers)
 
 
 class _Stage:
     """One unbroken run: the crew's means of acting, on local fork servers."""
 
-    def __init__(self, launch: Launch, servers: list[ForkServer]) -> None:
+    def __init__(self, launch: Launch, servers: Sequence[ForkServer]) -> None:
         self._launch = launch
-        self._idle = list(servers)
+        self._idle = list(reversed(servers))
         self._seats: dict[int, tuple[ForkServer, TrialProcess]] = {}
         self._heard: queue.SimpleQueue[tuple[int, Notice]] = queue.SimpleQueue()
 

@@ -21,7 +21,7 @@ def run(train: TrainFunction, member: Member) -> Ended:
         train(trial)
     except Interrupted:
         pass
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         if explained := foreign.explain(error):
             raise explained from error
         raise

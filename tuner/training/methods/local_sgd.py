@@ -203,7 +203,10 @@ class LocalSgd(SyncWithShardState):
             reduction.push(subtrees, Subtree(shard, 1, {i: replica["values"][i] for i in sorted(indices)}))
         everyone = group.all_gather("the averaging of replicas", subtrees)
         sums = reduction.total(subtree for theirs in everyone for subtree in theirs)
-        return {index: total / self._shards for index, total in sums.items()}
+        like = self._held[min(self._held)]["values"]  # whose strides choose the kernels
+        return {
+            index: torch.empty_like(like[index]).copy_(total / self._shards) for index, total in sums.items()
+        }
 
 
 class _WarmUp(DenseRound):

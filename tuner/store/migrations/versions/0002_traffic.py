@@ -1,4 +1,4 @@
-"""What a trial's workers send each other."""
+"""What a trial's workers send each other, and when it held them."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,3 +13,5 @@ def upgrade() -> None:
     op.add_column(
         "trials", sa.Column("communication_seconds", sa.Double(), nullable=False, server_default="0")
     )
+    op.add_column("trials", sa.Column("alone_since", sa.DateTime()))
+    op.create_index("ix_trials_ended_at", "trials", ["ended_at"])

@@ -1,0 +1,14 @@
+# The Fashion-MNIST CNN, whose batch grows from 64 as the noise scale allows. With a `max` of 64 it stays.
+name: adaptive_batch
+entrypoint: tuner_workloads.fashion:train
+method: grid
+metric: {name: accuracy, goal: maximize}
+adaptive_batch:
+  max: {values: [64, 512]}
+parameters:
+  lr: {value: 3e-3}
+  weight_decay: {value: 0.05}
+  dropout: {value: 0.2}
+  width: {value: 16}
+  batch_size: {value: 64}
+  epochs: {value: 4}
