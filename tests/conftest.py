@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import browser
 from postgres import Postgres, programs
 from support import ROOT, Service, need, wait_for
 from tuner.store.database import Database
@@ -51,6 +52,44 @@ def service(shared_service):
             sweep.wait(60)
     wait_for(lambda: client.cluster()["free_slots"] == shared_service.slots)
     wait_for(lambda: not shared_service.processes("ray::Host.run"))
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """For a module only, since Playwright keeps an event loop running in this thread."""
+    need(browser.program(), "Chromium")
+    with browser.launched() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a page in a new profile. A console error, an alert or a foreign request fails the test."""
+    contexts, troubles = [], []
+
+    def visit(address, token=None, allowed=(), **options):
+        contexts.append(chromium.new_context(**options))
+        page, origin = contexts[-1].new_page(), "/".join(address.split("/")[:3]) + "/"
+
+        def logged(message):
+            if message.type == "error" and not any(text in message.text for text in allowed):
+                troubles.append(message.text)
+
+        page.on("console", logged)
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("dialog", lambda dialog: troubles.append(dialog.message) or dialog.dismiss())
+        page.on("request", lambda request: request.url.startswith(origin) or troubles.append(request.url))
+        page.goto(address)
+        if token:
+            page.get_by_label("Token").fill(token)
+            page.keyboard.press("Enter")
+            page.get_by_role("button", name="Sign out").wait_for()
+        return page
+
+    yield visit
+    for context in contexts:
+        context.close()
+    assert troubles == []
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,7 +6,7 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
@@ -70,6 +70,20 @@ def from_upload(data: bytes, filename: str | None) -> bytes:
         data = _zip({filename or UNNAMED: data})
     _check(data)
     return data
+
+
+def from_files(files: Mapping[str, bytes]) -> bytes:
+    """The checked archive for a folder that was uploaded file by file."""
+    for name in files:
+        _check_path(name)
+    with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+        for name, content in files.items():
+            try:
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            except (FileExistsError, IsADirectoryError, NotADirectoryError, ValueError):
+                raise InputError(f"{name!r} cannot be the path of one of these files") from None
+        return pack(Path(folder))
 
 
 def holds(archive: BinaryIO, name: str) -> bool:
@@ -153,6 +167,12 @@ def _zip(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
+def _check_path(name: str) -> None:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise InputError(f"the path {name!r} leads out of the code's folder")
+
+
 def _check(data: bytes) -> None:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -162,9 +182,7 @@ def _check(data: bytes) -> None:
                     f"the archive unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB or {MAX_FILES:,} files"
                 )
             for member in members:
-                path = PurePosixPath(member.filename)
-                if path.is_absolute() or ".." in path.parts:
-                    raise InputError(f"the path {member.filename!r} leads out of the code's folder")
+                _check_path(member.filename)
                 if stat.S_ISLNK(member.external_attr >> 16):
                     raise InputError(f"{member.filename!r} is a link: put the file itself in the archive")
             if damaged := archive.testzip():

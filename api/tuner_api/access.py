@@ -1,4 +1,8 @@
-"""Who may come in, and what they may do. The page's cookie only lets a browser look."""
+"""Who may come in, and what they may do.
+
+Browsers send a host's cookies to every port on it, so the page's cookie only lets one look. To act, the page
+also sends a key that it keeps in its own origin's storage. Both die with the token.
+"""
 
 import hmac
 from dataclasses import dataclass
@@ -18,6 +22,7 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
 _COOKIE = "tuner_viewer"
+_KEY = "X-Page-Key"
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,13 @@ class NotSignedIn(Exception):
 
 
 async def require_token(request: Request, service: Service, bearer: Bearer) -> Caller:
-    if bearer is None:
+    if bearer is None and _KEY in request.headers:
+        caller = await _signed_in(request, service)
+        if caller is None or not _equal(request.headers[_KEY], page_key(service, caller)):
+            raise AuthenticationError("this browser may only look: sign out, and sign in again")
+    elif bearer is None:
         raise AuthenticationError("send a token, as `Authorization: Bearer TOKEN`")
-    if (caller := await holder_of(service, bearer.credentials)) is None:
+    elif (caller := await holder_of(service, bearer.credentials)) is None:
         raise AuthenticationError("the token is not one of this service's, or it has been revoked")
     request.state.caller = caller.name
     if caller.read_only and request.method not in READING_METHODS:
@@ -50,13 +59,14 @@ async def require_admin(caller: Authorised) -> None:
         raise ForbiddenError("only the service's own token can manage tokens")
 
 
-async def require_viewer(request: Request, service: Service, bearer: Bearer) -> None:
-    if bearer is not None and await holder_of(service, bearer.credentials):
-        return
-    cookie = request.cookies.get(_COOKIE, "")
-    caller = await run_in_threadpool(_named, service, cookie.rpartition(".")[0]) if cookie else None
-    if caller is None or not _equal(cookie, _pass(service, caller)):
+async def require_viewer(request: Request, service: Service, bearer: Bearer) -> Caller:
+    caller = await holder_of(service, bearer.credentials) if bearer else None
+    if (caller := caller or await _signed_in(request, service)) is None:
         raise NotSignedIn
+    return caller
+
+
+Viewer = Annotated[Caller, Depends(require_viewer)]
 
 
 async def holder_of(service: Context, secret: str) -> Caller | None:
@@ -74,8 +84,18 @@ def sign_in(request: Request, response: Response, service: Context, caller: Call
     )
 
 
+def page_key(service: Context, caller: Caller) -> str:
+    return _signature(service, f"key {caller.digest}")
+
+
 def sign_out(response: Response) -> None:
     response.delete_cookie(_COOKIE)
+
+
+async def _signed_in(request: Request, service: Context) -> Caller | None:
+    cookie = request.cookies.get(_COOKIE, "")
+    caller = await run_in_threadpool(_named, service, cookie.rpartition(".")[0]) if cookie else None
+    return caller if caller and _equal(cookie, _pass(service, caller)) else None
 
 
 def _named(service: Context, name: str) -> Caller | None:
@@ -94,8 +114,11 @@ def _caller(row: TokenRow | None) -> Caller | None:
 
 
 def _pass(service: Context, caller: Caller) -> str:
-    """Not the token itself: browsers send a host's cookies to every port on it. It dies with the token."""
-    return f"{caller.name}.{hmac.new(service.token.encode(), caller.digest.encode(), 'sha256').hexdigest()}"
+    return f"{caller.name}.{_signature(service, caller.digest)}"
+
+
+def _signature(service: Context, text: str) -> str:
+    return hmac.new(service.token.encode(), text.encode(), "sha256").hexdigest()
 
 
 def _equal(given: str, expected: str) -> bool:

@@ -1,21 +1,23 @@
 """Puts the application together."""
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Response
-from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tuner.spec.sweep import SweepSpec
 from tuner.storage.layout import Storage
 from tuner.store.database import Database
-from tuner_api import pages, problems
+from tuner_api import problems
 from tuner_api.access import require_token
 from tuner_api.context import Context
 from tuner_api.gate import Gate
 from tuner_api.monitoring import Monitor
+from tuner_api.pages import assets, signing
+from tuner_api.pages import cluster as cluster_pages
+from tuner_api.pages import sweeps as sweep_pages
+from tuner_api.pages import trials as trial_pages
 from tuner_api.routes import cluster, code, sweeps, tokens, trials
 
 
@@ -37,8 +39,9 @@ def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
     api.add_api_route("/openapi.json", lambda: _openapi(app), include_in_schema=False)
     app.include_router(api)
     app.include_router(cluster.health, responses=problems.DOCUMENTED)
-    app.include_router(pages.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")), name="static")
+    for pages in (signing, sweep_pages, trial_pages, cluster_pages):
+        app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", assets.Assets(), name="static")
     return app
 
 

@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 from tuner import errors
 from tuner.errors import Mistake
 from tuner.store.database import is_outage
-from tuner_api import pages
 from tuner_api.access import NotSignedIn
+from tuner_api.pages import rendering
 
 log = logging.getLogger("tuner_api")
 
@@ -56,23 +56,21 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(errors.TunerError)
     def ours(request: Request, error: errors.TunerError) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        if status is HTTPStatus.NOT_FOUND and not request.url.path.startswith("/api/"):
-            return pages.not_found(str(error))
         headers = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else None
-        return problem(status, str(error), getattr(error, "mistakes", ()), headers)
+        return answer(request, status, str(error), getattr(error, "mistakes", ()), headers)
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
         found = [Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
-        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
+        return answer(request, HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
 
     @app.exception_handler(HTTPException)
     def frameworks(request: Request, error: HTTPException) -> Response:
-        return problem(HTTPStatus(error.status_code), error.detail, headers=error.headers)
+        return answer(request, HTTPStatus(error.status_code), error.detail, headers=error.headers)
 
     @app.exception_handler(NotSignedIn)
     def not_signed_in(request: Request, error: NotSignedIn) -> Response:
-        return pages.sign_in_form(request.url.path)
+        return rendering.sign_in_form(rendering.Here(request.url.path, request.query_params).but())
 
     @app.exception_handler(SQLAlchemyError)
     def database(request: Request, error: SQLAlchemyError) -> Response:
@@ -81,7 +79,7 @@ def install(app: FastAPI) -> None:
         cause = str(getattr(error, "orig", error))
         log.error("The database has failed: %s", cause)
         trouble = "disk is full" if "full" in cause or "No space" in cause else "database does not answer"
-        return problem(HTTPStatus.SERVICE_UNAVAILABLE, f"the service's {trouble}: try again later")
+        return answer(request, HTTPStatus.SERVICE_UNAVAILABLE, f"the service's {trouble}: try again later")
 
     @app.exception_handler(OSError)
     def storage(request: Request, error: OSError) -> Response:
@@ -93,6 +91,19 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     def unexpected(request: Request, error: Exception) -> Response:
         return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the service failed: its log has the cause")
+
+
+def answer(
+    request: Request,
+    status: HTTPStatus,
+    detail: str,
+    mistakes: Sequence[Mistake] = (),
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    """A browser that has come for a page gets a page."""
+    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/api/"):
+        return rendering.trouble(status, detail)
+    return problem(status, detail, mistakes, headers)
 
 
 def problem(

@@ -97,6 +97,10 @@ class Sweep(View):
     started_at: datetime | None
     ended_at: datetime | None
 
+    @property
+    def ended_trials(self) -> int:
+        return sum(count for state, count in self.trial_counts.items() if state.ended)
+
     @classmethod
     def of(cls, session: Session, row: SweepRow) -> Self:
         derived = {

@@ -1,5 +1,6 @@
 """The real application on a real socket and database. No engine runs, so tests write its rows themselves."""
 
+import math
 import socket
 import threading
 from datetime import timedelta
@@ -10,9 +11,11 @@ import pytest
 import uvicorn
 
 from tuner.resources import Resources
+from tuner.spec.policies import Metric
+from tuner.states import State
 from tuner.storage.layout import Storage
-from tuner.store import ledger, tenure
-from tuner.store.tables import EngineRow
+from tuner.store import ledger, queries, tenure
+from tuner.store.tables import EngineRow, now
 from tuner_api.app import create_app
 
 
@@ -39,6 +42,39 @@ def api(database, tmp_path):
                 setattr(trial, name, value)
         return trial.id
 
+    def odd_sweep(text):
+        """With that text wherever a user has a say, and every kind of value."""
+        parameters = {
+            text: {"values": [text, [1, text], None]},
+            "b": {"min": 0.0, "max": 1.0, "when": {text: text}},
+        }
+        sweep_id = submit(
+            name=text,
+            description=text,
+            metric={"name": text},
+            method="random",
+            run_cap=9,
+            parameters=parameters,
+        )
+        ids = []
+        for number, last in enumerate([0.5, -1e308, 1e308, 0, 2, 3, math.inf, math.nan, None]):
+            params = (
+                {text: text, "b": number / 10} if number % 2 else {text: [[1, text], None][number % 4 // 2]}
+            )
+            ids.append(add_trial(sweep_id, number, params, step=2, files={text: 1}))
+            with database.writing() as session:
+                trial, sweep = queries.trial(session, ids[-1]), queries.sweep(session, sweep_id)
+                sweep.started_at = sweep.started_at or now()
+                ledger.start_trial(session, trial, 1, text)
+                ledger.add_output(session, trial, text)
+                ledger.add_event(session, trial, "resized", text, stall_seconds=0.01)
+                for index, value in enumerate([] if last is None else [1, math.nan, last]):
+                    ledger.add_report(session, trial, index, index, {text: value}, Metric(name=text))
+                trial.slots, trial.error = 1, text if last is None else None
+                if number != 7:
+                    ledger.stop_trial(session, trial, State.FAILED if last is None else State.COMPLETED, text)
+        return sweep_id, ids
+
     with (
         httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}) as http,
         httpx.Client(base_url=url) as stranger,
@@ -51,6 +87,7 @@ def api(database, tmp_path):
             stranger=stranger,
             submit=submit,
             add_trial=add_trial,
+            odd_sweep=odd_sweep,
         )
     server.should_exit = True
     thread.join()

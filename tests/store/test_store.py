@@ -113,7 +113,7 @@ def test_a_log_ends_at_its_limit(session, monkeypatch):
     trial = add_trial(session, requests.submit(session, SPEC))
     for chunk in ("abc", "defg", "hij"):
         ledger.add_output(session, trial, chunk)
-    assert queries.log(session, trial.id) == "abcde\n[the log ends here, at its limit of 5 characters]\n"
+    assert queries.log(session, trial.id)[0] == "abcde\n[the log ends here, at its limit of 5 characters]\n"
 
 
 def test_every_request_raises_the_revision_that_the_engine_polls(session):

@@ -83,3 +83,11 @@ def queue_up(trial):
     go = Path(trial.params["go"])
     while trial.number and not (go.exists() or go.with_name(str(trial.number)).exists()):
         time.sleep(0.01)
+
+
+def until_told(trial):
+    if trial.params["fails"]:
+        raise ValueError("<b>told to</b>")
+    print("set up")
+    train(trial)
+    print("done")

@@ -73,13 +73,13 @@ def load_dict(data: Mapping[str, Any], *, run_cap: int | None = None) -> Loaded:
     return load_text(text, run_cap=run_cap)
 
 
-def load_text(content: bytes | str, *, run_cap: int | None = None) -> Loaded:
+def load_text(content: bytes | str, *, run_cap: int | None = None, code: str | None = None) -> Loaded:
     document = reader.read(content)
     if document.data is None:
         raise SpecError([Mistake("", "the sweep file is empty")])
     if not isinstance(document.data, dict):
         raise SpecError([Mistake("", "a sweep file is a mapping with `entrypoint`, `method` and so on")])
-    overrides = {} if run_cap is None else {"run_cap": run_cap}
+    overrides = {key: value for key, value in (("run_cap", run_cap), ("code", code)) if value is not None}
     try:
         spec = SweepSpec.model_validate(document.data | overrides)
     except ValidationError as invalid:

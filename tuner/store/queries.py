@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from tuner.errors import NotFoundError
@@ -15,6 +15,7 @@ from tuner.store.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow,
 Row = TypeVar("Row")
 
 _ENGINE_SILENT_FOR = timedelta(seconds=30)
+_MOST_WORDS = 20
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,13 @@ class Window:
 
     limit: int
     cursor: int | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    words: str = ""  # each must be in the sweep's name, id, owner or labels
+    states: Collection[State] = ()
+    owner: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,9 +51,18 @@ def trial(session: Session, trial_id: str) -> TrialRow:
     raise NotFoundError(f"there is no trial {trial_id!r}")
 
 
-def sweeps(session: Session, window: Window) -> Page[SweepRow]:
+def sweeps(session: Session, window: Window, search: Search | None = None) -> Page[SweepRow]:
     """Newest first."""
-    return _page(session, select(SweepRow), SweepRow.serial, window, descending=True)
+    query, search = select(SweepRow), search or Search()
+    labels = [SweepRow.spec[key].as_string() for key in ("project", "entity", "description")]
+    texts = [SweepRow.name, SweepRow.id, SweepRow.submitted_by, *labels]
+    for word in search.words.replace("\0", "\ufffd").split()[:_MOST_WORDS]:
+        query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
+    if search.states:
+        query = query.where(SweepRow.state.in_(search.states))
+    if search.owner:
+        query = query.where(SweepRow.submitted_by == search.owner)
+    return _page(session, query, SweepRow.serial, window, descending=True)
 
 
 def trials(session: Session, sweep_id: str, window: Window, states: Collection[State] = ()) -> Page[TrialRow]:
@@ -77,9 +94,18 @@ def sweep_events(session: Session, sweep_id: str, window: Window) -> Page[EventR
     return _page(session, query, EventRow.id, window)
 
 
-def log(session: Session, trial_id: str) -> str:
-    query = select(LogRow.text).where(LogRow.trial_id == trial(session, trial_id).id)
-    return "".join(session.scalars(query.order_by(LogRow.serial)))
+def log(session: Session, trial_id: str, cursor: int = 0, tail: int | None = None) -> tuple[str, int]:
+    """What was printed after `cursor`, or the last `tail` characters of that, and the next cursor."""
+    query = select(LogRow.serial, LogRow.text).order_by(LogRow.serial.desc())
+    query = query.where(LogRow.trial_id == trial(session, trial_id).id, LogRow.serial > cursor)
+    parts, length = [], 0
+    with session.execute(query.execution_options(yield_per=500)) as rows:
+        for serial, text in rows:
+            cursor, length = max(cursor, serial), length + len(text)
+            parts.append(text)
+            if tail and length >= tail:
+                break
+    return "".join(reversed(parts))[-tail if tail else 0 :], cursor
 
 
 def best_trial(session: Session, sweep_id: str) -> TrialRow | None:

@@ -27,26 +27,36 @@ class Code(View):
 
 @router.post("/code", status_code=201, openapi_extra={"requestBody": _BODY})
 async def upload_code(request: Request, service: Service, filename: str | None = None) -> Code:
-    """Store a zip archive or one Python file, sent as the body or as the one file of a form."""
-    data = await request.body()
+    """Store a zip archive or one Python file, sent as the body or in a form.
+
+    A form may also hold a folder's files, named by their paths. What `tuner submit` leaves out is dropped.
+    """
+    files = {filename: await request.body()}
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
-        data, filename = await _file_in_form(request, data)
-    return Code(code=await run_in_threadpool(_store, service.storage, data, filename))
+        files = await _files_in_form(request, files[filename])
+    return Code(code=await run_in_threadpool(_store, service.storage, files))
 
 
-async def _file_in_form(request: Request, body: bytes) -> tuple[bytes, str | None]:
+async def _files_in_form(request: Request, body: bytes) -> dict[str | None, bytes]:
     async def replay() -> Message:
         return {"type": "http.request", "body": body}
 
-    async with Request(request.scope, replay).form(max_files=1) as form:
-        for _, part in form.multi_items():
-            if isinstance(part, UploadFile):
-                return await part.read(), part.filename
-    raise InputError("the form holds no file")
+    async with Request(request.scope, replay).form(max_files=archive.MAX_FILES) as form:
+        files = {
+            part.filename: await part.read() for _, part in form.multi_items() if isinstance(part, UploadFile)
+        }
+    if not files:
+        raise InputError("the form holds no file")
+    return files
 
 
-def _store(storage: Storage, data: bytes, filename: str | None) -> str:
-    packed = archive.from_upload(data, filename)
+def _store(storage: Storage, files: dict[str | None, bytes]) -> str:
+    (filename, data), *others = files.items()
+    packed = (
+        archive.from_files({name or "": each for name, each in files.items()})
+        if others
+        else archive.from_upload(data, filename)
+    )
     digest = hashlib.sha256(packed).hexdigest()
     # Also if it is there: its age says whether a sweep may be about to name it.
     storage.place.put(layout.code(digest), io.BytesIO(packed))

@@ -39,6 +39,16 @@ class Extension(BaseModel):
     time: Duration | None = Field(default=None, description="Added to the sweep's `time_budget`.")
 
 
+class Findings(BaseModel):
+    errors: list[Mistake] = []
+    warnings: list[str] = []
+    trials: int | None = None
+    needs: str | None = Field(default=None, description="The file that uploaded code must hold.")
+
+
+RunCap = Annotated[int | None, Query(description="In place of the file's own key.")]
+
+
 async def _sweep_file(request: HttpRequest) -> bytes:
     return await request.body()
 
@@ -50,9 +60,11 @@ def submit_sweep(
     response: Response,
     content: Annotated[bytes, Depends(_sweep_file)],
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+    code: Annotated[str | None, Query(description="In place of the file's own key.")] = None,
+    run_cap: RunCap = None,
 ) -> views.Sweep:
     """The sweep file, as JSON or YAML. Sent again with the same Idempotency-Key, it gives the same sweep."""
-    loaded = loading.load_text(content)
+    loaded = loading.load_text(content, run_cap=run_cap, code=code)
     _check_code(loaded.spec, service.storage)
     with service.database.writing() as session:
         sweep = views.Sweep.of(
@@ -62,11 +74,31 @@ def submit_sweep(
     return sweep
 
 
+@router.post("/validate", openapi_extra={"requestBody": _BODY})
+def validate_sweep(content: Annotated[bytes, Depends(_sweep_file)], run_cap: RunCap = None) -> Findings:
+    """Check a sweep file, and submit nothing."""
+    try:
+        loaded = loading.load_text(content, run_cap=run_cap)
+    except SpecError as error:
+        return Findings(errors=error.mistakes)
+    spec = loaded.spec
+    return Findings(
+        warnings=loaded.warnings, trials=spec.trial_count, needs=None if spec.code else spec.entry_file
+    )
+
+
 @router.get("")
-def list_sweeps(service: Service, window: Paging) -> views.Listing[views.Sweep]:
+def list_sweeps(
+    service: Service,
+    window: Paging,
+    q: Annotated[str, Query(description="Words, each in the name, id, owner or labels.")] = "",
+    state: Annotated[list[State] | None, Query()] = None,
+    owner: str | None = None,
+) -> views.Listing[views.Sweep]:
     """Newest first."""
     with service.database.reading() as session:
-        return views.Listing.of(queries.sweeps(session, window), lambda row: views.Sweep.of(session, row))
+        found = queries.sweeps(session, window, queries.Search(q, state or (), owner))
+        return views.Listing.of(found, lambda row: views.Sweep.of(session, row))
 
 
 @router.get("/{sweep_id}")

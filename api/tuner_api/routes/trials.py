@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
 from urllib.parse import quote
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
@@ -48,12 +48,18 @@ def list_events(service: Service, trial_id: str, window: Paging) -> views.Listin
 
 
 @router.get("/logs", response_class=PlainTextResponse)
-def get_logs(service: Service, trial_id: str) -> PlainTextResponse:
+def get_logs(
+    service: Service,
+    trial_id: str,
+    cursor: Annotated[int, Query(ge=0, lt=2**63, description="An earlier answer's X-Next-Cursor.")] = 0,
+    tail: Annotated[int | None, Query(ge=1, description="Only so many of the last characters.")] = None,
+) -> PlainTextResponse:
     """What the trial's workers printed."""
     with service.database.reading() as session:
-        return PlainTextResponse(
-            queries.log(session, trial_id), headers={"X-Content-Type-Options": "nosniff"}
-        )
+        text, cursor = queries.log(session, trial_id, cursor, tail)
+    return PlainTextResponse(
+        text, headers={"X-Content-Type-Options": "nosniff", "X-Next-Cursor": str(cursor)}
+    )
 
 
 @router.get("/checkpoint", response_class=StreamingResponse, responses=_A_FILE)

@@ -1,0 +1,25 @@
+"""How long a sweep has left."""
+
+from sqlalchemy.orm import Session
+
+from tuner.states import State
+from tuner.store import overview
+from tuner.store.tables import now
+from tuner_api import views
+
+
+def seconds_left(session: Session, sweep: views.Sweep, extra_seconds: float) -> float | None:
+    """If trials go on taking as long as they have, as many at once as now. None until one has ended."""
+    if sweep.state is not State.RUNNING:
+        return None
+    limits = (
+        [sweep.spec["time_budget"] + extra_seconds - sweep.seconds] if "time_budget" in sweep.spec else []
+    )
+    if usual := overview.usual_seconds(session, sweep.id):
+        running = [
+            max(0.0, usual - (now() - time).total_seconds())
+            for time in overview.running_since(session, sweep.id)
+        ]
+        waiting = sweep.planned_trials - sweep.ended_trials - len(running)
+        limits.append(max([(sum(running) + waiting * usual) / max(1, len(running)), *running]))
+    return max(0.0, min(limits)) if limits else None

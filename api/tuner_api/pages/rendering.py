@@ -1,0 +1,98 @@
+"""Templates, their filters, and the headers that every page has."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from sqlalchemy.orm import Session
+from starlette.datastructures import QueryParams
+
+from tuner_api import views
+from tuner_api.access import Caller
+from tuner_api.insight.axes import text_of
+from tuner_api.pages import assets
+
+# Plotly styles its charts inline. No script runs but those from this host.
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:"
+_HEADERS = {
+    "Content-Security-Policy": f"{_POLICY}; base-uri 'none'; frame-ancestors 'none'; form-action 'self'",
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def _length(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.2g} s"
+    minutes, whole = divmod(round(seconds), 60)
+    return f"{minutes} min {whole} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def _size(count: float) -> str:
+    power = min(4, (len(str(int(count))) - 1) // 3)
+    return f"{count / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
+
+
+def _time(time: datetime) -> Markup:
+    """The browser rewrites it in the reader's zone."""
+    return Markup('<time datetime="{}">{}</time>').format(time.isoformat(), f"{time:%Y-%m-%d %H:%M:%S} UTC")
+
+
+_templates = Environment(
+    loader=PackageLoader("tuner_api"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "shown": text_of,
+    "lasting": _length,
+    "size": _size,
+    "time": _time,
+    "grouped": "{:,}".format,
+    "pairs": lambda values: [(value, value) for value in values],
+}
+_templates.globals |= {"asset": assets.address}
+
+
+@dataclass(frozen=True)
+class Here:
+    """The address of the view, which holds all its settings."""
+
+    path: str
+    query: QueryParams
+
+    def but(self, **changes: Any) -> str:
+        """With None, a setting is dropped."""
+        kept = [(key, value) for key, value in self.query.multi_items() if key not in changes]
+        query = QueryParams(
+            [*kept, *((key, str(value)) for key, value in changes.items() if value is not None)]
+        )
+        return f"{self.path}?{query}" if query else self.path
+
+
+def page(template: str, request: Request, caller: Caller, session: Session, **values: Any) -> HTMLResponse:
+    here = Here(request.url.path, request.query_params)
+    return _render(
+        template, HTTPStatus.OK, caller=caller, cluster=views.Cluster.of(session), here=here, **values
+    )
+
+
+def sign_in_form(target: str, refused: bool = False) -> HTMLResponse:
+    response = _render("sign_in.html", HTTPStatus.UNAUTHORIZED, target=target, refused=refused)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def trouble(status: HTTPStatus, message: str) -> HTMLResponse:
+    return _render("trouble.html", status, title=status.phrase, message=message)
+
+
+def _render(template: str, status: HTTPStatus, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(values), status, _HEADERS)

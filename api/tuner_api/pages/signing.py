@@ -1,0 +1,44 @@
+"""Signing in and out."""
+
+import re
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from tuner.errors import AuthenticationError
+from tuner_api import access
+from tuner_api.access import Bearer, Viewer
+from tuner_api.context import Service
+from tuner_api.pages import rendering
+
+router = APIRouter()
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request, service: Service) -> Response:
+    form = dict(parse_qsl((await request.body()).decode(errors="replace")))
+    wanted = form.get("next", "")
+    target = (
+        wanted if re.fullmatch(r"/(\w[\w/]*)?(\?[!-~]*)?", wanted, re.ASCII) else "/"
+    )  # never another site
+    if (caller := await access.holder_of(service, form.get("token", "").strip())) is None:
+        return rendering.sign_in_form(target, refused=True)
+    response = RedirectResponse(target, status_code=303)
+    access.sign_in(request, response, service, caller)
+    return response
+
+
+@router.post("/sign-in/key")
+async def get_page_key(service: Service, bearer: Bearer) -> dict[str, str]:
+    """For the token itself, and never for a cookie."""
+    if (caller := await access.holder_of(service, bearer.credentials) if bearer else None) is None:
+        raise AuthenticationError("that is not one of this service's tokens")
+    return {"key": access.page_key(service, caller)}
+
+
+@router.post("/sign-out")
+def sign_out(caller: Viewer) -> Response:
+    response = RedirectResponse("/", status_code=303)
+    access.sign_out(response)
+    return response

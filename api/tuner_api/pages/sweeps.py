@@ -1,0 +1,144 @@
+"""The list of sweeps, one sweep with its charts, and the form for a new one."""
+
+import io
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import HTMLResponse, JSONResponse
+from ruamel.yaml import YAML
+
+from tuner.states import State
+from tuner.store import overview, queries
+from tuner.store.tables import now
+from tuner_api import views
+from tuner_api.access import Viewer
+from tuner_api.charts import curves, figure, parameters, timeline
+from tuner_api.context import Paging, Service
+from tuner_api.insight import forecast
+from tuner_api.insight.board import Board, flat_params, value_of
+from tuner_api.pages.rendering import page
+
+router = APIRouter()
+
+_ROWS = 20
+_MOST_OTHER_METRICS = 3
+_MOST_CAUSES = 5
+
+
+@router.get("/")
+def sweeps_page(
+    request: Request,
+    service: Service,
+    caller: Viewer,
+    window: Paging,
+    q: str = "",
+    state: State | Literal[""] = "",
+    owner: str = "",
+) -> HTMLResponse:
+    with service.database.reading() as session:
+        found = queries.sweeps(session, window, queries.Search(q, [state] if state else [], owner or None))
+        sweeps = [views.Sweep.of(session, row) for row in found.rows]
+        left = [
+            forecast.seconds_left(session, s, row.extra_seconds)
+            for s, row in zip(sweeps, found.rows, strict=True)
+        ]
+        return page(
+            "sweeps.html",
+            request,
+            caller,
+            session,
+            rows=list(zip(sweeps, left, strict=True)),
+            older=found.next,
+            is_filtered=bool(q or state or owner or window.cursor is not None),
+            states=[each for each in State if each is not State.PRUNED],
+            owners=overview.owners(session),
+        )
+
+
+@router.get("/submit")
+def submit_page(request: Request, service: Service, caller: Viewer) -> HTMLResponse:
+    with service.database.reading() as session:
+        return page("submit.html", request, caller, session)
+
+
+@router.get("/sweeps/{sweep_id}")
+def sweep_page(
+    request: Request,
+    service: Service,
+    caller: Viewer,
+    sweep_id: str,
+    sort: str = "rank",
+    state: State | Literal[""] = "",
+    number: Annotated[int, Query(alias="page", ge=1)] = 1,
+    metric: str | None = None,
+) -> HTMLResponse:
+    with service.database.reading() as session:
+        row, board = queries.sweep(session, sweep_id), Board.of(session, sweep_id)
+        sweep = views.Sweep.of(session, row)
+        trials = [trial for trial in board.sorted_by(sort) if state in ("", trial.state)]
+        pages = max(1, -(-len(trials) // _ROWS))
+        number, shown = min(number, pages), board.chosen_metric(metric)
+        columns = [*board.metric_names[: 1 + _MOST_OTHER_METRICS], *([shown] if shown else [])]
+        file = io.StringIO()
+        YAML().dump(sweep.spec, file)
+        return page(
+            "sweep.html",
+            request,
+            caller,
+            session,
+            sweep=sweep,
+            left=forecast.seconds_left(session, sweep, row.extra_seconds),
+            board=board,
+            best_params=[
+                pair for pair in flat_params(board.spec, sweep.best.params) if pair[0] in board.varied
+            ]
+            if sweep.best
+            else [],
+            failures=overview.failures(session, sweep_id, _MOST_CAUSES),
+            trials=trials[(number - 1) * _ROWS : number * _ROWS],
+            ranks={t.id: rank for rank, t in enumerate(board.ranked, 1) if t.score is not None},
+            columns=list(dict.fromkeys(columns)),
+            value_of=value_of,
+            sort=sort,
+            number=number,
+            pages=pages,
+            metric=shown,
+            file=file.getvalue(),
+            now=now(),
+        )
+
+
+@router.get("/sweeps/{sweep_id}/charts/{kind}")
+def sweep_chart(
+    service: Service,
+    caller: Viewer,
+    sweep_id: str,
+    kind: Literal["timeline", "curves", "best", "parallel", "against", "importance"],
+    metric: str | None = None,
+    param: str | None = None,
+    log: bool = False,
+) -> JSONResponse:
+    with service.database.reading() as session:
+        if kind == "timeline":
+            sweep = queries.sweep(session, sweep_id)
+            if sweep.started_at is None:
+                return JSONResponse(figure.empty("No trial has started yet."))
+            end = (
+                (sweep.ended_at or now())
+                if sweep.state is not State.PAUSED
+                else overview.last_event_at(session, sweep)
+            )
+            return JSONResponse(timeline.of(session, sweep.started_at, end, sweep_id))
+        board = Board.of(session, sweep_id)
+        metric = board.chosen_metric(metric)
+        if kind == "curves":
+            return JSONResponse(curves.learning(session, board, metric, log))
+    match kind:
+        case "best":
+            return JSONResponse(curves.best_so_far(board, log))
+        case "parallel":
+            return JSONResponse(parameters.parallel(board, metric, log))
+        case "against":
+            return JSONResponse(parameters.against(board, param, metric, log))
+        case "importance":
+            return JSONResponse(parameters.importances(sweep_id, board))

@@ -1,0 +1,112 @@
+"""One trial, and several side by side."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import HTMLResponse, JSONResponse
+from sqlalchemy.orm import Session
+
+from tuner.errors import InputError
+from tuner.spec.sweep import SweepSpec
+from tuner.store import overview, queries
+from tuner.store.tables import TrialRow, now
+from tuner_api import views
+from tuner_api.access import Viewer, require_viewer
+from tuner_api.charts import curves
+from tuner_api.context import Service
+from tuner_api.insight.board import ABSENT, flat_params
+from tuner_api.pages.rendering import page
+from tuner_api.routes import trials as routes
+
+router = APIRouter()
+
+Chosen = Annotated[list[str], Query(alias="trial", default_factory=list)]
+
+_MOST_EVENTS = 200
+_MOST_CHARTS = 12
+_MOST_COMPARED = 10
+
+# A link cannot carry a token, so the cookie gets these too.
+for _path, _route in (
+    ("checkpoint", routes.get_checkpoint),
+    ("files/{name}", routes.get_file),
+    ("logs", routes.get_logs),
+):
+    router.add_api_route(f"/trials/{{trial_id}}/{_path}", _route, dependencies=[Depends(require_viewer)])
+
+
+@router.get("/trials/{trial_id}")
+def trial_page(
+    request: Request, service: Service, caller: Viewer, trial_id: str, metric: str | None = None
+) -> HTMLResponse:
+    with service.database.reading() as session:
+        trial = views.Trial.model_validate(queries.trial(session, trial_id))
+        sweep = views.Sweep.of(session, queries.sweep(session, trial.sweep_id))
+        names = _metric_names(sweep.spec, [trial], metric)
+        return page(
+            "trial.html",
+            request,
+            caller,
+            session,
+            trial=trial,
+            sweep=sweep,
+            params=list(flat_params(SweepSpec.model_validate(sweep.spec), trial.params)),
+            events=[views.Event.of(row) for row in overview.latest_events(session, trial_id, _MOST_EVENTS)],
+            most_events=_MOST_EVENTS,
+            names=names,
+            charted=names[:_MOST_CHARTS],
+            now=now(),
+        )
+
+
+@router.get("/trials/{trial_id}/charts/curve")
+def trial_chart(
+    service: Service, caller: Viewer, trial_id: str, metric: str, log: bool = False
+) -> JSONResponse:
+    with service.database.reading() as session:
+        events = overview.latest_events(session, trial_id, _MOST_EVENTS)
+        return JSONResponse(curves.of_trial(session, queries.trial(session, trial_id), events, metric, log))
+
+
+@router.get("/compare")
+def compare_page(
+    request: Request, service: Service, caller: Viewer, ids: Chosen, metric: str | None = None
+) -> HTMLResponse:
+    with service.database.reading() as session:
+        trials = [views.Trial.model_validate(row) for row in _chosen(session, ids)]
+        sweeps = {trial.sweep_id: queries.sweep(session, trial.sweep_id) for trial in trials}
+        specs = {key: SweepSpec.model_validate(sweep.spec) for key, sweep in sweeps.items()}
+        params = [{leaf.label: v for leaf, v in flat_params(specs[t.sweep_id], t.params)} for t in trials]
+        names = _metric_names(sweeps[trials[0].sweep_id].spec, trials, metric)
+        return page(
+            "compare.html",
+            request,
+            caller,
+            session,
+            trials=trials,
+            sweeps=sweeps,
+            params={name: [each.get(name, ABSENT) for each in params] for own in params for name in own},
+            metrics={name: [trial.metrics.get(name, ABSENT) for trial in trials] for name in names},
+            names=names,
+            charted=names[:_MOST_CHARTS],
+        )
+
+
+@router.get("/compare/chart")
+def compare_chart(
+    service: Service, caller: Viewer, ids: Chosen, metric: str, log: bool = False
+) -> JSONResponse:
+    with service.database.reading() as session:
+        return JSONResponse(curves.compared(session, _chosen(session, ids), metric, log))
+
+
+def _chosen(session: Session, ids: list[str]) -> list[TrialRow]:
+    if not 0 < len(set(ids)) <= _MOST_COMPARED:
+        raise InputError(f"tick from 1 to {_MOST_COMPARED} trials in a sweep's leaderboard, to compare them")
+    return [queries.trial(session, trial_id) for trial_id in dict.fromkeys(ids)]
+
+
+def _metric_names(spec: dict[str, Any], trials: list[views.Trial], wanted: str | None) -> list[str]:
+    """The one that was asked for comes first, and then the sweep's own."""
+    names = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
+    return sorted(names, key=lambda name: (name != wanted, name != spec.get("metric", {}).get("name")))

@@ -1,0 +1,119 @@
+// Keeps the page up to date, and its settings in its address.
+
+import { watchActions } from "./actions.js";
+import { refreshCharts } from "./charts.js";
+import { refreshLog } from "./log.js";
+import { morph } from "./morph.js";
+
+const INTERVAL_MS = 2000;
+const PATIENCE_MS = 10000;
+const TYPING_MS = 250;
+
+const offline = document.getElementById("offline");
+const ticked = new Set();
+let latest = 0;
+
+function localiseTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    const moment = new Date(time.dateTime);
+    const isToday = moment.toDateString() === new Date().toDateString();
+    time.textContent = moment.toLocaleString([], isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+  }
+}
+
+function showTicks() {
+  const compare = document.querySelector("#compare button");
+  if (!compare) return;
+  for (const box of document.querySelectorAll("input[form=compare]")) box.checked = ticked.has(box.value);
+  compare.disabled = !ticked.size;
+  compare.textContent = `Compare ${ticked.size || "ticked"}`;
+}
+
+async function refresh() {
+  const ours = ++latest;
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const html = await response.text();
+    if (ours !== latest) return;
+    if (response.status === 401 || response.status === 404) return location.reload();
+    offline.hidden = response.ok;
+    if (!response.ok) return;
+    const fresh = new DOMParser().parseFromString(html, "text/html");
+    const focused = document.activeElement;
+    localiseTimes(fresh);
+    document.title = fresh.title;
+    for (const part of document.querySelectorAll("[data-live]")) morph(part, fresh.getElementById(part.id));
+    if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+    showTicks();
+    await Promise.all([refreshCharts(), refreshLog()]);
+  } catch (error) {
+    if (ours === latest) offline.hidden = false;
+    if (!(error instanceof TypeError || error instanceof DOMException)) throw error;
+  }
+}
+
+// A page that is costly to make is asked for less often.
+async function keepRefreshing() {
+  const began = performance.now();
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(keepRefreshing, offline.hidden ? Math.max(INTERVAL_MS, 3 * (performance.now() - began)) : INTERVAL_MS);
+  }
+}
+
+function go(address, replaces = false) {
+  history[replaces ? "replaceState" : "pushState"](null, "", address);
+  return refresh();
+}
+
+function applySettings(form, replaces) {
+  const address = new URL(location.href);
+  const values = new FormData(form);
+  for (const { name } of form.elements) {
+    if (values.get(name)) address.searchParams.set(name, values.get(name));
+    else address.searchParams.delete(name);
+  }
+  address.searchParams.delete(form.dataset.resets ?? "");
+  return go(address, replaces);
+}
+
+let typing;
+document.addEventListener("input", ({ target }) => {
+  if (target.form?.id === "compare") {
+    ticked[target.checked ? "add" : "delete"](target.value);
+    showTicks();
+  } else if (target.form?.matches("[data-settings]")) {
+    const isTyped = target.type === "search";
+    clearTimeout(typing);
+    typing = setTimeout(applySettings, isTyped ? TYPING_MS : 0, target.form, isTyped);
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.matches("[data-settings], #compare")) return;
+  event.preventDefault();
+  if (form.id === "compare") location.assign(`/compare?${new URLSearchParams([...ticked].map((id) => ["trial", id]))}`);
+  else applySettings(form, true);
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-stays]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.href);
+});
+
+addEventListener("popstate", async () => {
+  await refresh();
+  for (const form of document.querySelectorAll("[data-settings]")) form.reset();
+});
+
+localiseTimes(document);
+showTicks();
+watchActions(refresh);
+if (document.querySelector("[data-live]")) {
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  Promise.allSettled([refreshCharts(), refreshLog()]).then(() => setTimeout(keepRefreshing, INTERVAL_MS));
+}

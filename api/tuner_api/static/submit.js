@@ -1,0 +1,96 @@
+// The form for a new sweep. The file is checked as it is typed, and each mistake leads to its line.
+
+import { call } from "./service.js";
+
+const CHECK_AFTER_MS = 400;
+// So that they are not even sent. The service leaves out the rest that `tuner submit` would.
+const NEVER_CODE = /(^|\/)(\.git|\.venv|venv|node_modules|__pycache__|\.env(\.[^/]*)?)(\/|$)/;
+
+const [form, text, findings, refusal, runCap] = ["submit", "text", "findings", "refusal", "run-cap"].map((id) => document.getElementById(id));
+const [opener, files, folder] = ["open", "files", "folder"].map((id) => document.getElementById(id));
+let attempt; // its key makes a second click, or a retry, give the same sweep
+let checks = 0;
+
+function selectLine(number) {
+  const lines = text.value.split("\n");
+  const start = lines.slice(0, number - 1).reduce((length, line) => length + line.length + 1, 0);
+  text.focus();
+  text.setSelectionRange(start, start + (lines[number - 1]?.length ?? 0));
+}
+
+function show({ errors = [], warnings = [], trials }) {
+  const item = (className, ...contents) => {
+    const element = Object.assign(document.createElement("li"), { className });
+    element.append(...contents);
+    return element;
+  };
+  const lineButton = (line) =>
+    Object.assign(document.createElement("button"), { type: "button", className: "plain", textContent: `line ${line}`, onclick: () => selectLine(line) });
+  findings.replaceChildren(
+    ...errors.map(({ key, line, message }) => item("error", ...(line ? [lineButton(line), " "] : []), key ? `${key}: ${message}` : message)),
+    ...warnings.map((warning) => item("notice", warning)),
+    ...(trials ? [item("good", `The file is sound, and plans ${trials.toLocaleString()} trial${trials > 1 ? "s" : ""}.`)] : []),
+  );
+  text.setAttribute("aria-invalid", errors.length > 0);
+}
+
+function query(more = {}) {
+  return new URLSearchParams({ ...(runCap.value && { run_cap: runCap.value }), ...more });
+}
+
+async function check() {
+  const ours = ++checks;
+  const found = text.value.trim() ? await call("POST", `/api/v1/sweeps/validate?${query()}`, text.value) : {};
+  if (ours === checks) show(found);
+  return found;
+}
+
+function refuse({ message, errors }) {
+  Object.assign(refusal, { textContent: message, hidden: false });
+  if (errors) show({ errors });
+}
+
+async function upload() {
+  const inFolder = [...folder.files].map((file) => [file.webkitRelativePath.replace(/^[^/]*\//, ""), file]);
+  const chosen = [...inFolder.filter(([path]) => !NEVER_CODE.test(path)), ...[...files.files].map((file) => [file.name, file])];
+  if (!chosen.length) return {};
+  const body = new FormData();
+  for (const [path, file] of chosen) body.append("file", file, path);
+  return call("POST", "/api/v1/code", body);
+}
+
+async function submit() {
+  const { errors, needs } = await check();
+  if (errors?.length) return text.focus();
+  const code = await upload();
+  if (needs && !code.code) throw new Error(`Choose the code that holds ${needs}.`);
+  attempt ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const sweep = await call("POST", `/api/v1/sweeps?${query(code)}`, text.value, { "Idempotency-Key": attempt });
+  location.assign(`/sweeps/${sweep.id}`);
+}
+
+// Windows saves UTF-16 too.
+async function decoded(file) {
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2).join()] ?? "utf-8";
+  try {
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+  } catch {
+    throw new Error(`${file.name} is neither UTF-8 nor UTF-16: save it as UTF-8.`);
+  }
+}
+
+let typing;
+form?.addEventListener("input", async ({ target }) => {
+  [attempt, refusal.hidden] = [null, true];
+  if (target === opener && opener.files.length) text.value = await decoded(opener.files[0]).catch((error) => refuse(error) ?? text.value);
+  clearTimeout(typing);
+  typing = setTimeout(() => check().catch(refuse), CHECK_AFTER_MS);
+});
+
+form?.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  clearTimeout(typing);
+  refusal.hidden = true;
+  await submit().catch(refuse);
+});
