@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
@@ -70,7 +72,12 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(NotSignedIn)
     def not_signed_in(request: Request, error: NotSignedIn) -> Response:
-        return rendering.sign_in_form(rendering.Here(request.url.path, request.query_params).but())
+        target = (
+            rendering.Here(request.url.path, request.query_params).but() if request.method == "GET" else "/"
+        )
+        if _wants_page(request):
+            return RedirectResponse(f"/sign-in?{urlencode({'next': target})}", HTTPStatus.SEE_OTHER)
+        return rendering.sign_in_form(target)
 
     @app.exception_handler(SQLAlchemyError)
     def database(request: Request, error: SQLAlchemyError) -> Response:
@@ -93,6 +100,10 @@ def install(app: FastAPI) -> None:
         return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the service failed: its log has the cause")
 
 
+def _wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/api/")
+
+
 def answer(
     request: Request,
     status: HTTPStatus,
@@ -100,8 +111,7 @@ def answer(
     mistakes: Sequence[Mistake] = (),
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    """A browser that has come for a page gets a page."""
-    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/api/"):
+    if _wants_page(request):
         return rendering.trouble(status, detail)
     return problem(status, detail, mistakes, headers)
 

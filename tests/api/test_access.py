@@ -40,6 +40,7 @@ def test_no_route_is_open_but_health_sign_in_and_static_files(api, headers):
     answers = {route: api.stranger.request(*route, headers=headers) for route in routes}
     assert {path for (_, path), answer in answers.items() if answer.status_code != 401} == {
         "/healthz",
+        "/sign-in",
         "/static",
     }
     assert all(a.headers["www-authenticate"] == "Bearer" for a in answers.values() if a.status_code == 401)

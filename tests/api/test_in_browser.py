@@ -84,13 +84,13 @@ def test_destructive_actions_ask_first_and_a_read_only_token_sees_none(api, visi
     sweep_id = api.submit()
     trial_id, client = api.add_trial(sweep_id), tuner.Client(api.url, "secret")
     token = client.create_token("wall", read_only=True)["token"]
-    page = visit(f"{api.url}/sweeps/{sweep_id}?sort=number", token, allowed=["401"])
+    page = visit(f"{api.url}/sweeps/{sweep_id}?sort=number", token)
     assert page.url.endswith("?sort=number")
     for address in (f"/sweeps/{sweep_id}", f"/trials/{trial_id}", "/submit"):
         page.goto(api.url + address)
         assert page.locator("[data-act], [data-opens], #submit, a[href='/submit']").count() == 0
 
-    page = visit(f"{api.url}/sweeps/{sweep_id}", "secret", allowed=["401", "409"])
+    page = visit(f"{api.url}/sweeps/{sweep_id}", "secret", allowed=["409"])
     page.get_by_role("button", name="Extend…").click()
     page.get_by_role("button", name="Extend", exact=True).click()
     expect(page.get_by_role("alert")).to_have_text(re.compile("the grid has no points beyond"))

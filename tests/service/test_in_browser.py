@@ -19,7 +19,7 @@ parameters:
 
 
 def test_a_user_signs_in_submits_watches_resizes_and_reads_a_failure(service, visit, tmp_path):
-    page = visit(f"{service.url}/submit", service.token, allowed=["401"])  # the sign-in form's own status
+    page = visit(f"{service.url}/submit", service.token)
     text = SWEEP.replace("GO", str(tmp_path / "go"))
     (tmp_path / "sweep.yaml").write_text(text, "utf-16")
     page.get_by_label("Open one").set_input_files(tmp_path / "sweep.yaml")

@@ -16,8 +16,8 @@ from tuner_api.insight.board import Board, finite
 
 NO_REPORT = "No trial has reported yet."
 
-_MOST_CURVES = 40
-_MOST_DOTS = 1000
+_MOST_CURVES = 30
+_MOST_DOTS = 300
 _MARKS = {
     "resized": "diamond",
     "paused": "square",

@@ -14,8 +14,8 @@ from tuner_api.insight.axes import Axis, text_of
 from tuner_api.insight.board import Board, finite, value_of
 
 _NO_VALUE = "No trial has a finite value of this metric yet."
-_MOST_LINES = 150
-_MOST_DOTS = 600
+_MOST_LINES = 120
+_MOST_DOTS = 400
 _MOST_TICKS = 12
 _ABSENT_AT = -0.09
 _SHADES = 6

@@ -13,7 +13,7 @@ from tuner.store.overview import Move
 from tuner_api.charts.figure import Figure, colour, empty, figure, link, moment, safe, tooltip
 from tuner_api.insight.occupancy import Holding, occupancy
 
-_MOST_BARS = 600  # above which short ones are drawn together
+_MOST_BARS = 400  # above which short ones are drawn together
 _MOST_LABELLED = 150
 _MOST_MARKS = 500
 
@@ -103,7 +103,7 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
         uniformtext={"mode": "hide", "minsize": 11},
         showlegend=bool(legend),
         legend={"itemclick": False, "itemdoubleclick": False},
-        meta={"height": min(520, 90 + 44 * used.slots + 30 * bool(legend))},
+        meta={"height": min(360, 90 + 44 * used.slots + 30 * bool(legend))},
     )
 
 

@@ -9,7 +9,7 @@ from tuner_api.insight.board import Board, finite
 from tuner_api.insight.memo import Memo
 
 LEAST_TRIALS = 6
-_MOST_TRIALS = 2000
+_MOST_TRIALS = 1000
 
 _known: Memo[dict[int, dict[str, float]]] = Memo(dict, most=64)
 

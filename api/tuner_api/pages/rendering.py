@@ -84,8 +84,10 @@ def page(template: str, request: Request, caller: Caller, session: Session, **va
     )
 
 
-def sign_in_form(target: str, refused: bool = False) -> HTMLResponse:
-    response = _render("sign_in.html", HTTPStatus.UNAUTHORIZED, target=target, refused=refused)
+def sign_in_form(
+    target: str, refused: bool = False, status: HTTPStatus = HTTPStatus.UNAUTHORIZED
+) -> HTMLResponse:
+    response = _render("sign_in.html", status, target=target, refused=refused)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 

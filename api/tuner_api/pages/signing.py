@@ -1,9 +1,11 @@
 """Signing in and out."""
 
 import re
+from http import HTTPStatus
+from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from tuner.errors import AuthenticationError
@@ -13,6 +15,11 @@ from tuner_api.context import Service
 from tuner_api.pages import rendering
 
 router = APIRouter()
+
+
+@router.get("/sign-in")
+def sign_in_page(target: Annotated[str, Query(alias="next")] = "/") -> Response:
+    return rendering.sign_in_form(target, status=HTTPStatus.OK)
 
 
 @router.post("/sign-in")
