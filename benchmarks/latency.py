@@ -1,6 +1,8 @@
 """What a resize, a start and a tiny trial cost on a running service: `python benchmarks/latency.py`."""
 
 import argparse
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +19,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--trials", type=int, default=200)
     options = parser.parse_args()
+    for name, arguments in (
+        ("python alone", "-c pass"),
+        ("import tuner", "-c __import__('tuner')"),
+        ("tuner --help", "-m tuner --help"),
+    ):
+        show(f"{name}, as a whole process", [process_seconds(arguments) for _ in range(options.repeats)])
     with tempfile.TemporaryDirectory() as folder, service(Path(folder, "home")) as client:
         code = Path(folder, "train.py")
         code.write_text(TINY_TRIAL)
@@ -25,6 +33,12 @@ def main() -> None:
         show("stall of a resize, 2 -> 1", shrunk)
         show("submit to first trial started", [time_to_start(client, code) for _ in range(options.repeats)])
         show("tiny trial, start to start on one slot", tiny_trials(client, code, options.trials))
+
+
+def process_seconds(arguments: str) -> float:
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *arguments.split()], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
 
 
 def resize_stalls(client: tuner.Client, repeats: int) -> tuple[list[float], list[float]]:

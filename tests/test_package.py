@@ -6,6 +6,7 @@ import tomllib
 from importlib.metadata import packages_distributions
 
 import tuner
+import tuner.errors
 from support import ROOT
 
 
@@ -14,17 +15,22 @@ def canonical(name):
 
 
 def test_the_public_names():
-    assert tuner.__all__ == [
+    errors = {name for name in vars(tuner.errors) if name.endswith("Error")}
+    assert len(errors) == 12
+    assert set(tuner.__all__) == errors | {
         "Client",
         "LocalResult",
+        "Report",
+        "State",
         "Step",
         "Sweep",
         "SweepTrial",
         "Trial",
-        "TunerError",
         "prepare_data_loader",
+        "report",
         "run_local",
-    ]
+    }
+    assert all(issubclass(getattr(tuner, name), tuner.TunerError) for name in errors)
     assert [getattr(tuner, name).__name__ for name in tuner.__all__] == tuner.__all__
 
 
@@ -38,9 +44,9 @@ def test_the_sdk_and_the_command_load_nothing_heavy():
 def test_every_imported_library_is_declared_and_pinned():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = set(map(canonical, project["dependencies"] + extras["train"] + extras["server"])) - {
-        "elastic-tuner"
-    }
+    declared = set(
+        map(canonical, project["dependencies"] + extras["train"] + extras["server"] + extras["notebook"])
+    ) - {"elastic-tuner"}
     imported = set()
     for path in (path for folder in ("tuner", "api", "workloads") for path in (ROOT / folder).rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text())):

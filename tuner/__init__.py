@@ -8,36 +8,67 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tuner.client.client import Client
-    from tuner.client.handles import Sweep, SweepTrial
-    from tuner.errors import TunerError
+    from tuner.client.handles import Report, Sweep, SweepTrial
+    from tuner.errors import (
+        AuthenticationError,
+        ConflictError,
+        ForbiddenError,
+        InputError,
+        NotFoundError,
+        ServiceError,
+        SpecError,
+        TooLargeError,
+        TrainingError,
+        TunerError,
+        UnreachableError,
+        WaitTimeoutError,
+    )
+    from tuner.reports import report
+    from tuner.states import State
     from tuner.training.loader import prepare_data_loader
     from tuner.training.local import LocalResult, run_local
     from tuner.training.step import Step
     from tuner.training.trial import Trial
 
 __all__ = [
+    "AuthenticationError",
     "Client",
+    "ConflictError",
+    "ForbiddenError",
+    "InputError",
     "LocalResult",
+    "NotFoundError",
+    "Report",
+    "ServiceError",
+    "SpecError",
+    "State",
     "Step",
     "Sweep",
     "SweepTrial",
+    "TooLargeError",
+    "TrainingError",
     "Trial",
     "TunerError",
+    "UnreachableError",
+    "WaitTimeoutError",
     "prepare_data_loader",
+    "report",
     "run_local",
 ]
 
 _MODULES = {
     "Client": "tuner.client.client",
     "LocalResult": "tuner.training.local",
+    "Report": "tuner.client.handles",
+    "State": "tuner.states",
     "Step": "tuner.training.step",
     "Sweep": "tuner.client.handles",
     "SweepTrial": "tuner.client.handles",
     "Trial": "tuner.training.trial",
-    "TunerError": "tuner.errors",
     "prepare_data_loader": "tuner.training.loader",
+    "report": "tuner.reports",
     "run_local": "tuner.training.local",
-}
+} | {name: "tuner.errors" for name in __all__ if name.endswith("Error")}
 
 
 def __getattr__(name: str) -> Any:

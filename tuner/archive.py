@@ -103,6 +103,10 @@ def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
         if archive:
             with zipfile.ZipFile(archive) as file:
                 file.extractall(staged)
+        for path in filter(Path.is_file, staged.rglob("*")):  # an archive of ours keeps no modes
+            with path.open("rb") as content:
+                if content.read(2) == b"#!":
+                    path.chmod(path.stat().st_mode | stat.S_IXUSR)
         if entry_file and (staged / UNNAMED).exists():
             (staged / entry_file).parent.mkdir(parents=True, exist_ok=True)
             (staged / UNNAMED).rename(staged / entry_file)

@@ -88,6 +88,7 @@ def api(database, tmp_path):
             submit=submit,
             add_trial=add_trial,
             odd_sweep=odd_sweep,
+            storage=tmp_path,
         )
     server.should_exit = True
     thread.join()

@@ -25,7 +25,10 @@ def source(tmp_path_factory):
     """A repository of the working tree's files, less those that git ignores."""
     folder = tmp_path_factory.mktemp("source")
     shutil.copytree(
-        ROOT, folder, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"), dirs_exist_ok=True
+        ROOT,
+        folder,
+        ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache", "compose"),
+        dirs_exist_ok=True,
     )
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "All"]):
@@ -54,7 +57,12 @@ def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, or
         "tuner_api",
         "tuner_workloads",
     }
-    for data in ("tuner_api/templates/sweep.html", "tuner_api/static/style.css", "tuner/py.typed"):
+    for data in (
+        "tuner/cli/starter/sweep.yaml",
+        "tuner_api/templates/sweep.html",
+        "tuner_api/static/style.css",
+        "tuner/py.typed",
+    ):
         assert (packages / data).exists()
 
     project = tmp_path / "project"
@@ -83,6 +91,36 @@ def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, or
 
     assert (sweep["state"], [trial["step"] for trial in sweep["trials"]]) == ("completed", [24])
     assert sweep["best"]["metrics"]["accuracy"] > 0.5
+
+
+@pytest.mark.isolated
+def test_the_base_install_has_neither_torch_nor_ray_and_submits_and_fetches(source, tmp_path):
+    venv.create(prefix := tmp_path / "venv")
+    call(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        prefix / "bin/python",
+        "install",
+        "--constraint",
+        source / "constraints.txt",
+        source,
+    )
+    heavy = "import importlib.util as u; print([n for n in ('torch', 'ray', 'numpy') if u.find_spec(n)])"
+    assert call(prefix / "bin/python", "-c", heavy, cwd=tmp_path) == "[]\n"
+    (home := tmp_path / "home").mkdir()
+    with Service(home, 2) as service:
+        settings = environment(tmp_path / "elsewhere", TUNER_URL=service.url, TUNER_TOKEN=service.token)
+        for arguments in (
+            "init",
+            "submit sweep.yaml --run-cap 2 --wait",
+            "download spirals best.pt",
+            "export spirals all.csv",
+        ):
+            call(prefix / "bin/tuner", *arguments.split(), cwd=tmp_path, env=settings)
+    assert (tmp_path / "best.pt").read_bytes()[:2] == b"PK"
+    assert len((tmp_path / "all.csv").read_text().splitlines()) == 3
 
 
 def check_requirements(program, project, tmp_path):

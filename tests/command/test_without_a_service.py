@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from support import ROOT, TRIALS, command
+from tuner.client.submission import Submission
 
 BAD = "entrypoint: train.py:train\nmethod: grid\nparameters:\n  lr: {min: 2, max: 1}\n"
 
@@ -20,8 +21,15 @@ def test_validate_prints_one_json_value_and_imports_no_users_code(tmp_path):
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
-def test_every_shipped_config_is_valid(tmp_path, config):
-    assert json.loads(command(tmp_path, "validate", config, "--json").stdout)["warnings"] == []
+def test_every_shipped_config_is_valid(config):
+    assert Submission.prepare(config, None, None).warnings == []
+
+
+def test_init_overwrites_nothing(tmp_path):
+    (tmp_path / "train.py").write_text("mine")
+    done = command(tmp_path / "home", "init", cwd=tmp_path)
+    assert (done.returncode, "train.py would be overwritten" in done.stderr) == (2, True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"train.py": "mine"}
 
 
 @pytest.mark.parametrize("verb", ["validate", "submit", "run", "verify"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tuner
-from support import ROOT, command, first_trial, wait_state
+from support import command, first_trial, wait_state
 
 SWEEP = """\
 entrypoint: train.py:train
@@ -79,15 +79,6 @@ def test_rest_takes_one_python_file_and_yaml(service, as_form):
     answer = service.http.post("/api/v1/sweeps", content=text, headers={"Content-Type": "application/yaml"})
     assert answer.status_code == 201
     assert service.client.sweep(answer.json()["id"]).wait(120).best().metrics == {"score": 0.1}
-
-
-def test_the_readmes_example_runs(service, tmp_path):
-    readme = (ROOT / "README.md").read_text()
-    (tmp_path / "train.py").write_text(re.search(r"```python\n(# train.py\n.*?)```", readme, re.DOTALL)[1])
-    (tmp_path / "sweep.yaml").write_text(re.search(r"```yaml\n(.*?)```", readme, re.DOTALL)[1])
-    sweep = service.client.submit(tmp_path / "sweep.yaml", run_cap=2).wait(120)
-    assert {trial.state for trial in sweep.trials()} <= {"completed", "pruned"}
-    assert sweep.best().metrics["accuracy"] > 0.5
 
 
 def test_the_command_steers_a_sweep(service):

@@ -1,11 +1,13 @@
 import json
 
+import jsonschema
 import numpy as np
 import pytest
 
+from support import ROOT
 from tuner.errors import InputError, SpecError
 from tuner.methods import Methods
-from tuner.spec import loading, sampling
+from tuner.spec import loading, reader, sampling, schema
 
 HEAD = "entrypoint: train.py:train\nmethod: random\nrun_cap: 5\n"
 
@@ -243,6 +245,57 @@ def test_several_mistakes_are_listed_at_once():
         "seed",
         "shardz",
     ]
+    text = """\
+program: train.py
+method: bayes
+parameters:
+  lr: {min: 2, max: 1}
+  depth: {vales: [1]}
+  rate: {value: 1, when: {depth: 1}}
+workers: {max: 2}
+"""
+    assert [(mistake.key, mistake.line) for mistake in mistakes(text)] == [
+        ("metric", None),
+        ("run_cap", None),
+        ("parameters.lr.min", 4),
+        ("parameters.depth.vales", 5),
+        ("workers.max", 7),
+    ]
+    assert [mistake.key for mistake in mistakes("entrypiont: a:b\nmethod: grid")] == ["entrypiont"]
+
+
+def test_a_mistake_in_a_json_file_has_its_line():
+    (mistake,) = mistakes(json.dumps({"entrypoint": "a:b", "method": "grid", "sede": 1}, indent="\t"))
+    assert (mistake.key, mistake.line) == ("sede", 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "message"),
+    [
+        ("entrypoint: a:b\nprogram: a.py", "program", "beside `entrypoint`"),
+        ("entrypoint: a.py", "entrypoint", "write program: a.py"),
+        ("program: ../a.py", "program", "--code"),
+        ("command: python a.py", "command", "one argument on each line"),
+        ("command: ['${program}']", "program", "is required"),
+        ("program: a.py\ncommand: [python, '${arg}']", "command[1]", "did you mean 'args'?"),
+        ("program: a.py\ncommand: ['x ${args}']", "command[0]", "a line of its own"),
+        ("program: a.py\nshard_optimizer: true", "shard_optimizer", "as `entrypoint`"),
+    ],
+)
+def test_a_script_that_could_not_run_is_refused(text, key, message):
+    (mistake,) = mistakes(f"method: grid\n{text}")
+    assert (mistake.key, message in mistake.message) == (key, True)
+
+
+def test_the_published_schema_is_current_and_takes_what_the_service_takes():
+    assert (ROOT / "docs/sweep.schema.json").read_text() == schema.text(), (
+        "tuner schema > docs/sweep.schema.json"
+    )
+    editor = jsonschema.Draft202012Validator(json.loads(schema.text()))
+    for text in [FULL, *(path.read_text() for path in (ROOT / "configs").glob("*.yaml"))]:
+        editor.validate(reader.read(text).data)
+    for wrong in ("metrc: {name: a}", "parameters: {a: {distribution: gauss}}", "sync: {type: gossip}"):
+        assert not editor.is_valid(reader.read(HEAD + wrong).data)
 
 
 def test_run_cap_can_be_given_from_outside():

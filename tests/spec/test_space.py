@@ -60,6 +60,23 @@ def test_a_quantized_distribution_rounds_its_plain_one(name):
         assert {type(x) for x in whole} == {int}
 
 
+@pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if name.startswith("q_")])
+def test_a_quantized_distribution_follows_its_definition(name):
+    keys, reference = CONTINUOUS[name[2:]]
+    q = 0.125 if name == "q_beta" else 2
+    values, counts = np.unique(draws(3000, distribution=name, q=q, **keys), return_counts=True)
+    expected = 3000 * (reference.cdf(values + q / 2) - reference.cdf(values - q / 2))
+    common = expected >= 5
+    assert expected.sum() > 2990
+    assert stats.chisquare(counts[common], expected[common], sum_check=False).pvalue > 0.01
+
+
+def test_whole_numbers_and_choices_are_equally_likely():
+    for parameter in ({"min": 2, "max": 9}, {"values": list("abcdefgh")}):
+        counts = np.unique(draws(3000, **parameter), return_counts=True)[1]
+        assert (len(counts), stats.chisquare(counts).pvalue > 0.01) == (8, True)
+
+
 def test_bounds_imply_the_distribution():
     assert set(draws(200, min=2, max=5)) == {2, 3, 4, 5}
     assert len(set(draws(200, min=2, max=5.0))) == 200

@@ -1,9 +1,11 @@
 import itertools
+import textwrap
 from dataclasses import replace
 
 import pytest
 
 from support import TRIALS
+from tuner.macros import DEFAULT_COMMAND
 from tuner.spec.loading import load_methods
 from tuner.training.protocol import Job, Launch
 from tuner.training.rehearsal import on_this_machine
@@ -31,3 +33,15 @@ def perform(rehearsal, tmp_path):
         return rehearsal.run(launch, changes, workers)
 
     return perform
+
+
+@pytest.fixture
+def run_script(rehearsal, tmp_path):
+    """Runs this text as train.py, or else the command."""
+
+    def run_script(text="", params=None, command=DEFAULT_COMMAND, metric=None):
+        (tmp_path / "train.py").write_text(textwrap.dedent(text))
+        job = Job(7, 11, params or {}, 1, metric=metric, folder=tmp_path / "trial")
+        return rehearsal.run(Launch(job, "train.py", "train.py", None, tmp_path, command), {})
+
+    return run_script

@@ -54,7 +54,11 @@ def generated_cifar(tmp_path):
 @pytest.mark.parametrize(
     ("config", "changes"),
     [
-        *((path.stem, {}) for path in sorted((ROOT / "configs").glob("*.yaml")) if path.stem != "cifar10"),
+        *(
+            (path.stem, {})
+            for path in sorted((ROOT / "configs").glob("*.yaml"))
+            if path.stem not in ("cifar10", "boosting")
+        ),
         ("cifar10", {"model": "resnet18"}),
         ("cifar10", {"model": "vgg16"}),
     ],

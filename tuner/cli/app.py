@@ -3,27 +3,46 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from tuner.errors import InputError, TunerError
 from tuner.settings import DEFAULT_PORT, Plan
+from tuner.states import State
 
 app = typer.Typer(
     help="Hyperparameter sweeps whose trials gain and lose workers without changing their results.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    add_completion=False,
+    rich_markup_mode=None,  # plain help, which is three times as quick
 )
 
-tokens = typer.Typer(help="Named tokens. Needs the service's own token.", no_args_is_help=True)
+tokens = typer.Typer(
+    help="Named tokens. Needs the service's own token.", no_args_is_help=True, rich_markup_mode=None
+)
 app.add_typer(tokens, name="token")
 
 File = Annotated[Path, typer.Argument(help="The sweep file, YAML or JSON.", show_default=False)]
-AnyId = Annotated[str, typer.Argument(metavar="ID", help="A sweep's id or a trial's.", show_default=False)]
-TrialId = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's id.", show_default=False)]
-BestOrTrialId = Annotated[str, typer.Argument(help="A trial's id, or a sweep's for its best trial.")]
+
+
+def _complete(incomplete: str) -> list[tuple[str, str]]:
+    from tuner.cli import finding
+
+    return finding.completions(incomplete)
+
+
+def _named(metavar: str, what: str) -> Any:
+    return typer.Argument(metavar=metavar, help=what, show_default=False, autocompletion=_complete)
+
+
+AnyId = Annotated[
+    str, _named("ID", "A sweep or a trial: its id, the start of that, a name, or SWEEP/NUMBER.")
+]
+SweepId = Annotated[str, _named("SWEEP", "A sweep's id, the start of that, or its name.")]
+TrialId = Annotated[str, _named("TRIAL", "A trial's id, the start of that, or SWEEP/NUMBER.")]
+BestOrTrialId = Annotated[str, _named("ID", "A trial, or a sweep for its best trial.")]
+Code = Annotated[Path | None, typer.Option(help="The folder to upload.", show_default="the sweep file's")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 RunCap = Annotated[int | None, typer.Option(min=1, help="The number of trials, in place of the file's.")]
 Slots = Annotated[
@@ -31,12 +50,41 @@ Slots = Annotated[
 ]
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("elastic-tuner"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print it.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
-def run(file: File, slots: Slots = None, run_cap: RunCap = None, json: Json = False) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path(), json: Json = False
+) -> None:
+    """Write a working train.py and sweep.yaml, to edit."""
+    from tuner.cli import starting
+
+    starting.init(folder, json)
+
+
+@app.command()
+def run(
+    file: File, slots: Slots = None, run_cap: RunCap = None, code: Code = None, json: Json = False
+) -> None:
     """Run a sweep to its end on an embedded service, with live progress."""
     from tuner.cli import hosting
 
-    raise typer.Exit(hosting.run(file, slots, run_cap, json))
+    raise typer.Exit(hosting.run(file, code, slots, run_cap, json))
 
 
 @app.command()
@@ -70,16 +118,25 @@ def validate(
 
 
 @app.command()
+def schema(json: Json = False) -> None:
+    """Print the sweep file's JSON Schema, for editors."""
+    from tuner.spec import schema
+
+    print(schema.text(), end="")
+
+
+@app.command()
 def verify(
     file: File,
     trial: Annotated[int, typer.Option(min=0, help="The trial whose parameters are used.")] = 0,
     steps: Annotated[int, typer.Option(min=2, help="The length of each run.")] = 12,
+    code: Code = None,
     json: Json = False,
 ) -> None:
     """Show whether the training function is reproducible under resize and resume. Needs no service."""
     from tuner.cli import verifying
 
-    raise typer.Exit(verifying.verify(file, trial, steps, json))
+    raise typer.Exit(verifying.verify(file, code, trial, steps, json))
 
 
 @app.command()
@@ -87,27 +144,30 @@ def submit(
     file: File,
     run_cap: RunCap = None,
     wait: Annotated[bool, typer.Option("--wait", help="Show progress until the sweep ends.")] = False,
+    code: Code = None,
     json: Json = False,
 ) -> None:
     """Upload the file's folder as the code, and submit the sweep to the service."""
     from tuner.cli import remote
 
-    raise typer.Exit(remote.submit(file, run_cap, wait, json))
+    raise typer.Exit(remote.submit(file, code, run_cap, wait, json))
 
 
 @app.command("list")
-def list_sweeps(json: Json = False) -> None:
+def list_sweeps(
+    search: Annotated[str, typer.Argument(help="Words in the name, id, owner or labels.")] = "",
+    state: Annotated[State | None, typer.Option(help="Only sweeps in this state.")] = None,
+    json: Json = False,
+) -> None:
     """List the service's sweeps, newest first."""
     from tuner.cli import remote
 
-    remote.list_sweeps(json)
+    remote.list_sweeps(search, state, json)
 
 
 @app.command()
 def status(
-    id: Annotated[
-        str | None, typer.Argument(help="A sweep's id or a trial's.", show_default="the newest sweep")
-    ] = None,
+    id: Annotated[str | None, _named("[ID]", "A sweep or a trial. By default the newest sweep.")] = None,
     json: Json = False,
 ) -> None:
     """Show a sweep with its trials, or a trial with its events."""
@@ -117,11 +177,15 @@ def status(
 
 
 @app.command()
-def logs(trial: TrialId, json: Json = False) -> None:
+def logs(
+    trial: BestOrTrialId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the trial ends.")] = False,
+    json: Json = False,
+) -> None:
     """Print what a trial's workers printed."""
     from tuner.cli import remote
 
-    remote.logs(trial, json)
+    remote.logs(trial, follow, json)
 
 
 @app.command()
@@ -162,7 +226,7 @@ def resize(
 
 @app.command()
 def extend(
-    id: Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep's id.", show_default=False)],
+    id: SweepId,
     trials: Annotated[int, typer.Argument(min=0, help="The number of trials to add.")] = 0,
     time: Annotated[str | None, typer.Option(help="Add this to its time budget: 90s, 15m, 2h.")] = None,
     json: Json = False,
@@ -195,8 +259,28 @@ def download(
 
 
 @app.command()
+def export(
+    id: SweepId,
+    path: Annotated[
+        Path | None, typer.Argument(help="A .csv or .json file.", show_default="standard output")
+    ] = None,
+    format: Annotated[
+        Literal["csv", "json"] | None, typer.Option(help="In place of the file's ending.")
+    ] = None,
+    reports: Annotated[
+        bool, typer.Option("--reports", help="A row for each report, and not each trial.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Write a sweep's trials as CSV or JSON."""
+    from tuner.cli import exporting
+
+    exporting.export(id, path, format, reports, json)
+
+
+@app.command()
 def delete(
-    id: Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep's id.", show_default=False)],
+    id: SweepId,
     json: Json = False,
 ) -> None:
     """Remove a sweep that has ended, with its trials, logs and checkpoints."""

@@ -47,10 +47,10 @@ def serve(plan: Plan) -> None:
             output.note("Stopping. Unfinished sweeps go on when the service next starts.")
 
 
-def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
+def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, json: bool) -> int:
     settings = Settings.from_environment()
     slots = _slots(settings, slots, None)
-    submission = Submission.prepare(file, None, run_cap)
+    submission = Submission.prepare(file, code, run_cap)
     mistake = submission.spec.workers.shortage([Resources(slots)], gpus_known=False)
     if mistake and not settings.ray_address:
         raise SpecError([mistake])
@@ -70,13 +70,18 @@ def run(file: Path, slots: int | None, run_cap: int | None, json: bool) -> int:
                 sweep.pause()
                 output.note(f"Pausing. To go on, start `tuner serve` and run `tuner resume {sweep.id}`.")
             return 1
-        code = watching.summarise(sweep, json)
+        exit_code = watching.summarise(sweep, json)
         best = sweep.data["best"]
         if not json and best and best["checkpoint"]:
             root = settings.storage_root
             root = root.partition("?")[0].rstrip("/") if isinstance(root, str) else root
             output.say(f"Checkpoint: {root}/{layout.trial_folder(best['id']) / best['checkpoint']}")
-        return code
+        if not json:
+            output.note(
+                f"Results stay in {settings.home}, for `tuner status`, `export` and `download`.",
+                "dim",
+            )
+        return exit_code
     return 1
 
 
@@ -121,7 +126,7 @@ def _check(service: "Service") -> None:
 
 def _await_ready(service: "Service", settings: Settings) -> Client:
     # Soon given up, because an API that has died is found only between two requests.
-    with Client(service.url, settings.service_token(), timeout=2) as impatient:
+    with Client(service.url, settings.service_token(), timeout=2, retries=0) as impatient:
         while True:
             with suppress(ServiceError):
                 if impatient.cluster()["ready"]:

@@ -1,19 +1,20 @@
 """The commands that talk to a running service."""
 
-import sys
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from tuner.cli import output, tables, watching
+from tuner.cli import finding, output, tables, watching
 from tuner.client.client import Client
 from tuner.client.handles import Sweep, SweepTrial
 from tuner.client.submission import Submission
-from tuner.errors import InputError, NotFoundError
+from tuner.errors import InputError
 from tuner.metrics import display_all
 
 
-def submit(file: Path, run_cap: int | None, wait: bool, json: bool) -> int:
-    submission = Submission.prepare(file, None, run_cap)
+def submit(file: Path, code: Path | None, run_cap: int | None, wait: bool, json: bool) -> int:
+    submission = Submission.prepare(file, code, run_cap)
     output.warn(submission.warnings)
     client = Client()
     sweep = client.send(submission)
@@ -33,18 +34,20 @@ def submit(file: Path, run_cap: int | None, wait: bool, json: bool) -> int:
     return 0
 
 
-def list_sweeps(json: bool) -> None:
-    sweeps = Client().sweeps()
+def list_sweeps(search: str, state: str | None, json: bool) -> None:
+    sweeps = Client().sweeps(search=search, state=state)
     if json:
         output.as_json([sweep.data for sweep in sweeps])
     elif sweeps:
         output.out.print(tables.sweeps(sweeps))
     else:
-        output.say("No sweeps yet. Submit one with `tuner submit FILE`.")
+        output.say(
+            "No sweep matches." if search or state else "No sweeps yet. Submit one with `tuner submit FILE`."
+        )
 
 
 def status(any_id: str | None, json: bool) -> None:
-    found = _newest() if any_id is None else _find(any_id)
+    found = finding.newest() if any_id is None else Client().find(any_id)
     if isinstance(found, Sweep):
         _sweep_status(found, json)
     else:
@@ -53,16 +56,23 @@ def status(any_id: str | None, json: bool) -> None:
         output.say(f"\n{found.error}", "red")
 
 
-def logs(trial_id: str, json: bool) -> None:
-    text = Client().trial(trial_id).logs()
+def logs(any_id: str, follow: bool, json: bool) -> None:
+    trial = finding.best_or_trial(any_id)
+    parts = trial.follow_logs() if follow else [trial.logs()]
     if json:
-        output.as_json(text)
-    else:
-        sys.stdout.write(output.plain(text.replace("\r", "\n")).plain if output.out.is_terminal else text)
+        output.as_json("".join(parts))
+        return
+    with suppress(KeyboardInterrupt):
+        for text in parts:
+            print(
+                output.plain(re.sub("\r\n?", "\n", text)).plain if output.out.is_terminal else text,
+                end="",
+                flush=True,
+            )
 
 
 def steer(any_id: str, action: Literal["pause", "resume", "cancel"], json: bool) -> None:
-    found = _find(any_id)
+    found = Client().find(any_id)
     {"pause": found.pause, "resume": found.resume, "cancel": found.cancel}[action]()
     kind = "sweep" if isinstance(found, Sweep) else "trial"
     _confirm(found, f"Asked to {action} {kind} {found.id}.", json)
@@ -71,28 +81,28 @@ def steer(any_id: str, action: Literal["pause", "resume", "cancel"], json: bool)
 def resize(trial_id: str, workers: str, json: bool) -> None:
     if workers != "auto" and not workers.isdecimal():
         raise InputError(f"WORKERS must be a number or `auto`, not {workers!r}")
-    trial = Client().trial(trial_id).resize(None if workers == "auto" else int(workers))
+    trial = finding.trial(trial_id).resize(None if workers == "auto" else int(workers))
     change = "is sized by the allocator" if workers == "auto" else f"is pinned to {workers}"
     _confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
 def extend(sweep_id: str, trials: int, time: str | None, json: bool) -> None:
-    sweep = Client().sweep(sweep_id).extend(trials, time=time)
+    sweep = finding.sweep(sweep_id).extend(trials, time=time)
     _confirm(sweep, f"Sweep {sweep.id} goes on, to {sweep.data['planned_trials']} trials.", json)
 
 
 def delete(sweep_id: str, json: bool) -> None:
-    sweep = Client().sweep(sweep_id)
+    sweep = finding.sweep(sweep_id)
     sweep.delete()
     _confirm(sweep, f"Deleted {sweep.name} ({sweep.id}).", json)
 
 
 def replay(any_id: str, json: bool) -> int:
-    original = _best_or_trial(any_id)
+    original = finding.best_or_trial(any_id)
     rerun = original.replay()
     output.note(f"Running trial {original.number} ({original.id}) again, as {rerun.id}...", "dim")
     try:
-        result = rerun.wait().data["replay"]
+        result = rerun.wait(progress=not json).data["replay"]
     except KeyboardInterrupt:
         output.note(f"The replay goes on. To end it: tuner cancel {rerun.id}")
         return 1
@@ -108,7 +118,7 @@ def replay(any_id: str, json: bool) -> int:
 
 
 def download(any_id: str, path: Path, name: str | None, json: bool) -> None:
-    trial = _best_or_trial(any_id)
+    trial = finding.best_or_trial(any_id)
     saved = trial.download(path, name)
     if json:
         output.as_json({"trial": trial.id, "path": str(saved)})
@@ -138,6 +148,8 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
         "Digest": trial.digest,
         "Conditions": display_all(trial.conditions),
         "Lineage": " > ".join(f"trial {each['trial']} from step {each['step']}" for each in trial.lineage),
+        "Sent between workers": trial.bytes_sent
+        and f"{trial.bytes_sent:,} bytes in {trial.communication_seconds:.3g} s",
         "Files": ", ".join(trial.files),
     }
     for label, value in details.items():
@@ -152,26 +164,3 @@ def _confirm(found: Sweep | SweepTrial, message: str, json: bool) -> None:
         output.as_json(found.data)
     else:
         output.say(message)
-
-
-def _newest() -> Sweep:
-    for sweep in Client().sweeps(limit=1):
-        return sweep
-    raise NotFoundError("the service has no sweeps yet: submit one with `tuner submit FILE`")
-
-
-def _best_or_trial(any_id: str) -> SweepTrial:
-    found = _find(any_id)
-    if trial := found.best() if isinstance(found, Sweep) else found:
-        return trial
-    raise NotFoundError(f"sweep {any_id} has no best trial: name one of its trials")
-
-
-def _find(any_id: str) -> Sweep | SweepTrial:
-    client = Client()
-    for fetch in (client.sweep, client.trial):
-        try:
-            return fetch(any_id)
-        except NotFoundError:
-            continue
-    raise NotFoundError(f"there is no sweep or trial {any_id!r}: `tuner list` shows the ids")

@@ -17,9 +17,9 @@ from tuner.spec.sweep import MAX_TRIALS
 from tuner.training.protocol import Job, Launch
 
 
-def verify(file: Path, number: int, steps: int, json: bool) -> int:
+def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -> int:
     # A search needs no `run_cap` to be verified.
-    submission = Submission.prepare(file, None, run_cap=MAX_TRIALS)
+    submission = Submission.prepare(file, code, run_cap=MAX_TRIALS)
     spec = submission.spec
     if number >= spec.trial_count:
         raise InputError(f"--trial must be below {spec.trial_count}, the size of the grid")
@@ -48,7 +48,7 @@ def verify(file: Path, number: int, steps: int, json: bool) -> int:
         job = Job(
             number, seed, params, spec.shards, workers.cpus, workers.device, methods=methods, folder=folder
         )
-        launch = Launch(job, spec.entrypoint, spec.entry_file, None, folder / "code")
+        launch = Launch(job, spec.target, spec.entry_file, None, folder / "code", spec.script_command)
         result = verification.verify(
             rehearsal, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
         )

@@ -36,7 +36,7 @@ class Submission:
         if source is None:
             if spec.entry_file and not spec.code:
                 raise SpecError(
-                    [Mistake("entrypoint", f'pass code="the folder that holds {spec.entry_file}"')]
+                    [Mistake(spec.entry_key, f'pass code="the folder that holds {spec.entry_file}"')]
                 )
             return cls(spec, loaded.warnings, None)
         if mistake := loading.missing_entry_file(spec, source):
@@ -48,5 +48,5 @@ class Submission:
             message = (
                 f"{spec.entry_file} would not be uploaded: a .gitignore or its folder's kind leaves it out"
             )
-            raise SpecError([Mistake("entrypoint", message)])
+            raise SpecError([Mistake(spec.entry_key, message)])
         return cls(spec, loaded.warnings, packed)

@@ -1,8 +1,11 @@
-"""The SDK's one seam for I/O: requests, paging, and problem documents turned into exceptions."""
+"""The SDK's one seam for I/O: requests, retries, paging, and problem documents as exceptions."""
 
 import ipaddress
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -18,11 +21,20 @@ _ERRORS = {
     413: errors.TooLargeError,
     422: errors.InputError,
 }
+_TRY_AGAIN = (502, 503, 504)
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
 
 
 class Transport:
-    def __init__(self, url: str | None, token: str | None, settings: Settings, timeout: float) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, settings: Settings, timeout: float, retries: int
+    ) -> None:
         own_url = settings.stored_url()
+        self.is_offline = False  # the latest answer came from the home's files, and not from a service
+        self._retries = retries
+        self._home = None if url or settings.url or own_url else settings
+        self._offline: httpx.Client | None = None
         address = (url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
         self.url = address if "://" in address else f"http://{address}"
         try:
@@ -37,14 +49,17 @@ class Transport:
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
-            timeout=timeout,
+            timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
             trust_env=not local,  # a proxy cannot reach this machine's loopback
         )
 
     @contextmanager
-    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def stream(
+        self, method: str, path: str, *, repeatable: bool = False, **options: Any
+    ) -> Iterator[httpx.Response]:
+        """A request that may have arrived is sent again only if it is a GET, or `repeatable`."""
         try:
-            with self._http.stream(method, path, **options) as response:
+            with closing(self._send(method, path, repeatable or method == "GET", options)) as response:
                 if not response.is_success:
                     response.read()
                     raise self._error(response)
@@ -55,9 +70,10 @@ class Transport:
                 "start one with `tuner serve`, or set TUNER_URL"
             ) from None
 
-    def text(self, path: str) -> str:
-        with self.stream("GET", path) as response:
-            return response.read().decode()
+    def text(self, path: str, **params: Any) -> tuple[str, str]:
+        """And the cursor for what follows it."""
+        with self.stream("GET", path, params=params) as response:
+            return response.read().decode(), response.headers.get("X-Next-Cursor", "0")
 
     def json(self, method: str, path: str, **options: Any) -> Any:
         with self.stream(method, path, **options) as response:
@@ -76,10 +92,52 @@ class Transport:
             params["cursor"] = page["next"]
 
     def close(self) -> None:
-        self._http.close()
+        for http in filter(None, (self._http, self._offline)):
+            http.close()
+
+    def _send(self, method: str, path: str, repeatable: bool, options: dict[str, Any]) -> httpx.Response:
+        attempt = 0
+        while True:
+            is_last = attempt >= self._retries
+            try:
+                response = self._http.send(self._http.build_request(method, path, **options), stream=True)
+            except (httpx.ConnectError, httpx.ConnectTimeout):  # so nothing was sent
+                if method == "GET" and (offline := self._open_home()):
+                    self.is_offline = True
+                    return offline.send(offline.build_request(method, path, **options), stream=True)
+                if is_last:
+                    raise
+            except (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError):
+                if is_last or not repeatable:
+                    raise
+            else:
+                if is_last or not repeatable or response.status_code not in _TRY_AGAIN:
+                    self.is_offline = False
+                    return response
+                response.close()
+            time.sleep(min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS))
+            attempt += 1
+
+    def _open_home(self) -> httpx.Client | None:
+        """`tuner run` leaves its results in the home, and no service behind."""
+        home = self._home
+        is_used = home and isinstance(home.database, Path) and home.database.exists()
+        if self._offline is None and home and is_used and find_spec("fastapi") and find_spec("alembic"):
+            from tuner_api import offline
+
+            url, token = offline.serve(home)
+            headers = {"Authorization": f"Bearer {token}"}
+            self._offline = httpx.Client(
+                base_url=f"{url}/api/v1", headers=headers, timeout=self._http.timeout, trust_env=False
+            )
+        return self._offline
 
     def _error(self, response: httpx.Response) -> errors.TunerError:
         if response.headers.get("content-type") != "application/problem+json":
+            if response.status_code in _TRY_AGAIN:
+                return errors.UnreachableError(
+                    f"a proxy at {self.url} cannot reach the service (HTTP {response.status_code})"
+                )
             return errors.ServiceError(
                 f"{self.url} answered HTTP {response.status_code}, but not as Elastic Tuner: check TUNER_URL"
             )

@@ -34,7 +34,7 @@ def launch(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Launch:
     """Its paths are keys in the storage."""
     archive = layout.code(spec.code) if spec.code else None
     code = layout.working_directory(trial.sweep_id)
-    return Launch(_job(spec, trial, nccl), spec.entrypoint, spec.entry_file, archive, code)
+    return Launch(_job(spec, trial, nccl), spec.target, spec.entry_file, archive, code, spec.script_command)
 
 
 def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:

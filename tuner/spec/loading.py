@@ -5,40 +5,18 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
+from tuner import macros
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.methods import Methods
-from tuner.spec import domains, reader
+from tuner.spec import domains, mistakes, reader
 from tuner.spec.distributions import EXPONENT_BOUNDS
-from tuner.spec.methods import AdaptiveBatch, MethodKeys, Sync
-from tuner.spec.parameters import Parameter
-from tuner.spec.policies import EarlyTerminate, Metric, Pbt
-from tuner.spec.reader import Document, KeyPath
-from tuner.spec.section import KeyMistake, Section, suggest
-from tuner.spec.sweep import SweepSpec, Workers
-
-_SECTIONS: dict[str | int, type[Section]] = {
-    "metric": Metric,
-    "early_terminate": EarlyTerminate,
-    "pbt": Pbt,
-    "workers": Workers,
-    "sync": Sync,
-    "adaptive_batch": AdaptiveBatch,
-    "parameters": Parameter,
-}
-
-_KINDS = {
-    "int_type": "a whole number",
-    "float_type": "a number",
-    "bool_type": "true or false",
-    "string_type": "text",
-    "list_type": "a list",
-    "dict_type": "a mapping of keys to values",
-    "model_type": "a mapping of keys to values",
-}
+from tuner.spec.methods import MethodKeys
+from tuner.spec.reader import Document
+from tuner.spec.sweep import SweepSpec
 
 
 @dataclass(frozen=True)
@@ -83,7 +61,8 @@ def load_text(content: bytes | str, *, run_cap: int | None = None, code: str | N
     try:
         spec = SweepSpec.model_validate(document.data | overrides)
     except ValidationError as invalid:
-        raise SpecError([document.mistake(*_explain(error)) for error in invalid.errors()]) from None
+        found = [document.mistake(*each) for each in mistakes.all_in(document.data | overrides, invalid)]
+        raise SpecError(sorted(found, key=lambda mistake: mistake.line or 0)) from None
     return Loaded(spec, document.warnings + list(_warnings(spec, document)))
 
 
@@ -92,7 +71,7 @@ def load_methods(keys: Mapping[str, Any]) -> Methods:
     try:
         checked = MethodKeys.model_validate(keys)
     except ValidationError as invalid:
-        explained = map(_explain, invalid.errors())
+        explained = map(mistakes.explain, invalid.errors())
         raise SpecError([Mistake(".".join(map(str, path)), text) for path, text in explained]) from None
     if swept := checked.swept_settings:
         raise SpecError([Mistake(name, "must be one number here, for one trial") for name in swept])
@@ -105,49 +84,22 @@ def missing_entry_file(spec: SweepSpec, code: Path) -> Mistake | None:
         return None
     found = code.name == spec.entry_file if code.is_file() else (code / spec.entry_file).is_file()
     return (
-        None if found else Mistake("entrypoint", f"there is no file {spec.entry_file} in {code.absolute()}")
+        None if found else Mistake(spec.entry_key, f"there is no file {spec.entry_file} in {code.absolute()}")
     )
-
-
-def _explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
-    """Pydantic's finding in the words of the sweep file."""
-    path: KeyPath = error["loc"]
-    kind, given = error["type"], error["input"]
-    section = _SECTIONS.get(path[0], SweepSpec) if len(path) > 1 else SweepSpec
-    if section in (Sync, AdaptiveBatch) and len(path) > 2:
-        section = Parameter  # a swept setting
-    is_parameter = isinstance(given, dict) and not given.keys().isdisjoint(Parameter.model_fields)
-    if (
-        path[:1] == ("parameters",)
-        and len(path) > 1
-        and len(path) % 2
-        and path[-1] != "parameters"
-        and is_parameter
-    ):
-        return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
-    if kind == "value_error":
-        cause = error["ctx"]["error"]
-        return path + (cause.path if isinstance(cause, KeyMistake) else ()), str(cause)
-    if kind == "missing":
-        return path, "is required"
-    if kind == "extra_forbidden":
-        return path, f"unknown key: {suggest(str(path[-1]), section.model_fields)}"
-    if kind == "literal_error":
-        options = get_args(section.model_fields[str(path[-1])].annotation)
-        if path == ("method",) and given in ("hyperband", "asha"):
-            return path, f"{given} stops trials early: use method: random, and add `early_terminate`"
-        return path, f"{given!r} is not supported: {suggest(str(given), options)}"
-    if kind in _KINDS:
-        return path, f"must be {_KINDS[kind]}, not {json.dumps(given, ensure_ascii=False)[:60]}"
-    if kind in ("too_short", "string_too_short"):
-        return path, "cannot be empty"
-    return path, str(error["msg"]).replace("Input should", "must").replace("String should", "must")
 
 
 def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
     if len(spec.first_points) > spec.trial_count:
         message = f"only the first {spec.trial_count} will run, since that is the `run_cap`"
         yield str(document.mistake(("try_first",), message))
+    if spec.early_terminate and spec.early_terminate.strict is not None:
+        yield str(document.mistake(("early_terminate", "strict"), "has no effect here"))
+    if (
+        spec.script_command
+        and spec.parameters
+        and not any(name.startswith("args") for word in spec.script_command for name in macros.named_in(word))
+    ):
+        yield str(document.mistake(("command",), "passes no parameters to the script: add ${args}"))
     if spec.pbt and spec.trial_count == 1:
         yield str(document.mistake(("run_cap",), "is the size of the population, and one trial has no rival"))
     for leaf in spec.space.leaves:

@@ -22,7 +22,7 @@ Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
 
 
 class Parameter(Section):
-    distribution: str = ""
+    distribution: str = Field(default="", json_schema_extra={"enum": list(DISTRIBUTIONS)})
     value: Any = None
     values: list[Any] = Field(default=[], min_length=1)
     probabilities: list[Number] = Field(default=[])

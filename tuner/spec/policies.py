@@ -12,7 +12,10 @@ from tuner.spec.space import Leaf, Space
 
 _LAST_RUNG = 10**9
 
-_KEYS_OF = {"hyperband": ("min_iter", "max_iter", "s", "eta"), "median": ("min_iter", "every", "min_trials")}
+_KEYS_OF = {
+    "hyperband": ("min_iter", "max_iter", "s", "eta", "strict"),
+    "median": ("min_iter", "every", "min_trials"),
+}
 
 
 class Metric(Section):
@@ -33,6 +36,7 @@ class EarlyTerminate(Section):
     eta: float | None = Field(default=None, ge=1.1, le=1000)
     every: int | None = Field(default=None, ge=1, le=_LAST_RUNG)
     min_trials: int | None = Field(default=None, ge=1)
+    strict: bool | None = Field(default=None, description="W&B's. It has no effect here.")
 
     @model_validator(mode="after")
     def _has_rungs(self) -> Self:

@@ -7,6 +7,7 @@ import codecs
 import json
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -37,9 +38,14 @@ class Document:
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    json_text: str = ""  # of several lines, which are looked for only once there is a mistake
 
     def mistake(self, path: KeyPath, message: str) -> Mistake:
         """A mistake at `path`, on the line of the nearest key that the file has."""
+        if self.json_text:
+            text, self.json_text = self.json_text, ""
+            with suppress(SpecError, RecursionError):
+                self.lines = _read_yaml(text.replace("\t", " ")).lines
         known = (path[:length] for length in range(len(path), 0, -1))
         return Mistake(dotted(path), message, next((self.lines[p] for p in known if p in self.lines), None))
 
@@ -72,7 +78,7 @@ def _decode(content: bytes) -> str:
 
 def _read_json(text: str) -> Document | None:
     """JSON has a reader of its own, because a YAML parser refuses its tabs and splits its surrogate pairs."""
-    document = Document(None)
+    document = Document(None, json_text=text if "\n" in text.strip() else "")
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}

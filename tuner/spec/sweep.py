@@ -1,6 +1,5 @@
 """The sweep file's keys and the rules between them."""
 
-import posixpath
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -12,6 +11,7 @@ from tuner.errors import Mistake
 from tuner.resources import Resources
 from tuner.spec import first_points
 from tuner.spec.durations import Duration
+from tuner.spec.entries import EntryKeys
 from tuner.spec.lattice import Lattice
 from tuner.spec.methods import MethodKeys
 from tuner.spec.parameters import Parameter, key_path
@@ -58,12 +58,11 @@ class Workers(Section):
         return Mistake(key, f"a trial would need {lack}")
 
 
-class SweepSpec(MethodKeys):
+class SweepSpec(MethodKeys, EntryKeys):
     name: str | None = Field(default=None, min_length=1, max_length=200)
     description: str | None = None
     project: str | None = None
     entity: str | None = None
-    entrypoint: str
     code: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     method: Literal["grid", "random", "bayes", "pbt"]
     metric: Metric | None = None
@@ -82,12 +81,6 @@ class SweepSpec(MethodKeys):
     keep_checkpoints: int = Field(default=20, ge=1, le=MAX_TRIALS, description="Of the best ended trials.")
     requirements: list[str] | None = Field(default=None, max_length=200, description="For pip.")
     workers: Workers = Field(default_factory=Workers)
-
-    @property
-    def entry_file(self) -> str | None:
-        """The entrypoint's file within the code, or None if it names a module."""
-        source = self.entrypoint.rpartition(":")[0]
-        return source if source.endswith(".py") else None
 
     @property
     def rungs(self) -> Sequence[int]:
@@ -123,25 +116,14 @@ class SweepSpec(MethodKeys):
         dumped = self.model_dump(mode="json")
         kept = self.model_dump(mode="json", exclude_none=True)
         kept |= {key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None}
-        return dict(sorted(kept.items(), key=lambda item: item[0] in MethodKeys.model_fields))
+        return dict(
+            sorted(kept.items(), key=lambda item: (item[0] != "name", item[0] in MethodKeys.model_fields))
+        )
 
     @field_validator("name", "project", "entity", mode="before")
     @classmethod
     def _numbers_are_labels_too(cls, label: Any) -> Any:
         return str(label) if type(label) is int else label
-
-    @field_validator("entrypoint")
-    @classmethod
-    def _names_a_function(cls, entrypoint: str) -> str:
-        source, _, function = entrypoint.rpartition(":")
-        is_file = source.endswith(".py")
-        if not function.isidentifier() or not (is_file or all(map(str.isidentifier, source.split(".")))):
-            raise ValueError("must name a function, as train.py:train or package.module:function")
-        if is_file:
-            source = posixpath.normpath(source)
-            if source.startswith(("/", "../")):
-                raise ValueError("the file must be in the sweep file's folder, or below it")
-        return f"{source}:{function}"
 
     @field_validator("requirements")
     @classmethod
@@ -156,10 +138,28 @@ class SweepSpec(MethodKeys):
                 raise KeyMistake(index, message=message) from None
         return requirements
 
+    def _check_script(self) -> None:
+        fix = "give a function that uses trial.steps as `entrypoint`"
+        for key in ("min", "max"):
+            if getattr(self.workers, key) > 1:
+                raise KeyMistake(
+                    "workers", key, message=f"must be 1, since a script runs on one worker: {fix}"
+                )
+        chosen = {"method": self.method == "pbt", "sync": self.sync.type != "all_reduce"}
+        chosen |= {
+            key: bool(getattr(self, key)) for key in ("shard_optimizer", "noise_scale", "adaptive_batch")
+        }
+        for key in filter(chosen.get, chosen):
+            raise KeyMistake(
+                key, message=f"needs to reach into the training loop, and a script's is closed: {fix}"
+            )
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.script_command:
+            self._check_script()
         if "max" not in self.workers.model_fields_set:
-            self.workers.max = self.shards
+            self.workers.max = 1 if self.script_command else self.shards
         for key in ("min", "max"):
             if getattr(self.workers, key) > self.shards:
                 message = f"is above `shards` ({self.shards}), and every worker needs a shard: raise `shards`"

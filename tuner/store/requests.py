@@ -36,7 +36,7 @@ def submit(
     _check_fits(session, spec.workers)
     row = SweepRow(
         id=new_id(),
-        name=spec.name or spec.entrypoint,
+        name=spec.name or spec.target or " ".join(spec.script_command)[:200],
         spec=spec.to_json(),
         code=spec.code,
         submitted_by=submitted_by,

@@ -9,13 +9,14 @@ import os
 import sys
 import traceback
 from contextlib import suppress
+from functools import partial
 from mmap import mmap
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.training import conditions, running, seeding
+from tuner.training import conditions, running, scripts, seeding
 from tuner.training.group import PeerLost
 from tuner.training.link import STEP_COUNTER, PipeLink
 from tuner.training.member import Member
@@ -44,6 +45,8 @@ def serve(control: int, output: int, counter: int) -> None:
             ended = running.run(train, member)
     except PeerLost as lost:
         ended = Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
+    except scripts.ScriptFailed as failure:
+        ended = Ended(Outcome.FAILED, error=str(failure))
     except BaseException as error:
         ended = Ended(Outcome.FAILED, member.position.step or None, error=_describe(error))
         print(ended.error, file=sys.stderr)
@@ -60,8 +63,10 @@ def serve(control: int, output: int, counter: int) -> None:
 
 
 def _load(launch: Launch) -> running.TrainFunction:
-    source, _, name = launch.entrypoint.rpartition(":")
     os.chdir(launch.code)
+    if launch.command:
+        return partial(scripts.run, launch)
+    source, _, name = launch.entrypoint.rpartition(":")
     sys.path.insert(0, str(launch.code))
     sys.argv = [source]
     # What a module draws as it is imported is then the same in every worker, and in every trial.

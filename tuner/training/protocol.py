@@ -48,10 +48,11 @@ class Launch:
     """A job, and where its function is to be found."""
 
     job: Job
-    entrypoint: str
+    entrypoint: str  # or with a `command`, its program
     entry_file: str | None
     archive: Path | None
     code: Path  # where the archive is unpacked: the working directory
+    command: Sequence[str] = ()
     scratch: Path | None = None
 
 

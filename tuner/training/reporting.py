@@ -1,6 +1,5 @@
 """Numbers a trial's reports, so that a repeated one can be dropped, and waits at the rungs."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +7,6 @@ from tuner.errors import TrainingError
 from tuner.metrics import Metrics
 from tuner.training.link import Link
 from tuner.training.protocol import Job, Reported
-
-MAX_METRICS = 1000
-MAX_NAME_LENGTH = 256
 
 
 class Reporter:
@@ -23,10 +19,9 @@ class Reporter:
         self._job = job
         self._link = link
 
-    def report(self, values: Mapping[str, Any], step: int, ours: Metrics) -> None:
+    def report(self, metrics: Metrics, step: int, ours: Metrics) -> None:
         """Of `ours`, one whose name the user has taken is left out."""
-        metrics = _checked(values)
-        metrics |= {name: value for name, value in ours.items() if name not in metrics}
+        metrics = metrics | {name: value for name, value in ours.items() if name not in metrics}
         if self.pruned or not self._job.leads:
             return
         rung = None
@@ -56,24 +51,3 @@ class Reporter:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.reports, self.with_metric = state["reports"], state["with_metric"]
         self.generation, self.names = state["generation"], set(state["names"])
-
-
-def _checked(values: Mapping[str, Any]) -> Metrics:
-    if not 0 < len(values) <= MAX_METRICS:
-        raise TrainingError(f"a report holds 1 to {MAX_METRICS} metrics, not {len(values)}")
-    metrics: Metrics = {}
-    for name, value in values.items():
-        if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
-            raise TrainingError(
-                f"a metric's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}"
-            )
-        if hasattr(value, "shape") and hasattr(value, "item") and all(size == 1 for size in value.shape):
-            value = value.item()
-        if not isinstance(value, numbers.Real):
-            shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
-            raise TrainingError(
-                f"the metric {name!r} must be one number, not a {type(value).__name__}{shape}"
-            )
-        number = float(value)
-        metrics[str(name)] = int(number) if isinstance(value, int) and abs(number) < 2**53 else number
-    return metrics

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 
+from tuner import reports
 from tuner.errors import TrainingError
 from tuner.training import foreign, seeding
 from tuner.training.member import Interrupted, Member
@@ -18,7 +19,8 @@ def run(train: TrainFunction, member: Member) -> Ended:
     seeding.seed_all(member.job.seed, "set-up")
     trial = Trial(member)
     try:
-        train(trial)
+        with reports.going_to(trial.report):
+            train(trial)
     except Interrupted:
         pass
     except (RuntimeError, TypeError, ValueError) as error:

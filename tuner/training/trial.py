@@ -10,6 +10,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
+from tuner import reports
 from tuner.errors import TrainingError
 from tuner.training import fingerprints
 from tuner.training.evaluation import Evaluator, Score
@@ -80,10 +81,8 @@ class Trial:
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics at the present count of completed steps. Early stopping acts on these."""
-        if not isinstance(metrics, Mapping | None):
-            raise TrainingError("give each metric a name: trial.report(loss=0.3) or ({'val/loss': 0.3})")
-        step = self._completed_steps("trial.report")
-        self._member.reporter.report({**(metrics or {}), **named}, step, self._member.methods.metrics())
+        values, step = reports.checked(metrics, named), self._completed_steps("trial.report")
+        self._member.reporter.report(values, step, self._member.methods.metrics())
         if self._step is None:  # within the loop, the step is finished first
             self._member.stop_if_pruned()
 

@@ -171,7 +171,7 @@ def _check_code(spec: SweepSpec, storage: Storage) -> None:
     try:
         with storage.place.open(layout.code(spec.code)) as file:
             if spec.entry_file and not archive.holds(file, spec.entry_file):
-                raise SpecError([Mistake("entrypoint", f"the uploaded code has no file {spec.entry_file}")])
+                raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])
     except FileNotFoundError:
         raise SpecError(
             [Mistake("code", "no upload has this digest: send the code to POST /code first")]

@@ -1,0 +1,42 @@
+"""`tuner export`."""
+
+import io
+import sys
+from json import dumps
+from pathlib import Path
+
+from tuner.cli import finding, output
+from tuner.client import rows as flat
+from tuner.errors import InputError
+from tuner.storage.atomic import write_atomically
+
+
+def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, json: bool) -> None:
+    if json and kind == "csv" and path is None:
+        raise InputError("with --json, standard output holds JSON: name a file for the CSV")
+    kind = kind or (path.suffix.lower()[1:] if path else "json" if json else "csv")
+    if kind not in ("csv", "json"):
+        raise InputError(f"cannot tell the format of {path}: end its name in .csv or .json, or pass --format")
+    rows, text = finding.sweep(sweep_id).rows(reports=reports), io.StringIO()
+    if kind == "csv":
+        flat.write_csv(text, rows, flat.REPORT_COLUMNS if reports else flat.TRIAL_COLUMNS)
+    else:
+        print(dumps(flat.strict(rows), indent=2, allow_nan=False), file=text)
+    if path is None:
+        shown = (
+            output.plain(text.getvalue().replace("\r\n", "\n")).plain
+            if output.out.is_terminal
+            else text.getvalue()
+        )
+        sys.stdout.buffer.write(shown.encode())
+        return
+    try:
+        with write_atomically(path) as file:
+            # Without a byte-order mark, Excel misreads whatever is not ASCII.
+            file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if json:
+        output.as_json({"path": str(path), "rows": len(rows)})
+    else:
+        output.say(f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}")

@@ -1,0 +1,74 @@
+"""A progress bar for `wait`: in a notebook, in a terminal, and nowhere else."""
+
+import html
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+
+class Standing(NamedTuple):
+    label: str
+    done: int
+    total: int | None
+    detail: str
+
+
+Show = Callable[[Standing], None]
+
+
+@contextmanager
+def bar(wanted: bool) -> Iterator[Show]:
+    if wanted and _is_in_notebook():
+        yield _in_notebook()
+    elif wanted and sys.stderr is not None and sys.stderr.isatty():
+        with _in_terminal() as show:
+            yield show
+    else:
+        yield lambda _: None
+
+
+def _is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _in_notebook() -> Show:
+    """Plain HTML, which needs no widgets."""
+    from IPython.display import DisplayHandle
+
+    handle: Any = DisplayHandle()
+    shown = None
+
+    def show(standing: Standing) -> None:
+        nonlocal shown
+        label, done, total, detail = standing
+        amount = f'value="{done}" max="{total}"' if total else ""
+        markup = f"<b>{html.escape(label)}</b> <progress {amount}></progress> {html.escape(detail)}"
+        if standing != shown:
+            (handle.update if shown else handle.display)(
+                {"text/html": markup, "text/plain": f"{label}: {detail}"}, raw=True
+            )
+        shown = standing
+
+    return show
+
+
+@contextmanager
+def _in_terminal() -> Iterator[Show]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    label, detail = (TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("label", "detail"))
+    columns = label, BarColumn(), TimeElapsedColumn(), detail
+    with Progress(
+        *columns, console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False
+    ) as progress:
+        task = progress.add_task("", label="", detail="")
+        yield lambda now: progress.update(
+            task, completed=now.done, total=now.total, label=_plain(now.label), detail=_plain(now.detail)
+        )
+
+
+def _plain(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,0 +1,65 @@
+"""A script trial's `command`, with W&B's macros, as a list of arguments. No shell ever sees it."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import TrainingError
+
+DEFAULT_COMMAND = ("${env}", "${interpreter}", "${program}", "${args}")
+
+_MACRO = re.compile(r"\$\{(\w+|envvar:[^}]*)\}")
+
+# Each gives the arguments for one parameter.
+_FLAGS: dict[str, Callable[[str, Any], list[str]]] = {
+    "args": lambda name, value: [f"--{name}={value}"],
+    "args_no_hyphens": lambda name, value: [f"{name}={value}"],
+    "args_no_equals": lambda name, value: [f"--{name}", f"{value}"],
+    "args_no_boolean_flags": lambda name, value: (
+        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
+    ),
+    "args_append_hydra": lambda name, value: [f"+{name}={value}"],
+    "args_override_hydra": lambda name, value: [f"++{name}={value}"],
+}
+SEVERAL = tuple(_FLAGS)
+SINGLE = ("env", "interpreter", "program", "args_json", "args_json_file")
+
+
+def named_in(word: str) -> list[str]:
+    return _MACRO.findall(word)
+
+
+def expand(
+    command: Sequence[str],
+    program: str,
+    params: Mapping[str, Any],
+    environment: Mapping[str, str],
+    json_file: Path,
+) -> list[str]:
+    """In one pass, so that a value which looks like a macro stays as it is. So does Hydra's own ${name}."""
+    single = dict(
+        zip(
+            SINGLE, ["/usr/bin/env", sys.executable, program, json.dumps(params), str(json_file)], strict=True
+        )
+    )
+
+    def value(found: re.Match[str]) -> str:
+        kind, _, variable = found[1].partition(":")
+        if kind != "envvar":
+            return single.get(kind, found[0])
+        if variable not in environment:
+            raise TrainingError(
+                f"`command` names the variable {variable}, which is not set where the workers run"
+            )
+        return environment[variable]
+
+    arguments = []
+    for word in command:
+        if (whole := _MACRO.fullmatch(word)) and whole[1] in _FLAGS:
+            arguments += [flag for pair in params.items() for flag in _FLAGS[whole[1]](*pair)]
+        else:
+            arguments.append(_MACRO.sub(value, word))
+    return arguments

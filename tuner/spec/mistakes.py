@@ -1,0 +1,118 @@
+"""Pydantic's findings in the words of the sweep file, and those that hide behind the first ones."""
+
+import json
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from tuner.spec.methods import AdaptiveBatch, Sync
+from tuner.spec.parameters import Parameter
+from tuner.spec.policies import EarlyTerminate, Metric, Pbt
+from tuner.spec.reader import KeyPath
+from tuner.spec.section import KeyMistake, Section, suggest
+from tuner.spec.sweep import SweepSpec, Workers
+
+_SECTIONS: dict[str | int, type[Section]] = {
+    "metric": Metric,
+    "early_terminate": EarlyTerminate,
+    "pbt": Pbt,
+    "workers": Workers,
+    "sync": Sync,
+    "adaptive_batch": AdaptiveBatch,
+    "parameters": Parameter,
+}
+
+_KINDS = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "list_type": "a list",
+    "dict_type": "a mapping of keys to values",
+    "model_type": "a mapping of keys to values",
+}
+
+# What takes a wrong key's place, so that the rest can be checked. Any other is dropped.
+_STAND_INS: dict[str | int, dict[str, Any]] = {
+    "method": {"method": "random", "run_cap": 1, "pbt": None},
+    "metric": {"metric": {"name": "metric"}},
+    "run_cap": {"run_cap": 1},
+    "shards": {"shards": 1024},
+    **{
+        key: {"entrypoint": "a:b", "program": None, "command": None}
+        for key in ("entrypoint", "program", "command")
+    },
+}
+_MOST_PASSES = 30
+
+
+def all_in(data: dict[str, Any], invalid: ValidationError) -> Iterator[tuple[KeyPath, str]]:
+    """Rules between keys are checked one by one, and only once every key is sound by itself."""
+    data, is_space_changed = dict(data), False
+    seen: set[KeyPath] = set()
+    for _ in range(_MOST_PASSES):
+        found = [each for each in map(explain, invalid.errors()) if each[0] not in seen]
+        # These would follow from our own stand-in for a parameter.
+        yield from (
+            each for each in found if not (is_space_changed and {"when", "try_first", "mutate"} & {*each[0]})
+        )
+        seen.update(path for path, _ in found)
+        for path, _ in found:
+            is_space_changed |= path[:1] == ("parameters",)
+            _set_aside(data, path)
+        try:
+            SweepSpec.model_validate(data)
+        except ValidationError as further:
+            if not found:
+                return
+            invalid = further
+        else:
+            return
+
+
+def _set_aside(data: dict[str, Any], path: KeyPath) -> None:
+    key = path[0] if path else ""
+    if key == "parameters" and len(path) > 1 and isinstance(data.get("parameters"), dict):
+        data["parameters"] = data["parameters"] | {path[1]: {"value": 0}}
+        return
+    data.pop(str(key), None)
+    data.update(_STAND_INS.get(key, {}))
+    if key not in SweepSpec.model_fields:  # a misspelt key is not also a missing one
+        for meant in get_close_matches(str(key).lower(), SweepSpec.model_fields, n=1):
+            data.update({} if meant in data else _STAND_INS.get(meant, {}))
+
+
+def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
+    path: KeyPath = error["loc"]
+    kind, given = error["type"], error["input"]
+    section = _SECTIONS.get(path[0], SweepSpec) if len(path) > 1 else SweepSpec
+    if section in (Sync, AdaptiveBatch) and len(path) > 2:
+        section = Parameter  # a swept setting
+    is_parameter = isinstance(given, dict) and not given.keys().isdisjoint(Parameter.model_fields)
+    if (
+        path[:1] == ("parameters",)
+        and len(path) > 1
+        and len(path) % 2
+        and path[-1] != "parameters"
+        and is_parameter
+    ):
+        return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
+    if kind == "value_error":
+        cause = error["ctx"]["error"]
+        return path + (cause.path if isinstance(cause, KeyMistake) else ()), str(cause)
+    if kind == "missing":
+        return path, "is required"
+    if kind == "extra_forbidden":
+        return path, f"unknown key: {suggest(str(path[-1]), section.model_fields)}"
+    if kind == "literal_error":
+        options = get_args(section.model_fields[str(path[-1])].annotation)
+        if path == ("method",) and given in ("hyperband", "asha"):
+            return path, f"{given} stops trials early: use method: random, and add `early_terminate`"
+        return path, f"{given!r} is not supported: {suggest(str(given), options)}"
+    if kind in _KINDS:
+        return path, f"must be {_KINDS[kind]}, not {json.dumps(given, ensure_ascii=False)[:60]}"
+    if kind in ("too_short", "string_too_short"):
+        return path, "cannot be empty"
+    return path, str(error["msg"]).replace("Input should", "must").replace("String should", "must")
