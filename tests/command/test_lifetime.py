@@ -10,6 +10,7 @@ import subprocess
 from contextlib import suppress
 
 import psutil
+import pytest
 import torch
 
 import mixed
@@ -31,13 +32,21 @@ from support import (
 )
 
 
-def test_the_quickstart_reaches_its_accuracy_and_says_where_the_checkpoint_is(tmp_path):
+def test_the_quickstart_reaches_its_accuracy_and_says_where_the_checkpoint_is(tmp_path, monkeypatch):
     done = command(tmp_path, "run", ROOT / "configs/quickstart.yaml", "--slots", 2)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"Best: .*accuracy=(\S+)", done.stdout)[1]) >= 0.97
     assert re.search(r"Parameters: width=\d+ lr=", done.stdout)
     assert " pruned " in done.stdout
     assert "model" in torch.load(re.search("Checkpoint: (.*)", done.stdout)[1], weights_only=True)["state"]
+
+    # The service is gone, and its results can still be read.
+    assert re.search("quickstart .* completed: 9/9", command(tmp_path, "status", "quickstart").stdout)
+    monkeypatch.setenv("TUNER_HOME", str(tmp_path))
+    sweep = tuner.Client(retries=0).find("quickstart")
+    assert "model" in sweep.wait().best().checkpoint()["state"]
+    with pytest.raises(tuner.UnreachableError, match="tuner serve"):
+        sweep.delete()
 
 
 def listening(processes):
@@ -54,6 +63,7 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+@pytest.mark.isolated
 def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_path):
     home, gate, project = tmp_path / "home", Gate(tmp_path / "gate"), tmp_path / "project"
     shutil.copytree(TRIALS, project)

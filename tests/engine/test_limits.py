@@ -6,10 +6,11 @@ from tuner.engine import nodes
 from tuner.engine.active import ActiveSweep
 from tuner.engine.dispatch import Dispatcher
 from tuner.engine.lease import Lease
-from tuner.engine.messages import Terms
+from tuner.engine.messages import EngineConfig, Terms
 from tuner.engine.pool import Pool
 from tuner.errors import TunerError
 from tuner.resources import Resources
+from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
 from tuner.store import ledger, queries, requests
@@ -73,7 +74,10 @@ def test_failures_hold_back_new_trials_only_until_one_succeeds(session):
 
 
 def test_a_sweep_that_no_longer_fits_the_cluster_waits_and_says_why(session):
-    dispatcher = Dispatcher(Pool({"a": Resources(3), "b": Resources(3)}, {}, None, None))
+    config = EngineConfig(
+        {"a": Resources(3), "b": Resources(3)}, Settings.from_environment(), "", None, {}, None
+    )
+    dispatcher = Dispatcher(Pool(config, None, None))
     sweep = active(session, workers={"cpus": 4})
     assert dispatcher.reallocate([sweep]) == []
     assert dispatcher.reason_for_waiting(sweep) == (

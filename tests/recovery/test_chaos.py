@@ -6,6 +6,7 @@ import pytest
 from chaos import Storm
 
 
+@pytest.mark.isolated
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_kills_at_random_moments_change_no_result(request, tmp_path, kind):
     postgres = request.getfixturevalue("postgres") if kind == "postgresql" else None

@@ -62,7 +62,12 @@ def test_every_piece_of_a_sweep_file_is_valid_and_every_link_leads_somewhere(pag
     for language, text in blocks(page):
         if language == "yaml":
             keys = reader.read(text).data
-            rest = {"method": "random", "run_cap": 9, "metric": {"name": "m"}}
+            rest = {
+                "method": "random",
+                "run_cap": 9,
+                "metric": {"name": "m"},
+                "parameters": {"lr": {"min": 0.0, "max": 1.0}},
+            }
             rest |= {} if keys.keys() & {"program", "command"} else {"entrypoint": "a:b"}
             assert loading.load_dict(rest | keys).warnings == []
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

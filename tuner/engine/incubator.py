@@ -18,13 +18,22 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from tuner import processes
 
 _MOST_BYTES = 2**20
+
+_PRELOADED = (
+    "tuner.engine.experiment",
+    "tuner.engine.coordinator",  # whoever holds an actor's handle loads its class
+    # Ray imports these in every new actor, if they are installed.
+    "pydantic.v1",
+    "starlette.requests",
+    "IPython.core.interactiveshell",
+)
 
 # It stays for as long as the fork does, since Ray watches the process that it has started.
 _STAND_IN = """\
@@ -71,7 +80,9 @@ def as_interpreter(scratch: Path) -> Iterator[None]:
 
 def _serve(listener: socket.socket) -> list[str]:
     """Returns only in a fork, with the command line that it is to run."""
-    importlib.import_module("tuner.engine.experiment")
+    for name in _PRELOADED:
+        with suppress(ModuleNotFoundError):
+            importlib.import_module(name)
     gc.freeze()  # a collection in a fork would otherwise copy every page
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:

@@ -21,5 +21,7 @@ class KeyMistake(ValueError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """The likely fix for a word that is not one of the known ones."""
     options = list(known)
+    if not options:
+        return "there are none"
     close = get_close_matches(word.lower(), options, n=1)
     return f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(options)}"
