@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import tuner
-from serving import grid, service, show, times, wait_for
+from serving import Service, grid, show, times, wait_for
 
 DIGITS = {"width": 32, "lr": 1e-3, "dropout": 0.25, "batch_size": 128, "epochs": 10_000}
 TINY_TRIAL = "def train(trial):\n    trial.report(score=1)\n"
@@ -25,7 +25,10 @@ def main() -> None:
         ("tuner --help", "-m tuner --help"),
     ):
         show(f"{name}, as a whole process", [process_seconds(arguments) for _ in range(options.repeats)])
-    with tempfile.TemporaryDirectory() as folder, service(Path(folder, "home")) as client:
+    with tempfile.TemporaryDirectory() as folder, Service(Path(folder, "home"), 2) as service:
+        client = service.client
+        memory = sum(each.memory_full_info().pss for each in [service.process, *service.descendants()])
+        print(f"memory of the new service: {memory >> 20} MiB PSS")
         code = Path(folder, "train.py")
         code.write_text(TINY_TRIAL)
         grown, shrunk = resize_stalls(client, options.repeats)

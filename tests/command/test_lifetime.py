@@ -31,6 +31,8 @@ from support import (
     wait_state,
 )
 
+pytestmark = pytest.mark.isolated
+
 
 def test_the_quickstart_reaches_its_accuracy_and_says_where_the_checkpoint_is(tmp_path, monkeypatch):
     done = command(tmp_path, "run", ROOT / "configs/quickstart.yaml", "--slots", 2)
@@ -63,7 +65,6 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-@pytest.mark.isolated
 def test_a_sweep_outlives_ctrl_c_sigterm_and_sigkill_and_no_process_does(tmp_path):
     home, gate, project = tmp_path / "home", Gate(tmp_path / "gate"), tmp_path / "project"
     shutil.copytree(TRIALS, project)

@@ -25,6 +25,7 @@ def test_todays_format_is_among_them():
     assert ScriptDirectory(str(ROOT / "tuner/store/migrations")).get_current_head() in FORMATS
 
 
+@pytest.mark.isolated
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_stored_home_goes_on_as_if_nothing_had_happened(tmp_path, name):
     with Service(restore(name, tmp_path / "old"), 1) as service:

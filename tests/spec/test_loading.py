@@ -220,6 +220,12 @@ def test_a_mistake_is_named_by_key_and_line(text, key, line, message):
             "parameters",
             "over",
         ),
+        (
+            "entrypoint: a:b\nmethod: pbt\nrun_cap: 2\nmetric: {name: a}\n"
+            "pbt: {mutate: [sync.warmup_steps]}\nsync: {type: ok_topk, warmup_steps: {values: [1, 9]}}",
+            "pbt.mutate",
+            "cannot begin again",
+        ),
         ("", "", "is empty"),
         ("- a", "", "is a mapping"),
         (b"name: \xe9", "", "not UTF-8"),

@@ -55,7 +55,7 @@ def test_macros(word, expected):
             {"loss": 1e-3, "val.acc": 1},
         ),
         ("{'loss': 0.5, 'epoch': 1}", {"loss": 0.5, "epoch": 1}),
-        ("epoch=1/10 took=3s version=1.2.3 --lr=0.1 mode=info url?page=2", {}),
+        ("epoch=1/10 took=3s size=1,024 version=1.2.3 --lr=0.1 mode=info url?page=2", {}),
         ("Namespace(lr=0.1, epochs=3)", {}),
         ('{"broken": ', {}),
         ("{" * 5000, {}),

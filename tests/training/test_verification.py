@@ -3,7 +3,6 @@
 import gzip
 import pickle
 import struct
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,7 +70,7 @@ def test_every_shipped_workload_is_reproducible(request, verify, generated_cifar
         changes = changes | {"data": str(generated_cifar), "batch_size": 8}
     params = next(sampling.samples(spec)) | changes
 
-    result = verify(spec.entrypoint, params, steps=3, methods=replace(spec.methods(params), warmup_steps=1))
+    result = verify(spec.entrypoint, params, steps=3, methods=spec.methods(params))
 
     assert [(run.run, run.difference) for run in result.runs] == [("resized", None), ("resumed", None)]
     assert (result.reproducible, result.steps, result.cause) == (True, 3, None)

@@ -126,6 +126,7 @@ def hooked(trial):
         lambda *_: model[0].weight.data.mul_(1 - model[3].weight.data.abs().mean())
     )
     trial.track(model=model, optimizer=optimizer)
+    trial.report(trial.evaluate(shuffled(), lambda batch: {"before": model(batch[0])}))
     for step in trial.steps(shuffled(), epochs=4):
         for x, y in step.shards():
             step.backward(mse_loss(model(x), y))

@@ -8,18 +8,6 @@ from tuner.client.handles import Sweep, SweepTrial
 from tuner.errors import NotFoundError, TunerError
 
 
-def sweep(text: str) -> Sweep:
-    found = Client().find(text, "sweep")
-    assert isinstance(found, Sweep)
-    return found
-
-
-def trial(text: str) -> SweepTrial:
-    found = Client().find(text, "trial")
-    assert isinstance(found, SweepTrial)
-    return found
-
-
 def newest() -> Sweep:
     for found in Client().sweeps(limit=1):
         return found

@@ -81,18 +81,18 @@ def steer(any_id: str, action: Literal["pause", "resume", "cancel"], json: bool)
 def resize(trial_id: str, workers: str, json: bool) -> None:
     if workers != "auto" and not workers.isdecimal():
         raise InputError(f"WORKERS must be a number or `auto`, not {workers!r}")
-    trial = finding.trial(trial_id).resize(None if workers == "auto" else int(workers))
+    trial = Client().find(trial_id, "trial").resize(None if workers == "auto" else int(workers))
     change = "is sized by the allocator" if workers == "auto" else f"is pinned to {workers}"
     _confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
 def extend(sweep_id: str, trials: int, time: str | None, json: bool) -> None:
-    sweep = finding.sweep(sweep_id).extend(trials, time=time)
+    sweep = Client().find(sweep_id, "sweep").extend(trials, time=time)
     _confirm(sweep, f"Sweep {sweep.id} goes on, to {sweep.data['planned_trials']} trials.", json)
 
 
 def delete(sweep_id: str, json: bool) -> None:
-    sweep = finding.sweep(sweep_id)
+    sweep = Client().find(sweep_id, "sweep")
     sweep.delete()
     _confirm(sweep, f"Deleted {sweep.name} ({sweep.id}).", json)
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, overload
 from urllib.parse import quote
 
 from tuner.client.handles import Sweep, SweepTrial, route
@@ -86,6 +86,15 @@ class Client:
 
     def trial(self, trial_id: str) -> SweepTrial:
         return SweepTrial(self._transport, self._transport.json("GET", route("trials", trial_id)))
+
+    @overload
+    def find(self, text: str, kind: Literal["sweep"]) -> Sweep: ...
+
+    @overload
+    def find(self, text: str, kind: Literal["trial"]) -> SweepTrial: ...
+
+    @overload
+    def find(self, text: str, kind: None = None) -> Sweep | SweepTrial: ...
 
     def find(self, text: str, kind: Literal["sweep", "trial"] | None = None) -> Sweep | SweepTrial:
         """By id, the start of an id, a sweep's name, or `SWEEP/3` for a trial. It must fit only one."""

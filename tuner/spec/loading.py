@@ -83,9 +83,10 @@ def missing_entry_file(spec: SweepSpec, code: Path) -> Mistake | None:
     if not spec.entry_file:
         return None
     found = code.name == spec.entry_file if code.is_file() else (code / spec.entry_file).is_file()
-    return (
-        None if found else Mistake(spec.entry_key, f"there is no file {spec.entry_file} in {code.absolute()}")
+    message = (
+        f"there is no file {spec.entry_file} in {code.absolute()}. To upload another folder, pass --code"
     )
+    return None if found else Mistake(spec.entry_key, message)
 
 
 def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:

@@ -181,7 +181,9 @@ class SweepSpec(MethodKeys, EntryKeys):
             raise KeyMistake("run_cap", message=message)
         if self.method == "pbt":
             self.pbt = self.pbt or Pbt()
-            self.pbt.mutated(self.space)
+            if any(leaf.label == "sync.warmup_steps" for leaf in self.pbt.mutated(self.space)):
+                message = "cannot name sync.warmup_steps, since a warm-up that is over cannot begin again"
+                raise KeyMistake("pbt", "mutate", message=message)
         elif self.pbt:
             raise KeyMistake("pbt", message="has no effect unless `method` is pbt")
         for leaf in self.space.leaves:

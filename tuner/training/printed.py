@@ -15,6 +15,7 @@ from tuner.reports import MAX_METRICS, MAX_NAME_LENGTH
 _NAME = r"[^\W\d][\w./@-]*"
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 _WRAPPER = r"(?:tensor|np\.float\d+)\("  # as an f-string's {loss=} shows one
+_END = r"[.:]?(?:[\s;|)\]]|,(?!\d)|$)"
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -23,9 +24,9 @@ class LineReader:
 
     def __init__(self, metric: str | None) -> None:
         names = f"{re.escape(metric)}|{_NAME}" if metric else _NAME
-        # Not --lr=0.1, nor epoch=1/10, took=3s or version=1.2.3.
+        # Not --lr=0.1, nor epoch=1/10, took=3s, size=1,024 or version=1.2.3.
         self._pair = re.compile(
-            rf"(?<![^\s,;:|(\[])({names}) ?= ?(?:{_WRAPPER})?((?i:{_NUMBER}))%?(?=[.:]?(?:[\s,;|)\]]|$))"
+            rf"(?<![^\s,;:|(\[])({names}) ?= ?(?:{_WRAPPER})?((?i:{_NUMBER}))%?(?={_END})"
         )
 
     def metrics(self, line: str) -> Metrics:

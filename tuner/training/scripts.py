@@ -41,13 +41,8 @@ def run(launch: Launch, trial: Trial) -> None:
         reports.PIPE: str(pipe),
     }
     try:
-        _supervise(
-            macros.expand(launch.command, launch.entrypoint, trial.params, environment, params),
-            environment,
-            pipe,
-            launch.job.metric,
-            trial,
-        )
+        arguments = macros.expand(launch.command, launch.entrypoint, trial.params, environment, params)
+        _supervise(arguments, environment, pipe, launch.job.metric, trial)
     except TrainingError as error:
         raise ScriptFailed(str(error)) from None
     for path in sorted(outputs.iterdir()):
@@ -101,9 +96,8 @@ class _Listener:
         self._shown = 0  # of the unfinished line
 
     def hear(self, text: str, final: bool = False) -> None:
-        *lines, self._unfinished = (self._unfinished + text + "\n" * bool(final and self._unfinished)).split(
-            "\n"
-        )
+        ending = "\n" if final and self._unfinished else ""
+        *lines, self._unfinished = (self._unfinished + text + ending).split("\n")
         for line in lines:
             printed, mark, reported = line.partition(reports.MARK + "{")
             sys.stdout.write(printed[self._shown :] + ("" if mark else "\n"))

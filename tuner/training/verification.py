@@ -39,14 +39,14 @@ class Verification:
 def verify(
     rehearsal: Rehearsal, launch: Launch, steps: int, announce: Callable[[str], None] = lambda _: None
 ) -> Verification:
-    """The trial's epochs are cut short, so that code for an epoch's end runs too."""
+    """The trial's epochs are cut short, so that code for an epoch's end runs too, and so is a warm-up."""
     folder = launch.job.folder
     assert folder is not None
-    runs = count()
+    runs, methods = count(), replace(launch.job.methods, warmup_steps=min(launch.job.methods.warmup_steps, 1))
 
     def perform(description: str, changes: dict[int, Change]) -> Performance:
         announce(description)
-        job = replace(launch.job, abridged=steps, folder=folder / str(next(runs)))
+        job = replace(launch.job, abridged=steps, methods=methods, folder=folder / str(next(runs)))
         return rehearsal.run(replace(launch, job=job), changes)
 
     straight = perform("straight through, on one worker", {})

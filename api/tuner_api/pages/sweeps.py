@@ -79,6 +79,7 @@ def sweep_page(
         pages = max(1, -(-len(trials) // _ROWS))
         number, shown = min(number, pages), board.chosen_metric(metric)
         columns = [*board.metric_names[: 1 + _MOST_OTHER_METRICS], *([shown] if shown else [])]
+        best = flat_params(board.spec, sweep.best.params if sweep.best else {})
         file = io.StringIO()
         YAML().dump(sweep.spec, file)
         return page(
@@ -89,11 +90,7 @@ def sweep_page(
             sweep=sweep,
             left=forecast.seconds_left(session, sweep, row.extra_seconds),
             board=board,
-            best_params=[
-                pair for pair in flat_params(board.spec, sweep.best.params) if pair[0] in board.varied
-            ]
-            if sweep.best
-            else [],
+            best_params=[(leaf, value) for leaf, value in best if leaf in board.varied],
             failures=overview.failures(session, sweep_id, _MOST_CAUSES),
             trials=trials[(number - 1) * _ROWS : number * _ROWS],
             ranks={t.id: rank for rank, t in enumerate(board.ranked, 1) if t.score is not None},

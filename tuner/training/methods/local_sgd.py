@@ -69,6 +69,9 @@ class LocalSgd(SyncWithShardState):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
+        if not self._drifted:  # as before the loop, when the parameters have yet to be listed
+            yield
+            return
         parameters = self._setting.tracked.parameters()
         average = self._average(self._drifted, self._setting.group)
         own = {index: parameters[index].data for index in average}
