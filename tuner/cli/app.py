@@ -15,7 +15,8 @@ app = typer.Typer(
     help="Hyperparameter sweeps whose trials gain and lose workers without changing their results.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # plain help, which is three times as quick
+    context_settings={"max_content_width": 120},
+    rich_markup_mode=None,  # plain help, which imports far less
 )
 
 tokens = typer.Typer(
@@ -81,7 +82,7 @@ def init(
 def run(
     file: File, slots: Slots = None, run_cap: RunCap = None, code: Code = None, json: Json = False
 ) -> None:
-    """Run a sweep to its end on an embedded service, with live progress."""
+    """Run a sweep to its end. It starts a service of its own, and shows live progress."""
     from tuner.cli import hosting
 
     raise typer.Exit(hosting.run(file, code, slots, run_cap, json))
@@ -133,7 +134,7 @@ def verify(
     code: Code = None,
     json: Json = False,
 ) -> None:
-    """Show whether the training function is reproducible under resize and resume. Needs no service."""
+    """Check that a trial is reproducible. It is resized and resumed, with no service."""
     from tuner.cli import verifying
 
     raise typer.Exit(verifying.verify(file, code, trial, steps, json))
@@ -147,7 +148,7 @@ def submit(
     code: Code = None,
     json: Json = False,
 ) -> None:
-    """Upload the file's folder as the code, and submit the sweep to the service."""
+    """Submit a sweep to the service. The file's folder is uploaded as its code."""
     from tuner.cli import remote
 
     raise typer.Exit(remote.submit(file, code, run_cap, wait, json))
@@ -239,7 +240,7 @@ def extend(
 
 @app.command()
 def replay(id: BestOrTrialId, json: Json = False) -> None:
-    """Run a finished trial again, and say whether the result is the same."""
+    """Run a finished trial again, and say whether it matches."""
     from tuner.cli import remote
 
     raise typer.Exit(remote.replay(id, json))
@@ -283,7 +284,7 @@ def delete(
     id: SweepId,
     json: Json = False,
 ) -> None:
-    """Remove a sweep that has ended, with its trials, logs and checkpoints."""
+    """Remove a sweep that has ended. Its trials, logs and checkpoints go too."""
     from tuner.cli import remote
 
     remote.delete(id, json)
