@@ -147,7 +147,8 @@ def _params(board: Board, trial: TrialLine) -> list[str]:
 
 
 def _thinned(shown: Sequence[Any], all_: Sequence[Any]) -> str:
-    return f"Shown are {len(shown)} of {len(all_):,} trials." if len(shown) < len(all_) else ""
+    note = f"Shown are {len(shown)} of {len(all_):,}: the best, and a spread of the rest."
+    return note if len(shown) < len(all_) else ""
 
 
 def _scaled(along: Axis) -> tuple[list[float], list[tuple[float, str]]]:
@@ -162,8 +163,8 @@ def _scaled(along: Axis) -> tuple[list[float], list[tuple[float, str]]]:
 
     if along.names:
         ticks = [(height(v), along.names[int(v)]) for v in present[:: -(-len(present) // _MOST_TICKS) or 1]]
-    elif len(present) <= 4:
-        ticks = [(height(value), display(value)) for value in present]
+    elif len(present) <= 4 or all(isinstance(value, int) for value in present):
+        ticks = [(height(value), display(value)) for value in present[:: -(-len(present) // 8) or 1]]
     else:
         spots = [(part / 4, low + (high - low) / 4 * part) for part in range(5)]
         ticks = [(y, f"{math.exp(at) if along.is_log else 2 * at:.3g}") for y, at in spots]
