@@ -76,8 +76,8 @@ def api(database, tmp_path):
         return sweep_id, ids
 
     with (
-        httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}) as http,
-        httpx.Client(base_url=url) as stranger,
+        httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}, timeout=60) as http,
+        httpx.Client(base_url=url, timeout=60) as stranger,
     ):
         yield SimpleNamespace(
             app=app,
