@@ -88,8 +88,7 @@ def event(data: Mapping[str, Any], number: int) -> Text:
 
 
 def _ended(sweep: Sweep) -> str:
-    ended = sum(count for name, count in sweep.data["trial_counts"].items() if State(name).ended)
-    return f"{ended}/{sweep.data['planned_trials']}"
+    return f"{sweep.ended_trials}/{sweep.data['planned_trials']}"
 
 
 def _local(time: str) -> datetime:

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Mapping
 from itertools import islice
-from pathlib import Path
 from typing import Any, Literal, Self, overload
 from urllib.parse import quote
 
@@ -46,11 +45,7 @@ class Client:
 
     def validate(self, sweep: StrPath | Mapping[str, Any], *, run_cap: int | None = None) -> list[str]:
         """The service's warnings about a sweep. Its mistakes are raised, as a SpecError."""
-        spec = (
-            loading.load_dict(sweep, run_cap=run_cap)
-            if isinstance(sweep, Mapping)
-            else loading.load_file(Path(sweep), run_cap=run_cap)
-        ).spec
+        spec = loading.load(sweep, run_cap=run_cap).spec
         found = self._transport.json("POST", "/sweeps/validate", json=spec.to_json(), repeatable=True)
         if found["errors"]:
             raise SpecError([Mistake(**error) for error in found["errors"]])

@@ -201,6 +201,10 @@ class SweepTrial(_Handle):
 class Sweep(_Handle):
     _collection = "sweeps"
 
+    @property
+    def ended_trials(self) -> int:
+        return sum(count for name, count in self.data["trial_counts"].items() if State(name).ended)
+
     def trials(self, start: int = 0, *, state: str | None = None) -> list[SweepTrial]:
         """In order of number: all, or those from number `start` on."""
         wanted: dict[str, Any] = ({"cursor": start - 1} if start else {}) | (
@@ -237,7 +241,7 @@ class Sweep(_Handle):
         self._transport.json("DELETE", self._route())
 
     def _standing(self) -> bars.Standing:
-        ended = sum(count for name, count in self.data["trial_counts"].items() if State(name).ended)
+        ended = self.ended_trials
         detail = f"{self.state}, {ended} of {self.data['planned_trials']} trials"
         if best := self.data["best"]:
             metric = self.spec["metric"]["name"]

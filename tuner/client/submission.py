@@ -25,10 +25,8 @@ class Submission:
     @classmethod
     def prepare(cls, sweep: StrPath | Mapping[str, Any], code: StrPath | None, run_cap: int | None) -> Self:
         source = None if code is None else Path(code)
-        if isinstance(sweep, Mapping):
-            loaded = loading.load_dict(sweep, run_cap=run_cap)
-        else:
-            loaded = loading.load_file(Path(sweep), run_cap=run_cap)
+        loaded = loading.load(sweep, run_cap=run_cap)
+        if not isinstance(sweep, Mapping):
             loaded.spec.name = loaded.spec.name or Path(sweep).stem[:200]
             if source is None and loaded.spec.code is None:
                 source = Path(sweep).absolute().parent

@@ -25,6 +25,12 @@ class Loaded:
     warnings: list[str]
 
 
+def load(sweep: str | os.PathLike[str] | Mapping[str, Any], *, run_cap: int | None = None) -> Loaded:
+    if isinstance(sweep, Mapping):
+        return load_dict(sweep, run_cap=run_cap)
+    return load_file(Path(sweep), run_cap=run_cap)
+
+
 def load_file(path: Path, *, run_cap: int | None = None) -> Loaded:
     try:
         with path.open("rb") as file:

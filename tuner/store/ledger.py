@@ -62,8 +62,7 @@ def start_trial(session: Session, trial: TrialRow, workers: int, reason: str) ->
     move(session, trial, State.RUNNING)
     trial.workers = workers
     engine = session.scalar(select(EngineRow))
-    slots = sum(node.cpus for node in engine.capacities) if engine else None
-    add_event(session, trial, kind, reason, cluster_slots=slots)
+    add_event(session, trial, kind, reason, cluster_slots=engine.slots if engine else None)
 
 
 def stop_trial(

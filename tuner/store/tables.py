@@ -232,3 +232,7 @@ class EngineRow(Table):
     @property
     def capacities(self) -> list[Resources]:
         return [Resources(*node) for node in self.nodes]
+
+    @property
+    def slots(self) -> int:
+        return sum(node.cpus for node in self.capacities)

@@ -17,6 +17,7 @@ from tuner.training.feeds import Batch
 from tuner.training.member import Member
 from tuner.training.methods.noise import Products
 from tuner.training.methods.sync import Round, Terms, Weights
+from tuner.training.tracking import parameters_of
 
 # Losses weighted by sample count form term 0. A shard's n-th loss with a `weight` belongs to term n,
 # which is divided by its own total weight.
@@ -230,7 +231,7 @@ class Step:
         """Runs before every optimizer's step."""
         if self._shard is not None:
             ours = set(self._parameters)
-            if any(p in ours for group in optimizer.param_groups for p in group["params"]):
+            if any(p in ours for p in parameters_of(optimizer)):
                 self._check_outside_shards("optimizer.step()")
         elif optimizer not in self._tracked.optimizers:
             raise TrainingError(
@@ -239,7 +240,7 @@ class Step:
             )
         elif self.index == 0 and self._loss is not None and math.isfinite(self._loss):
             # Later, or after a NaN, clearing the gradients may be how the user skips a batch.
-            reached = [p for group in optimizer.param_groups for p in group["params"] if p in self._reached]
+            reached = [p for p in parameters_of(optimizer) if p in self._reached]
             if reached and all(parameter.grad is None for parameter in reached):
                 raise TrainingError(
                     "the gradients were cleared between the shard loop and optimizer.step(), so nothing "

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from tuner.errors import TrainingError
 from tuner.training.fingerprints import raw_bytes
 from tuner.training.protocol import Suspect, Traced
-from tuner.training.tracking import Tracked
+from tuner.training.tracking import Tracked, parameters_of
 from tuner.training.values import signature
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
@@ -45,10 +45,10 @@ class Tracer:
 
     def _untracked(self) -> Iterator[tuple[str, Any, Any]]:
         things = vars(self._tracked.state)
-        parameters = [p for module in self._tracked.modules.values() for p in module.parameters()]
-        parameters += [
-            p for o in self._tracked.optimizers for group in o.param_groups for p in group["params"]
+        parameters: list[Tensor] = [
+            p for module in self._tracked.modules.values() for p in module.parameters()
         ]
+        parameters += [p for o in self._tracked.optimizers for p in parameters_of(o)]
         seen = {id(self._tracked.state), *map(id, [*things.values(), *parameters])}
         roots: dict[str, Any] = {}
         for frame in self._frames:

@@ -138,7 +138,7 @@ class Tracked:
 
     def _loose(self) -> list[Tensor]:
         """Tensors that an optimizer updates, though no tracked module holds them."""
-        optimized = (p for o in self.optimizers for group in o.param_groups for p in group["params"])
+        optimized = (p for optimizer in self.optimizers for p in parameters_of(optimizer))
         return list(dict.fromkeys(parameter for parameter in optimized if parameter not in self._named))
 
     def _values(self) -> Iterator[tuple[str, Any]]:
@@ -147,6 +147,10 @@ class Tracked:
                 yield name, value
             elif value is not self._objects[name]:
                 raise TrainingError(f"state.{name} was replaced: change it in place, with load_state_dict")
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _is_stateful(thing: Any) -> bool:

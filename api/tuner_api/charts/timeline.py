@@ -30,7 +30,7 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
     moves = overview.moves(session, start, end)
     sweeps = overview.sweeps_by_id(session, {move.sweep_id for move in moves})
     engine = queries.engine(session)
-    slots_now = sum(node.cpus for node in engine.capacities) if engine else 0
+    slots_now = engine.slots if engine else 0
     used = occupancy(moves, {row.id: row.spec["workers"]["cpus"] for row in sweeps}, start, end, slots_now)
     if not used.holdings:
         return empty("No trial has held a slot in this time.")

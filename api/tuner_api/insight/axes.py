@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.metrics import display
+from tuner.spec import domains
 from tuner.spec.space import Leaf
 from tuner.store.overview import TrialLine
 from tuner_api.insight.board import ABSENT, value_of
@@ -25,9 +26,9 @@ class Axis:
         values = [value_of(trial.params, leaf) for trial in trials]
         present, choices = [value for value in values if value is not ABSENT], leaf.parameter.choices or []
         if not all(type(value) in (int, float) and abs(value) < 1e300 for value in [*choices, *present]):
-            keys = {json.dumps(value, sort_keys=True): value for value in [*choices, *present]}
+            keys = {domains.key(value): value for value in [*choices, *present]}
             places = {key: place for place, key in enumerate(keys)}
-            placed = [None if v is ABSENT else float(places[json.dumps(v, sort_keys=True)]) for v in values]
+            placed = [None if v is ABSENT else float(places[domains.key(v)]) for v in values]
             return cls(leaf.label, placed, [text_of(value) for value in keys.values()], False)
         is_wide = bool(choices) and max(choices) >= _SPAN_FOR_LOGARITHMS * min(choices)
         is_log = ("log" in leaf.parameter.distribution or is_wide) and min(

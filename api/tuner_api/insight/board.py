@@ -73,9 +73,8 @@ class Board:
         known.sort(key=lambda pair: pair[0], reverse=descending)
         return [trial for _, trial in known] + [trial for value, trial in pairs if not _is_known(value)]
 
-    def sample(self, most: int, among: Sequence[TrialLine] | None = None) -> list[TrialLine]:
+    def sample(self, most: int, ranked: Sequence[TrialLine]) -> list[TrialLine]:
         """For a chart that cannot show all: the best, those that run, and an even spread of the rest."""
-        ranked = self.ranked if among is None else among
         running = [trial for trial in ranked if trial.state is State.RUNNING][: most // 3]
         numbers = {trial.number for trial in [*ranked[: most // 3], *running]}
         rest = [trial.number for trial in ranked if trial.number not in numbers]

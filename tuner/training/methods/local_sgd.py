@@ -22,6 +22,7 @@ from tuner.training.methods.spread import Parts
 from tuner.training.methods.sync import ApartRound, Gradients, Round, Setting, SyncWithShardState, Weights
 from tuner.training.reduction import Subtree
 from tuner.training.sharding import home
+from tuner.training.tracking import parameters_of
 
 _ALL = -1  # in warm-up, the one replica that all shards share
 
@@ -136,7 +137,7 @@ class LocalSgd(SyncWithShardState):
     @contextmanager
     def _updating(self, optimizer: Optimizer) -> Iterator[None]:
         """All replicas but the lowest are stepped here. The user's own call steps that one."""
-        tracked, stepped = self._setting.tracked, set(updates.parameters_of(optimizer))
+        tracked, stepped = self._setting.tracked, set(parameters_of(optimizer))
         own = {index: p for index, p in enumerate(tracked.parameters()) if p in stepped}
         if all(parameter.grad is None for parameter in stepped):
             yield

@@ -37,10 +37,6 @@ def surround(optimizer: Optimizer, around: Around, hooks: ExitStack, *, innermos
     first.hooks_dict_ref().move_to_end(first.id, last=False)
 
 
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
 def is_wrapper(optimizer: Optimizer) -> bool:
     return any(isinstance(value, Optimizer) for value in vars(optimizer).values())
 

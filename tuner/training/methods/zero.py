@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from tuner.training.methods import updates
 from tuner.training.methods.spread import Parts, Spread
 from tuner.training.methods.sync import Setting
+from tuner.training.tracking import parameters_of
 
 
 def partition(groups: Sequence[Sequence[int]], workers: int) -> list[int]:
@@ -43,14 +44,14 @@ class ShardedOptimizers(Spread):
         return {
             (number, place): optimizer.state[parameter]
             for number, optimizer in enumerate(self._optimizers)
-            for place, parameter in enumerate(updates.parameters_of(optimizer))
+            for place, parameter in enumerate(parameters_of(optimizer))
             if optimizer.state.get(parameter)
         }
 
     def hold(self, parts: Parts) -> None:
         for number, optimizer in enumerate(self._optimizers):
             optimizer.state.clear()
-            for place, parameter in enumerate(updates.parameters_of(optimizer)):
+            for place, parameter in enumerate(parameters_of(optimizer)):
                 if (number, place) in parts:
                     optimizer.state[parameter] = parts[number, place]
 
@@ -72,11 +73,11 @@ class ShardedOptimizers(Spread):
             yield
             return
         # Parameters that were added or removed may have given others a new owner.
-        layout = group, [list(map(id, updates.parameters_of(each))) for each in self._optimizers]
+        layout = group, [list(map(id, parameters_of(each))) for each in self._optimizers]
         if layout != self._settled:
             self.move(group, group.size)
             self._settled = layout
-        parameters = updates.parameters_of(optimizer)
+        parameters = parameters_of(optimizer)
         owners = _partition_of(optimizer, group.size)
         hidden = {p: p.grad for p, owner in zip(parameters, owners, strict=True) if owner != group.rank}
         for parameter in hidden:
