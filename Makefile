@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-isolated test-gpu lint constraints
+.PHONY: install demo test test-isolated test-gpu bench lint constraints
 
 install: .venv/.installed
 
@@ -22,6 +22,9 @@ test-isolated: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+
+bench: install
+	PYTHONPATH=benchmarks $(BIN)/python -m contest $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

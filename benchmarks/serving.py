@@ -85,12 +85,12 @@ def times(handle: tuner.Sweep | tuner.SweepTrial, kind: str) -> list[float]:
     return [datetime.fromisoformat(e["time"]).timestamp() for e in handle.events() if e["type"] == kind]
 
 
-def wait_for(condition: Callable[[], T], seconds: float = 120) -> T:
+def wait_for(condition: Callable[[], T], seconds: float = 120, every: float = 0.1) -> T:
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"the service did not get there in {seconds} s")
-        time.sleep(0.1)
+        time.sleep(every)
     return value
 
 

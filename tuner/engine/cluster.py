@@ -10,6 +10,7 @@ import site
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tuner.engine import incubator
 from tuner.errors import ServiceError
@@ -39,11 +40,10 @@ _ENVIRONMENT = {
 _OBJECT_STORE_BYTES = 256 * 2**20
 
 
-@contextmanager
-def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
-    """Ray reads some settings as it is imported, so that must not have happened yet.
+def confine(scratch: Path) -> dict[str, Any]:
+    """Sets this process up for a cluster that stays on this host, and returns what `ray.init` needs for it.
 
-    Without `gpus`, Ray counts them.
+    Ray reads some settings as it is imported, so that must not have happened yet.
     """
     # With this file in HOME, Ray takes the cluster for one that it launched, and skips the probe.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
@@ -52,19 +52,28 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
     # Packages installed with --user, and pip's settings, are found through HOME.
     os.environ.setdefault("XDG_CONFIG_HOME", str(Path("~/.config").expanduser()))
     os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch), TMPDIR=str(scratch))
+    return {
+        "address": "local",
+        "object_store_memory": _OBJECT_STORE_BYTES,
+        "include_dashboard": False,
+        "_node_ip_address": LOOPBACK,
+        "_temp_dir": str(scratch),
+    }
+
+
+@contextmanager
+def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
+    """Without `gpus`, Ray counts them."""
+    options = confine(scratch)
     with incubator.as_interpreter(scratch):
         import ray
 
         ray.init(
-            address="local",
             num_cpus=slots,
             num_gpus=gpus,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
             logging_level=logging.WARNING,
             logging_config=ray.LoggingConfig("JSON"),
-            _node_ip_address=LOOPBACK,
-            _temp_dir=str(scratch),
+            **options,
         )
     try:
         yield {

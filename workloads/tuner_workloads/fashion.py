@@ -5,6 +5,7 @@ Debian's dataset-fashion-mnist package if that is installed, and else from torch
 """
 
 import gzip
+import mmap
 import struct
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
-from torchvision.datasets import FashionMNIST
 
 import tuner
 from tuner_workloads import images
@@ -70,12 +70,22 @@ def load(folder: Path, part: str) -> tuple[Tensor, Tensor]:
 def _folder(given: str | None) -> Path:
     if given:
         return Path(given).expanduser()
-    return DEBIAN_FOLDER if DEBIAN_FOLDER.is_dir() else images.downloaded(FashionMNIST) / "FashionMNIST/raw"
+    if DEBIAN_FOLDER.is_dir():
+        return DEBIAN_FOLDER
+    from torchvision.datasets import FashionMNIST  # slow to import
+
+    return images.downloaded(FashionMNIST) / "FashionMNIST/raw"
 
 
 def _read_idx(path: Path) -> Tensor:
-    content = path.read_bytes() if path.exists() else gzip.decompress(path.with_suffix(".gz").read_bytes())
+    """An unpacked file is mapped: that takes no time, and all workers share its pages."""
+    content: bytearray | mmap.mmap
+    if path.exists():
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    else:
+        content = bytearray(gzip.decompress(path.with_suffix(".gz").read_bytes()))
     if content[:3] != b"\0\0\x08":
         raise ValueError(f"{path} is not an IDX file of bytes")
     shape = struct.unpack_from(f">{content[3]}I", content, 4)
-    return torch.frombuffer(bytearray(content), dtype=torch.uint8, offset=4 + 4 * len(shape)).view(shape)
+    return torch.frombuffer(content, dtype=torch.uint8, offset=4 + 4 * len(shape)).view(shape)

@@ -1,0 +1,79 @@
+"""Runs the sweeps and the single figures in rounds, and prints the tables of docs/performance.md."""
+
+import argparse
+import fcntl
+import gzip
+import os
+import socket
+import struct
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from contest import figures, plans, sweeping, tables
+from contest.running import Arena
+from tuner import processes
+
+_FASHION = Path("/usr/share/datasets/fashion-mnist")
+_FIGURES = {"steps": figures.steps_and_resizes, "service": figures.service_costs}
+
+
+def main() -> None:
+    parts = [*plans.sweeps(0), *_FIGURES]
+    parser = argparse.ArgumentParser("make bench OPTIONS=", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--data", type=Path, default=_FASHION, help="the folder of Fashion-MNIST's .gz files")
+    parser.add_argument("--abridged", action="store_true", help="too little work to measure anything")
+    options = parser.parse_args()
+    if not (archives := list(options.data.glob("train-*-ubyte.gz"))):
+        parser.error(f"{options.data} has no Fashion-MNIST: install dataset-fashion-mnist, or give --data")
+    if len(cores := sorted(os.sched_getaffinity(0))) < plans.CORES:
+        parser.error(f"this takes {plans.CORES} cores")
+    os.sched_setaffinity(0, cores[: plans.CORES])
+    _leave_the_network()
+    processes.adopt_orphans()
+
+    results: dict[str, list[dict[str, sweeping.Result]]] = defaultdict(list)
+    values: dict[str, list[float]] = defaultdict(list)
+
+    def keep(measured: Iterable[tuple[str, float]]) -> None:
+        for name, value in measured:
+            print(f"{name}: {value:.3f}", file=sys.stderr)
+            values[name].append(value)
+
+    with tempfile.TemporaryDirectory(prefix="contest-") as folder:
+        for archive in archives:
+            Path(folder, archive.stem).write_bytes(gzip.decompress(archive.read_bytes()))
+        arena = Arena(Path(folder))
+        for turn in range(options.rounds):
+            for part in options.only:
+                if part in _FIGURES:
+                    keep(
+                        _FIGURES[part](arena, figures.LEAST_EFFORT if options.abridged else figures.Effort())
+                    )
+                    continue
+                plan = plans.sweeps(seed=turn)[part]
+                results[part].append({})
+                for result in sweeping.contest(arena, plan.abridged() if options.abridged else plan, turn):
+                    print(f"{part}: {result}", file=sys.stderr)
+                    results[part][-1][result.contestant] = result
+                keep(tables.ratios(part, results[part][-1]))
+    for cold in (False, True) if results else ():
+        print(tables.sweep_times(results, cold))
+    print(tables.figures(values))
+
+
+def _leave_the_network() -> None:
+    """TorchTrainer's store listens on every interface, so all run where there is only loopback."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *sys.orig_argv])
+    set_flags, up_and_running = 0x8914, 0x41
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Runs a plan on one contestant, from a cold start, with nothing else on the machine."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import tuner
+from contest.journal import Journal
+from contest.plans import CORES, ETA, Plan
+from serving import Service, wait_for
+from tuner import processes
+from tuner.training.forking import ALLOCATOR
+
+OURS = "Elastic Tuner"
+
+_BENCHMARKS = Path(__file__).parent.parent
+_MOST_SECONDS = 1800
+
+
+class Arena:
+    def __init__(self, folder: Path) -> None:
+        """The folder has the data."""
+        self._folder = folder
+
+    def place(self, plan: Plan) -> tuple[Plan, Journal]:
+        path = str(Path(tempfile.mkdtemp(dir=self._folder), "journal"))
+        return replace(plan, data=str(self._folder), journal=path), Journal(path)
+
+    @contextmanager
+    def service(self, slots: int = CORES) -> Iterator[Service]:
+        with tempfile.TemporaryDirectory(dir=self._folder) as home, Service(Path(home), slots) as service:
+            yield service
+
+    def run(self, contestant: str, plan: Plan) -> Journal:
+        """Its journal has the marks `launched`, `ready` and `ended`."""
+        plan, journal = self.place(plan)
+        journal.note("launched")
+        if contestant == OURS:
+            with self.service() as service:
+                sweep_to_end(service.client, plan)
+        else:
+            _run_peer(contestant, plan)
+            _check_work(plan)
+        return journal
+
+
+def submit(client: tuner.Client, plan: Plan, **keys: Any) -> tuner.Sweep:
+    configs = [asdict(config) for config in plan.configs]
+    fixed = {name: {"value": getattr(plan, name)} for name in ("data", "journal", "target")}
+    spec = {
+        "entrypoint": "contest.trial:train",
+        "seed": plan.seed,
+        "metric": {"name": "accuracy", "goal": "maximize"},
+    }
+    if len(set(plan.configs)) < len(configs):
+        spec |= {
+            "method": "random",
+            "run_cap": len(configs),
+            "parameters": fixed | {"config": {"value": configs[0]}},
+        }
+    else:
+        spec |= {"method": "grid", "parameters": fixed | {"config": {"values": configs}}}
+    if plan.target is not None:
+        spec["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": ETA}
+    return client.submit(spec | keys, _BENCHMARKS)
+
+
+def sweep_to_end(client: tuner.Client, plan: Plan, **keys: Any) -> None:
+    journal = Journal(plan.journal)
+    journal.note("ready")
+    sweep = submit(client, plan, **keys)
+    if plan.target is None:
+        sweep.wait(_MOST_SECONDS, progress=False)
+    else:
+        wait_for(lambda: journal.read("ended") or sweep.refresh().state == "completed", _MOST_SECONDS, 1)
+    journal.note("ended")
+    _check_work(plan)
+
+
+def _run_peer(name: str, plan: Plan) -> None:
+    file, log = Path(f"{plan.journal}.plan"), Path(f"{plan.journal}.log")
+    file.write_bytes(pickle.dumps(plan))
+    journal = Journal(plan.journal)
+    # In /tmp, since the paths of Ray's sockets must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch, log.open("w") as output:
+        # The allocator's settings of our workers, which make a step of the CNN a third shorter.
+        settings = {"PYTHONPATH": str(_BENCHMARKS), "TMPDIR": scratch, "OMP_NUM_THREADS": "1", **ALLOCATOR}
+        command = [sys.executable, "-m", "contest.peer", name, str(file)]
+        process = subprocess.Popen(command, env=os.environ | settings, stdout=output, stderr=output)
+        try:
+            wait_for(lambda: process.poll() is not None or journal.read("ended"), _MOST_SECONDS, 1)
+        finally:
+            process.kill()
+            process.wait()
+            processes.kill_descendants()
+    if not journal.read("ended"):
+        raise RuntimeError(f"{name} failed:\n{log.read_text()[-5000:]}")
+
+
+def _check_work(plan: Plan) -> None:
+    if plan.target is None:
+        reached = {(entry["trial"], entry["step"]) for entry in Journal(plan.journal).read("report")}
+        if missing := [n for n, config in enumerate(plan.configs) if (n, config.steps) not in reached]:
+            raise RuntimeError(f"trials {missing} did not run to their end")
