@@ -5,12 +5,16 @@ import os
 import signal
 from collections.abc import Container
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_MADV_COLLAPSE = 25
+_HUGE_PAGE = 2**21
 
 
 def die_with_parent(parent: int, sent: signal.Signals) -> None:
@@ -25,6 +29,18 @@ def die_with_parent(parent: int, sent: signal.Signals) -> None:
 def set_name(name: str) -> None:
     """As `top` shows it. A fork otherwise looks just like its parent."""
     _prctl(_PR_SET_NAME, name.encode())
+
+
+def use_huge_pages() -> None:
+    """For this process's memory as it is now. A fork then has far fewer page tables to copy and to free.
+
+    Linux before 6.1 refuses, which costs only time.
+    """
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, permissions, _, _, inode = line.split()[:5]
+        start, end = (int(address, 16) for address in span.split("-"))
+        if permissions == "rw-p" and inode == "0" and end - start >= _HUGE_PAGE:
+            _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 def adopt_orphans() -> None:
@@ -61,6 +77,11 @@ def kill_orphans(own: Container[int]) -> None:
             os.waitpid(orphan.pid, 0)  # its own children are ours from here on
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _prctl(option: int, value: int | bytes) -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+    if _libc().prctl(option, value, 0, 0, 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -35,6 +35,7 @@ def main() -> None:
     os.sched_setaffinity(0, cores[: plans.CORES])
     _leave_the_network()
     processes.adopt_orphans()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile the same code again
 
     results: dict[str, list[dict[str, sweeping.Result]]] = defaultdict(list)
     values: dict[str, list[float]] = defaultdict(list)

@@ -122,7 +122,7 @@ def test_every_request_raises_the_revision_that_the_engine_polls(session):
     requests.ask_trial(session, trial.id, Request.PAUSE)
     requests.pin(session, trial.id, 2)
     requests.ask_sweep(session, sweep.id, Request.CANCEL)
-    assert queries.revisions(session) == {sweep.id: 3}
+    assert dict(session.execute(queries.REVISIONS).all()) == {sweep.id: 3}
     assert (sweep.state, trial.state) == (State.QUEUED, State.RUNNING)
 
 
@@ -148,14 +148,14 @@ def test_an_open_reader_does_not_hold_up_writers_nor_they_fail_each_other(databa
                 requests.submit(session, SPEC)
 
     with database.reading() as reader:
-        assert queries.revisions(reader) == {}
+        assert dict(reader.execute(queries.REVISIONS).all()) == {}
         writers = [threading.Thread(target=submit_some) for _ in range(4)]
         for writer in writers:
             writer.start()
         for writer in writers:
             writer.join()
     with database.reading() as reader:
-        assert len(queries.revisions(reader)) == 40
+        assert len(dict(reader.execute(queries.REVISIONS).all())) == 40
 
 
 def test_retention_keeps_the_best_and_every_checkpoint_that_a_trial_still_needs(session):

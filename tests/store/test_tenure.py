@@ -28,7 +28,7 @@ def submit(session):
 
 def stored(database):
     with database.reading() as session:
-        return list(queries.revisions(session))
+        return list(dict(session.execute(queries.REVISIONS).all()))
 
 
 def test_a_second_engine_is_refused_while_the_first_lives(database):

@@ -43,7 +43,7 @@ def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
             EngineConfig(nodes, settings, tenure, scratch, users_environment, nursery)
         )
         running = coordinator.run.remote()
-        while not stopping.is_set() and not ray.wait([running], timeout=0.1)[0]:
+        while not stopping.is_set() and not ray.wait([running], timeout=0.5)[0]:
             pass
         coordinator.stop.remote()
         ray.get(running)

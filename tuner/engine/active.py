@@ -17,7 +17,7 @@ from tuner.states import Request, State
 from tuner.store import ledger, queries
 from tuner.store.tables import SweepRow, TrialRow
 from tuner.training.crew import Resized
-from tuner.training.protocol import BatchGrown, Ended, Forked, Outcome, Ready, Saved, Timed
+from tuner.training.protocol import BatchGrown, Ended, Forked, Outcome, Ready, Reported, Saved, Timed
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
@@ -42,6 +42,7 @@ class ActiveSweep:
         self.revision: int | None = None  # None: SQL has changed since this copy was made
         self.request = row.request
         self.reason = row.reason
+        self.state = row.state
         self.ended = False
         self.created = 0
         self.seconds = row.seconds  # for which it has held workers
@@ -49,7 +50,7 @@ class ActiveSweep:
         self.wishes: dict[str, Wish] = {}
         self.leases: dict[int, Lease] = {}
         self.admissions: list[Admission] = []  # that its experiment has yet to fetch
-        self.news = asyncio.Event()  # wakes an experiment that has no trial
+        self.news = asyncio.Event()  # wakes an experiment that has nothing to do
         self.has_experiment = False
         self.ending_generation = False
         self.lost_experiments = 0
@@ -72,7 +73,7 @@ class ActiveSweep:
         self._enough = self._limit_reached(row, counts)
         if not row.state.ended:
             self._settle_state(session, row)
-        self.ended, self.reason = row.state.ended, row.reason
+        self.state, self.ended, self.reason = row.state, row.state.ended, row.reason
         return row.revision
 
     def pass_time(self, seconds: float) -> None:
@@ -101,8 +102,14 @@ class ActiveSweep:
                     self.speeds.scale_compute(lease.trial_id or "", samples / before)
                 case Resized():
                     pace.stall_seconds, pace.resized_at = entry.stall_seconds, now
+                case Reported(rung=int()):
+                    lease.director_listens = False
                 case Saved():
                     self.experiment_failures = 0
+
+    def rouse(self) -> None:
+        if self.needs_tune:
+            self.news.set()
 
     def wish(self, lease: Lease) -> Wish:
         wish = self.wishes.get(lease.trial_id or "") or Wish(self.request, "with its sweep, on request")
@@ -172,6 +179,11 @@ class ActiveSweep:
         return not (
             self.leases or self.runnable or self.to_create or self.generation or self.ending_generation
         )
+
+    @property
+    def needs_tune(self) -> bool:
+        stirs = any(not lease.director_listens or lease.offered.is_set() for lease in self.leases.values())
+        return bool(stirs or self.admissions or self.generation or self.idle)
 
     @property
     def _overtime(self) -> float:

@@ -23,6 +23,7 @@ from tuner.storage import layout
 from tuner.storage.layout import Storage
 from tuner.store import ledger, lineage, queries, retention
 from tuner.store.database import Database
+from tuner.store.lookout import Lookout
 from tuner.store.tables import TrialRow
 from tuner.store.tenure import Tenure
 from tuner.training.protocol import NUMERICS, Ended, Launch, Saved
@@ -33,7 +34,9 @@ log = logging.getLogger(__name__)
 class Books:
     def __init__(self, config: EngineConfig, when_displaced: Callable[[], None]) -> None:
         self.storage = Storage(config.settings.storage_root)
-        self.tenure = Tenure(Database(config.settings.database), config.tenure, when_displaced)
+        database = Database(config.settings.database)
+        self.tenure = Tenure(database, config.tenure, when_displaced)
+        self._revisions = Lookout(database, self.tenure, queries.REVISIONS)
         self._nccl = config.settings.nccl
 
     def heartbeat(self, nodes: Iterable[Resources], ready: bool, sweeps: Iterable[ActiveSweep]) -> None:
@@ -47,7 +50,7 @@ class Books:
 
     def refresh(self, sweeps: dict[str, ActiveSweep]) -> bool:
         """Add the sweeps that are new, and settle those that have changed. Returns whether any has."""
-        revisions = self.tenure.read(queries.revisions)
+        revisions: dict[str, int] = dict(self._revisions.rows())
         for sweep_id in revisions:
             if sweep_id not in sweeps and (sweep := self._load(sweep_id)):
                 sweeps[sweep_id] = sweep
@@ -83,7 +86,8 @@ class Books:
                 trial = queries.trial(session, lease.trial_id or "")
             ledger.start_trial(session, trial, len(lease.terms.seats), lease.terms.reason)
             trial.slots = lease.slots
-            return trial, {each.rung: each.pruned for each in queries.trial_verdicts(session, trial.id)}
+            verdicts = () if new else queries.trial_verdicts(session, trial.id)
+            return trial, {each.rung: each.pruned for each in verdicts}
 
         trial, lease.verdicts = self.tenure.write(work)
         lease.trial_id, lease.seconds = trial.id, trial.seconds
@@ -114,8 +118,10 @@ class Books:
     async def end(self, sweep: ActiveSweep, lease: Lease, ended: Ended) -> TrialRow:
         def work(session: Session) -> tuple[TrialRow, list[str]]:
             trial = queries.trial(session, lease.trial_id or "")
+            recording.record(session, trial, sweep.spec, lease, lease.last_entries)
             recording.record_end(session, trial, sweep.spec, lease, *sweep.final(lease, ended))
-            return trial, retention.expire(session, sweep.id, sweep.spec.keep_checkpoints)
+            adds_one = trial.state.ended and trial.checkpoint
+            return trial, retention.expire(session, sweep.id, sweep.spec.keep_checkpoints) if adds_one else []
 
         trial, expired = self.tenure.write(work)
         for trial_id, keep in (dict.fromkeys(expired) | {trial.id: trial.checkpoint}).items():

@@ -29,12 +29,26 @@ _ENVIRONMENT = {
     # By default Ray's workers, and so trials, would give way to every other process on the machine.
     "RAY_worker_niceness": "0",
     "RAY_task_events_report_interval_ms": "0",  # a record of every call, which only Ray's dashboard reads
+    "RAY_event_stats": "0",
+    "RAY_enable_metrics_collection": "0",
     "RAY_DEDUP_LOGS": "0",
     "RAY_COLOR_PREFIX": "0",
     # Killing an actor would free none of a trial's memory, which is in a forked process.
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+
+# Ray's rounds of looking and reporting, most of them ten a second. One node with lasting actors needs few.
+_SELDOM = (
+    "gcs_pull_resource_loads_period_milliseconds",
+    "io_context_event_loop_lag_collection_interval_ms",
+    "io_context_monitor_probe_interval_ms",
+    "local_fs_monitor_interval_ms",
+    "ray_events_report_interval_ms",
+    "raylet_check_gc_period_milliseconds",
+    "raylet_report_resources_period_milliseconds",
+    "report_worker_backlog_interval_ms",
+)
 
 # Nothing small goes through the object store, and by default it claims 30% of memory.
 _OBJECT_STORE_BYTES = 256 * 2**20
@@ -65,6 +79,7 @@ def confine(scratch: Path) -> dict[str, Any]:
 def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
     """Without `gpus`, Ray counts them."""
     options = confine(scratch)
+    os.environ.update({f"RAY_{name}": "3000" for name in _SELDOM})
     with incubator.as_interpreter(scratch):
         import ray
 

@@ -35,16 +35,17 @@ from tuner.engine.messages import (
 from tuner.engine.pool import Pool
 from tuner.store import ledger
 from tuner.training.crew import first_job
-from tuner.training.protocol import Ended, LoopEnded, Outcome
+from tuner.training.protocol import Ended, Forked, LoopEnded, Outcome, Ready, Timed
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05
-_IDLE_POLL_SECONDS = 0.15
+_POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 2.0
 # Timings and the clock change an allocation too. Looking at them takes at most a tenth of the time.
 _REVIEW_SECONDS = 0.2
 _REVIEW_PER_ALLOCATION = 10
+_REVIEW_WITHOUT_TIMINGS_SECONDS = 1.0
+_TUNE_RESTS_SECONDS = 1.0  # only Tune can see that a director has died
 _LONGEST_TICK_SECONDS = 5.0  # anything longer was an outage, which no limit counts
 _CHECKPOINT_GRACE_SECONDS = 20.0
 _MOST_EXPERIMENT_FAILURES = 10
@@ -70,6 +71,7 @@ class Coordinator:
         self._leases: dict[int, Lease] = {}
         self._dispatcher = Dispatcher(self._pool)
         self._clock = self._review_at = time.monotonic()
+        self._has_new_timings = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
         self._stopping = False
@@ -93,8 +95,9 @@ class Coordinator:
             if time.monotonic() - heard_at > _HEARTBEAT_SECONDS or state != announced:
                 self._books.heartbeat(*state, self._sweeps.values())
                 heard_at, announced = time.monotonic(), state
-            self._follow_requests(reallocate=bool(self._sweeps) and time.monotonic() > self._review_at)
-            await asyncio.sleep(_POLL_SECONDS if self._leases else _IDLE_POLL_SECONDS)
+            due = self._review_at + (0 if self._has_new_timings else _REVIEW_WITHOUT_TIMINGS_SECONDS)
+            self._follow_requests(reallocate=bool(self._sweeps) and time.monotonic() > due)
+            await asyncio.sleep(_POLL_SECONDS)
         await self._wind_down()
 
     async def stop(self) -> None:
@@ -103,12 +106,19 @@ class Coordinator:
     # For a sweep's Tune experiment
 
     async def work(self, sweep_id: str, wait: bool) -> list[Admission] | Generation | None:
-        """The leases granted since the last call, a generation to judge, or None once it should end."""
+        """The leases granted since the last call, a generation to judge, or None once it should end.
+
+        With `wait`, it answers only when Tune has something to do, since each round of Tune's loop is costly.
+        """
         sweep = self._sweeps[sweep_id]
         caller = sweep.lost_experiments
-        while wait and not (sweep.admissions or sweep.generation or sweep.idle):
+        while wait and not sweep.needs_tune:
             sweep.news.clear()
-            await sweep.news.wait()
+            try:
+                async with asyncio.timeout(_TUNE_RESTS_SECONDS if sweep.leases else None):
+                    await sweep.news.wait()
+            except TimeoutError:
+                wait = not sweep.leases
             if caller != sweep.lost_experiments:  # it has died, and must not take its successor's work
                 return None
         if (generation := sweep.generation) is not None:
@@ -133,7 +143,6 @@ class Coordinator:
         sweep = self._sweeps[lease.sweep_id]
         self._launch(lease, (trial_number, params))
         sweep.created += 1
-        sweep.revision = None
         return lease.trial_id
 
     async def accept_offer(self, number: int, tune_iteration: int) -> None:
@@ -158,7 +167,7 @@ class Coordinator:
         lease.closing = True
         sweep = self._sweeps[lease.sweep_id]
         try:
-            await asyncio.gather(*map(self._pool.vacate, lease.held.values()))
+            await self._vacate(lease)
             trial = await self._books.end(sweep, lease, ended) if lease.trial_id else None
         except Exception as error:
             self._failure = error
@@ -183,10 +192,12 @@ class Coordinator:
     async def brief(self, trial_id: str) -> Briefing:
         lease = next(lease for lease in self._leases.values() if lease.trial_id == trial_id)
         assert lease.launch is not None
-        return Briefing(lease.number, lease.launch)
+        return Briefing(lease.number, lease.launch, await self.standing(lease.number))
 
     async def standing(self, number: int) -> Standing:
-        return Standing(self._leases[number].terms, self._leases[number].verdicts)
+        lease = self._leases[number]
+        lease.director_listens = True
+        return Standing(lease.terms, lease.verdicts)
 
     async def await_offer(self, number: int) -> None:
         if lease := self._leases.get(number):
@@ -200,14 +211,31 @@ class Coordinator:
             return
         sweep, resizable = self._sweeps[lease.sweep_id], lease.resizable
         sweep.hear(lease, entries)
+        self._has_new_timings |= any(isinstance(entry, Timed) for entry in entries)
         if any(isinstance(entry, LoopEnded) for entry in entries):
             seats += lease.leave_loop()
         for seat in seats:
             lease.held.pop(seat.number, None)
         self._pool.put_back(seats)
-        await self._books.record(sweep, lease, entries)
+        if seats or not all(isinstance(entry, Forked | Ready | Timed) for entry in entries):
+            await self._books.record(sweep, lease, entries)
         if seats or lease.resizable != resizable:
             self._follow_requests(reallocate=True)
+        sweep.rouse()
+
+    async def conclude(self, number: int, entries: Sequence[Entry]) -> None:
+        """The director's last word. It does the waiting here, so that the scheduler need not in `finish`."""
+        if lease := self._leases.get(number):
+            lease.last_entries, lease.director_listens = entries, False
+            self._sweeps[lease.sweep_id].hear(lease, entries)
+            await self._vacate(lease)
+            if sweep := self._sweeps.get(lease.sweep_id):
+                sweep.rouse()
+
+    async def _vacate(self, lease: Lease) -> None:
+        seats = [seat for seat in lease.held.values() if seat.number not in lease.vacated]
+        await asyncio.gather(*map(self._pool.vacate, seats))
+        lease.vacated.update(seat.number for seat in seats)
 
     # Deciding
 
@@ -229,6 +257,7 @@ class Coordinator:
         admitted = [] if self._stopping else self._dispatcher.reallocate(sweeps)
         took = time.monotonic() - began
         self._review_at = time.monotonic() + max(_REVIEW_SECONDS, _REVIEW_PER_ALLOCATION * took)
+        self._has_new_timings = False
         for lease in admitted:
             self._leases[lease.number] = lease
             if lease.trial_id:
@@ -240,6 +269,7 @@ class Coordinator:
                 self._spawn(self._conduct(sweep))
             if not sweep.ended and (reason := self._dispatcher.reason_for_waiting(sweep)) != sweep.reason:
                 sweep.reason = reasons[sweep.id] = reason
+            sweep.rouse()
         slots = {lease.trial_id or "": lease.slots for lease in held if lease.slots != held[lease]}
         self._books.note_allocation(slots, reasons)
 

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -58,6 +57,7 @@ class _Run:
         self._lease = briefing.lease
         self._job = briefing.launch.job
         self._workers = _LeasedWorkers(briefing.launch)
+        self._standing: Standing | None = briefing.standing
         self._crew: Crew | None = None
         self._terms: Terms | None = None
         self._offer: ray.ObjectRef[None] | None = None
@@ -67,7 +67,8 @@ class _Run:
 
     def next_result(self) -> dict[str, Any]:
         """Follow the lease's terms until there is something for the scheduler to decide."""
-        standing: Standing = ray.get(self._coordinator.standing.remote(self._lease))
+        standing: Standing = self._standing or ray.get(self._coordinator.standing.remote(self._lease))
+        self._standing = None
         if ended := self._follow(standing.terms):
             return self._end(ended)
         crew = self._crew
@@ -78,13 +79,13 @@ class _Run:
             if self._at_rung and self._at_rung.rung in standing.verdicts:
                 crew.judge(standing.verdicts[self._at_rung.rung])
                 self._at_rung = None
-            self._record()
             if crew.lost_contact:
                 self._deadline = self._deadline or time.monotonic() + AWAIT_CAUSE_SECONDS
                 if time.monotonic() > self._deadline:
                     crew.ending = crew.ending or crew.lost_contact
             if crew.ending:
                 return self._end(crew.ending)
+            self._record()
             if self._at_rung:
                 return {
                     "rung": self._at_rung.rung,
@@ -124,7 +125,7 @@ class _Run:
             ray.get(self._coordinator.record.remote(self._lease, entries, released))
 
     def _end(self, ended: Ended) -> dict[str, Any]:
-        self._workers.stop()  # here, because the scheduler must not be kept waiting
+        ray.get(self._coordinator.conclude.remote(self._lease, self._entries))
         return {"ended": ended}
 
 
@@ -176,8 +177,3 @@ class _LeasedWorkers:
                 self.send(seat, order)
             self._calls[self.seats[seat].worker.receive.remote(seat)] = seat
         return heard, other in ready
-
-    def stop(self) -> None:
-        for call in [seat.worker.stop.remote(seat.number) for seat in self.seats.values()]:
-            with suppress(RayError):  # the pool deals with a worker that is broken
-                ray.get(call, timeout=30)

@@ -11,7 +11,7 @@ from tuner.engine.active import ActiveSweep
 from tuner.engine.lease import Lease
 from tuner.engine.messages import Admission, Terms
 from tuner.engine.pool import Pool
-from tuner.states import Request
+from tuner.states import Request, State
 
 
 class Dispatcher:
@@ -91,8 +91,8 @@ class Dispatcher:
         lease = Lease(next(self._lease_numbers), sweep.id, start.trial, terms)
         sweep.leases[lease.number] = lease
         sweep.admissions.append(Admission(lease.number, lease.trial_id))
-        sweep.revision = None
-        sweep.news.set()
+        if sweep.state is not State.RUNNING:
+            sweep.revision = None
         return lease
 
 

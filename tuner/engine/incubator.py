@@ -2,7 +2,8 @@
 
 Tune needs a process for every running trial, and cannot keep one from one experiment to the next. Started
 Ray's own way, each costs seconds of imports. So Ray is given a stand-in for the Python interpreter, which
-hands the start of an actor's process to the incubator, and runs anything else as it was asked.
+hands the start of an actor's process or of the log monitor to the incubator. It leaves out the autoscaler,
+which has nothing to scale, and runs anything else as it was asked.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -25,6 +27,7 @@ from pathlib import Path
 from tuner import processes
 
 _MOST_BYTES = 2**20
+_LOG_MONITOR = "log_monitor.py"
 
 _PRELOADED = (
     "tuner.engine.experiment",
@@ -37,13 +40,16 @@ _PRELOADED = (
 
 # It stays for as long as the fork does, since Ray watches the process that it has started.
 _STAND_IN = """\
-import json, os, socket, sys
+import json, os, signal, socket, sys
 address, python, *arguments = sys.argv[1:]
+script = arguments[arguments[0] == "-u" :]
+if script[0].endswith("autoscaler/_private/monitor.py"):
+    signal.pause()
 try:
-    if arguments[0].endswith(("setup_worker.py", "default_worker.py")):
+    if script[0].endswith(("setup_worker.py", "default_worker.py", "log_monitor.py")):
         incubator = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         incubator.connect(address)
-        request = json.dumps([arguments, dict(os.environ), os.getcwd()])
+        request = json.dumps([script, dict(os.environ), os.getcwd()])
         socket.send_fds(incubator, [request.encode()], [0, 1, 2])
         if incubator.recv(1):
             incubator.recv(1)
@@ -103,6 +109,8 @@ def _plan(
     arguments: list[str], environment: dict[str, str], folder: str
 ) -> tuple[list[str], dict[str, str], str] | None:
     """None for a process whose runtime environment is more than variables."""
+    if arguments[0].endswith(_LOG_MONITOR):
+        return arguments, environment, folder
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--serialized-runtime-env-context", dest="context", default="{}")
     parser.add_argument("--language", default="PYTHON")
@@ -132,4 +140,7 @@ def _become(stand_in: socket.socket, streams: list[int], environment: dict[str, 
 
 if __name__ == "__main__":
     sys.argv = _serve(socket.socket(fileno=int(sys.argv[1])))
+    if sys.argv[0].endswith(_LOG_MONITOR):  # it has no setting for how often it looks
+        sleep = time.sleep
+        time.sleep = lambda seconds: sleep(max(seconds, 0.5))
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tuner.engine.messages import Seat, Terms
+from tuner.engine.messages import Entry, Seat, Terms
 from tuner.states import Request
 from tuner.training.protocol import Launch
 
@@ -41,6 +42,9 @@ class Lease:
         self.held = {seat.number: seat for seat in terms.seats}  # also seats on offer, and ones being left
         self.launch: Launch | None = None
         self.forked = False  # as its director has heard, so its end would be heard too
+        self.director_listens = False  # to its workers, and has no result for Tune
+        self.last_entries: Sequence[Entry] = ()  # to be recorded with its end
+        self.vacated: set[int] = set()
         self.asked_to_pause_at: float | None = None
         self.in_loop = False
         self.closing = False

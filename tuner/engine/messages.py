@@ -56,15 +56,16 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Briefing:
-    lease: int
-    launch: Launch
-
-
-@dataclass(frozen=True)
 class Standing:
     terms: Terms
     verdicts: dict[int, bool]  # by rung: whether the trial is pruned there
+
+
+@dataclass(frozen=True)
+class Briefing:
+    lease: int
+    launch: Launch
+    standing: Standing
 
 
 @dataclass(frozen=True)

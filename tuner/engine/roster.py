@@ -24,10 +24,9 @@ class Roster:
     def poll(self) -> None:
         if self.closed:
             return
-        # With no trial to run, Tune would spin, or ask its searcher once a second. It waits here instead.
+        # With nothing to do, Tune would spin, or ask its searcher once a second. It waits here instead.
         pausing = any(trial.status != Trial.PAUSED for trial in self.paused.values())
-        has_nothing = not (self.leases or self.to_suggest or pausing)
-        while isinstance(admissions := self._fetch(has_nothing), Generation):
+        while isinstance(admissions := self._fetch(wait=not (pausing or self.to_suggest)), Generation):
             chosen = population.select(self._spec, admissions)
             ray.get(self.coordinator.end_generation.remote(self._sweep_id, admissions, chosen))
         self.closed = admissions is None

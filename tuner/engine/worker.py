@@ -16,6 +16,7 @@ from tuner.settings import without_secrets
 from tuner.storage.places import Place
 from tuner.training.forking import ForkServer, TrialProcess
 from tuner.training.protocol import (
+    Communicated,
     Conditions,
     Exited,
     Forked,
@@ -30,12 +31,14 @@ from tuner.training.protocol import (
 # Calls in progress at once: `watch`, `receive`, and the short ones.
 CONCURRENCY = 8
 
-_GATHER_SECONDS = 0.25
+# A young trial is followed closely. Later, its record must merely be less than a second behind.
+_LEAST_GATHER_SECONDS, _MOST_GATHER_SECONDS = 0.25, 0.9
+_MOST_SILENT_SECONDS = 10.0
 _MOST_GATHERED = 500
 
 
 def _can_wait(notice: Notice) -> bool:
-    return isinstance(notice, Progress | Output | Conditions) or (
+    return isinstance(notice, Progress | Output | Conditions | Communicated) or (
         isinstance(notice, Reported) and not notice.rung
     )
 
@@ -64,6 +67,7 @@ class Worker:
         self._seat = 0  # no seat up to this one may start
         self._process: TrialProcess | None = None
         self._folder = Path()  # of the trial that has the seat
+        self._forked_at = 0.0
 
     def await_warm(self) -> None:
         self._server.await_warm()
@@ -86,6 +90,7 @@ class Worker:
                     if seat > self._seat:
                         self._vacate(seat)
                         self._process, self._folder = self._server.fork(here), launch.job.folder
+                        self._forked_at = time.monotonic()
         return [Forked()]
 
     def send(self, seat: int, order: Order) -> None:
@@ -97,13 +102,14 @@ class Worker:
         folder = self._folder
         if (process := self._process_at(seat)) is None:
             return [Exited(None)]
-        deadline = time.monotonic() + _GATHER_SECONDS
+        began = time.monotonic()
+        gathering = min(max(_LEAST_GATHER_SECONDS, (began - self._forked_at) / 10), _MOST_GATHER_SECONDS)
         notices: list[Notice] = []
-        while (left := deadline - time.monotonic()) > 0 and len(notices) < _MOST_GATHERED:
-            heard = process.receive(left)
-            notices += heard
-            if not all(map(_can_wait, heard)):
+        while len(notices) < _MOST_GATHERED and all(map(_can_wait, notices)):
+            left = began + gathering - time.monotonic()
+            if left <= 0 and (notices or left < -_MOST_SILENT_SECONDS):
                 break
+            notices += process.receive(left if left > 0 else gathering)
         for index, notice in enumerate(notices):
             try:
                 self._staging.publish(folder, notice)

@@ -128,10 +128,8 @@ def state_counts(session: Session, table: type[SweepRow | TrialRow]) -> dict[Sta
     return dict(session.execute(select(table.state, func.count()).group_by(table.state)).all())
 
 
-def revisions(session: Session) -> dict[str, int]:
-    """Of the unfinished sweeps, oldest first."""
-    query = select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED))
-    return {row.id: row.revision for row in session.execute(query.order_by(SweepRow.serial))}
+# Of the unfinished sweeps, oldest first.
+REVISIONS = select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED)).order_by(SweepRow.serial)
 
 
 def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:

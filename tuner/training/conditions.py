@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -39,12 +40,17 @@ def applied(job: Job) -> Iterator[None]:
             torch.backends.cudnn.benchmark = benchmark
 
 
+def look_up() -> None:
+    """What is slow to find out, so that forks of this process know it."""
+    _own_version()
+    _processor()
+
+
 def describe(job: Job) -> dict[str, str | int]:
     libraries: dict[str, str] = {
         n: str(sys.modules[n].__version__) for n in ("torch", "torchvision", "numpy") if n in sys.modules
     }
-    with suppress(PackageNotFoundError):
-        libraries["elastic-tuner"] = version("elastic-tuner")
+    libraries |= _own_version()
     gpu = torch.device(job.device).type == "cuda"
     return {
         "python": platform.python_version(),
@@ -56,6 +62,15 @@ def describe(job: Job) -> dict[str, str | int]:
     }
 
 
+@cache
+def _own_version() -> dict[str, str]:
+    try:
+        return {"elastic-tuner": version("elastic-tuner")}
+    except PackageNotFoundError:
+        return {}
+
+
+@cache
 def _processor() -> str:
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         for line in lines:

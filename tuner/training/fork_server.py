@@ -13,10 +13,11 @@ import signal
 import socket
 import sys
 import traceback
+import weakref
 from contextlib import suppress
 
 from tuner import processes
-from tuner.training import process
+from tuner.training import conditions, process
 from tuner.training.forking import FORK, READY
 
 # The first optimizer imports torch._dynamo, which takes seconds.
@@ -28,7 +29,12 @@ def main() -> None:
     for name in _PRELOADED:
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
+    conditions.look_up()
+    # At a trial's end these would unregister torch's operators one by one, for longer than all else takes.
+    for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
+        finalizer.atexit = False
     gc.freeze()  # a collection in the child would otherwise copy every page
+    processes.use_huge_pages()
     if channel.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
         channel = _breed(channel)
     processes.set_name("tuner-slot")

@@ -114,14 +114,15 @@ class Member:
     def step_ended(self, *, last: bool) -> None:
         step, sync = self.position.step, self.methods.sync
         sync.end_step()
-        self._link.count(step)
+        if self.job.leads:
+            self._link.count(step)
         if self.job.abridged:
             with self.methods.gathered():
                 if self.tracer:
                     self._link.tell(self.tracer.trace(step))
         if self.job.leads and (timed := self._stopwatch.lap()):
-            self._link.tell(timed)
             self._tell_traffic()
+            self._link.tell(timed)
         order = self._next_order(last) if self.job.leads else None
         order = self.group.broadcast(f"the end of step {step - 1}{sync.path()}", order)
         began = time.perf_counter()
