@@ -12,6 +12,7 @@ from tuner.errors import ServiceError
 from tuner.spec import loading
 from tuner.store import queries, requests
 from tuner.store.database import Database
+from tuner.store.lookout import Lookout
 from tuner.store.tables import EngineRow
 from tuner.store.tenure import Tenure, claim
 
@@ -28,7 +29,7 @@ def submit(session):
 
 def stored(database):
     with database.reading() as session:
-        return list(dict(session.execute(queries.REVISIONS).all()))
+        return list(session.scalars(queries.REVISIONS))
 
 
 def test_a_second_engine_is_refused_while_the_first_lives(database):
@@ -73,6 +74,18 @@ def test_a_commit_whose_answer_is_lost_is_not_made_again(database, monkeypatch):
 
     monkeypatch.setattr(database.engine.dialect, "do_commit", commit_and_lose_the_answer)
     assert [tenure.write(submit), tenure.write(submit)] == stored(database)
+
+
+def test_the_lookout_sees_each_commit_and_outlives_its_connection(database):
+    tenure = engine(database, "a")
+    lookout = Lookout(database, tenure, queries.REVISIONS)
+    assert lookout.rows() == []
+    first = tenure.write(submit)
+    assert [sweep for sweep, _ in lookout.rows()] == [first]
+    with database.engine.connect() as connection:
+        driver = connection.connection.driver_connection
+    driver.close()
+    assert [sweep for sweep, _ in lookout.rows()] == [first]
 
 
 def test_a_write_waits_while_the_disk_is_full(tmp_path, caplog):

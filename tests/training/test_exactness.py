@@ -46,6 +46,7 @@ def test_any_schedule_gives_what_run_local_gives(perform, seed):
         habits.schedules,
         habits.tokens,
         habits.channels_last,
+        habits.large_gradients,
         habits.early_break,
         habits.weighted_sampler,
         habits.bucket_sampler,

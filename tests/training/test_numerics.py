@@ -89,9 +89,18 @@ def test_packing_keeps_bits_layout_and_alignment(copied):
         torch.rand(4, 1, 3, 3).to(memory_format=torch.channels_last),  # which also counts as contiguous
         torch.rand(3, 5).T,
         torch.empty(0, 2),
+        # Large ones travel as their own memory, if they fill it.
+        torch.rand(100, 1, 30, 30).to(memory_format=torch.channels_last),
+        torch.rand(300, 300).T,
+        torch.rand(301, 300)[1:],
     ]
-    value = tensors, {"array": np.arange(3), "sparse": torch.eye(2).to_sparse()}
-    copies, other = packing.unpack(*packing.pack(value, torch.device("cpu")), copy=copied)
+    gappy, conjugate = torch.rand(300, 600)[:, ::2], torch.rand(300, 300, dtype=torch.cfloat).conj()
+    value = tensors, {"array": np.arange(3), "sparse": torch.eye(2).to_sparse()}, gappy, conjugate
+    text, payload, apart = packing.pack(value, torch.device("cpu"))
+    assert [each.data_ptr() for each in apart] == [tensor.data_ptr() for tensor in tensors[-3:]]
+    arrived = packing.Packed(text, payload, [each.clone() for each in apart])
+    copies, other, *awkward = packing.unpack(arrived, copy=copied)
+    assert all(map(torch.equal, awkward, [gappy, conjugate]))
     for tensor, copy in zip(tensors, copies, strict=True):
         assert (copy.dtype, copy.shape, copy.stride()) == (tensor.dtype, tensor.shape, tensor.stride())
         assert repr(copy.tolist()) == repr(tensor.tolist())

@@ -177,6 +177,22 @@ def channels_last(trial):
         optimizer.step()
 
 
+def large_gradients(trial):
+    """Large enough to be summed by owners. One layer is sparse, and another is used by some shards only."""
+    images = data.TensorDataset(torch.randn(SIZE, 96, 3, 3), torch.randint(50, (SIZE,)))
+    convolution = nn.Conv2d(96, 96, 3).to(memory_format=torch.channels_last)
+    words, hidden, rare = nn.Embedding(50, 96, sparse=True), nn.Linear(96, 800), nn.Linear(800, 400)
+    model = nn.ModuleList([convolution, words, hidden, rare])
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    trial.track(model=model, optimizer=optimizer)
+    for step in trial.steps(data.DataLoader(images, 16, shuffle=True), epochs=4):
+        for x, word in step.shards():
+            features = hidden(convolution(x).flatten(1) + words(word))
+            step.backward((rare(features) if random.random() < 0.4 else features).square().mean())
+        trial.report(norm=nn.utils.clip_grad_norm_([convolution.weight, hidden.weight], 0.1))
+        optimizer.step()
+
+
 def early_break(trial):
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)

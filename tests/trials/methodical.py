@@ -169,6 +169,14 @@ def wide(trial):
             )
 
 
+def square(trial):
+    model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(4)))
+    trial.track(model=model)
+    for step in trial.steps(DataLoader(noisy_points(16, 256), 16), steps=trial.params["steps"]):
+        for x, _ in step.shards():
+            step.backward(model(x).sum())
+
+
 def flat(trial):
     """The gradient is all zeros in the first steps."""
     model = nn.Linear(4, 1)

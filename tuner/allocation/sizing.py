@@ -12,7 +12,7 @@ GAIN_TO_KEEP = 0.03
 # Finding out that a size is slower takes this long, and should cost a small part of the trial.
 _PROBE_SECONDS = 0.5
 _PROBE_STEPS = 6
-_PROBES_IN_A_TRIAL = 10
+_PROBES_IN_A_TRIAL = 4
 
 _STALLS_TO_REPAY = 4
 _RESTART_SECONDS = 1.0  # beyond set-up

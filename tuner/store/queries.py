@@ -129,7 +129,9 @@ def state_counts(session: Session, table: type[SweepRow | TrialRow]) -> dict[Sta
 
 
 # Of the unfinished sweeps, oldest first.
-REVISIONS = select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED)).order_by(SweepRow.serial)
+REVISIONS = (
+    select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED)).order_by(SweepRow.serial)
+)
 
 
 def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tuner.training.packing import aligned, pack, unpack
+from tuner.training.packing import Packed, aligned, pack, unpack
 
-_HEAD = struct.Struct("4q")
+_HEAD = struct.Struct("5q")
 _FIRST_BYTES = 2**16
 _CPU = torch.device("cpu")
 
@@ -23,10 +23,20 @@ class Head(NamedTuple):
     text: int
     payload: int
     sent: int  # bytes, to all peers in this exchange
+    apart: tuple[int, ...]  # the lengths of the tensors that go by themselves
+
+    @property
+    def length(self) -> int:
+        return _HEAD.size + 8 * len(self.apart)
+
+    def write(self, first: Tensor) -> None:
+        struct.pack_into(
+            f"{self.length // 8}q", first.numpy().data, 0, *self[:4], len(self.apart), *self.apart
+        )
 
     def places(self, carried_on: torch.device) -> tuple[slice | None, slice | None]:
         """Of the text and the payload within the first message, for those that are there."""
-        text = slice(_HEAD.size, _HEAD.size + self.text)
+        text = slice(self.length, self.length + self.text)
         payload = slice(aligned(text.stop), aligned(text.stop) + self.payload)
         has_payload = self.payload and carried_on == _CPU and payload.stop <= _FIRST_BYTES
         return text if text.stop <= _FIRST_BYTES else None, payload if has_payload else None
@@ -38,6 +48,7 @@ class Envelope(NamedTuple):
     first: Tensor
     text: Tensor | None
     payload: Tensor | None
+    apart: list[Tensor]
     carried_on: torch.device
 
     def open(self, *, copy: bool) -> Any:
@@ -45,10 +56,10 @@ class Envelope(NamedTuple):
         if not head.text:
             return None
         text, payload = (
-            self.first[place or slice(0)] if apart is None else apart
-            for apart, place in zip((self.text, self.payload), head.places(self.carried_on), strict=True)
+            self.first[place or slice(0)] if own is None else own
+            for own, place in zip((self.text, self.payload), head.places(self.carried_on), strict=True)
         )
-        return unpack(text, payload, copy=copy)
+        return unpack(Packed(text, payload, self.apart), copy=copy)
 
 
 def seal(
@@ -59,10 +70,13 @@ def seal(
     sealed = {key: _sealed(mark, value, device, carried_on) for key, value in distinct.items()}
     by_rank = {rank: sealed[id(value)] for rank, value in values.items()}
     sent = sum(
-        part.numel() for envelope in by_rank.values() for part in envelope[:3] if isinstance(part, Tensor)
+        part.numel()
+        for each in by_rank.values()
+        for part in (each.first, each.text, each.payload, *each.apart)
+        if part is not None
     )
     for envelope in sealed.values():
-        _HEAD.pack_into(envelope.first.numpy().data, 0, *head_of(envelope.first)._replace(sent=sent))
+        head_of(envelope.first)._replace(sent=sent).write(envelope.first)
     return by_rank, sent
 
 
@@ -72,7 +86,9 @@ def empty() -> Tensor:
 
 
 def head_of(first: Tensor) -> Head:
-    return Head(*_HEAD.unpack_from(first.numpy().data))
+    data = first.numpy().data
+    mark, text, payload, sent, apart = _HEAD.unpack_from(data)
+    return Head(mark, text, payload, sent, struct.unpack_from(f"{apart}q", data, _HEAD.size))
 
 
 def expect(first: Tensor, carried_on: torch.device) -> Envelope:
@@ -80,20 +96,22 @@ def expect(first: Tensor, carried_on: torch.device) -> Envelope:
     head = head_of(first)
     text, payload = head.places(carried_on)
     rest = _bytes(head.payload, carried_on) if head.payload and not payload else None
-    return Envelope(first, None if text else _bytes(head.text), rest, carried_on)
+    return Envelope(
+        first, None if text else _bytes(head.text), rest, list(map(_bytes, head.apart)), carried_on
+    )
 
 
 def _sealed(mark: int, value: Any, device: torch.device, carried_on: torch.device) -> Envelope:
-    parts = (_bytes(0), _bytes(0)) if value is None else pack(value, device)
-    head = Head(mark, parts[0].numel(), parts[1].numel(), 0)
+    text, payload, apart = Packed(_bytes(0), _bytes(0), []) if value is None else pack(value, device)
+    head = Head(mark, text.numel(), payload.numel(), 0, tuple(tensor.numel() for tensor in apart))
     places = head.places(carried_on)
-    first = _bytes(max([_HEAD.size, *(place.stop for place in places if place)]))
-    _HEAD.pack_into(first.numpy().data, 0, *head)
-    for part, place in zip(parts, places, strict=True):
+    first = _bytes(max([head.length, *(place.stop for place in places if place)]))
+    head.write(first)
+    for part, place in zip((text, payload), places, strict=True):
         if place:
             first[place] = part
-    rest = parts[1].to(carried_on) if head.payload and not places[1] else None
-    return Envelope(first, None if places[0] else parts[0], rest, carried_on)
+    rest = payload.to(carried_on) if head.payload and not places[1] else None
+    return Envelope(first, None if places[0] else text, rest, apart, carried_on)
 
 
 def _bytes(length: int, device: torch.device = _CPU) -> Tensor:

@@ -17,9 +17,9 @@ from torch import Tensor
 from tuner.errors import TrainingError
 from tuner.training import envelopes
 
-_FIRST, _TEXT, _PAYLOAD = range(3)
+_FIRST, _TEXT, _PAYLOAD, _APART = range(4)
 # Parting words have tags of their own, since their sender may have other messages under way.
-_USUAL, _PARTING = 0, 3
+_USUAL, _PARTING = 0, 2**20
 _LEADER_LEAVES = "the end of the loop"
 
 
@@ -106,9 +106,11 @@ class Group:
                 work.wait()
                 self._check_topic(topic, rank, envelopes.head_of(first).mark)
             theirs = {rank: envelopes.expect(first, carried_on) for rank, first in firsts.items()}
+            works += self._post_apart(gloo.recv, channel, theirs)
             for backend, tag, part in ((gloo, _TEXT, "text"), (nccl or gloo, _PAYLOAD, "payload")):
                 rest = [{rank: getattr(each, part) for rank, each in side.items()} for side in (ours, theirs)]
                 works += self._post(backend, channel + tag, *rest)
+            works += self._post_apart(gloo.send, channel, ours)
             for work in works:
                 work.wait()
         received = [theirs[rank].open(copy=copy) for rank in sources]
@@ -145,6 +147,15 @@ class Group:
                 if tensor is not None:
                     works.append(transfer([tensor], rank, tag))
         return works
+
+    def _post_apart(
+        self, transfer: Any, channel: int, by_rank: Mapping[int, envelopes.Envelope]
+    ) -> list[Any]:
+        return [
+            transfer([tensor], rank, tag)
+            for rank, envelope in by_rank.items()
+            for tag, tensor in enumerate(envelope.apart, channel + _APART)
+        ]
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

@@ -114,6 +114,12 @@ def test_bytes_and_time_are_recorded_and_the_sparse_methods_send_less(perform, t
     assert perform("methodical.py:flat", {}).bytes_sent == 0
 
 
+def test_four_workers_send_what_a_ring_would(perform):
+    one, five = (perform("methodical.py:square", {}, {"steps": steps}, 4).bytes_sent for steps in (1, 5))
+    gradient = 4 * 4 * 256**2
+    assert (five - one) / 4 == pytest.approx(2 * 3 * gradient, rel=0.01)  # an all-gather would send 4 * 3
+
+
 @pytest.mark.parametrize(
     ("keys", "instead"), [(ZERO, "Set shard_optimizer: false"), (LOCAL, "Set sync: {type: all_reduce}")]
 )

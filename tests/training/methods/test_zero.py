@@ -7,7 +7,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 import methodical
 import tuner
 from exactness import RESTLESS, assert_same
-from tuner.training.methods.zero import partition
+from tuner.training.methods.spread import partition
 
 
 @pytest.mark.parametrize("workers", range(1, 9))

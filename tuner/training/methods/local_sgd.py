@@ -60,7 +60,7 @@ class LocalSgd(SyncWithShardState):
         self._guard.begin_step()
 
     def round(self, step: int, loop: int) -> Round:
-        return _WarmUp(self) if step < self._methods.warmup_steps else _Apart(self)
+        return _WarmUp(self, self._setting.group) if step < self._methods.warmup_steps else _Apart(self)
 
     def end_step(self) -> None:
         self._guard.check_parameters()
@@ -216,8 +216,8 @@ class LocalSgd(SyncWithShardState):
 class _WarmUp(DenseRound):
     """Edits are refused here already, so that a trial does not fail only once its warm-up is over."""
 
-    def __init__(self, sync: LocalSgd) -> None:
-        super().__init__()
+    def __init__(self, sync: LocalSgd, group: Group) -> None:
+        super().__init__(group)
         self._sync = sync
 
     def finish(self, offers: list[Any], weights: Weights) -> Gradients:

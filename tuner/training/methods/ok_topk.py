@@ -69,7 +69,11 @@ class OkTopk(SyncWithShardState):
         self._regions: dict[int, _Regions] = {}
 
     def round(self, step: int, loop: int) -> Round:
-        return DenseRound() if step < self._methods.warmup_steps else _SparseRound(self, step, loop)
+        return (
+            DenseRound(self._setting.group)
+            if step < self._methods.warmup_steps
+            else _SparseRound(self, step, loop)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"remainders": self.parts(), "thresholds": self._thresholds}

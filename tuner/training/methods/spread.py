@@ -1,12 +1,26 @@
 """State that no one worker holds whole, and how it follows a change of size."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from tuner.training.group import Group
 
 Parts = dict[Any, Any]
+
+
+def partition(groups: Sequence[Sequence[int]], workers: int) -> list[int]:
+    """The owner of each tensor, given their sizes: within a group, the largest to the least loaded."""
+    loads = [(0, rank) for rank in range(workers)]
+    owners: list[int] = []
+    for sizes in groups:
+        chosen = {}
+        for place in sorted(range(len(sizes)), key=lambda place: -sizes[place]):
+            load, chosen[place] = loads[0]
+            heapq.heapreplace(loads, (load + sizes[place], chosen[place]))
+        owners += [chosen[place] for place in range(len(sizes))]
+    return owners
 
 
 class Spread:

@@ -1,7 +1,6 @@
 """`shard_optimizer: true`, ZeRO stage 1: each worker keeps the state of, and updates, some parameters."""
 
-import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -9,22 +8,9 @@ import torch
 from torch.optim import Optimizer
 
 from tuner.training.methods import updates
-from tuner.training.methods.spread import Parts, Spread
+from tuner.training.methods.spread import Parts, Spread, partition
 from tuner.training.methods.sync import Setting
 from tuner.training.tracking import parameters_of
-
-
-def partition(groups: Sequence[Sequence[int]], workers: int) -> list[int]:
-    """The owner of each tensor, given their sizes: within a group, the largest to the least loaded."""
-    loads = [(0, rank) for rank in range(workers)]
-    owners: list[int] = []
-    for sizes in groups:
-        chosen = {}
-        for place in sorted(range(len(sizes)), key=lambda place: -sizes[place]):
-            load, chosen[place] = loads[0]
-            heapq.heapreplace(loads, (load + sizes[place], chosen[place]))
-        owners += [chosen[place] for place in range(len(sizes))]
-    return owners
 
 
 class ShardedOptimizers(Spread):
