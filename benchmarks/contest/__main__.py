@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from contest import figures, plans, sweeping, tables
+from contest import costs, plans, steps, sweeping, tables
 from contest.running import Arena
 from tuner import processes
 
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
-_FIGURES = {"steps": figures.steps_and_resizes, "service": figures.service_costs}
+_FIGURES = {"steps": steps.measure, "costs": costs.measure, "many": costs.many_trials}
 
 
 def main() -> None:
@@ -52,9 +52,7 @@ def main() -> None:
         for turn in range(options.rounds):
             for part in options.only:
                 if part in _FIGURES:
-                    keep(
-                        _FIGURES[part](arena, figures.LEAST_EFFORT if options.abridged else figures.Effort())
-                    )
+                    keep(_FIGURES[part](arena, options.abridged))
                     continue
                 plan = plans.sweeps(seed=turn)[part]
                 results[part].append({})

@@ -28,10 +28,16 @@ class Journal:
         return float(self.read(until)[0]["time"] - self.read(what)[0]["time"])
 
     def step_seconds(self, trial: int) -> list[tuple[int, float]]:
-        """The workers and the time of each step but the first. A step ends with its last worker."""
+        """The workers and the time of each step but the first, less any time for which they were stopped."""
         ends = {entry["step"]: entry for entry in self.read("step") if entry["trial"] == trial}
+        stops = [(entry["since"], entry["time"]) for entry in self.read("continued")]
+
+        def running(start: float, end: float) -> float:
+            return end - start - sum(max(0, min(end, until) - max(start, since)) for since, until in stops)
+
         return [
-            (later["workers"], later["time"] - earlier["time"]) for earlier, later in pairwise(ends.values())
+            (later["workers"], running(earlier["time"], later["time"]))
+            for earlier, later in pairwise(ends.values())
         ]
 
     def stalls(self, trial: int) -> list[tuple[int, float]]:

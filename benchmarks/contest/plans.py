@@ -43,11 +43,11 @@ class Plan:
 
 def sweeps(seed: int) -> dict[str, Plan]:
     draw = random.Random(seed)
-    searched = [Config(90, 10, 10 ** draw.uniform(-5, 0), width=16) for _ in range(27)]
+    searched = [Config(90, 10, 10 ** draw.uniform(-5, -1), width=16) for _ in range(12)]
     return {
         "even": Plan(_with_rates([60] * 4)),
-        "uneven": Plan(_with_rates([30] * 4 + [120])),
-        "short": Plan(_with_rates([15] * 6)),
+        "uneven": Plan(_with_rates([60, 60, 120])),
+        "short": Plan(_with_rates([15] * 4)),
         "asha": Plan(searched, target=0.85, seed=seed),
         "tiny": tiny(200),
     }

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,12 +10,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 import tuner
 from contest.journal import Journal
 from contest.plans import CORES, ETA, Plan
 from serving import Service, wait_for
 from tuner import processes
-from tuner.training.forking import ALLOCATOR
+from tuner.training import heap
 
 OURS = "Elastic Tuner"
 
@@ -46,7 +47,8 @@ class Arena:
             with self.service() as service:
                 sweep_to_end(service.client, plan)
         else:
-            _run_peer(contestant, plan)
+            with peer(contestant, plan) as process:
+                wait_for(lambda: process.poll() is not None or journal.read("ended"), _MOST_SECONDS, 1)
             _check_work(plan)
         return journal
 
@@ -84,24 +86,26 @@ def sweep_to_end(client: tuner.Client, plan: Plan, **keys: Any) -> None:
     _check_work(plan)
 
 
-def _run_peer(name: str, plan: Plan) -> None:
+@contextmanager
+def peer(name: str, plan: Plan) -> Iterator[psutil.Popen]:
     file, log = Path(f"{plan.journal}.plan"), Path(f"{plan.journal}.log")
     file.write_bytes(pickle.dumps(plan))
-    journal = Journal(plan.journal)
+    others = {child.pid for child in psutil.Process().children()}
     # In /tmp, since the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, log.open("w") as output:
-        # The allocator's settings of our workers, which make a step of the CNN a third shorter.
-        settings = {"PYTHONPATH": str(_BENCHMARKS), "TMPDIR": scratch, "OMP_NUM_THREADS": "1", **ALLOCATOR}
+        # It gets the allocator's settings that our workers have, without which its steps are far slower.
+        settings = {"PYTHONPATH": str(_BENCHMARKS), "TMPDIR": scratch, "OMP_NUM_THREADS": "1"}
         command = [sys.executable, "-m", "contest.peer", name, str(file)]
-        process = subprocess.Popen(command, env=os.environ | settings, stdout=output, stderr=output)
+        process = psutil.Popen(
+            command, env=os.environ | settings | heap.ENVIRONMENT, stdout=output, stderr=output
+        )
         try:
-            wait_for(lambda: process.poll() is not None or journal.read("ended"), _MOST_SECONDS, 1)
+            yield process
         finally:
-            process.kill()
-            process.wait()
-            processes.kill_descendants()
-    if not journal.read("ended"):
-        raise RuntimeError(f"{name} failed:\n{log.read_text()[-5000:]}")
+            code = process.poll()
+            processes.kill_orphans(own=others)
+            if code:
+                raise RuntimeError(f"{name} failed:\n{log.read_text()[-5000:]}")
 
 
 def _check_work(plan: Plan) -> None:

@@ -16,7 +16,7 @@ PEERS = {
 CONTESTANTS = [LIMIT, OURS, *PEERS]
 
 # Each of its trials starts several processes, so it is given only so many tiny ones.
-TRAINERS_TINY_TRIALS = 4
+TRAINERS_TINY_TRIALS = 2
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _SETTINGS = {
 
 
 def function_trials(plan: Plan) -> None:
-    _start_ray(plan)
+    _start_ray()
     _fit(
         plan,
         lambda config: _function(plan, config),
@@ -33,7 +33,7 @@ def function_trials(plan: Plan) -> None:
 
 
 def trainer_trials(plan: Plan) -> None:
-    _start_ray(plan)
+    _start_ray()
     from ray.train import ScalingConfig
     from ray.train.torch import TorchTrainer
     from ray.tune.schedulers.resource_changing_scheduler import DistributeResources, ResourceChangingScheduler
@@ -48,21 +48,13 @@ def trainer_trials(plan: Plan) -> None:
     )
 
 
-def _start_ray(plan: Plan) -> None:
-    """With processes that have torch imported, as a cluster in use has."""
+def _start_ray() -> None:
+    """Nothing else can be warmed ahead: Tune starts new processes for each sweep, and they import torch."""
     options = cluster.confine(Path(tempfile.gettempdir()))
     os.environ.update(_SETTINGS)
     import ray
 
     ray.init(num_cpus=CORES, num_gpus=0, logging_level=logging.WARNING, **options)
-    ray.get([ray.remote(_warm).remote() for _ in range(CORES)])
-
-
-def _warm() -> None:
-    import ray.train.torch
-    import ray.tune  # noqa: F401
-
-    import contest.with_pytorch  # noqa: F401
 
 
 def _fit(

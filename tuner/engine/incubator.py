@@ -142,5 +142,5 @@ if __name__ == "__main__":
     sys.argv = _serve(socket.socket(fileno=int(sys.argv[1])))
     if sys.argv[0].endswith(_LOG_MONITOR):  # it has no setting for how often it looks
         sleep = time.sleep
-        time.sleep = lambda seconds: sleep(max(seconds, 0.5))
+        time.sleep = lambda seconds: sleep(max(float(seconds), 0.5))
     runpy.run_path(sys.argv[0], run_name="__main__")

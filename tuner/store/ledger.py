@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
 
 from tuner import metrics as metric_values
 from tuner.errors import ConflictError
@@ -27,10 +28,11 @@ def move(session: Session, row: SweepRow | TrialRow, state: State) -> None:
     if state.ended:
         values["ended_at"] = now()
     allowed = update(table).where(table.id == row.id, table.state.in_(sources(state))).values(values)
-    moved = session.scalar(allowed.returning(table.id).execution_options(synchronize_session=False))
-    session.refresh(row, list(values))
-    if not moved:
+    if not session.scalar(allowed.returning(table.id).execution_options(synchronize_session=False)):
+        session.refresh(row, ["state"])
         raise ConflictError(f"{row.id} is {row.state}, and cannot become {state}")
+    for name, value in values.items():
+        set_committed_value(row, name, value)
 
 
 def add_trial(
@@ -61,7 +63,7 @@ def start_trial(session: Session, trial: TrialRow, workers: int, reason: str) ->
     kind = "started" if trial.started_at is None else "resumed"
     move(session, trial, State.RUNNING)
     trial.workers = workers
-    engine = session.scalar(select(EngineRow))
+    engine = session.get(EngineRow, 1)
     add_event(session, trial, kind, reason, cluster_slots=engine.slots if engine else None)
 
 

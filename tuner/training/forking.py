@@ -20,15 +20,11 @@ from pathlib import Path
 
 from tuner import processes
 from tuner.errors import ServiceError
+from tuner.training import heap
 from tuner.training.link import STEP_COUNTER
 from tuner.training.protocol import Exited, Launch, Notice, Order, Output, Progress
 
 READY, FORK, KILL = b"ready", b"fork", b"kill"
-
-# By default glibc hands a step's activations back to the kernel, and the next step faults them in again,
-# 4 KiB at a time. Here it keeps them, in huge pages.
-_MALLOC = {"mmap_threshold": 2**25, "trim_threshold": 2**30, "top_pad": 2**24, "hugetlb": 1}
-ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())}
 
 _MOST_NOTICES_AT_ONCE = 500
 
@@ -61,7 +57,13 @@ def _start(
     fixed["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check for a GPU breaks CUDA in later forks
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "tuner.training.fork_server", str(channel.fileno())],
-        env={"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **ALLOCATOR, **environment, **fixed},
+        env={
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            **heap.ENVIRONMENT,
+            **environment,
+            **fixed,
+        },
         stdin=subprocess.DEVNULL,
         pass_fds=[channel.fileno()],
         start_new_session=True,

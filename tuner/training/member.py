@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tuner.errors import TrainingError
-from tuner.training import files
+from tuner.training import files, heap
 from tuner.training.checkpoints import FINAL, Checkpoints
 from tuner.training.feeds import Batch
 from tuner.training.group import Group, Meter, PeerLost
@@ -38,6 +38,8 @@ from tuner.training.tracing import Tracer
 from tuner.training.tracking import Tracked
 
 _STEPS_BETWEEN_CHECKS = 64
+_COPIES_ON_JOINING = 6  # of the parameters: they and Adam's state arrive, and gradients follow
+_ACTIVATION_BYTES = 2**26
 
 _LEFT_ALONE = (
     "one worker left the step loop while the others went on. `break` only on values that all "
@@ -90,6 +92,9 @@ class Member:
             self._link.tell(Ready(address, time.perf_counter() - self._born, last_step()))
             self._obey(self._link.order(wait=self.job.waits_for_peers))
             return
+        # Now, while the others still train: room for the state to come, and for a first step.
+        on_cpu = sum(parameter.nbytes for parameter in self.tracked.parameters() if parameter.is_cpu)
+        heap.reserve(_COPIES_ON_JOINING * on_cpu + (_ACTIVATION_BYTES if on_cpu > 2**20 else 0))
         self._link.tell(Ready())
         join = self._link.order(wait=True)
         assert isinstance(join, Join)

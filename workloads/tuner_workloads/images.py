@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 from torch.utils.data import DataLoader, Dataset
@@ -18,6 +17,8 @@ Sample = tuple[Tensor, Tensor]
 
 def downloaded(dataset: Callable[..., object]) -> Path:
     """The folder that holds this torchvision dataset. One trial fetches it while the others wait."""
+    from filelock import FileLock  # every trial would pay for the import
+
     root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "elastic-tuner"
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / "download.lock"):

@@ -48,7 +48,8 @@ class DenseRound(Round):
         return weights.applied(reduction.total(subtree for offer in offers for subtree in offer))
 
     def _sum_by_owners(self, offers: list[Any]) -> Terms:
-        group, sizes = self._group, {}
+        group = self._group
+        sizes: dict[tuple[int, int], int] = {}
         for offer in offers:
             sizes |= offer.sizes if isinstance(offer, _Withheld) else _sizes(offer)
         owners = dict(zip(sizes, partition([list(sizes.values())], group.size), strict=True))
