@@ -19,6 +19,14 @@ TRIALS = ROOT / "tests" / "trials"
 TUNER = str(Path(sys.executable).with_name("tuner"))
 
 
+def need_network_namespaces():
+    need(
+        subprocess.run(["env", "unshare", "--map-root-user", "--net", "true"], capture_output=True).returncode
+        == 0,
+        "network namespaces",
+    )
+
+
 def need(present, what):
     """A user's machine may lack a program. CI may not."""
     if not present:

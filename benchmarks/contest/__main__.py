@@ -1,17 +1,15 @@
 """Runs the sweeps and the single figures in rounds, and prints the tables of docs/performance.md."""
 
 import argparse
-import fcntl
 import gzip
 import os
-import socket
-import struct
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+import network
 from contest import costs, plans, steps, sweeping, tables
 from contest.running import Arena
 from tuner import processes
@@ -33,7 +31,7 @@ def main() -> None:
     if len(cores := sorted(os.sched_getaffinity(0))) < plans.CORES:
         parser.error(f"this takes {plans.CORES} cores")
     os.sched_setaffinity(0, cores[: plans.CORES])
-    _leave_the_network()
+    network.leave()
     processes.adopt_orphans()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile the same code again
 
@@ -63,15 +61,6 @@ def main() -> None:
     for cold in (False, True) if results else ():
         print(tables.sweep_times(results, cold))
     print(tables.figures(values))
-
-
-def _leave_the_network() -> None:
-    """TorchTrainer's store listens on every interface, so all run where there is only loopback."""
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *sys.orig_argv])
-    set_flags, up_and_running = 0x8914, 0x41
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from tuner.spec import loading
 from tuner.states import Request, State
 from tuner.store import ledger, queries, requests
 from tuner.store.database import Database
-from tuner.training.protocol import Ended, Outcome
+from tuner.training.protocol import Ended, Outcome, Reported
 
 
 @pytest.fixture
@@ -37,6 +37,22 @@ def active(session, *states, **keys):
             sweep.leases[number] = Lease(number, sweep.id, trial.id, Terms((), ""))
     sweep.settle(session)
     return sweep
+
+
+def test_tune_may_rest_only_while_no_director_has_a_result_for_it(session):
+    sweep = active(session, State.RUNNING, State.RUNNING)
+    first, second = sweep.leases.values()
+    first.director_listens = True
+    assert sweep.needs_tune
+    second.director_listens = True
+    sweep.hear(first, [Reported(0, 1, {"score": 1.0})])
+    assert not sweep.needs_tune
+    second.offer_request(Request.PAUSE, "on request")
+    assert sweep.needs_tune
+    second.accept(1)
+    assert not sweep.needs_tune
+    sweep.hear(first, [Reported(1, 2, {"score": 1.0}, rung=2)])
+    assert sweep.needs_tune
 
 
 def test_a_spent_budget_lets_trials_in_their_loop_save_but_not_for_long(session):

@@ -9,19 +9,15 @@ from torch.utils.data import DataLoader
 import mixed
 import tuner
 from in_ray_train import STOP_AFTER
-from support import TRIALS, need
-
-# The stock trainer's store listens on every interface, so it gets a network that has only loopback.
-ISOLATED = ["unshare", "--map-root-user", "--net"]
+from support import ROOT, TRIALS, need_network_namespaces
 
 
 @pytest.mark.isolated
 def test_the_prepared_loader_resumes_at_another_world_size_in_a_stock_torch_trainer(tmp_path):
-    need(
-        subprocess.run(["env", *ISOLATED, "true"], capture_output=True).returncode == 0, "network namespaces"
-    )
-    script = [*ISOLATED, sys.executable, TRIALS / "in_ray_train.py", tmp_path]
-    subprocess.run(script, env=os.environ | {"PYTHONPATH": str(TRIALS)}, check=True)
+    need_network_namespaces()
+    path = os.pathsep.join(map(str, [TRIALS, ROOT / "benchmarks"]))
+    script = [sys.executable, TRIALS / "in_ray_train.py", tmp_path]
+    subprocess.run(script, env=os.environ | {"PYTHONPATH": path}, check=True)
 
     def global_batches(init, workers):
         ranks = [

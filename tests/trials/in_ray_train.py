@@ -1,13 +1,12 @@
 """A script: `prepare_data_loader` in a stock TorchTrainer, stopped on 2 workers and resumed on 1 and on 3."""
 
-import fcntl
 import json
-import socket
-import struct
 import sys
 import tempfile
 from pathlib import Path
 
+import network
+from tuner import processes
 from tuner.engine.cluster import embedded_cluster
 
 STOP_AFTER = 6  # of 4 batches an epoch
@@ -46,10 +45,8 @@ def loop(config):
 
 
 def main(folder):
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this in a network namespace of its own"
-    set_flags, up_and_running = 0x8914, 0x41
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
+    network.leave()
+    processes.adopt_orphans()
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, embedded_cluster(4, 0, Path(scratch)):
         from ray.train import RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
@@ -61,6 +58,7 @@ def main(folder):
                 scaling_config=ScalingConfig(num_workers=workers),
                 run_config=RunConfig(name=f"on-{workers}", storage_path=scratch),
             ).fit()
+    processes.kill_descendants()  # the trainer's controller may outlive its cluster
 
 
 if __name__ == "__main__":
