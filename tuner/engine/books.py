@@ -100,6 +100,10 @@ class Books:
         )
         lease.verdicts[rung] = pruned
 
+    def note_step(self, lease: Lease, step: int) -> None:
+        self.tenure.write(lambda session: ledger.set_step(session, lease.trial_id or "", step))
+        lease.pace.step = step
+
     async def record(self, sweep: ActiveSweep, lease: Lease, entries: Sequence[Entry]) -> None:
         def work(session: Session) -> tuple[TrialRow, str | None]:
             trial = queries.trial(session, lease.trial_id or "")

@@ -35,7 +35,7 @@ from tuner.engine.messages import (
 from tuner.engine.pool import Pool
 from tuner.store import ledger
 from tuner.training.crew import first_job
-from tuner.training.protocol import Ended, Forked, LoopEnded, Outcome, Ready, Timed
+from tuner.training.protocol import Ended, Forked, LoopEnded, Outcome, Progress, Ready, Timed
 
 log = logging.getLogger(__name__)
 
@@ -217,8 +217,10 @@ class Coordinator:
         for seat in seats:
             lease.held.pop(seat.number, None)
         self._pool.put_back(seats)
-        if seats or not all(isinstance(entry, Forked | Ready | Timed) for entry in entries):
+        if seats or not all(isinstance(entry, Forked | Ready | Timed | Progress) for entry in entries):
             await self._books.record(sweep, lease, entries)
+        elif steps := [entry.step for entry in entries if isinstance(entry, Progress)]:
+            self._books.note_step(lease, steps[-1])
         if seats or lease.resizable != resizable:
             self._follow_requests(reallocate=True)
         sweep.rouse()

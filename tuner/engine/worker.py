@@ -103,7 +103,7 @@ class Worker:
         if (process := self._process_at(seat)) is None:
             return [Exited(None)]
         began = time.monotonic()
-        gathering = min(max(_LEAST_GATHER_SECONDS, (began - self._forked_at) / 10), _MOST_GATHER_SECONDS)
+        gathering = min(max(_LEAST_GATHER_SECONDS, (began - self._forked_at) / 4), _MOST_GATHER_SECONDS)
         notices: list[Notice] = []
         while len(notices) < _MOST_GATHERED and all(map(_can_wait, notices)):
             left = began + gathering - time.monotonic()

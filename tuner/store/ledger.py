@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import set_committed_value
 
@@ -17,6 +17,8 @@ from tuner.store.requests import new_id, revise
 from tuner.store.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 
 MAX_LOG_LENGTH = 10_000_000
+
+_SET_STEP = update(TrialRow).where(TrialRow.id == bindparam("trial")).values(step=bindparam("steps"))
 
 
 def move(session: Session, row: SweepRow | TrialRow, state: State) -> None:
@@ -75,6 +77,11 @@ def stop_trial(
     if trial.state is not state:
         move(session, trial, state)
         add_event(session, trial, requeued if state is State.QUEUED else state.value, reason)
+
+
+def set_step(session: Session, trial_id: str, step: int) -> None:
+    """The commonest write by far, so no row is loaded for it."""
+    session.connection().execute(_SET_STEP, {"trial": trial_id, "steps": step})
 
 
 def add_report(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
 from tuner.errors import ServiceError
@@ -19,6 +20,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
+
+_COUNT_COMMIT = (
+    update(EngineRow)
+    .where(EngineRow.tenure == bindparam("name"), EngineRow.commits == bindparam("so_far"))
+    .values(commits=EngineRow.commits + 1, seen_at=bindparam("at"))
+)
 
 
 def claim(database: Database, holder: str, nodes: Iterable[Resources], can_grow: bool) -> str:
@@ -62,15 +69,13 @@ class Tenure:
 
         def attempt() -> T:
             with self._database.writing() as session:
-                row = session.get(EngineRow, 1)
-                if row is None or row.tenure != self._name:
+                ours = {"name": self._name, "so_far": self._commits, "at": now()}
+                if session.connection().execute(_COUNT_COMMIT, ours).rowcount:
+                    results.append(work(session))
+                elif (row := session.get(EngineRow, 1)) is None or row.tenure != self._name:
                     self._when_displaced()
                     raise ServiceError("another engine has taken over this database")
-                if (
-                    row.commits == self._commits
-                ):  # else the last attempt went through, and only its answer was lost
-                    results.append(work(session))
-                    row.commits, row.seen_at = row.commits + 1, now()
+                # Else the last attempt went through, and only its answer was lost.
             self._commits += 1
             return results[-1]
 
