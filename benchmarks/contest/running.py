@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -53,7 +52,7 @@ class Arena:
         return journal
 
 
-def submit(client: tuner.Client, plan: Plan, **keys: Any) -> tuner.Sweep:
+def submit(client: tuner.Client, plan: Plan) -> tuner.Sweep:
     configs = [asdict(config) for config in plan.configs]
     fixed = {name: {"value": getattr(plan, name)} for name in ("data", "journal", "target")}
     spec = {
@@ -71,13 +70,13 @@ def submit(client: tuner.Client, plan: Plan, **keys: Any) -> tuner.Sweep:
         spec |= {"method": "grid", "parameters": fixed | {"config": {"values": configs}}}
     if plan.target is not None:
         spec["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": ETA}
-    return client.submit(spec | keys, _BENCHMARKS)
+    return client.submit(spec, _BENCHMARKS)
 
 
-def sweep_to_end(client: tuner.Client, plan: Plan, **keys: Any) -> None:
+def sweep_to_end(client: tuner.Client, plan: Plan) -> None:
     journal = Journal(plan.journal)
     journal.note("ready")
-    sweep = submit(client, plan, **keys)
+    sweep = submit(client, plan)
     if plan.target is None:
         sweep.wait(_MOST_SECONDS, progress=False)
     else:

@@ -76,11 +76,15 @@ def _in_turns(
         sides = {ours: service.process, theirs: process}
         # The step that is under way began while both sides ran.
         unfair = {journal: len(journal.step_seconds(0)) + 1 for journal in sides}
-        while any(len(journal.step_seconds(0)) < unfair[journal] + steps for journal in sides):
+
+        def enough_after_a_turn_each() -> bool:
             with _stopped(process, theirs):
                 time.sleep(_TURN_SECONDS)
             with _stopped(service.process, ours):
                 time.sleep(_TURN_SECONDS)
+            return all(len(journal.step_seconds(0)) >= unfair[journal] + steps for journal in sides)
+
+        wait_for(enough_after_a_turn_each, 600, every=0)
         first, second = (statistics.median(s for _, s in j.step_seconds(0)[unfair[j] :]) for j in sides)
     return first, second
 

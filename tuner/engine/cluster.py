@@ -7,6 +7,7 @@ with usage statistics off.
 import logging
 import os
 import site
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -97,6 +98,7 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
             )
         }
     finally:
+        time.sleep(1.2 * incubator.LOG_MONITOR_SECONDS)  # for the actors' last lines to reach the log
         ray.shutdown()
 
 

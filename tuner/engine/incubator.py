@@ -28,6 +28,7 @@ from tuner import processes
 
 _MOST_BYTES = 2**20
 _LOG_MONITOR = "log_monitor.py"
+LOG_MONITOR_SECONDS = 0.5  # between its looks at the actors' logs
 
 _PRELOADED = (
     "tuner.engine.experiment",
@@ -142,5 +143,5 @@ if __name__ == "__main__":
     sys.argv = _serve(socket.socket(fileno=int(sys.argv[1])))
     if sys.argv[0].endswith(_LOG_MONITOR):  # it has no setting for how often it looks
         sleep = time.sleep
-        time.sleep = lambda seconds: sleep(max(float(seconds), 0.5))
+        time.sleep = lambda seconds: sleep(max(float(seconds), LOG_MONITOR_SECONDS))
     runpy.run_path(sys.argv[0], run_name="__main__")
