@@ -38,7 +38,10 @@ def train(trial):
     loader = DataLoader(
         Stream() if params.get("stream") else noisy_points(85), 16, shuffle=not params.get("stream")
     )
-    model = nn.Sequential(nn.Linear(4, 24), nn.BatchNorm1d(24), nn.Dropout(0.1), nn.ReLU(), nn.Linear(24, 1))
+    width = params.get("width", 24)
+    model = nn.Sequential(
+        nn.Linear(4, width), nn.BatchNorm1d(width), nn.Dropout(0.1), nn.ReLU(), nn.Linear(width, 1)
+    )
     optimizer = OPTIMIZERS[params.get("optimizer", "sgd")](model.parameters())
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
     trial.track(model=model, optimizer=optimizer, schedule=schedule)

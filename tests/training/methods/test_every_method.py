@@ -39,6 +39,13 @@ def test_the_digest_is_the_same_on_any_number_of_workers_and_across_changes(perf
     assert_same(perform("methodical.py:train", {}, params, fixed, **keys), local)
 
 
+@pytest.mark.parametrize("name", METHODS)
+def test_large_gradients_which_take_other_paths_between_workers_give_the_same(perform, name):
+    params = {"width": 20_000, "epochs": 1, "optimizer": "adam"}
+    performance = perform("methodical.py:train", {2: Change(3), 4: Change(2)}, params, 4, **METHODS[name])
+    assert_same(performance, tuner.run_local(methodical.train, params, **METHODS[name]))
+
+
 def test_each_method_but_zero_computes_something_of_its_own():
     digests = [tuner.run_local(methodical.train, {}, **keys).digest for keys in ({}, *METHODS.values())]
     assert digests[0] == digests[1]
