@@ -12,6 +12,8 @@ def leave() -> None:
     if "LEFT_THE_NETWORK" not in os.environ:
         command = ["unshare", "--map-root-user", "--net", *sys.orig_argv]
         os.execvpe(command[0], command, os.environ | {"LEFT_THE_NETWORK": "1"})
+    if (interfaces := [name for _, name in socket.if_nameindex()]) != ["lo"]:
+        raise RuntimeError(f"this network has more than loopback: {interfaces}")
     set_flags, up_and_running = 0x8914, 0x41
     with socket.socket() as handle:
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up_and_running))

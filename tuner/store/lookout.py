@@ -1,4 +1,4 @@
-"""A query that is asked many times a second, straight through the driver: a session costs ten times more."""
+"""A query that is asked many times a second, straight through the driver, with no session's cost."""
 
 from contextlib import closing
 from typing import Any
