@@ -9,7 +9,7 @@ from torch.nn.functional import mse_loss
 from torch.utils.data import DataLoader, TensorDataset
 
 import tuner
-from tuner.training import checkpoints
+from tuner.training.state import checkpoints
 
 
 def train(trial: tuner.Trial) -> None:

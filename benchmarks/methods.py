@@ -26,10 +26,10 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 import tuner
+from tuner.runtime.fork_client import ForkServer
+from tuner.runtime.protocol import Job, Launch, Outcome
 from tuner.spec.loading import load_methods
-from tuner.training.forking import ForkServer
-from tuner.training.protocol import Job, Launch, Outcome
-from tuner.training.rehearsal import Rehearsal
+from tuner.training.verify.local_cluster import LocalCluster
 from tuner_workloads import fashion, images
 
 ON_THE_LINK: dict[str, dict[str, Any]] = {
@@ -69,7 +69,7 @@ def shell(command: str) -> None:
 
 
 @contextmanager
-def two_hosts(megabits: int) -> Iterator[Rehearsal]:
+def two_hosts(megabits: int) -> Iterator[LocalCluster]:
     """The leader's fork server stays in this namespace, and the follower's gets one at the link's far end."""
 
     def host(address: str) -> ForkServer:
@@ -90,7 +90,7 @@ def two_hosts(megabits: int) -> Iterator[Rehearsal]:
         closing(thread.submit(far_host).result()) as far,
         closing(host(ADDRESSES[0])) as near,
     ):
-        yield Rehearsal([near, far])
+        yield LocalCluster([near, far])
 
 
 def bytes_on_link() -> int:

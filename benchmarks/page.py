@@ -11,11 +11,11 @@ from sqlalchemy import insert
 
 import browser
 from serving import Service, show
+from tuner.db import requests
+from tuner.db.database import Database
+from tuner.db.tables import EventRow, ReportRow, TrialRow, now
 from tuner.spec import loading, sampling
 from tuner.states import State
-from tuner.store import requests
-from tuner.store.database import Database
-from tuner.store.tables import EventRow, ReportRow, TrialRow, now
 
 TRIALS, REPORTS, SLOTS, VISITS = 2000, 100, 16, 5
 SPEC = """

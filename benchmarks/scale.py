@@ -16,11 +16,11 @@ from sqlalchemy import insert, text
 
 from postgres import Postgres
 from serving import Service, wait_for
+from tuner.db import requests
+from tuner.db.database import Database
+from tuner.db.tables import EventRow, ReportRow, TrialRow
 from tuner.spec import loading
 from tuner.states import State
-from tuner.store import requests
-from tuner.store.database import Database
-from tuner.store.tables import EventRow, ReportRow, TrialRow
 
 SWEEPS = 10  # the newest holds half of all trials, and is the one that is read
 REPORTS = 100

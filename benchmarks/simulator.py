@@ -18,7 +18,7 @@ from typing import Any
 from tuner.allocation.allocator import allocate
 from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
 from tuner.allocation.speed import Size, Speeds
-from tuner.engine.rungs import Rungs
+from tuner.engine.tune.pruners import Rungs
 from tuner.resources import Resources
 from tuner.spec import loading
 

@@ -5,7 +5,7 @@ import pytest
 import browser
 from postgres import Postgres, programs
 from support import ROOT, Service, need, wait_for
-from tuner.store.database import Database
+from tuner.db.database import Database
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 """What the tests of exactness on real worker processes share."""
 
-from tuner.training.protocol import Outcome
-from tuner.training.rehearsal import Change
+from tuner.runtime.protocol import Outcome
+from tuner.training.verify.local_cluster import Change
 
 RESTLESS = {
     1: Change(3),

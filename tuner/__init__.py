@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         UnreachableError,
         WaitTimeoutError,
     )
-    from tuner.reports import report
+    from tuner.runtime.reports import report
     from tuner.states import State
     from tuner.training.loader import prepare_data_loader
     from tuner.training.local import LocalResult, run_local
@@ -66,7 +66,7 @@ _MODULES = {
     "SweepTrial": "tuner.client.handles",
     "Trial": "tuner.training.trial",
     "prepare_data_loader": "tuner.training.loader",
-    "report": "tuner.reports",
+    "report": "tuner.runtime.reports",
     "run_local": "tuner.training.local",
 } | {name: "tuner.errors" for name in __all__ if name.endswith("Error")}
 

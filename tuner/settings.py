@@ -39,6 +39,7 @@ class Settings:
     database_url: str | None = field(default=None, repr=False)
     storage: str | None = None
     ray_address: str | None = None
+    allocation_function: str | None = None  # MODULE:FUNCTION, in place of the built-in one
     nccl: bool = True
     idle_seconds: float = 120  # after which a worker goes back to a cluster that others run
 
@@ -56,6 +57,7 @@ class Settings:
             database_url=read("TUNER_DATABASE_URL"),
             storage=read("TUNER_STORAGE"),
             ray_address=read("TUNER_RAY_ADDRESS"),
+            allocation_function=read("TUNER_ALLOCATION_FUNCTION"),
             nccl=read("TUNER_NCCL") != "0",
             idle_seconds=int(idle_seconds),
         )

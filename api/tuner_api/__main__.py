@@ -5,10 +5,10 @@ import sys
 
 import uvicorn
 
-from tuner import logs
+from tuner.artifacts.layout import Storage
+from tuner.db.database import Database
+from tuner.service import logs
 from tuner.settings import Settings
-from tuner.storage.layout import Storage
-from tuner.store.database import Database
 from tuner_api.app import create_app
 
 

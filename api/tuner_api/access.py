@@ -12,9 +12,9 @@ from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
+from tuner.db import tokens
+from tuner.db.tables import TokenRow
 from tuner.errors import AuthenticationError, ForbiddenError
-from tuner.store import tokens
-from tuner.store.tables import TokenRow
 from tuner_api.context import Context, Service
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]

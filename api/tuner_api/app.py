@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from tuner.artifacts.layout import Storage
+from tuner.db.database import Database
 from tuner.spec.sweep import SweepSpec
-from tuner.storage.layout import Storage
-from tuner.store.database import Database
 from tuner_api import problems
 from tuner_api.access import require_token
 from tuner_api.context import Context

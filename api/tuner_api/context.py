@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from tuner.storage.layout import Storage
-from tuner.store.database import Database
-from tuner.store.queries import Window
+from tuner.artifacts.layout import Storage
+from tuner.db.database import Database
+from tuner.db.queries import Window
 
 MAX_LIMIT = 1000
 

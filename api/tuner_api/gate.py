@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tuner import archive
+from tuner.artifacts import archive
 from tuner.spec import reader
 from tuner_api.access import READING_METHODS
 from tuner_api.monitoring import Monitor

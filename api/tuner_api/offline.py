@@ -8,9 +8,9 @@ from functools import cache
 
 import uvicorn
 
+from tuner.artifacts.layout import Storage
+from tuner.db.database import Database
 from tuner.settings import Settings
-from tuner.storage.layout import Storage
-from tuner.store.database import Database
 from tuner_api.app import create_app
 
 

@@ -15,8 +15,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from tuner import errors
+from tuner.db.database import is_outage
 from tuner.errors import Mistake
-from tuner.store.database import is_outage
 from tuner_api.access import NotSignedIn
 from tuner_api.pages import rendering
 

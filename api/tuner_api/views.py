@@ -7,10 +7,10 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
+from tuner.db import queries
+from tuner.db.tables import EventRow, SweepRow
 from tuner.resources import Resources
 from tuner.states import Request, State
-from tuner.store import queries
-from tuner.store.tables import EventRow, SweepRow
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")

@@ -12,7 +12,7 @@ from pathlib import Path
 import network
 from contest import costs, plans, steps, sweeping, tables
 from contest.running import Arena
-from tuner import processes
+from tuner.runtime import processes
 
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _FIGURES = {"steps": steps.measure, "costs": costs.measure, "many": costs.many_trials}

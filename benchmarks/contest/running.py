@@ -15,8 +15,7 @@ import tuner
 from contest.journal import Journal
 from contest.plans import CORES, ETA, Plan
 from serving import Service, wait_for
-from tuner import processes
-from tuner.training import heap
+from tuner.runtime import malloc, processes
 
 OURS = "Elastic Tuner"
 
@@ -96,7 +95,7 @@ def peer(name: str, plan: Plan) -> Iterator[psutil.Popen]:
         settings = {"PYTHONPATH": str(_BENCHMARKS), "TMPDIR": scratch, "OMP_NUM_THREADS": "1"}
         command = [sys.executable, "-m", "contest.peer", name, str(file)]
         process = psutil.Popen(
-            command, env=os.environ | settings | heap.ENVIRONMENT, stdout=output, stderr=output
+            command, env=os.environ | settings | malloc.ENVIRONMENT, stdout=output, stderr=output
         )
         try:
             yield process

@@ -10,7 +10,7 @@ from typing import Any
 
 from contest.journal import Journal
 from contest.plans import CORES, ETA, Plan
-from tuner.engine import cluster
+from tuner.engine.cluster import startup
 
 _SETTINGS = {
     "RAY_TRAIN_V2_ENABLED": "0",  # Tune cannot run the newer TorchTrainer as a trial
@@ -50,7 +50,7 @@ def trainer_trials(plan: Plan) -> None:
 
 def _start_ray() -> None:
     """Nothing else can be warmed ahead: Tune starts new processes for each sweep, and they import torch."""
-    options = cluster.confine(Path(tempfile.gettempdir()))
+    options = startup.confine(Path(tempfile.gettempdir()))
     os.environ.update(_SETTINGS)
     import ray
 

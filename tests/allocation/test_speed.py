@@ -1,7 +1,7 @@
 import pytest
 
 from tuner.allocation.speed import Size, Speeds
-from tuner.training.stopwatch import Stopwatch
+from tuner.training.step_timer import StepTimer
 
 
 def speeds_after(*timings, least=1):
@@ -56,6 +56,6 @@ def test_a_bad_timing_is_doubted_after_a_while_and_then_trusted_for_longer():
 def test_the_stopwatch_ignores_first_steps_and_evaluations_but_not_a_slow_loader():
     laps = [0, 9, *[0.002, 0.018] * 10, 0.3, *[0.01] * 200]
     times = iter([sum(laps[: n + 1]) for n in range(len(laps))])
-    stopwatch = Stopwatch(2, lambda: next(times))
+    stopwatch = StepTimer(2, lambda: next(times))
     timings = [timed for _ in laps if (timed := stopwatch.lap())]
     assert [(timed.workers, round(timed.step_seconds, 2)) for timed in timings] == [(2, 0.01)] * 2

@@ -10,18 +10,18 @@ import httpx
 import pytest
 import uvicorn
 
+from tuner.artifacts.layout import Storage
+from tuner.db import fencing, queries, writes
+from tuner.db.tables import EngineRow, now
 from tuner.resources import Resources
 from tuner.spec.policies import Metric
 from tuner.states import State
-from tuner.storage.layout import Storage
-from tuner.store import ledger, queries, tenure
-from tuner.store.tables import EngineRow, now
 from tuner_api.app import create_app
 
 
 @pytest.fixture
 def api(database, tmp_path):
-    tenure.claim(database, "test", [Resources(3)], can_grow=False)
+    fencing.claim(database, "test", [Resources(3)], can_grow=False)
     with database.writing() as session:
         engine = session.get(EngineRow, 1)
         engine.ready, engine.seen_at = True, engine.seen_at + timedelta(hours=1)
@@ -37,7 +37,7 @@ def api(database, tmp_path):
 
     def add_trial(sweep_id, number=0, params=None, **columns):
         with database.writing() as session:
-            trial = ledger.add_trial(session, sweep_id, number, 0, params or {}, 1)
+            trial = writes.add_trial(session, sweep_id, number, 0, params or {}, 1)
             for name, value in columns.items():
                 setattr(trial, name, value)
         return trial.id
@@ -65,14 +65,14 @@ def api(database, tmp_path):
             with database.writing() as session:
                 trial, sweep = queries.trial(session, ids[-1]), queries.sweep(session, sweep_id)
                 sweep.started_at = sweep.started_at or now()
-                ledger.start_trial(session, trial, 1, text)
-                ledger.add_output(session, trial, text)
-                ledger.add_event(session, trial, "resized", text, stall_seconds=0.01)
+                writes.start_trial(session, trial, 1, text)
+                writes.add_output(session, trial, text)
+                writes.add_event(session, trial, "resized", text, stall_seconds=0.01)
                 for index, value in enumerate([] if last is None else [1, math.nan, last]):
-                    ledger.add_report(session, trial, index, index, {text: value}, Metric(name=text))
+                    writes.add_report(session, trial, index, index, {text: value}, Metric(name=text))
                 trial.slots, trial.error = 1, text if last is None else None
                 if number != 7:
-                    ledger.stop_trial(session, trial, State.FAILED if last is None else State.COMPLETED, text)
+                    writes.stop_trial(session, trial, State.FAILED if last is None else State.COMPLETED, text)
         return sweep_id, ids
 
     with (

@@ -11,7 +11,7 @@ from sqlalchemy import select
 import tuner
 from support import command
 from tuner import errors
-from tuner.store.tables import TokenRow
+from tuner.db.tables import TokenRow
 
 GRID = {"entrypoint": "a:b", "method": "grid"}
 

@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 import tuner
+from tuner.db import queries, writes
 from tuner.spec.policies import Metric
 from tuner.states import State
-from tuner.store import ledger, queries
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -38,7 +38,7 @@ def test_updates_keep_sort_scroll_focus_ticks_and_zoom_and_an_outage_shows(api, 
         with api.database.writing() as session:
             for step in range(3):
                 metrics, metric = {"loss": number + step}, Metric(name="loss")
-                ledger.add_report(session, queries.trial(session, trial_id), step, step, metrics, metric)
+                writes.add_report(session, queries.trial(session, trial_id), step, step, metrics, metric)
 
     for number in range(21):
         add(number)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tuner.db import queries, writes
 from tuner.states import State
-from tuner.store import ledger, queries
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
@@ -16,9 +16,9 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(api, tmp_path
     trial_id = api.add_trial(sweep_id, params={"a": [None]}, score=1)
     with api.database.writing() as session:
         trial = queries.trial(session, trial_id)
-        ledger.start_trial(session, trial, 1, "slots were free")
-        ledger.add_report(session, trial, 0, 1, {"m": float("nan")}, None)
-        ledger.stop_trial(session, trial, State.COMPLETED, "done")
+        writes.start_trial(session, trial, 1, "slots were free")
+        writes.add_report(session, trial, 0, 1, {"m": float("nan")}, None)
+        writes.stop_trial(session, trial, State.COMPLETED, "done")
     options = ["--header", "Authorization: Bearer secret", "--checks", CHECKS, "--phases", "examples,fuzzing"]
     options += ["--seed", "1", "--max-examples", "15", "--generation-database", "none"]
     (tmp_path / "schemathesis.toml").write_text(

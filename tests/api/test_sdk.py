@@ -15,9 +15,9 @@ from jupyter_client.manager import run_kernel
 
 import tuner
 from support import command
+from tuner.artifacts import layout
+from tuner.db import queries
 from tuner.states import State
-from tuner.storage import layout
-from tuner.store import queries
 
 GRID = {"entrypoint": "a:b", "method": "grid"}
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)

@@ -1,4 +1,4 @@
-from tuner.engine.lease import Lease
+from tuner.engine.controller.lease import Lease
 from tuner.engine.messages import Seat, Terms
 from tuner.resources import Resources
 from tuner.states import Request

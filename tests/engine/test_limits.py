@@ -2,20 +2,20 @@
 
 import pytest
 
-from tuner.engine import nodes
-from tuner.engine.active import ActiveSweep
-from tuner.engine.dispatch import Dispatcher
-from tuner.engine.lease import Lease
+from tuner.db import queries, requests, writes
+from tuner.db.database import Database
+from tuner.engine.cluster import autoscaling
+from tuner.engine.controller.dispatch import Dispatcher
+from tuner.engine.controller.lease import Lease
+from tuner.engine.controller.sweep_state import ActiveSweep
 from tuner.engine.messages import EngineConfig, Terms
-from tuner.engine.pool import Pool
+from tuner.engine.workers.pool import Pool
 from tuner.errors import TunerError
 from tuner.resources import Resources
+from tuner.runtime.protocol import Ended, Outcome, Reported
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
-from tuner.store import ledger, queries, requests
-from tuner.store.database import Database
-from tuner.training.protocol import Ended, Outcome, Reported
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def active(session, *states, **keys):
     spec = {"entrypoint": "a:b", "method": "random", "run_cap": 9} | keys
     sweep = ActiveSweep(requests.submit(session, loading.load_dict(spec)))
     for number, state in enumerate(states):
-        trial = ledger.add_trial(session, sweep.id, number, 0, {}, 1)
+        trial = writes.add_trial(session, sweep.id, number, 0, {}, 1)
         trial.state = state
         if state is State.RUNNING:
             sweep.leases[number] = Lease(number, sweep.id, trial.id, Terms((), ""))
@@ -84,7 +84,7 @@ def test_time_without_workers_costs_no_budget(session):
 def test_failures_hold_back_new_trials_only_until_one_succeeds(session):
     sweep = active(session, State.FAILED, State.FAILED, State.RUNNING, max_failures=2)
     assert (sweep.to_create, sweep.ended) == (0, False)
-    ledger.move(session, queries.trial(session, sweep.leases.pop(2).trial_id), State.COMPLETED)
+    writes.move(session, queries.trial(session, sweep.leases.pop(2).trial_id), State.COMPLETED)
     sweep.settle(session)
     assert sweep.to_create == 6
 
@@ -121,4 +121,4 @@ def test_an_extension_that_adds_nothing_is_refused_and_changes_nothing(session, 
 def test_the_autoscaler_is_asked_for_every_trial_that_could_run_at_its_least_size(session):
     small = active(session, State.RUNNING, State.QUEUED, State.COMPLETED, workers={"min": 2})
     capped = active(session, max_concurrent=2, workers={"cpus": 4, "gpus": 1})
-    assert nodes.wanted([small, capped]) == [{"CPU": 1}] * 16 + [{"CPU": 4, "GPU": 1}] * 2
+    assert autoscaling.wanted([small, capped]) == [{"CPU": 1}] * 16 + [{"CPU": 4, "GPU": 1}] * 2

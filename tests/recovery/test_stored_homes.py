@@ -22,7 +22,7 @@ def restore(name, home):
 
 
 def test_todays_format_is_among_them():
-    assert ScriptDirectory(str(ROOT / "tuner/store/migrations")).get_current_head() in FORMATS
+    assert ScriptDirectory(str(ROOT / "tuner/db/migrations")).get_current_head() in FORMATS
 
 
 @pytest.mark.isolated

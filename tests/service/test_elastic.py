@@ -168,4 +168,4 @@ def test_directors_and_hosts_are_forks_that_need_no_imports(service):
     service.submit("faults.py:by_name", {"kind": "hangs"})
     for title in ("ray::Director.train", "ray::Host.run"):
         (process,) = wait_for(lambda: service.processes(title))  # noqa: B023
-        assert "tuner.engine.incubator" in process.parent().cmdline()
+        assert "tuner.engine.cluster.actor_template" in process.parent().cmdline()

@@ -8,9 +8,9 @@ import torch
 
 import on_gpu
 from support import Service, events, local_outcome, outcome
+from tuner.db import queries
+from tuner.db.database import Database
 from tuner.errors import ConflictError, NotFoundError
-from tuner.store import queries
-from tuner.store.database import Database
 
 
 def test_completed_and_pruned_trials_replay_to_the_same_digest(service):

@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT
 from tuner.errors import InputError, SpecError
-from tuner.methods import Methods
+from tuner.runtime.methods import Methods
 from tuner.spec import loading, reader, sampling, schema
 
 HEAD = "entrypoint: train.py:train\nmethod: random\nrun_cap: 5\n"

@@ -5,20 +5,20 @@ from dataclasses import replace
 import pytest
 
 from support import TRIALS
-from tuner.macros import DEFAULT_COMMAND
+from tuner.runtime.macros import DEFAULT_COMMAND
+from tuner.runtime.protocol import Job, Launch
 from tuner.spec.loading import load_methods
-from tuner.training.protocol import Job, Launch
-from tuner.training.rehearsal import on_this_machine
+from tuner.training.verify.local_cluster import local_cluster_of
 
 
 @pytest.fixture(scope="session")
-def rehearsal():
-    with on_this_machine(workers=5) as rehearsal:
-        yield rehearsal
+def local_cluster():
+    with local_cluster_of(workers=5) as local_cluster:
+        yield local_cluster
 
 
 @pytest.fixture
-def perform(rehearsal, tmp_path):
+def perform(local_cluster, tmp_path):
     """Runs a function of tests/trials on real worker processes."""
     runs = itertools.count()
 
@@ -30,18 +30,18 @@ def perform(rehearsal, tmp_path):
         if resumes:
             job = replace(job, folder=resumes.parent, checkpoint=resumes.name)
         launch = Launch(job, entrypoint, entrypoint.partition(":")[0], None, TRIALS)
-        return rehearsal.run(launch, changes, workers)
+        return local_cluster.run(launch, changes, workers)
 
     return perform
 
 
 @pytest.fixture
-def run_script(rehearsal, tmp_path):
+def run_script(local_cluster, tmp_path):
     """Runs this text as train.py, or else the command."""
 
     def run_script(text="", params=None, command=DEFAULT_COMMAND, metric=None):
         (tmp_path / "train.py").write_text(textwrap.dedent(text))
         job = Job(7, 11, params or {}, 1, metric=metric, folder=tmp_path / "trial")
-        return rehearsal.run(Launch(job, "train.py", "train.py", None, tmp_path, command), {})
+        return local_cluster.run(Launch(job, "train.py", "train.py", None, tmp_path, command), {})
 
     return run_script

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import tuner
+from tuner.artifacts.atomic import write_atomically
 from tuner.errors import TrainingError
-from tuner.storage.atomic import write_atomically
-from tuner.training.checkpoints import FORMAT, Checkpoints
+from tuner.training.state.checkpoints import FORMAT, Checkpoints
 
 
 def test_any_tracked_value_comes_back_and_the_file_opens_without_pickle(tmp_path):

@@ -10,8 +10,8 @@ import mixed
 import on_gpu
 import tuner
 from exactness import RESTLESS, assert_same
-from tuner.training.protocol import Outcome
-from tuner.training.rehearsal import Change
+from tuner.runtime.protocol import Outcome
+from tuner.training.verify.local_cluster import Change
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -12,10 +12,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 import tuner
-from tuner.training.collating import to_device
-from tuner.training.feeds import open_feed
-from tuner.training.order import Position
-from tuner.training.sharding import Cutting, Share
+from tuner.training.data.batches import open_feed
+from tuner.training.data.collate import to_device
+from tuner.training.data.sampling import Position
+from tuner.training.data.sharding import Cutting, Share
 
 Pair = namedtuple("Pair", "left right")
 Box = make_dataclass("Box", ["item"], frozen=True)

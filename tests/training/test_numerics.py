@@ -9,9 +9,10 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import tuner
-from tuner.training import packing, reduction, seeding
-from tuner.training.protocol import NUMERICS
-from tuner.training.sharding import Share, cut
+from tuner.runtime.protocol import NUMERICS
+from tuner.training import seeding
+from tuner.training.data.sharding import Share, cut
+from tuner.training.distributed import reduction, serialization
 
 
 def test_golden_cuts():
@@ -96,10 +97,10 @@ def test_packing_keeps_bits_layout_and_alignment(copied):
     ]
     gappy, conjugate = torch.rand(300, 600)[:, ::2], torch.rand(300, 300, dtype=torch.cfloat).conj()
     value = tensors, {"array": np.arange(3), "sparse": torch.eye(2).to_sparse()}, gappy, conjugate
-    text, payload, apart = packing.pack(value, torch.device("cpu"))
+    text, payload, apart = serialization.pack(value, torch.device("cpu"))
     assert [each.data_ptr() for each in apart] == [tensor.data_ptr() for tensor in tensors[-3:]]
-    arrived = packing.Packed(text, payload, [each.clone() for each in apart])
-    copies, other, *awkward = packing.unpack(arrived, copy=copied)
+    arrived = serialization.Packed(text, payload, [each.clone() for each in apart])
+    copies, other, *awkward = serialization.unpack(arrived, copy=copied)
     assert all(map(torch.equal, awkward, [gappy, conjugate]))
     for tensor, copy in zip(tensors, copies, strict=True):
         assert (copy.dtype, copy.shape, copy.stride()) == (tensor.dtype, tensor.shape, tensor.stride())

@@ -2,17 +2,19 @@
 
 import itertools
 import json
+import pickle
 import random
 
 import pytest
 import torch
 from torch.utils import data
+from torch.utils.data import DataLoader
 
 import habits
 import mixed
 import tuner
 from tuner.errors import TrainingError
-from tuner.training.collating import empty_batch
+from tuner.training.data.collate import empty_batch
 
 LOADERS = {
     "shuffled": lambda: data.DataLoader(mixed.Noisy(11), 4, shuffle=True),
@@ -93,3 +95,11 @@ def test_an_empty_batch_has_the_structure_of_a_full_one():
     assert (empty["image"].shape, empty["pair"][0].shape, len(empty["pair"][1])) == ((0, 1, 4), (0,), 0)
     assert empty_batch(torch.nn.utils.rnn.pad_sequence, torch.ones(5)).shape == (5, 0)
     assert empty_batch(list, (1, 2)) == []
+
+
+def test_a_pickle_that_names_the_former_module_of_its_position_still_loads():
+    loader = tuner.prepare_data_loader(DataLoader(list(range(8)), batch_size=2, shuffle=True), seed=3)
+    today = pickle.dumps(loader, protocol=2)
+    former = today.replace(b"tuner.training.data.sampling\n", b"tuner.training.order\n")
+    assert former != today
+    assert [batch.tolist() for batch in pickle.loads(former)] == [batch.tolist() for batch in loader]

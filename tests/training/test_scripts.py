@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import tuner
-from tuner import macros
-from tuner.training.printed import LineReader
-from tuner.training.protocol import Outcome
+from tuner.runtime import macros
+from tuner.runtime.metric_parser import LineReader
+from tuner.runtime.protocol import Outcome
 
 PARAMS = {"lr": 1e-5, "on": True, "off": False, "name": "a b; $(x) ${program}", "net": {"sizes": [1, 2]}}
 TEXTS = ["lr=1e-05", "on=True", "off=False", "name=a b; $(x) ${program}", "net={'sizes': [1, 2]}"]

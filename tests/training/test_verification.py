@@ -9,20 +9,20 @@ import pytest
 
 from support import ROOT, TRIALS, need
 from tuner.errors import TrainingError
-from tuner.methods import Methods
+from tuner.runtime.methods import Methods
+from tuner.runtime.protocol import Job, Launch
 from tuner.spec import loading, sampling
-from tuner.training import verification
-from tuner.training.protocol import Job, Launch
+from tuner.training.verify import verification
 from tuner_workloads import cifar, fashion
 
 
 @pytest.fixture
-def verify(rehearsal, tmp_path):
+def verify(local_cluster, tmp_path):
     def verify(entrypoint, params=None, steps=9, methods=None):
         source = entrypoint.partition(":")[0]
         job = Job(0, 0, params or {}, 4, folder=tmp_path / "runs", methods=methods or Methods())
         launch = Launch(job, entrypoint, source if source.endswith(".py") else None, None, TRIALS)
-        return verification.verify(rehearsal, launch, steps)
+        return verification.verify(local_cluster, launch, steps)
 
     return verify
 

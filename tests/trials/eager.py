@@ -3,7 +3,7 @@
 import math
 
 from mixed import train
-from tuner.training import checkpoints
+from tuner.training.state import checkpoints
 
 __all__ = ["train"]
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 import network
-from tuner import processes
-from tuner.engine.cluster import embedded_cluster
+from tuner.engine.cluster.startup import embedded_cluster
+from tuner.runtime import processes
 
 STOP_AFTER = 6  # of 4 batches an epoch
 

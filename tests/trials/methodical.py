@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from faults import is_first_process
 from habits import Stream, mlp, shuffled
-from tuner.training import checkpoints
+from tuner.training.state import checkpoints
 
 OPTIMIZERS = {
     "sgd": lambda parameters: torch.optim.SGD(parameters, lr=0.02, momentum=0.9, weight_decay=0.01),

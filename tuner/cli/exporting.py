@@ -5,11 +5,11 @@ import sys
 from json import dumps
 from pathlib import Path
 
+from tuner.artifacts.atomic import write_atomically
 from tuner.cli import output
 from tuner.client import rows as flat
 from tuner.client.client import Client
 from tuner.errors import InputError
-from tuner.storage.atomic import write_atomically
 
 
 def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, json: bool) -> None:

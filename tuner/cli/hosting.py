@@ -11,13 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuner.artifacts import layout
 from tuner.cli import output, watching
 from tuner.client.client import Client
 from tuner.client.submission import Submission
 from tuner.errors import ConflictError, InputError, ServiceError, SpecError, UnreachableError
 from tuner.resources import Resources
 from tuner.settings import Plan, Settings
-from tuner.storage import layout
 
 if TYPE_CHECKING:
     from tuner.service.supervisor import Service

@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
-from tuner import archive
+from tuner.artifacts import archive
 from tuner.cli import output
 from tuner.client.submission import Submission
 from tuner.errors import InputError, TunerError
 from tuner.metrics import display_all
+from tuner.runtime.protocol import Job, Launch
 from tuner.spec import sampling
 from tuner.spec.sweep import MAX_TRIALS
-from tuner.training.protocol import Job, Launch
 
 
 def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -> int:
@@ -29,15 +29,15 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         )
     if sys.platform != "linux" or not (find_spec("torch") and find_spec("psutil")):
         raise TunerError("tuner verify needs Linux, and elastic-tuner installed with its [train] extra")
-    from tuner.training import verification
-    from tuner.training.rehearsal import on_this_machine
+    from tuner.training.verify import verification
+    from tuner.training.verify.local_cluster import local_cluster_of
 
     params = next(islice(sampling.samples(spec), number, None))
     output.warn(submission.warnings)
     output.note(f"Trial {number}: {display_all(params)}")
     with (
         tempfile.TemporaryDirectory(prefix="tuner-") as scratch,
-        on_this_machine(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as rehearsal,
+        local_cluster_of(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as rehearsal,
     ):
         folder = Path(scratch)
         # The trial sees what a service would be sent, and writes nothing into the user's folder.

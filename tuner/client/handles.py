@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from urllib.parse import quote
 
 from tuner import metrics
+from tuner.artifacts.atomic import write_atomically
 from tuner.client import progress as bars
 from tuner.client import rows as flat
 from tuner.client import weights
@@ -18,7 +19,6 @@ from tuner.client.transport import Transport
 from tuner.errors import InputError, NotFoundError, ServiceError, UnreachableError, WaitTimeoutError
 from tuner.metrics import Metrics
 from tuner.states import State
-from tuner.storage.atomic import write_atomically
 
 if TYPE_CHECKING:
     import pandas

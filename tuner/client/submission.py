@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tuner import archive
+from tuner.artifacts import archive
 from tuner.errors import Mistake, SpecError
 from tuner.settings import Settings
 from tuner.spec import loading

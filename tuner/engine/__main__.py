@@ -10,11 +10,12 @@ import sys
 import threading
 from pathlib import Path
 
-from tuner import logs, processes
-from tuner.engine import cluster
+from tuner.engine.cluster import startup
 from tuner.errors import TunerError
+from tuner.runtime import processes
+from tuner.runtime.fork_client import ForkTemplate
+from tuner.service import logs
 from tuner.settings import Settings, without_secrets
-from tuner.training.forking import Nursery
 
 
 def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
@@ -26,15 +27,17 @@ def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
     users_environment = None if address else without_secrets(os.environ)
     nursery = None
     if users_environment is not None:  # first, so that it imports torch while Ray starts
-        nursery = Nursery(scratch / "nursery", 1, users_environment | {"CUDA_VISIBLE_DEVICES": ""}).address
+        nursery = ForkTemplate(
+            scratch / "nursery", 1, users_environment | {"CUDA_VISIBLE_DEVICES": ""}
+        ).address
     with (
-        cluster.joined_cluster(address)
+        startup.joined_cluster(address)
         if address
-        else cluster.embedded_cluster(slots, gpus, scratch) as nodes
+        else startup.embedded_cluster(slots, gpus, scratch) as nodes
     ):
         import ray
 
-        from tuner.engine.coordinator import start_coordinator
+        from tuner.engine.controller.coordinator import start_coordinator
         from tuner.engine.messages import EngineConfig
 
         stopping = threading.Event()

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner.resources import Resources
+from tuner.runtime.protocol import Event, Launch
+from tuner.runtime.worker_group import Resized
 from tuner.settings import Settings
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
-from tuner.training.crew import Resized
-from tuner.training.protocol import Launch, Notice
 
 COORDINATOR = "tuner-coordinator"
 
@@ -122,4 +122,4 @@ class Admission:
     trial_id: str | None
 
 
-Entry = Notice | Resized
+Entry = Event | Resized

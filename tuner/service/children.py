@@ -17,12 +17,12 @@ from typing import IO
 
 from sqlalchemy import select
 
-from tuner import processes
+from tuner.db import fencing
+from tuner.db.database import Database
+from tuner.db.tables import EngineRow
 from tuner.resources import Resources
+from tuner.runtime import processes
 from tuner.settings import Settings
-from tuner.store import tenure
-from tuner.store.database import Database
-from tuner.store.tables import EngineRow
 
 _STOP_SECONDS = 40
 _API_STARTS_IN_SECONDS = 20
@@ -104,7 +104,9 @@ class Engine(Child):
         joins = self._settings.ray_address is not None
         # The home's lock shows that no other engine of this name lives.
         holder = f"{socket.gethostname()}:{self._settings.home}"
-        name = tenure.claim(self._database, holder, [] if joins else [Resources(self._slots)], can_grow=joins)
+        name = fencing.claim(
+            self._database, holder, [] if joins else [Resources(self._slots)], can_grow=joins
+        )
         temp = tempfile.gettempdir()
         scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
         self._scratch.write_text(scratch)

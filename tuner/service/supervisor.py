@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from tuner import processes
+from tuner.artifacts.layout import Storage
+from tuner.db.database import Database, is_outage
 from tuner.errors import InputError, ServiceError
+from tuner.runtime import processes
 from tuner.service.children import Api, Child, Engine
 from tuner.settings import Plan, Settings
-from tuner.storage.layout import Storage
-from tuner.store.database import Database, is_outage
 
 _LOG_BYTES_KEPT = 20 * 2**20
 _MOST_FAILED_STARTS = 5

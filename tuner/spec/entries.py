@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tuner import macros
+from tuner.runtime import macros
 from tuner.spec.section import KeyMistake, Section, suggest
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tuner import macros
 from tuner.errors import InputError, Mistake, SpecError
-from tuner.methods import Methods
+from tuner.runtime import macros
+from tuner.runtime.methods import Methods
 from tuner.spec import domains, mistakes, reader
 from tuner.spec.distributions import EXPONENT_BOUNDS
 from tuner.spec.methods import MethodKeys

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from tuner.methods import Methods, SyncType
+from tuner.runtime.methods import Methods, SyncType
 from tuner.spec import domains
 from tuner.spec.parameters import Parameter
 from tuner.spec.section import KeyMistake, Section

@@ -8,13 +8,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from tuner.training import means, seeding
-from tuner.training.buffers import Buffers
-from tuner.training.collating import to_device
-from tuner.training.feeds import Feed, Limits, open_feed
-from tuner.training.group import Group
-from tuner.training.order import Position
-from tuner.training.sharding import Cutting, Turns
-from tuner.training.tracking import Tracked
+from tuner.training.data.batches import Feed, Limits, open_feed
+from tuner.training.data.collate import to_device
+from tuner.training.data.sampling import Position
+from tuner.training.data.sharding import Cutting, Turns
+from tuner.training.distributed.process_group import ProcessGroup
+from tuner.training.state.buffers import Buffers
+from tuner.training.state.tracking import Tracked
 
 Score = Callable[[Any], Mapping[str, Any]]
 
@@ -27,7 +27,9 @@ class Evaluator:
         self._device = device
         self._persistent: WeakKeyDictionary[DataLoader[Any], Feed] = WeakKeyDictionary()
 
-    def evaluate(self, loader: DataLoader[Any], score: Score, group: Group, step: int) -> dict[str, float]:
+    def evaluate(
+        self, loader: DataLoader[Any], score: Score, group: ProcessGroup, step: int
+    ) -> dict[str, float]:
         layers = self._tracked.layers
         modes = [layer.training for layer in layers]
         buffers = Buffers(layers)
@@ -48,7 +50,7 @@ class Evaluator:
         return means.means(batches[number] for number in sorted(batches))
 
     def _score(
-        self, loader: DataLoader[Any], score: Score, group: Group, seed: int
+        self, loader: DataLoader[Any], score: Score, group: ProcessGroup, seed: int
     ) -> list[tuple[int, means.Sums]]:
         feed = self._feed(loader)
         feed.start(seed, Position())

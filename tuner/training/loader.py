@@ -7,11 +7,11 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
+from tuner.runtime.protocol import NUMERICS
 from tuner.training import seeding
-from tuner.training.feeds import Feed, check_loader, open_feed
-from tuner.training.order import Position
-from tuner.training.protocol import NUMERICS
-from tuner.training.sharding import Cutting, OwnPart
+from tuner.training.data.batches import Feed, check_loader, open_feed
+from tuner.training.data.sampling import Position
+from tuner.training.data.sharding import Cutting, OwnPart
 
 
 def prepare_data_loader(loader: DataLoader[Any], seed: int = 0) -> "ReproducibleLoader":

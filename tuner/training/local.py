@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 
 from tuner.errors import InputError
 from tuner.metrics import Metrics
+from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict
 from tuner.spec.loading import load_methods
-from tuner.training import conditions, running, seeding
-from tuner.training.member import Member
-from tuner.training.protocol import Job, Notice, Order, Reported, Verdict
+from tuner.training import environment, runner, seeding
+from tuner.training.trial_worker import TrialWorker
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class LocalResult:
 
 
 def run_local(
-    train: running.TrainFunction,
+    train: runner.TrainFunction,
     params: Mapping[str, Any],
     seed: int = 0,
     shards: int = 4,
@@ -45,30 +45,30 @@ def run_local(
     keys: dict[str, Any] = {"shards": shards, "shard_optimizer": shard_optimizer, "noise_scale": noise_scale}
     for name, section in (("sync", sync or {}), ("adaptive_batch", adaptive_batch)):
         keys[name] = dict(section) if isinstance(section, Mapping) else section
-    link = _LocalLink()
+    channel = _LocalChannel()
     job = Job(0, seed, dict(params), shards, threads, str(device), methods=load_methods(keys))
-    with conditions.applied(job), seeding.preserved():
-        ended = running.run(train, Member(job, link))
+    with environment.applied(job), seeding.preserved():
+        ended = runner.run(train, TrialWorker(job, channel))
     return LocalResult(
-        [r.metrics for r in link.reports], ended.digest, [r.step for r in link.reports], link.files
+        [r.metrics for r in channel.reports], ended.digest, [r.step for r in channel.reports], channel.files
     )
 
 
-class _LocalLink:
+class _LocalChannel:
     """Keeps the reports and files, and never has an order."""
 
     def __init__(self) -> None:
         self.reports: list[Reported] = []
         self.files: dict[str, bytes] = {}
 
-    def tell(self, notice: Notice) -> None:
-        if isinstance(notice, Reported):
-            self.reports.append(notice)
+    def send(self, event: Event) -> None:
+        if isinstance(event, Reported):
+            self.reports.append(event)
 
-    def count(self, steps: int) -> None:
+    def set_step(self, steps: int) -> None:
         pass
 
-    def order(self, *, wait: bool) -> Order | None:
+    def command(self, *, wait: bool) -> Command | None:
         return None
 
     def verdict(self) -> Verdict:

@@ -10,14 +10,15 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tuner.errors import TrainingError
-from tuner.training import means, reduction, seeding
-from tuner.training.buffers import Values
-from tuner.training.collating import to_device
-from tuner.training.feeds import Batch
-from tuner.training.member import Member
-from tuner.training.methods.noise import Products
-from tuner.training.methods.sync import Round, Terms, Weights
-from tuner.training.tracking import parameters_of
+from tuner.training import means, seeding
+from tuner.training.data.batches import Batch
+from tuner.training.data.collate import to_device
+from tuner.training.distributed import reduction
+from tuner.training.state.buffers import Values
+from tuner.training.state.tracking import parameters_of
+from tuner.training.strategies.base import Round, Terms, Weights
+from tuner.training.strategies.noise import Products
+from tuner.training.trial_worker import TrialWorker
 
 # Losses weighted by sample count form term 0. A shard's n-th loss with a `weight` belongs to term n,
 # which is divided by its own total weight.
@@ -48,7 +49,7 @@ class Step:
     """One global batch. `trial.steps` makes these."""
 
     def __init__(
-        self, member: Member, batch: Batch, is_last: bool, is_idle: bool, device: torch.device
+        self, worker: TrialWorker, batch: Batch, is_last: bool, is_idle: bool, device: torch.device
     ) -> None:
         self.index = batch.at.step
         self.epoch = batch.at.epoch
@@ -60,9 +61,9 @@ class Step:
         self._held = {number: to_device(shard, device) for number, shard in batch.held.items()}
         self._after = batch.after
         self._is_idle = is_idle  # then its shard, if it has one, is a stand-in
-        self._member = member
-        self._tracked = member.tracked
-        self._seed = member.job.seed
+        self._worker = worker
+        self._tracked = worker.tracked
+        self._seed = worker.job.seed
         self._parameters = self._tracked.parameters()
         self._loops = 0
         self._loss: float | None = None
@@ -91,12 +92,12 @@ class Step:
         earlier = {index: p.grad for index, p in enumerate(self._parameters) if p.grad is not None}
         self._set_gradients({})
         signatures = self._tracked.signatures()
-        shares_buffers = len(self._sizes) > 1 or self._member.group.size > 1
+        shares_buffers = len(self._sizes) > 1 or self._worker.group.size > 1
         start = self._tracked.buffers.copy() if shares_buffers else {}
-        sync = self._member.methods.sync
+        sync = self._worker.methods.sync
         round_, mine = sync.round(self.index, self._loops), _Contribution()
         self._pools_losses = round_.pools_losses and len(self._sizes) > 1
-        if noise := self._member.methods.noise if self._loss is None else None:
+        if noise := self._worker.methods.noise if self._loss is None else None:
             noise.prepare()
 
         for number, shard in self._held.items():
@@ -118,9 +119,9 @@ class Step:
         self._check_values_unchanged(signatures)
         mine.offer = round_.offer()
         topic = f"shard loop {self._loops} of step {self.index}{sync.path()}"
-        self._combine(self._member.group.all_gather(topic, mine), round_, earlier)
+        self._combine(self._worker.group.all_gather(topic, mine), round_, earlier)
         self._loops += 1
-        self._member.position = self._after  # from here the step counts, for reports and after a `break`
+        self._worker.position = self._after  # from here the step counts, for reports and after a `break`
         seeding.seed_all(self._seed, "step", self.index, self._loops)
 
     def backward(
@@ -187,11 +188,11 @@ class Step:
         }
         weights = Weights(factors, next((shard.scale for shard in shards if shard.scale != 1), 1.0))
         gradients = round_.finish([worker.offer for worker in everyone], weights)
-        if self._member.methods.noise and shards[0].products is not None:
+        if self._worker.methods.noise and shards[0].products is not None:
             shares = [math.fsum(units / totals[term] for term, units, _ in s.losses if units) for s in shards]
             whole = math.fsum(shares) or 1.0
             measured = [(share / whole, s.products or {}) for share, s in zip(shares, shards, strict=True)]
-            self._member.methods.noise.observe(measured, gradients, weights, samples)
+            self._worker.methods.noise.observe(measured, gradients, weights, samples)
         self._set_gradients(gradients)
         if self.index == 0:
             self._reached = {self._parameters[index] for index in gradients}

@@ -10,17 +10,17 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
-from tuner import reports
 from tuner.errors import TrainingError
-from tuner.training import fingerprints
+from tuner.runtime import reports
+from tuner.training.data.batches import Feed, Limits, open_feed
+from tuner.training.data.sampling import Position, likely_last_step
+from tuner.training.data.sharding import Cutting
 from tuner.training.evaluation import Evaluator, Score
-from tuner.training.feeds import Feed, Limits, open_feed
-from tuner.training.member import Member
-from tuner.training.order import Position, likely_last_step
-from tuner.training.sharding import Cutting
+from tuner.training.state import hashes
 from tuner.training.step import Step
-from tuner.training.tracing import Tracer
+from tuner.training.trial_worker import TrialWorker
 from tuner.training.values import TrackedState
+from tuner.training.verify.tracing import Tracer
 
 _ABRIDGED_EPOCHS = 3
 _ABRIDGED_EVALUATION_BATCHES = 4
@@ -29,14 +29,14 @@ _ABRIDGED_EVALUATION_BATCHES = 4
 class Trial:
     """One run of a training function, on however many workers it has at the moment."""
 
-    def __init__(self, member: Member) -> None:
-        self.params: dict[str, Any] = copy.deepcopy(member.job.params)
-        self.number = member.job.number
-        self.seed = member.job.seed
-        self.device = torch.device(member.job.device)
-        self._member = member
-        most_batches = _ABRIDGED_EVALUATION_BATCHES if member.job.abridged else None
-        self._evaluator = Evaluator(member.tracked, self.seed, self.device, most_batches)
+    def __init__(self, worker: TrialWorker) -> None:
+        self.params: dict[str, Any] = copy.deepcopy(worker.job.params)
+        self.number = worker.job.number
+        self.seed = worker.job.seed
+        self.device = torch.device(worker.job.device)
+        self._worker = worker
+        most_batches = _ABRIDGED_EVALUATION_BATCHES if worker.job.abridged else None
+        self._evaluator = Evaluator(worker.tracked, self.seed, self.device, most_batches)
         # Weak, because it is dropping the last reference that closes the loop after a `break`.
         self._loop: weakref.ref[Generator[Step, None, None]] | None = None
         self._step: Step | None = None
@@ -45,8 +45,8 @@ class Trial:
         """Name all that must survive a pause or reach a new worker: objects with `state_dict`, and values."""
         if self._loop is not None:
             raise TrainingError("call trial.track before trial.steps, which restores what is tracked")
-        self._member.tracked.add(things)
-        return self._member.tracked.state
+        self._worker.tracked.add(things)
+        return self._worker.tracked.state
 
     def steps(
         self, loader: DataLoader[Any], *, epochs: int | None = None, steps: int | None = None
@@ -58,12 +58,12 @@ class Trial:
             )
         if (epochs is None) == (steps is None):
             raise TrainingError("trial.steps needs either epochs=N or steps=N")
-        job = self._member.job
+        job = self._worker.job
         epochs, steps, epoch_batches = _count("epochs", epochs), _count("steps", steps), None
         if job.abridged:
             steps = job.abridged if steps is None else min(steps, job.abridged)
             epoch_batches = -(-steps // min(epochs or _ABRIDGED_EPOCHS, _ABRIDGED_EPOCHS))
-            self._member.tracer = Tracer(self._member.tracked) if job.leads else None
+            self._worker.tracer = Tracer(self._worker.tracked) if job.leads else None
         feed = open_feed(loader, Cutting(job.shards), Limits(steps, epoch_batches))
         if job.methods.max_batch and loader.batch_sampler is None and not loader.batch_size:
             raise TrainingError(
@@ -76,15 +76,15 @@ class Trial:
     def evaluate(self, loader: DataLoader[Any], fn: Score) -> dict[str, float]:
         """The mean of each per-sample value that `fn(batch)` returns, in eval mode without gradients."""
         step = self._completed_steps("trial.evaluate")
-        with self._member.methods.sync.evaluating():
-            return self._evaluator.evaluate(loader, fn, self._member.group, step)
+        with self._worker.methods.sync.evaluating():
+            return self._evaluator.evaluate(loader, fn, self._worker.group, step)
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics at the present count of completed steps. Early stopping acts on these."""
         values, step = reports.checked(metrics, named), self._completed_steps("trial.report")
-        self._member.reporter.report(values, step, self._member.methods.metrics())
+        self._worker.reporter.report(values, step, self._worker.methods.metrics())
         if self._step is None:  # within the loop, the step is finished first
-            self._member.stop_if_pruned()
+            self._worker.stop_if_pruned()
 
     def save(self, name: str, obj: Any) -> None:
         """Keep a file with the trial, for download. Saving under the same name again replaces it.
@@ -93,17 +93,17 @@ class Trial:
         ending decides: .json, .pt or .pth (torch.save), .npy, and otherwise pickle.
         """
         self._completed_steps("trial.save")
-        self._member.save_file(name, obj)
+        self._worker.save_file(name, obj)
 
     def _close(self) -> None:
         if self._loop is not None and (loop := self._loop()) is not None:
             loop.close()
 
     def _completed_steps(self, what: str) -> int:
-        self._member.check_may_go_on()
+        self._worker.check_may_go_on()
         if self._step is not None:
             self._step._check_outside_shards(what)
-        return self._member.position.step
+        return self._worker.position.step
 
     def _run(
         self, feed: Feed, loader: DataLoader[Any], epochs: int | None, steps: int | None
@@ -111,42 +111,42 @@ class Trial:
         def is_end(position: Position) -> bool:
             return position.epoch == epochs or position.step == steps
 
-        member = self._member
+        worker = self._worker
         if is_end(Position()):
             return
 
         def last_step() -> int | None:
             growth = batching.growth if batching else 1
-            return steps or likely_last_step(loader, member.position, epochs or 0, growth)
+            return steps or likely_last_step(loader, worker.position, epochs or 0, growth)
 
-        batching = member.methods.batch
-        member.enter_loop(fingerprints.of_loader(loader), last_step)
-        first = member.position.step
-        feed.start(self.seed, member.position)
+        batching = worker.methods.batch
+        worker.enter_loop(hashes.of_loader(loader), last_step)
+        first = worker.position.step
+        feed.start(self.seed, worker.position)
         hook = register_optimizer_step_pre_hook(
             lambda optimizer, args, kwargs: self._step._check_optimizer(optimizer) if self._step else None
         )
         try:
-            while not is_end(member.position):
+            while not is_end(worker.position):
                 feed.growth = batching.growth if batching else 1
-                share = member.methods.sync.share(first)
+                share = worker.methods.sync.share(first)
                 batch = feed.take(share)
-                member.step_begins(batch)
+                worker.step_begins(batch)
                 is_idle = share.is_idle(batch.at.step, len(batch.sizes))
-                step = self._step = Step(member, batch, is_end(batch.after), is_idle, self.device)
+                step = self._step = Step(worker, batch, is_end(batch.after), is_idle, self.device)
                 yield step
                 step._finish()
-                self._step, member.position = None, batch.after
+                self._step, worker.position = None, batch.after
                 if batching and epochs:
                     batching.catch_up_schedules()
                 may_grow = (feed.grows_mid_epoch or batch.ends_epoch) and not step.is_last
                 if batching and may_grow and batching.consider_growing():
-                    member.batch_grew(last_step())
-                member.step_ended(last=step.is_last)
+                    worker.batch_grew(last_step())
+                worker.step_ended(last=step.is_last)
         finally:
             hook.remove()
             self._step = None
-            member.leave_loop()
+            worker.leave_loop()
 
 
 def _count(name: str, value: Any) -> int | None:

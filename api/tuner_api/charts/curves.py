@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from tuner.db.overview import TrialLine
+from tuner.db.tables import EventRow, TrialRow
 from tuner.metrics import display
 from tuner.states import State
-from tuner.store.overview import TrialLine
-from tuner.store.tables import EventRow, TrialRow
 from tuner_api.charts.figure import Figure, axis, colour, empty, figure, link, moment, safe, tooltip
 from tuner_api.insight import series
 from tuner_api.insight.board import Board, finite

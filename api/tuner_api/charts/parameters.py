@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tuner.db.overview import TrialLine
 from tuner.metrics import display
 from tuner.states import State
-from tuner.store.overview import TrialLine
 from tuner_api.charts.curves import summary
 from tuner_api.charts.figure import Figure, axis, empty, figure, link, safe
 from tuner_api.insight import importance

@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from tuner.db import overview, queries
+from tuner.db.overview import Move
 from tuner.spec import durations
-from tuner.store import overview, queries
-from tuner.store.overview import Move
 from tuner_api.charts.figure import Figure, colour, empty, figure, link, moment, safe, tooltip
 from tuner_api.insight.occupancy import Holding, occupancy
 

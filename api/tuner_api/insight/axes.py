@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tuner.db.overview import TrialLine
 from tuner.metrics import display
 from tuner.spec import domains
 from tuner.spec.space import Leaf
-from tuner.store.overview import TrialLine
 from tuner_api.insight.board import ABSENT, value_of
 
 _SPAN_FOR_LOGARITHMS = 50  # of a list of choices, its largest over its smallest

@@ -9,11 +9,11 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from tuner.db import overview, queries
+from tuner.db.overview import TrialLine
 from tuner.spec.space import Leaf
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
-from tuner.store import overview, queries
-from tuner.store.overview import TrialLine
 from tuner_api.insight.memo import Memo
 
 ABSENT: Any = object()  # a conditional parameter that a trial does not have

@@ -2,9 +2,9 @@
 
 from sqlalchemy.orm import Session
 
+from tuner.db import overview
+from tuner.db.tables import now
 from tuner.states import State
-from tuner.store import overview
-from tuner.store.tables import now
 from tuner_api import views
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby, pairwise
 
-from tuner.store.overview import Move
+from tuner.db.overview import Move
 
 _SIZING = ("started", "resumed", "resized")
 

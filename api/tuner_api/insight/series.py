@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
-from tuner.store import overview
+from tuner.db import overview
 from tuner_api.insight.memo import Memo
 
 _MOST_BUCKETS = 200

@@ -6,9 +6,9 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
+from tuner.db import overview, queries
+from tuner.db.tables import now
 from tuner.spec import durations
-from tuner.store import overview, queries
-from tuner.store.tables import now
 from tuner_api.access import Viewer
 from tuner_api.charts import timeline
 from tuner_api.context import Service

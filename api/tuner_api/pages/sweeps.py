@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from ruamel.yaml import YAML
 
+from tuner.db import overview, queries
+from tuner.db.tables import now
 from tuner.states import State
-from tuner.store import overview, queries
-from tuner.store.tables import now
 from tuner_api import views
 from tuner_api.access import Viewer
 from tuner_api.charts import curves, figure, parameters, timeline

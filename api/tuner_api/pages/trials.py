@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from sqlalchemy.orm import Session
 
+from tuner.db import overview, queries
+from tuner.db.tables import TrialRow, now
 from tuner.errors import InputError
 from tuner.spec.sweep import SweepSpec
-from tuner.store import overview, queries
-from tuner.store.tables import TrialRow, now
 from tuner_api import views
 from tuner_api.access import Viewer, require_viewer
 from tuner_api.charts import curves

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
+from tuner.db import queries
 from tuner.errors import ServiceError
-from tuner.store import queries
 from tuner_api import views
 from tuner_api.context import Service
 

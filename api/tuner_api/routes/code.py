@@ -8,10 +8,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
-from tuner import archive
+from tuner.artifacts import archive, layout
+from tuner.artifacts.layout import Storage
 from tuner.errors import InputError
-from tuner.storage import layout
-from tuner.storage.layout import Storage
 from tuner_api.context import Service
 from tuner_api.views import View
 
@@ -59,5 +58,5 @@ def _store(storage: Storage, files: dict[str | None, bytes]) -> str:
     )
     digest = hashlib.sha256(packed).hexdigest()
     # Also if it is there: its age says whether a sweep may be about to name it.
-    storage.place.put(layout.code(digest), io.BytesIO(packed))
+    storage.backend.put(layout.code(digest), io.BytesIO(packed))
     return digest

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 
+from tuner.db import lookup
 from tuner.states import State
-from tuner.store import lookup
 from tuner_api import views
 from tuner_api.context import Service
 

@@ -6,15 +6,14 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner import archive
+from tuner.artifacts import archive, layout
+from tuner.artifacts.layout import Storage
+from tuner.db import queries, requests
 from tuner.errors import Mistake, SpecError
 from tuner.spec import loading
 from tuner.spec.durations import Duration
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request, State
-from tuner.storage import layout
-from tuner.storage.layout import Storage
-from tuner.store import queries, requests
 from tuner_api import views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
@@ -169,7 +168,7 @@ def _check_code(spec: SweepSpec, storage: Storage) -> None:
             raise SpecError([Mistake("code", message)])
         return
     try:
-        with storage.place.open(layout.code(spec.code)) as file:
+        with storage.backend.open(layout.code(spec.code)) as file:
             if spec.entry_file and not archive.holds(file, spec.entry_file):
                 raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])
     except FileNotFoundError:

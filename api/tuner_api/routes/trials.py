@@ -10,10 +10,10 @@ from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
+from tuner.artifacts import layout
+from tuner.db import queries, replays, requests
 from tuner.errors import NotFoundError
 from tuner.states import Request
-from tuner.storage import layout
-from tuner.store import queries, replays, requests
 from tuner_api import views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
@@ -76,7 +76,7 @@ def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
     if name in names:
         with suppress(FileNotFoundError):
             return _download(
-                service.storage.place.open(layout.trial_folder(trial_id) / layout.FILES / name), name
+                service.storage.backend.open(layout.trial_folder(trial_id) / layout.FILES / name), name
             )
     raise NotFoundError(f"trial {trial_id} has no file {name!r}. It saved: {', '.join(names) or 'none'}")
 
@@ -128,7 +128,7 @@ def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
         if name == missing:
             raise NotFoundError(f"the checkpoint of trial {trial_id} is no longer in the service's storage")
         try:
-            return service.storage.place.open(layout.trial_folder(trial_id) / name)
+            return service.storage.backend.open(layout.trial_folder(trial_id) / name)
         except FileNotFoundError:
             missing = name
 

@@ -1,0 +1,191 @@
+import itertools
+import math
+import threading
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import func, select, text
+
+from tuner.db import queries, requests, retention, writes
+from tuner.db.database import Database
+from tuner.db.tables import Table
+from tuner.errors import ConflictError, InputError, ServiceError
+from tuner.spec import loading
+from tuner.spec.policies import Metric
+from tuner.states import MOVES, Request, State
+
+SPEC = loading.load_dict({"entrypoint": "a:b", "method": "random", "run_cap": 99})
+
+
+@pytest.fixture
+def session(database):
+    with database.writing() as session:
+        yield session
+
+
+def add_trial(session, sweep, state=State.RUNNING, values=(), goal="maximize"):
+    trial = writes.add_trial(
+        session, sweep.id, sum(queries.trial_counts(session, sweep.id).values()), 0, {}, 1
+    )
+    for number, value in enumerate(values):
+        writes.add_report(session, trial, number, number, {"m": value}, Metric(name="m", goal=goal))
+    trial.state = state
+    return trial
+
+
+def test_migrations_build_exactly_the_declared_tables(database):
+    database.migrate()
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+        assert connection.dialect.name != "sqlite" or connection.scalar(text("PRAGMA journal_mode")) == "wal"
+
+
+def test_a_newer_database_is_refused_untouched(database):
+    with database.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(ServiceError, match="newer"):
+        database.migrate()
+    with database.reading() as session:
+        assert session.scalar(text("SELECT version_num FROM alembic_version")) == "9999"
+
+
+def test_a_database_that_cannot_be_opened_says_so(tmp_path):
+    (tmp_path / "junk").write_text("not a database " * 100)
+    with pytest.raises(ServiceError, match="not a database"):
+        Database(tmp_path / "junk").migrate()
+    with pytest.raises(InputError, match="TUNER_DATABASE_URL"):
+        Database("nonsense")
+
+
+def test_states_change_only_as_the_table_allows(session):
+    sweep = requests.submit(session, SPEC)
+    for source, target in itertools.product(State, State):
+        trial = add_trial(session, sweep, source)
+        if target in MOVES.get(source, ()):
+            writes.move(session, trial, target)
+            assert (trial.state, trial.ended_at is not None) == (target, target.ended)
+        else:
+            with pytest.raises(ConflictError):
+                writes.move(session, trial, target)
+            assert trial.state is source
+
+
+def test_a_move_is_judged_by_the_database_and_not_by_a_stale_row(session):
+    trial = add_trial(session, requests.submit(session, SPEC))
+    session.flush()
+    session.execute(text("UPDATE trials SET state = 'cancelled'"))
+    assert trial.state is State.RUNNING
+    with pytest.raises(ConflictError, match="is cancelled"):
+        writes.move(session, trial, State.COMPLETED)
+
+
+def test_a_repeated_report_is_dropped(session):
+    trial = add_trial(session, requests.submit(session, SPEC), values=[1, 2])
+    writes.add_report(session, trial, 0, 0, {"m": 7}, None)
+    writes.add_report(session, trial, 2, 5, {"n": math.inf}, None)
+    stored = queries.reports(session, trial.id, queries.Window(9)).rows
+    assert [report.metrics for report in stored] == [{"m": 1}, {"m": 2}, {"n": "Infinity"}]
+    assert trial.metrics == {"m": 2, "n": "Infinity"}
+
+
+@pytest.mark.parametrize(
+    ("goal", "trials", "best"),
+    [
+        ("maximize", [("completed", [9, 1]), ("completed", [0, 2]), ("pruned", [5]), ("running", [6])], 1),
+        ("minimize", [("completed", [0, 3]), ("completed", [2]), ("completed", [2])], 1),
+        ("maximize", [("pruned", [5]), ("running", [6]), ("running", [])], 1),
+        ("maximize", [("completed", [9, math.nan]), ("completed", [-math.inf])], 1),
+        ("minimize", [("completed", [math.inf]), ("completed", [1e308])], 1),
+        ("minimize", [("completed", [math.nan]), ("pruned", [math.nan])], None),
+    ],
+)
+def test_the_best_trial(session, goal, trials, best):
+    sweep = requests.submit(session, SPEC)
+    for state, values in trials:
+        add_trial(session, sweep, State(state), values, goal)
+    found = queries.best_trial(session, sweep.id)
+    assert (found and found.number) == best
+
+
+def test_a_log_ends_at_its_limit(session, monkeypatch):
+    monkeypatch.setattr(writes, "MAX_LOG_LENGTH", 5)
+    trial = add_trial(session, requests.submit(session, SPEC))
+    for chunk in ("abc", "defg", "hij"):
+        writes.add_output(session, trial, chunk)
+    assert queries.log(session, trial.id)[0] == "abcde\n[the log ends here, at its limit of 5 characters]\n"
+
+
+def test_every_request_raises_the_revision_that_the_engine_polls(session):
+    sweep = requests.submit(session, SPEC)
+    trial = add_trial(session, sweep)
+    requests.ask_trial(session, trial.id, Request.PAUSE)
+    requests.pin(session, trial.id, 2)
+    requests.ask_sweep(session, sweep.id, Request.CANCEL)
+    assert dict(session.execute(queries.REVISIONS).all()) == {sweep.id: 3}
+    assert (sweep.state, trial.state) == (State.QUEUED, State.RUNNING)
+
+
+def test_deleting_a_sweep_leaves_no_row_behind(session):
+    sweep = requests.submit(session, SPEC)
+    trial = add_trial(session, sweep, values=[1])
+    writes.add_output(session, trial, "text")
+    writes.add_verdict(session, trial.id, 1, 1.0, pruned=False)
+    with pytest.raises(ConflictError, match="cancel it"):
+        requests.delete(session, sweep.id)
+    writes.fail_sweep(session, sweep.id, "why")
+    assert requests.delete(session, sweep.id) == ([trial.id], None)
+    session.flush()
+    assert {
+        session.scalar(select(func.count()).select_from(table)) for table in Table.metadata.sorted_tables
+    } == {0}
+
+
+def test_an_open_reader_does_not_hold_up_writers_nor_they_fail_each_other(database):
+    def submit_some():
+        for _ in range(10):
+            with database.writing() as session:
+                requests.submit(session, SPEC)
+
+    with database.reading() as reader:
+        assert dict(reader.execute(queries.REVISIONS).all()) == {}
+        writers = [threading.Thread(target=submit_some) for _ in range(4)]
+        for writer in writers:
+            writer.start()
+        for writer in writers:
+            writer.join()
+    with database.reading() as reader:
+        assert len(dict(reader.execute(queries.REVISIONS).all())) == 40
+
+
+def test_retention_keeps_the_best_and_every_checkpoint_that_a_trial_still_needs(session):
+    sweep = requests.submit(session, SPEC)
+    ranked = [
+        ("completed", [5]),
+        ("completed", [1]),
+        ("pruned", [9]),
+        ("failed", []),
+        ("completed", [math.nan]),
+    ]
+    ranked[3:] = reversed(ranked[3:])
+    ended = [add_trial(session, sweep, State(state), values) for state, values in ranked]
+    needed = [add_trial(session, sweep, state, [0]) for state in (State.PAUSED, State.RUNNING, State.QUEUED)]
+    for trial in ended + needed:
+        trial.checkpoint = "final.pt"
+    assert [retention.expire(session, sweep.id, keep) for keep in (5, 4, 3, 2, 1)] == [
+        [],
+        *([trial.id] for trial in reversed(ended[1:])),
+    ]
+    assert [trial for trial in ended + needed if trial.checkpoint] == [
+        queries.best_trial(session, sweep.id),
+        *needed,
+    ]
+
+
+def test_any_text_and_any_score_can_be_stored(database):
+    with database.writing() as session:
+        trial = add_trial(session, requests.submit(session, SPEC), values=[math.inf])
+        trial.params, trial.error = {"a\0": "\0"}, "nul \0, half \ud800"
+    with database.reading() as session:
+        again = queries.trial(session, trial.id)
+        assert (again.params, again.error, again.score) == ({"a\0": "\0"}, "nul \ufffd, half ?", math.inf)

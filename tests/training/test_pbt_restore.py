@@ -1,0 +1,73 @@
+"""An heir's settings are those that its own parameters would have led to by that step."""
+
+import copy
+
+import pytest
+import torch
+from torch.optim import lr_scheduler as schedulers
+
+from tuner.training.state import pbt_restore
+
+SCHEDULES = {
+    "none": lambda optimizer, lr: schedulers.ConstantLR(optimizer, factor=1),
+    "step": lambda optimizer, lr: schedulers.StepLR(optimizer, 2, 0.5),
+    "cosine": lambda optimizer, lr: schedulers.CosineAnnealingLR(optimizer, 20),
+    "one cycle": lambda optimizer, lr: schedulers.OneCycleLR(optimizer, lr, total_steps=20),
+    "warm-up from 0": lambda optimizer, lr: schedulers.LambdaLR(optimizer, lambda step: min(step / 8, 1)),
+    "in sequence": lambda optimizer, lr: schedulers.SequentialLR(
+        optimizer, [schedulers.LinearLR(optimizer, 0.1), schedulers.ExponentialLR(optimizer, 0.9)], [7]
+    ),
+}
+
+
+def set_up(schedule, lr, decay):
+    weight = torch.nn.Parameter(torch.ones(2))
+    weight.grad = torch.ones(2)
+    optimizer = torch.optim.AdamW([weight], lr=lr, weight_decay=decay, betas=(0.9, 1 - decay))
+    return {"optimizer": optimizer, "schedule": SCHEDULES[schedule](optimizer, lr)}
+
+
+def contents(things):
+    return copy.deepcopy({name: thing.state_dict() for name, thing in things.items()})
+
+
+def advance(things, steps):
+    seen = []
+    for _ in range(steps):
+        group = things["optimizer"].param_groups[0]
+        seen += [group["lr"], group["weight_decay"], *group["betas"]]
+        things["optimizer"].step()
+        things["schedule"].step()
+    return seen
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_a_mutated_rate_takes_effect_at_once_and_the_moments_are_kept(schedule):
+    donor, heir, reference = (
+        set_up(schedule, 0.1, 0.01),
+        set_up(schedule, 0.3, 0.02),
+        set_up(schedule, 0.3, 0.02),
+    )
+    theirs, ours = (pbt_restore.settings_in(contents(things)) for things in (donor, heir))
+    advance(donor, 5)
+    for name, state in pbt_restore.adapted(contents(donor), theirs, ours).items():
+        heir[name].load_state_dict(state)
+
+    (moments,), (expected,) = (things["optimizer"].state.values() for things in (heir, donor))
+    assert all(torch.equal(moments[name], expected[name]) for name in ("step", "exp_avg", "exp_avg_sq"))
+    assert advance(heir, 10) == pytest.approx(advance(reference, 15)[20:])
+
+
+def test_tracked_values_follow_their_parameters_and_progress_is_kept():
+    def settings(temperature, mode):
+        return pbt_restore.settings_in(
+            {"t": temperature, "rate": torch.tensor(temperature), "mode": mode, "best": 0.0}
+        )
+
+    state = {"t": 1.0, "rate": torch.tensor(2.0), "mode": "a", "best": 0.9}
+    assert pbt_restore.adapted(state, settings(2.0, "a"), settings(3.0, "b")) == {
+        "t": 1.5,
+        "rate": torch.tensor(3.0),
+        "mode": "b",
+        "best": 0.9,
+    }

@@ -1,0 +1,59 @@
+"""What lies where in the storage."""
+
+import io
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from tuner.artifacts.backends import backend_at
+from tuner.errors import ServiceError
+
+FILES = "files"  # beside a trial's checkpoints: what it gave to `trial.save`
+
+# Code is uploaded before the sweep that names it is submitted.
+_UPLOAD_GRACE_SECONDS = 3600
+
+
+def code(digest: str) -> Path:
+    return Path("code", f"{digest}.zip")
+
+
+def trial_folder(trial_id: str) -> Path:
+    return Path("trials", trial_id)
+
+
+def working_directory(sweep_id: str) -> Path:
+    """Holds a sweep's unpacked code, and whatever its trials write there."""
+    return Path("sweeps", sweep_id)
+
+
+class Storage:
+    def __init__(self, location: str | Path) -> None:
+        self.backend = backend_at(location)
+        self._location = location
+
+    def check(self) -> None:
+        try:
+            self.backend.put(Path("in-use"), io.BytesIO(b"Elastic Tuner keeps code and checkpoints here.\n"))
+        except OSError as error:
+            raise ServiceError(f"cannot write to the storage {self._location}: {error}") from None
+
+    def drop_sweep(self, sweep_id: str, trial_ids: Iterable[str], unused_code: str | None) -> None:
+        for folder in (working_directory(sweep_id), *map(trial_folder, trial_ids)):
+            self.backend.remove_folder(folder)
+        uploaded = self.backend.modified(code(unused_code)) if unused_code else None
+        if unused_code and uploaded and time.time() - uploaded > _UPLOAD_GRACE_SECONDS:
+            self.backend.remove(code(unused_code))
+
+    def copy_checkpoint(self, donor_id: str, name: str, heir_id: str) -> str:
+        """Returns the copy's name, which is none that the heir has in use."""
+        copy = f"from-{donor_id}-{name}"
+        with self.backend.open(trial_folder(donor_id) / name) as source:
+            self.backend.put(trial_folder(heir_id) / copy, source)
+        return copy
+
+    def drop_checkpoints(self, trial_id: str, keep: str | None) -> None:
+        """Remove all of a trial's checkpoint files but one. No worker may be writing there."""
+        for name in self.backend.names(trial_folder(trial_id)):
+            if name != keep:
+                self.backend.remove(trial_folder(trial_id) / name)

@@ -1,0 +1,117 @@
+"""Connections, transactions and migrations."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.orm import Session
+
+from tuner.errors import InputError, ServiceError
+
+_SQLITE_PRAGMAS = (
+    "busy_timeout = 30000",
+    "journal_mode = WAL",  # readers never block the writer
+    # An old checkpoint is deleted once the commit that names the new one returns, so that must be on disk.
+    "synchronous = FULL",
+    "foreign_keys = ON",
+)
+
+_POSTGRESQL = {
+    "pool_pre_ping": True,
+    # Neither a silent server nor a frozen client may hold the others up for ever.
+    "connect_args": {"connect_timeout": 5, "tcp_user_timeout": 20_000},
+}
+_WRITERS_LOCK = 0x74756E6572
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same transaction may work later: the server is away, or its disk is full."""
+    lost = isinstance(error, DBAPIError) and error.connection_invalidated
+    return lost or isinstance(error, OperationalError | InterfaceError | PoolTimeoutError)
+
+
+class Database:
+    """On both kinds, writers take turns and a reader sees one moment."""
+
+    def __init__(self, location: str | Path) -> None:
+        try:
+            url = (
+                URL.create("sqlite", database=str(location))
+                if isinstance(location, Path)
+                else make_url(location)
+            )
+            if url.drivername in ("postgres", "postgresql"):
+                url = url.set(drivername="postgresql+psycopg")
+            if (kind := url.get_backend_name()) not in ("sqlite", "postgresql"):
+                raise ValueError(f"the database must be SQLite or PostgreSQL, not {kind}")
+            options: dict[str, Any] = {} if kind == "sqlite" else _POSTGRESQL
+            self.engine = create_engine(url, json_serializer=partial(json.dumps, allow_nan=False), **options)
+        except (ArgumentError, ImportError, ValueError) as error:
+            raise InputError(f"TUNER_DATABASE_URL cannot be used: {error}") from None
+        self._writer = self.engine.execution_options(writes=True)
+        if kind == "sqlite":
+            event.listen(self.engine, "connect", _prepare_sqlite)
+        event.listen(self.engine, "begin", _begin_sqlite if kind == "sqlite" else _begin_postgresql)
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with Session(self.engine) as session:  # closing it leaves the rows readable
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """One transaction. Its rows can still be read after it."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def migrate(self) -> None:
+        """Bring the schema up to date. A database from a newer release is refused, untouched."""
+        # Imported here because it is slow to import, and one process needs it once.
+        from alembic import command
+        from alembic.config import Config
+        from alembic.runtime.migration import MigrationContext
+        from alembic.script import ScriptDirectory
+
+        config = Config()
+        config.set_main_option("script_location", "tuner.db:migrations")
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        try:
+            with self._writer.begin() as connection:
+                if not known.issuperset(MigrationContext.configure(connection).get_current_heads()):
+                    raise ServiceError("the database comes from a newer Elastic Tuner: upgrade to open it")
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+        except DBAPIError as error:
+            raise ServiceError(f"cannot open the database {self.engine.url!r}: {error.orig}") from None
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _prepare_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None  # we begin transactions ourselves
+    for pragma in _SQLITE_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A writer takes the lock at once. One that began as a reader could not wait for it, and would fail.
+    connection.exec_driver_sql(
+        "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
+    )
+
+
+def _begin_postgresql(connection: Connection) -> None:
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(
+            "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
+            f"pg_advisory_xact_lock({_WRITERS_LOCK})"
+        )
+    else:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

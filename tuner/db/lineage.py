@@ -1,0 +1,49 @@
+"""Where a trial's state came from, under population-based training.
+
+A lineage is the stretches of training that made the state, oldest first. Each has the `trial` that ran
+it, its `params`, and where it began: the `generation`, the `step`, and that trial's next `report`. All
+run under the first one's seed, so a lineage alone says how to compute the state again.
+"""
+
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from tuner.db import writes
+from tuner.db.tables import TrialRow
+from tuner.metrics import display, display_all
+from tuner.spec.sweep import SweepSpec
+
+Stretch = dict[str, Any]
+
+
+def inherit(
+    session: Session,
+    spec: SweepSpec,
+    heir: TrialRow,
+    donor: TrialRow,
+    params: dict[str, Any],
+    checkpoint: str,
+) -> None:
+    """`checkpoint` is the heir's copy of the donor's."""
+    assert spec.metric is not None
+    name = spec.metric.name
+    scores = f"{name} {display(donor.metrics.get(name))} against {display(heir.metrics.get(name))}"
+    before, after = spec.space.point(donor.params), spec.space.point(params)
+    changes = {".".join(names): value for names, value in after.items() if before.get(names) != value}
+    reason = f"takes over trial {donor.number}'s state ({scores}), with {display_all(changes) or 'no change'}"
+    first = {"trial": donor.number, "params": donor.params, "generation": 0, "step": 0, "report": 0}
+    heir.lineage = donor.lineage or [first]
+    heir.checkpoint, heir.step, heir.metrics, heir.score = checkpoint, donor.step, donor.metrics, donor.score
+    begin_stretch(heir, {"trial": heir.number, "params": params, "generation": donor.generation})
+    writes.add_event(session, heir, "inherited", reason, donor=donor.id, params=params)
+
+
+def begin_stretch(trial: TrialRow, stretch: Stretch) -> None:
+    trial.lineage = [*trial.lineage, stretch | {"step": trial.step, "report": trial.reports}]
+    trial.params, trial.inherited = stretch["params"], bool(stretch["generation"])
+
+
+def first_own_report(trial: TrialRow) -> int:
+    """Earlier ones describe state that the trial has given up."""
+    return int(trial.lineage[-1]["report"]) if trial.lineage else 0

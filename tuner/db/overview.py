@@ -1,0 +1,118 @@
+"""Reads for the status page, which looks at many trials at once and needs only a few columns of each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Select, func, or_, select
+from sqlalchemy.orm import Session
+
+from tuner.db.tables import EventRow, ReportRow, SweepRow, TrialRow
+from tuner.metrics import EncodedMetrics
+from tuner.states import UNFINISHED, State
+
+
+@dataclass(frozen=True, slots=True)
+class TrialLine:
+    id: str
+    number: int
+    state: State
+    params: dict[str, Any]
+    metrics: EncodedMetrics
+    score: float | None
+    reports: int
+    step: int
+    workers: int
+    seconds: float
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """An event, with what the timeline needs of its trial."""
+
+    trial_id: str
+    sweep_id: str
+    number: int
+    alone_since: datetime | None
+    type: str
+    time: datetime
+    step: int
+    workers: int
+    reason: str
+    details: dict[str, Any]
+
+
+def trial_lines(session: Session, sweep_id: str, first: int = 0) -> list[TrialLine]:
+    query = select(*(getattr(TrialRow, field.name) for field in fields(TrialLine)))
+    query = query.where(TrialRow.sweep_id == sweep_id, TrialRow.number >= first).order_by(TrialRow.number)
+    return [TrialLine(*row) for row in session.execute(query)]
+
+
+def reports_from(session: Session, trial_id: str, first: int) -> Iterator[tuple[int, EncodedMetrics]]:
+    query = select(ReportRow.step, ReportRow.metrics).order_by(ReportRow.number)
+    query = query.where(ReportRow.trial_id == trial_id, ReportRow.number >= first)
+    yield from session.execute(query.execution_options(yield_per=2000))
+
+
+def moves(session: Session, start: datetime, end: datetime) -> list[Move]:
+    """All events, oldest first, of the trials that lived at some time between the two."""
+    own = (EventRow.type, EventRow.time, EventRow.step, EventRow.workers, EventRow.reason, EventRow.details)
+    query: Select[*tuple[Any, ...]] = (
+        select(TrialRow.id, TrialRow.sweep_id, TrialRow.number, TrialRow.alone_since, *own)
+        .join(EventRow, EventRow.trial_id == TrialRow.id)
+        .where(or_(TrialRow.ended_at >= start, TrialRow.ended_at.is_(None)), TrialRow.started_at <= end)
+        .order_by(EventRow.id)
+    )
+    return [Move(*row) for row in session.execute(query)]
+
+
+def latest_events(session: Session, trial_id: str, limit: int) -> Sequence[EventRow]:
+    query = select(EventRow).where(EventRow.trial_id == trial_id).order_by(EventRow.id.desc()).limit(limit)
+    return session.scalars(query).all()[::-1]
+
+
+def failures(session: Session, sweep_id: str, limit: int) -> list[tuple[str, int, str]]:
+    """The commonest causes, each with its count and one of its trials."""
+    query = select(EventRow.reason, func.count(), func.min(EventRow.trial_id)).group_by(EventRow.reason)
+    query = query.where(EventRow.sweep_id == sweep_id, EventRow.type == State.FAILED.value)
+    rows = session.execute(query.order_by(func.count().desc(), EventRow.reason).limit(limit))
+    return [(reason, count, trial_id) for reason, count, trial_id in rows]
+
+
+def usual_seconds(session: Session, sweep_id: str) -> float | None:
+    """The mean time of its trials that ran their course."""
+    came_through = TrialRow.state.in_([State.COMPLETED, State.PRUNED])
+    query = select(func.avg(TrialRow.seconds)).where(TrialRow.sweep_id == sweep_id, came_through)
+    mean: float | None = session.scalar(query)
+    return mean
+
+
+def running_since(session: Session, sweep_id: str) -> list[datetime]:
+    query = select(TrialRow.started_at).where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.RUNNING)
+    return [time for time in session.scalars(query) if time]
+
+
+def sweeps_by_id(session: Session, ids: set[str]) -> Sequence[SweepRow]:
+    return session.scalars(select(SweepRow).where(SweepRow.id.in_(ids))).all()
+
+
+def owners(session: Session) -> list[str]:
+    names = session.scalars(select(SweepRow.submitted_by).distinct().order_by(SweepRow.submitted_by))
+    return [name for name in names if name]
+
+
+def waiting_sweeps(session: Session) -> Sequence[SweepRow]:
+    waits = SweepRow.state.in_(UNFINISHED) & SweepRow.reason.is_not(None)
+    return session.scalars(select(SweepRow).where(waits).order_by(SweepRow.serial)).all()
+
+
+def first_start(session: Session) -> datetime | None:
+    return session.scalar(select(func.min(SweepRow.started_at)))
+
+
+def last_event_at(session: Session, sweep: SweepRow) -> datetime:
+    latest = select(EventRow.time).where(EventRow.sweep_id == sweep.id).order_by(EventRow.id.desc())
+    return session.scalar(latest.limit(1)) or sweep.created_at

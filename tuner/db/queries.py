@@ -1,0 +1,178 @@
+"""Reads. Lists are paged by key, so a page costs the same wherever it lies."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import Select, func, or_, select
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+from tuner.db.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+from tuner.errors import NotFoundError
+from tuner.states import UNFINISHED, State
+
+Row = TypeVar("Row")
+
+_ENGINE_SILENT_FOR = timedelta(seconds=30)
+_MOST_WORDS = 20
+
+
+@dataclass(frozen=True)
+class Window:
+    """Up to `limit` rows, after the one whose key is `cursor`."""
+
+    limit: int
+    cursor: int | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    words: str = ""  # each must be in the sweep's name, id, owner or labels
+    states: Collection[State] = ()
+    owner: str | None = None
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    rows: Sequence[Row]
+    next: int | None
+
+
+def sweep(session: Session, sweep_id: str) -> SweepRow:
+    if row := session.scalar(select(SweepRow).where(SweepRow.id == sweep_id)):
+        return row
+    raise NotFoundError(f"there is no sweep {sweep_id!r}")
+
+
+def trial(session: Session, trial_id: str) -> TrialRow:
+    if row := session.get(TrialRow, trial_id):
+        return row
+    raise NotFoundError(f"there is no trial {trial_id!r}")
+
+
+def sweeps(session: Session, window: Window, search: Search | None = None) -> Page[SweepRow]:
+    """Newest first."""
+    query, search = select(SweepRow), search or Search()
+    labels = [SweepRow.spec[key].as_string() for key in ("project", "entity", "description")]
+    texts = [SweepRow.name, SweepRow.id, SweepRow.submitted_by, *labels]
+    for word in search.words.replace("\0", "\ufffd").split()[:_MOST_WORDS]:
+        query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
+    if search.states:
+        query = query.where(SweepRow.state.in_(search.states))
+    if search.owner:
+        query = query.where(SweepRow.submitted_by == search.owner)
+    return _page(session, query, SweepRow.serial, window, descending=True)
+
+
+def trials(session: Session, sweep_id: str, window: Window, states: Collection[State] = ()) -> Page[TrialRow]:
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep(session, sweep_id).id)
+    return _page(
+        session, query.where(TrialRow.state.in_(states)) if states else query, TrialRow.number, window
+    )
+
+
+def reports(session: Session, trial_id: str, window: Window) -> Page[ReportRow]:
+    query = select(ReportRow).where(ReportRow.trial_id == trial(session, trial_id).id)
+    return _page(session, query, ReportRow.number, window)
+
+
+def events(session: Session, trial_id: str, window: Window) -> Page[EventRow]:
+    query = select(EventRow).where(EventRow.trial_id == trial(session, trial_id).id)
+    return _page(session, query, EventRow.id, window)
+
+
+def has_event(session: Session, trial_id: str, kind: str, step: int) -> bool:
+    query = select(EventRow.id).where(
+        EventRow.trial_id == trial_id, EventRow.type == kind, EventRow.step == step
+    )
+    return session.scalar(query.limit(1)) is not None
+
+
+def sweep_events(session: Session, sweep_id: str, window: Window) -> Page[EventRow]:
+    query = select(EventRow).where(EventRow.sweep_id == sweep(session, sweep_id).id)
+    return _page(session, query, EventRow.id, window)
+
+
+def log(session: Session, trial_id: str, cursor: int = 0, tail: int | None = None) -> tuple[str, int]:
+    """What was printed after `cursor`, or the last `tail` characters of that, and the next cursor."""
+    query = select(LogRow.serial, LogRow.text).order_by(LogRow.serial.desc())
+    query = query.where(LogRow.trial_id == trial(session, trial_id).id, LogRow.serial > cursor)
+    parts, length = [], 0
+    with session.execute(query.execution_options(yield_per=500)) as rows:
+        for serial, text in rows:
+            cursor, length = max(cursor, serial), length + len(text)
+            parts.append(text)
+            if tail and length >= tail:
+                break
+    return "".join(reversed(parts))[-tail if tail else 0 :], cursor
+
+
+def best_trial(session: Session, sweep_id: str) -> TrialRow | None:
+    """Completed trials are ranked by their last value. While none has one, all trials that do."""
+    ranked = (
+        select(TrialRow)
+        .where(TrialRow.sweep_id == sweep_id, TrialRow.score.is_not(None))
+        .order_by(TrialRow.score.desc(), TrialRow.number)
+        .limit(1)
+    )
+    return session.scalar(ranked.where(TrialRow.state == State.COMPLETED)) or session.scalar(ranked)
+
+
+def trial_counts(session: Session, sweep_id: str) -> dict[State, int]:
+    query = select(TrialRow.state, func.count()).where(TrialRow.sweep_id == sweep_id).group_by(TrialRow.state)
+    return dict(session.execute(query).all())
+
+
+def state_counts(session: Session, table: type[SweepRow | TrialRow]) -> dict[State, int]:
+    return dict(session.execute(select(table.state, func.count()).group_by(table.state)).all())
+
+
+# Of the unfinished sweeps, oldest first.
+REVISIONS = (
+    select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED)).order_by(SweepRow.serial)
+)
+
+
+def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep_id, TrialRow.state.in_(UNFINISHED))
+    return session.scalars(query.order_by(TrialRow.number)).all()
+
+
+def numbered_trials(session: Session, sweep_id: str, numbers: Collection[int] | None) -> Sequence[TrialRow]:
+    """With no `numbers`, all."""
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep_id).order_by(TrialRow.number)
+    return session.scalars(query if numbers is None else query.where(TrialRow.number.in_(numbers))).all()
+
+
+def sweep_verdicts(session: Session, sweep_id: str) -> Sequence[VerdictRow]:
+    query = select(VerdictRow).join(TrialRow).where(TrialRow.sweep_id == sweep_id)
+    return session.scalars(query.order_by(VerdictRow.serial)).all()
+
+
+def trial_verdicts(session: Session, trial_id: str) -> Sequence[VerdictRow]:
+    query = select(VerdictRow).where(VerdictRow.trial_id == trial_id)
+    return session.scalars(query.order_by(VerdictRow.rung)).all()
+
+
+def slot_holders(session: Session) -> Sequence[TrialRow]:
+    return session.scalars(select(TrialRow).where(TrialRow.slots > 0).order_by(TrialRow.created_at)).all()
+
+
+def engine(session: Session) -> EngineRow | None:
+    """The engine, if it has been heard from lately."""
+    return session.scalar(select(EngineRow).where(EngineRow.seen_at > now() - _ENGINE_SILENT_FOR))
+
+
+def _page(
+    session: Session,
+    query: Select[Any],
+    key: InstrumentedAttribute[int],
+    window: Window,
+    descending: bool = False,
+) -> Page[Any]:
+    if window.cursor is not None:
+        query = query.where(key < window.cursor if descending else key > window.cursor)
+    rows = session.scalars(query.order_by(key.desc() if descending else key).limit(window.limit + 1)).all()
+    more = len(rows) > window.limit
+    return Page(rows[: window.limit], getattr(rows[window.limit - 1], key.key) if more else None)

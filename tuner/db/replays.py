@@ -1,0 +1,91 @@
+"""A replay: a finished trial run again as a sweep of its own, and compared with the original."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tuner import metrics
+from tuner.db import lineage, queries, requests, writes
+from tuner.db.tables import ReportRow, TrialRow, VerdictRow
+from tuner.errors import ConflictError
+from tuner.spec.loading import Loaded
+from tuner.spec.sweep import SweepSpec
+from tuner.states import State
+
+
+def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialRow:
+    """Returns the rerun, which waits for workers like any other trial."""
+    original = queries.trial(session, trial_id)
+    if original.state not in (State.COMPLETED, State.PRUNED):
+        raise ConflictError(
+            f"trial {trial_id} is {original.state}: only a completed or pruned one can be replayed"
+        )
+    sweep = queries.sweep(session, original.sweep_id)
+    changes = {"name": f"replay of trial {original.number} of {sweep.name}"[:200], "run_cap": 1}
+    replay = requests.submit(
+        session, Loaded(SweepSpec.model_validate(sweep.spec | changes), []), None, submitted_by
+    )
+    rerun = writes.add_trial(
+        session, replay.id, original.number, original.seed, original.params, original.numerics
+    )
+    # With the original's verdicts, it passes the same rungs and ends at the same one.
+    for verdict in queries.trial_verdicts(session, trial_id):
+        session.add(
+            VerdictRow(trial_id=rerun.id, rung=verdict.rung, value=verdict.value, pruned=verdict.pruned)
+        )
+    rerun.replay = {"original": original.id, "rerun": rerun.id, "matched": None, "reason": None}
+    if original.lineage:
+        rerun.replay = rerun.replay | {"lineage": original.lineage}
+        follow_script(rerun)
+    if not original.is_rerun:
+        original.replay = rerun.replay
+    return rerun
+
+
+def script(rerun: TrialRow) -> list[lineage.Stretch]:
+    """The original's lineage, which the rerun follows."""
+    return list((rerun.replay or {}).get("lineage", ()))
+
+
+def follow_script(rerun: TrialRow) -> None:
+    """The rerun stands where the next stretch begins."""
+    lineage.begin_stretch(rerun, script(rerun)[len(rerun.lineage)])
+
+
+def conclude(session: Session, rerun: TrialRow) -> None:
+    """Record on both trials whether the rerun, which has ended, matched."""
+    assert rerun.replay is not None
+    original = session.get(TrialRow, rerun.replay["original"])
+    if original is None or rerun.state is State.CANCELLED:
+        return
+    difference = _difference(session, original, rerun)
+    reason = difference or (
+        "the digest and all reports are equal" if rerun.digest else "all reports are equal"
+    )
+    if difference and (changed := changed_conditions(original.conditions, rerun.conditions)):
+        reason += f". Since the original ran, {changed}"
+    rerun.replay = rerun.replay | {"matched": difference is None, "reason": reason}
+    if not original.is_rerun:
+        original.replay = rerun.replay
+    writes.add_event(session, original, "replayed", reason, matched=difference is None, rerun=rerun.id)
+
+
+def changed_conditions(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    changed = [name for name in before if name in now and before[name] != now[name]]
+    return ", ".join(f"{name} changed from {before[name]} to {now[name]}" for name in changed)
+
+
+def _difference(session: Session, original: TrialRow, rerun: TrialRow) -> str | None:
+    if rerun.state is State.FAILED:
+        return "the rerun failed"
+    if found := metrics.first_difference(_reports(session, original), _reports(session, rerun)):
+        return f"at step {found[0]}, {found[1]}"
+    return None if original.digest == rerun.digest else "the digests differ"
+
+
+def _reports(session: Session, trial: TrialRow) -> list[metrics.Report]:
+    own = (ReportRow.trial_id == trial.id) & (ReportRow.number >= lineage.first_own_report(trial))
+    rows = session.scalars(select(ReportRow).where(own).order_by(ReportRow.number))
+    return [(row.step, metrics.decode(row.metrics)) for row in rows]

@@ -1,0 +1,166 @@
+"""What users want, as the API writes it. Only `extend` changes a state: the engine does the rest."""
+
+import json
+import secrets
+from collections.abc import Sequence
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from tuner.db import queries
+from tuner.db.queries import Window
+from tuner.db.tables import SweepRow, TrialRow
+from tuner.errors import ConflictError, InputError, SpecError
+from tuner.spec import durations
+from tuner.spec.loading import Loaded
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec, Workers
+from tuner.states import REOPENED, Request, State
+
+_VERBS = {Request.RUN: "resumed", Request.PAUSE: "paused", Request.CANCEL: "cancelled"}
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def submit(
+    session: Session, loaded: Loaded, idempotency_key: str | None = None, submitted_by: str | None = None
+) -> SweepRow:
+    spec = loaded.spec
+    if idempotency_key and (
+        earlier := session.scalar(select(SweepRow).where(SweepRow.idempotency_key == idempotency_key))
+    ):
+        if json.dumps(SweepSpec.model_validate(earlier.spec).to_json()) != json.dumps(spec.to_json()):
+            raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
+        return earlier
+    _check_fits(session, spec.workers)
+    row = SweepRow(
+        id=new_id(),
+        name=spec.name or spec.target or " ".join(spec.script_command)[:200],
+        spec=spec.to_json(),
+        code=spec.code,
+        submitted_by=submitted_by,
+        warnings=loaded.warnings,
+        planned_trials=spec.trial_count,
+        idempotency_key=idempotency_key,
+    )
+    session.add(row)
+    session.flush()
+    return row
+
+
+def ask_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow:
+    sweep = queries.sweep(session, sweep_id)
+    _ask(session, sweep, sweep, request)
+    return sweep
+
+
+def ask_trial(session: Session, trial_id: str, request: Request) -> TrialRow:
+    trial = queries.trial(session, trial_id)
+    sweep = queries.sweep(session, trial.sweep_id)
+    if request is Request.RUN and sweep.request is Request.PAUSE and trial.request is Request.RUN:
+        _check_unfinished(trial, "resumed")
+        raise ConflictError(f"the trial's whole sweep is paused: resume the sweep, {sweep.id}")
+    _ask(session, trial, sweep, request)
+    return trial
+
+
+def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
+    """Fix a trial's size, or with None hand it back to the allocator."""
+    trial = queries.trial(session, trial_id)
+    sweep = queries.sweep(session, trial.sweep_id)
+    if workers is not None:
+        bounds = Workers.model_validate(sweep.spec["workers"])
+        if not bounds.min <= workers <= bounds.max:
+            raise InputError(
+                f"workers must be from {bounds.min} to {bounds.max}, the sweep's workers.min and workers.max"
+            )
+        _check_fits(session, bounds, workers)
+    _check_unfinished(trial, "resized")
+    trial.pinned_workers = workers
+    revise(session, sweep)
+    return trial
+
+
+def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> SweepRow:
+    """Grant more trials or more time. A sweep that has ended is queued at once, so that `wait` waits."""
+    sweep = queries.sweep(session, sweep_id)
+    spec = SweepSpec.model_validate(sweep.spec)
+    counts = queries.trial_counts(session, sweep_id)
+    created = sum(counts.values())
+    # More time alone goes to the trials that were planned. A number of trials counts from where it ended.
+    planned = (created if trials and sweep.state.ended else sweep.planned_trials) + trials
+    planned = min(planned, spec.grid_size or planned)
+    if not trials and not seconds:
+        raise InputError("say how many trials to add, or how much time")
+    if planned > MAX_TRIALS:
+        raise InputError(f"a sweep can have at most {MAX_TRIALS:,} trials")
+    if seconds and spec.time_budget is None:
+        raise InputError(f"{_name(sweep)} has no `time_budget` to add to")
+    if sweep.request is Request.CANCEL and not sweep.state.ended:
+        raise ConflictError(f"{_name(sweep)} is being cancelled: extend it once it has ended")
+    if any(trial.is_rerun for trial in queries.trials(session, sweep_id, Window(1)).rows):
+        raise ConflictError(f"{_name(sweep)} is a replay: extend the original")
+    if trials and planned == (created if sweep.state.ended else sweep.planned_trials):
+        raise ConflictError(f"the grid has no points beyond the {planned} that {_name(sweep)} has")
+    if sweep.state.ended and planned <= created:
+        raise ConflictError(f"{_name(sweep)} has run all its trials: add some as well as time")
+    if spec.time_budget and (over := sweep.seconds - spec.time_budget - sweep.extra_seconds) >= 0:
+        if not seconds:
+            budget = durations.display(spec.time_budget + sweep.extra_seconds)
+            raise ConflictError(f"{_name(sweep)} has spent its time budget of {budget}: add time as well")
+        seconds += over
+    _check_fits(session, spec.workers)
+    sweep.planned_trials, sweep.target_reached_by = planned, None
+    sweep.extra_seconds += seconds
+    sweep.excused_failures = counts.get(State.FAILED, 0)
+    revise(session, sweep)
+    reopened = update(SweepRow).where(SweepRow.id == sweep_id, SweepRow.state.in_(REOPENED))
+    session.execute(
+        reopened.values(state=State.QUEUED, request=Request.RUN, ended_at=None, error=None, reason=None)
+    )
+    return sweep
+
+
+def delete(session: Session, sweep_id: str) -> tuple[Sequence[str], str | None]:
+    """Remove a sweep that has ended. Returns its trials' ids, and its code if no other sweep has that."""
+    sweep = queries.sweep(session, sweep_id)
+    if not sweep.state.ended:
+        raise ConflictError(f"{_name(sweep)} is {sweep.state}: cancel it before deleting it")
+    trial_ids = session.scalars(select(TrialRow.id).where(TrialRow.sweep_id == sweep_id)).all()
+    session.delete(sweep)
+    is_shared = session.scalar(select(SweepRow.id).where(SweepRow.code == sweep.code).limit(1))
+    return trial_ids, None if is_shared else sweep.code
+
+
+def _ask(session: Session, row: SweepRow | TrialRow, sweep: SweepRow, request: Request) -> None:
+    if request is Request.CANCEL and row.state is State.CANCELLED:
+        return
+    _check_unfinished(row, _VERBS[request])
+    if Request.CANCEL in (row.request, sweep.request) and request is not Request.CANCEL:
+        raise ConflictError(f"{_name(row)} is being cancelled, so it cannot be {_VERBS[request]}")
+    row.request = request
+    revise(session, sweep)
+
+
+def _check_unfinished(row: SweepRow | TrialRow, verb: str) -> None:
+    if row.state.ended:
+        raise ConflictError(f"{_name(row)} has ended ({row.state}), so it cannot be {verb}")
+
+
+def _name(row: SweepRow | TrialRow) -> str:
+    return f"{'sweep' if isinstance(row, SweepRow) else 'trial'} {row.id}"
+
+
+def revise(session: Session, sweep: SweepRow) -> None:
+    session.execute(update(SweepRow).where(SweepRow.id == sweep.id).values(revision=SweepRow.revision + 1))
+
+
+def _check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
+    engine = queries.engine(session)
+    if (
+        engine
+        and not engine.can_grow
+        and (mistake := bounds.shortage(engine.capacities, workers, gpus_known=engine.ready))
+    ):
+        raise SpecError([mistake])

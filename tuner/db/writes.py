@@ -1,0 +1,150 @@
+"""What happened, as the engine writes it. Every change of state goes through `move`."""
+
+import math
+from typing import Any
+
+from sqlalchemy import bindparam, select, update
+from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
+
+from tuner import metrics as metric_values
+from tuner.db import queries
+from tuner.db.requests import new_id, revise
+from tuner.db.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+from tuner.errors import ConflictError
+from tuner.metrics import Metrics
+from tuner.spec.policies import Metric
+from tuner.states import State, sources
+
+MAX_LOG_LENGTH = 10_000_000
+
+_SET_STEP = update(TrialRow).where(TrialRow.id == bindparam("trial")).values(step=bindparam("steps"))
+
+
+def move(session: Session, row: SweepRow | TrialRow, state: State) -> None:
+    """Change a state, if the table of moves allows it from whatever the database holds now."""
+    table = type(row)
+    values: dict[str, Any] = {"state": state}
+    if state is State.RUNNING and row.started_at is None:
+        values["started_at"] = now()
+    if state.ended:
+        values["ended_at"] = now()
+    allowed = update(table).where(table.id == row.id, table.state.in_(sources(state))).values(values)
+    if not session.scalar(allowed.returning(table.id).execution_options(synchronize_session=False)):
+        session.refresh(row, ["state"])
+        raise ConflictError(f"{row.id} is {row.state}, and cannot become {state}")
+    for name, value in values.items():
+        set_committed_value(row, name, value)
+
+
+def add_trial(
+    session: Session, sweep_id: str, number: int, seed: int, params: dict[str, Any], numerics: int
+) -> TrialRow:
+    row = TrialRow(id=new_id(), sweep_id=sweep_id, number=number, seed=seed, params=params, numerics=numerics)
+    session.add(row)
+    session.flush()
+    return row
+
+
+def add_event(session: Session, trial: TrialRow, kind: str, reason: str, **details: Any) -> None:
+    step = details.pop("step", trial.step)
+    session.add(
+        EventRow(
+            sweep_id=trial.sweep_id,
+            trial_id=trial.id,
+            type=kind,
+            step=step,
+            workers=trial.workers,
+            reason=reason,
+            details=details,
+        )
+    )
+
+
+def start_trial(session: Session, trial: TrialRow, workers: int, reason: str) -> None:
+    kind = "started" if trial.started_at is None else "resumed"
+    move(session, trial, State.RUNNING)
+    trial.workers = workers
+    engine = session.get(EngineRow, 1)
+    add_event(session, trial, kind, reason, cluster_slots=engine.slots if engine else None)
+
+
+def stop_trial(
+    session: Session, trial: TrialRow, state: State, reason: str, requeued: str = "interrupted"
+) -> None:
+    """The trial has no workers from now on. `requeued` is the event for one that goes back to the queue."""
+    trial.workers = trial.slots = 0
+    if trial.state is not state:
+        move(session, trial, state)
+        add_event(session, trial, requeued if state is State.QUEUED else state.value, reason)
+
+
+def set_step(session: Session, trial_id: str, step: int) -> None:
+    """The commonest write by far, so no row is loaded for it."""
+    session.connection().execute(_SET_STEP, {"trial": trial_id, "steps": step})
+
+
+def add_report(
+    session: Session, trial: TrialRow, number: int, step: int, metrics: Metrics, ranked_by: Metric | None
+) -> None:
+    """A report that is stored already is dropped: steps and set-up that run again repeat theirs."""
+    if number < trial.reports:
+        return
+    encoded = metric_values.encode(metrics)
+    session.add(ReportRow(trial_id=trial.id, number=number, step=step, metrics=encoded))
+    trial.reports = number + 1
+    trial.metrics = trial.metrics | encoded
+    if ranked_by and ranked_by.name in metrics:
+        value = metrics[ranked_by.name]
+        trial.score = None if math.isnan(value) else ranked_by.score(value)
+        if ranked_by.target is not None and ranked_by.score(value) >= ranked_by.score(ranked_by.target):
+            sweep = queries.sweep(session, trial.sweep_id)
+            if sweep.target_reached_by is None:
+                sweep.target_reached_by = trial.number
+                revise(session, sweep)
+
+
+def add_verdict(session: Session, trial_id: str, rung: int, value: float, pruned: bool) -> None:
+    session.add(
+        VerdictRow(trial_id=trial_id, rung=rung, value=None if math.isnan(value) else value, pruned=pruned)
+    )
+
+
+def add_output(session: Session, trial: TrialRow, text: str) -> None:
+    room = MAX_LOG_LENGTH - trial.log_length
+    if room < 0:
+        return
+    if len(text) > room:
+        text = f"{text[:room]}\n[the log ends here, at its limit of {MAX_LOG_LENGTH:,} characters]\n"
+    trial.log_length += len(text)
+    session.add(LogRow(trial_id=trial.id, text=text))
+
+
+def end_sweep(session: Session, sweep: SweepRow, limit: str | None = None) -> None:
+    """All its trials have ended. It has failed if some failed and none came through."""
+    sweep.reason = limit
+    counts = queries.trial_counts(session, sweep.id)
+    cut_short = limit and State.CANCELLED in counts
+    if State.FAILED not in counts or State.COMPLETED in counts or State.PRUNED in counts or cut_short:
+        move(session, sweep, State.COMPLETED)
+        return
+    (first,) = queries.trials(session, sweep.id, queries.Window(1), [State.FAILED]).rows
+    move(session, sweep, State.FAILED)
+    sweep.error = f"no trial succeeded. Trial {first.number} failed with:\n{first.error}"
+
+
+def fail_sweep(session: Session, sweep_id: str, error: str) -> None:
+    sweep = queries.sweep(session, sweep_id)
+    for trial in queries.unfinished_trials(session, sweep_id):
+        stop_trial(session, trial, State.CANCELLED, "its sweep failed")
+    move(session, sweep, State.FAILED)
+    sweep.error, sweep.reason = error, None
+
+
+def requeue_abandoned(session: Session) -> None:
+    """Take back whatever an engine that is gone had running."""
+    for trial in session.scalars(
+        select(TrialRow).where((TrialRow.state == State.RUNNING) | (TrialRow.slots > 0))
+    ):
+        state = State.QUEUED if trial.state is State.RUNNING else trial.state
+        stop_trial(session, trial, state, "the service stopped; the trial goes on from its last checkpoint")

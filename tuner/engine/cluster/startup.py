@@ -1,0 +1,124 @@
+"""Starts the embedded Ray cluster, which stays on this host, or joins one that others run.
+
+Left to itself, Ray listens on the LAN address, and asks cloud metadata addresses where it runs even
+with usage statistics off.
+"""
+
+import logging
+import os
+import site
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tuner.engine.cluster import actor_template
+from tuner.errors import ServiceError
+from tuner.resources import Resources
+
+LOOPBACK = "127.0.0.1"
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": f"http://{LOOPBACK}:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Ray on loopback
+    "GLOO_SOCKET_IFNAME": "lo",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    # Ray's sockets run whatever they are sent, and other users of this machine can reach loopback.
+    "RAY_AUTH_MODE": "token",
+    # By default Ray's workers, and so trials, would give way to every other process on the machine.
+    "RAY_worker_niceness": "0",
+    "RAY_task_events_report_interval_ms": "0",  # a record of every call, which only Ray's dashboard reads
+    "RAY_event_stats": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_DEDUP_LOGS": "0",
+    "RAY_COLOR_PREFIX": "0",
+    # Killing an actor would free none of a trial's memory, which is in a forked process.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+# Ray's rounds of looking and reporting, most of them ten a second. One node with lasting actors needs few.
+_SELDOM = (
+    "gcs_pull_resource_loads_period_milliseconds",
+    "io_context_event_loop_lag_collection_interval_ms",
+    "io_context_monitor_probe_interval_ms",
+    "local_fs_monitor_interval_ms",
+    "ray_events_report_interval_ms",
+    "raylet_check_gc_period_milliseconds",
+    "raylet_report_resources_period_milliseconds",
+    "report_worker_backlog_interval_ms",
+)
+
+# Nothing small goes through the object store, and by default it claims 30% of memory.
+_OBJECT_STORE_BYTES = 256 * 2**20
+
+
+def confine(scratch: Path) -> dict[str, Any]:
+    """Sets this process up for a cluster that stays on this host, and returns what `ray.init` needs for it.
+
+    Ray reads some settings as it is imported, so that must not have happened yet.
+    """
+    # With this file in HOME, Ray takes the cluster for one that it launched, and skips the probe.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        os.environ.pop(inherited, None)
+    # Packages installed with --user, and pip's settings, are found through HOME.
+    os.environ.setdefault("XDG_CONFIG_HOME", str(Path("~/.config").expanduser()))
+    os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch), TMPDIR=str(scratch))
+    return {
+        "address": "local",
+        "object_store_memory": _OBJECT_STORE_BYTES,
+        "include_dashboard": False,
+        "_node_ip_address": LOOPBACK,
+        "_temp_dir": str(scratch),
+    }
+
+
+@contextmanager
+def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
+    """Without `gpus`, Ray counts them."""
+    options = confine(scratch)
+    os.environ.update({f"RAY_{name}": "3000" for name in _SELDOM})
+    with actor_template.as_interpreter(scratch):
+        import ray
+
+        ray.init(
+            num_cpus=slots,
+            num_gpus=gpus,
+            logging_level=logging.WARNING,
+            logging_config=ray.LoggingConfig("JSON"),
+            **options,
+        )
+    try:
+        yield {
+            ray.get_runtime_context().get_node_id(): Resources(
+                slots, int(ray.cluster_resources().get("GPU", 0))
+            )
+        }
+    finally:
+        time.sleep(1.2 * actor_template.LOG_MONITOR_SECONDS)  # for the actors' last lines to reach the log
+        ray.shutdown()
+
+
+@contextmanager
+def joined_cluster(address: str) -> Iterator[dict[str, Resources]]:
+    """Yields no nodes: they are followed as they come and go."""
+    quiet = ("RAY_USAGE_STATS_ENABLED", "RAY_DEDUP_LOGS", "RAY_COLOR_PREFIX", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    os.environ.update({name: _ENVIRONMENT[name] for name in quiet})
+    if address == "local" or "://" in address:
+        raise ServiceError("TUNER_RAY_ADDRESS must be the head's HOST:PORT, or `auto`")
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.WARNING, logging_config=ray.LoggingConfig("JSON"))
+    except Exception as error:  # Ray has no one kind for this
+        raise ServiceError(
+            f"cannot join the Ray cluster at {address}: {error}\nThis machine must be one of its nodes "
+            f"(`ray start --address {address} --num-cpus 0`), with its RAY_AUTH_MODE and RAY_AUTH_TOKEN"
+        ) from None
+    try:
+        yield {}
+    finally:
+        ray.shutdown()

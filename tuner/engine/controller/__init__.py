@@ -1,0 +1,1 @@
+"""The coordinator, which runs every trial's workers and records in SQL what they do."""

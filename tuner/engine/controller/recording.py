@@ -1,0 +1,131 @@
+"""Writes what a trial's director reports into SQL."""
+
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
+from tuner.db import queries, replays, writes
+from tuner.db.tables import TrialRow, now
+from tuner.engine.controller.lease import Lease
+from tuner.engine.messages import Entry
+from tuner.metrics import display
+from tuner.runtime.protocol import (
+    BatchGrown,
+    Communicated,
+    Conditions,
+    Ended,
+    LoopEnded,
+    Outcome,
+    Output,
+    Progress,
+    Reported,
+    Saved,
+    Stored,
+)
+from tuner.runtime.worker_group import Resized
+from tuner.spec.sweep import SweepSpec
+from tuner.states import State
+
+# A trial that loses a worker this often without getting as far as a checkpoint never will.
+MOST_LOSSES = 10
+
+
+def record(
+    session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, entries: Sequence[Entry]
+) -> None:
+    for entry in entries:
+        match entry:
+            case Progress(step):
+                trial.step = step
+            case Output(text):
+                writes.add_output(session, trial, text)
+            case Reported(index, step, metrics):
+                writes.add_report(session, trial, index, step, metrics, spec.metric)
+            case Saved(checkpoint):
+                _note_checkpoint(trial, checkpoint)
+                trial.seconds = lease.seconds
+            case Stored(name, size):
+                trial.files = trial.files | {name: size}
+            case Conditions(values):
+                if changed := replays.changed_conditions(trial.conditions, values):
+                    reason = f"since the trial began, {changed}, which may change its result"
+                    writes.add_event(session, trial, "conditions_changed", reason)
+                trial.conditions = trial.conditions or values
+            case Communicated(sent, seconds):
+                trial.bytes_sent += sent
+                trial.communication_seconds += seconds
+            case BatchGrown(step, before, size, noise_scale, _):
+                # Steps that are taken again after a crash grow it again.
+                if not queries.has_event(session, trial.id, "batch_grown", step):
+                    reason = f"{before} -> {size}: the noise scale is {noise_scale:,.0f} samples"
+                    writes.add_event(session, trial, "batch_grown", reason, step=step, batch_size=size)
+            case LoopEnded() if trial.workers > 1:
+                trial.workers, trial.alone_since = 1, now()
+            case Resized():
+                trial.workers = entry.workers
+                writes.add_event(
+                    session,
+                    trial,
+                    "resized",
+                    f"{entry.before} -> {entry.workers}: {entry.cause.reason}",
+                    step=entry.step,
+                    stall_seconds=entry.stall_seconds,
+                    tune_iteration=entry.cause.tune_iteration,
+                )
+
+
+def record_end(
+    session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended, may_retry: bool
+) -> None:
+    trial.seconds = max(trial.seconds, lease.seconds)
+    if ended.step is not None:
+        trial.step = ended.step
+    if ended.checkpoint:
+        _note_checkpoint(trial, ended.checkpoint)
+    trial.digest = ended.digest
+    if ended.outcome is Outcome.LOST:
+        trial.losses += 1
+        if trial.losses < MOST_LOSSES:
+            reason = f"{ended.error}; the trial goes on from its last checkpoint"
+            writes.stop_trial(session, trial, State.QUEUED, reason)
+            return
+        ended = Ended(
+            Outcome.FAILED, error=f"{ended.error} ({MOST_LOSSES} times, with no checkpoint between)"
+        )
+    reason = _reason(session, trial, spec, lease, ended)
+    if ended.outcome is Outcome.FAILED and may_retry and trial.retries < spec.retries:
+        trial.retries, trial.losses = trial.retries + 1, 0
+        reason += f"; retry {trial.retries} of {spec.retries}, from its last checkpoint"
+        writes.stop_trial(session, trial, State.QUEUED, reason, "retried")
+        return
+    trial.error = ended.error
+    writes.stop_trial(session, trial, State(ended.outcome), reason)
+    if not trial.is_rerun:
+        trial.generation = ended.generation
+    elif ended.generation:
+        replays.follow_script(trial)
+    elif trial.state.ended:
+        replays.conclude(session, trial)
+
+
+def _note_checkpoint(trial: TrialRow, name: str) -> None:
+    trial.checkpoint, trial.losses, trial.inherited = name, 0, False
+
+
+def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> str:
+    if ended.error:
+        # A traceback's frames are indented, and its last unindented lines say what was raised.
+        lines = ended.error.splitlines()
+        frames_end = max((i + 1 for i, line in enumerate(lines) if line.startswith('  File "')), default=0)
+        return next((line for line in lines[frames_end:] if line[:1].strip()), lines[-1])[:500]
+    if ended.outcome is Outcome.PRUNED and spec.metric and spec.early_terminate:
+        verdict = queries.trial_verdicts(session, trial.id)[-1]
+        if verdict.value is None:
+            return f"{spec.metric.name} was NaN at report {verdict.rung}"
+        if eta := spec.early_terminate.eta:
+            value = f"{spec.metric.name} {display(verdict.value)} at report {verdict.rung}"
+            return f"{value} is outside the best 1/{eta:g} so far"
+        return f"its best {spec.metric.name} by report {verdict.rung} is worse than the other trials' median"
+    if ended.generation:
+        return f"its generation ends at report {ended.generation}"
+    return "the function returned" if ended.outcome is Outcome.COMPLETED else lease.latest.reason

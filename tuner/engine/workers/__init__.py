@@ -1,0 +1,1 @@
+"""The Ray actors that hold CPUs and GPUs, and run trials' processes."""

@@ -1,0 +1,203 @@
+"""The owner's side of a fork server, and of the trial process that it forks. Needs no torch."""
+
+import codecs
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from mmap import mmap
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tuner.errors import ServiceError
+from tuner.runtime import malloc, processes
+from tuner.runtime.channel import STEP_COUNTER
+from tuner.runtime.protocol import Command, Event, Exited, Launch, Output, Progress
+
+READY, FORK, KILL = b"ready", b"fork", b"kill"
+
+_MAX_EVENTS_AT_ONCE = 500
+
+
+class ForkTemplate:
+    """Imports torch once for many fork servers, which then share its pages. It dies with this thread."""
+
+    def __init__(self, address: Path, threads: int, environment: Mapping[str, str]) -> None:
+        self.address = address
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(str(address))
+            listener.listen(socket.SOMAXCONN)
+            tie = partial(processes.die_with_parent, os.getpid(), signal.SIGKILL)
+            self._process = _start(listener, threads, environment, tie)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def _start(
+    channel: socket.socket,
+    threads: int,
+    environment: Mapping[str, str],
+    first: Callable[[], None] | None = None,
+) -> subprocess.Popen[bytes]:
+    fixed = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+    # With different hash seeds, `list(set(words))` would build a different vocabulary in each worker.
+    fixed |= {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    fixed["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check for a GPU breaks CUDA in later forks
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "tuner.training.fork_main", str(channel.fileno())],
+        env={
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            **malloc.ENVIRONMENT,
+            **environment,
+            **fixed,
+        },
+        stdin=subprocess.DEVNULL,
+        pass_fds=[channel.fileno()],
+        start_new_session=True,
+        preexec_fn=first,
+    )
+
+
+class ForkServer:
+    """A fork of the `template`, which must have the same settings. If none answers, a new process."""
+
+    def __init__(self, threads: int, environment: Mapping[str, str], template: Path | None = None) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        if template is None or self._channel.connect_ex(str(template)):
+            self._channel.close()
+            self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                self._process = _start(theirs, threads, environment)
+        self._warming = threading.Lock()
+        self._warm = False
+
+    def await_warm(self) -> None:
+        with self._warming, suppress(ConnectionError):
+            self._warm = self._warm or self._channel.recv(16) == READY
+        if not self._warm:
+            code = f" (exit code {self._process.wait()})" if self._process else ""
+            raise ServiceError(f"a worker could not import torch{code}")
+
+    def await_end(self) -> None:
+        waiting = select.poll()
+        waiting.register(self._channel, select.POLLRDHUP)
+        waiting.poll()
+
+    def fork(self, launch: Launch) -> "TrialProcess":
+        """The previous process must have been stopped."""
+        self.await_warm()
+        return TrialProcess(self._channel, launch)
+
+    def close(self) -> None:
+        self._channel.shutdown(socket.SHUT_WR)
+        self.await_end()
+        self._channel.close()
+        if self._process:
+            self._process.wait()
+
+
+class TrialProcess:
+    """One thread may be in `receive` while others send or stop."""
+
+    def __init__(self, channel: socket.socket, launch: Launch) -> None:
+        self._channel = channel
+        self._scratch = Path(tempfile.mkdtemp(prefix="tuner-"))
+        ours, theirs = socket.socketpair()
+        self._output, output = os.pipe()
+        os.set_blocking(self._output, False)
+        counter = os.memfd_create("steps")
+        os.write(counter, STEP_COUNTER.pack(-1))
+        self._counter = mmap(counter, STEP_COUNTER.size)
+        descriptors = [theirs.detach(), output, counter]
+        try:
+            socket.send_fds(channel, [FORK], descriptors)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._connection = Connection(ours.detach())
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._open = {self._connection.fileno(), self._output}
+        self._step = -1
+        self._exit: Exited | None = None
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._write(replace(launch, scratch=self._scratch))
+
+    def send(self, command: Command) -> None:
+        self._write(command)
+
+    def receive(self, timeout: float) -> list[Event]:
+        """What has happened since the last call, in order. Waits up to `timeout` for anything to."""
+        with self._reading:
+            if self._exit:
+                return [self._exit]
+            waiting = select.poll()
+            for descriptor in (self._channel.fileno(), *self._open):
+                waiting.register(descriptor, select.POLLIN)
+            exited = self._channel.fileno() in dict(waiting.poll(timeout * 1000))
+            (step,) = STEP_COUNTER.unpack(self._counter)
+            told = self._read_events()
+            events: list[Event] = [Progress(step)] if step != self._step else []
+            self._step = step
+            # Output is read last and put first, so that all of it is in before the news of an end.
+            if text := self._read_output():
+                events.append(Output(text))
+            events += told
+            if exited and len(told) < _MAX_EVENTS_AT_ONCE:
+                events.append(self._collect())
+            return events
+
+    def stop(self) -> None:
+        """Return once the process and all its descendants are gone."""
+        if not self._exit:
+            with suppress(OSError):
+                self._channel.send(KILL)
+        with self._reading:
+            if not self._exit:
+                self._collect()
+
+    def _write(self, message: Launch | Command) -> None:
+        with self._writing, suppress(OSError):  # if it is gone, `receive` will say so
+            self._connection.send(message)
+
+    def _read_events(self) -> list[Event]:
+        events: list[Event] = []
+        try:
+            while len(events) < _MAX_EVENTS_AT_ONCE and self._connection.poll():
+                events.append(self._connection.recv())
+        except (EOFError, OSError):
+            self._open.discard(self._connection.fileno())
+        return events
+
+    def _read_output(self) -> str:
+        try:
+            data = os.read(self._output, 2**20)
+        except BlockingIOError:
+            return ""
+        if not data:
+            self._open.discard(self._output)
+        return self._decoder.decode(data).replace("\0", "\ufffd")
+
+    def _collect(self) -> Exited:
+        code = b""
+        with suppress(ConnectionError):
+            code = self._channel.recv(16)
+        self._exit = Exited(int(code) if code else None)  # a fork server that dies takes its child along
+        with self._writing:
+            self._connection.close()
+        self._counter.close()
+        os.close(self._output)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        return self._exit

@@ -1,0 +1,1 @@
+"""Turns a user's DataLoader into repeatable batches, and cuts them into shards."""

@@ -1,0 +1,136 @@
+"""Which samples make up each batch, as a function of (seed, epoch) and the user's own sampler."""
+
+import math
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import data
+
+from tuner.errors import TrainingError
+from tuner.training import seeding
+
+T = TypeVar("T")
+
+# Batches are drawn this many at a time: an endless sampler works, and seeding costs next to nothing.
+_CHUNK = 256
+
+_STATELESS_SAMPLERS = (
+    data.BatchSampler,
+    data.DistributedSampler,
+    data.RandomSampler,
+    data.SequentialSampler,
+    data.SubsetRandomSampler,
+    data.WeightedRandomSampler,
+)
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a loop has come. `samples` counts within the epoch."""
+
+    step: int = 0
+    epoch: int = 0
+    samples: int = 0
+
+    def after(self, samples: int, ends_epoch: bool) -> "Position":
+        if ends_epoch:
+            return Position(self.step + 1, self.epoch + 1, 0)
+        return Position(self.step + 1, self.epoch, self.samples + samples)
+
+
+class SampleOrder:
+    """The batches of indices that a map-style loader's sampler gives, made repeatable."""
+
+    def __init__(self, loader: data.DataLoader[Any], epoch_batches: int | None) -> None:
+        self._epoch_batches = epoch_batches
+        self._batched = loader.batch_sampler is not None
+        self._sampler: Iterable[Any] = loader.batch_sampler if self._batched else loader.sampler  # type: ignore[assignment]
+        self._chain = list(_wrapped_samplers(self._sampler))
+        self._epochs_begun = 0
+        # Read now: the generator may be seeded again later, at a moment that a resumed trial skips.
+        found = (getattr(sampler, "generator", None) for sampler in self._chain)
+        self._own_seeds = {g: g.initial_seed() for g in found if isinstance(g, torch.Generator)}
+
+    def epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
+        if not all(type(sampler) in _STATELESS_SAMPLERS for sampler in self._chain):
+            # It may keep state of its own from epoch to epoch, so it lives through the missed ones too.
+            for missed in range(self._epochs_begun, epoch):
+                for _ in islice(self._draw(seed, missed), self._epoch_batches):
+                    pass
+        self._epochs_begun = epoch + 1
+        return self._draw(seed, epoch)
+
+    def _draw(self, seed: int, epoch: int) -> Iterator[list[Any]]:
+        with self._seeded(seed, epoch, "start"):
+            for sampler in self._chain:
+                if hasattr(sampler, "set_epoch"):
+                    sampler.set_epoch(epoch)
+            batches = iter(self._sampler)
+        for chunk in range(2**62):
+            with self._seeded(seed, epoch, chunk):
+                drawn = [list(batch) if self._batched else [batch] for batch in islice(batches, _CHUNK)]
+            yield from filter(None, drawn)
+            if len(drawn) < _CHUNK:
+                return
+
+    @contextmanager
+    def _seeded(self, seed: int, *labels: seeding.Label) -> Iterator[None]:
+        """A sampler's own generator starts from its own seed, so trials that share it share the order."""
+        states = {generator: generator.get_state() for generator in self._own_seeds}
+        with seeding.preserved():
+            seeding.seed_all(seed, "order", *labels)
+            for generator, own_seed in self._own_seeds.items():
+                generator.manual_seed(seeding.derive(own_seed, "order", *labels))
+            try:
+                yield
+            finally:
+                for generator, state in states.items():
+                    generator.set_state(state)
+
+
+def placed(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[Position, bool, T]]:
+    """An epoch's (size, batch) pairs from `start` on, each with its position and whether it is the last."""
+    remaining = iter(batches)
+    skipped = 0
+    while skipped < start.samples and (passed := next(remaining, None)):
+        skipped += passed[0]
+    current = next(remaining, None)
+    if start.samples and (current is None or skipped != start.samples):
+        raise TrainingError(
+            f"the loader no longer has a batch that starts at sample {start.samples} of epoch {start.epoch}: "
+            "its data and batch sizes must be the same every time the function runs"
+        )
+    if current is None:
+        raise TrainingError(
+            "the loader gave no batch: its dataset is empty, or smaller than one batch with drop_last=True"
+        )
+    while current is not None:
+        following = next(remaining, None)
+        yield start, following is None, current[1]
+        start, current = start.after(current[0], False), following
+
+
+def likely_last_step(loader: data.DataLoader[Any], at: Position, epochs: int, growth: int) -> int | None:
+    """A custom sampler's `__len__` may draw or keep state, so it is not called."""
+    if not isinstance(loader.dataset, Sized) or not loader.batch_size:
+        return None
+    sampler, samples = loader.sampler, len(loader.dataset)
+    if isinstance(sampler, data.RandomSampler | data.WeightedRandomSampler):
+        samples = sampler.num_samples
+    elif isinstance(sampler, data.SubsetRandomSampler):
+        samples = len(sampler.indices)
+    size = growth * loader.batch_size
+    whole_epochs = (epochs - at.epoch - 1) * math.ceil(samples / size)
+    return at.step + math.ceil((samples - at.samples) / size) + whole_epochs
+
+
+def _wrapped_samplers(sampler: Any) -> Iterator[Any]:
+    seen: set[int] = set()
+    while sampler is not None and id(sampler) not in seen:
+        seen.add(id(sampler))
+        yield sampler
+        sampler = getattr(sampler, "sampler", None)

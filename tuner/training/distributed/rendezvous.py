@@ -1,0 +1,115 @@
+"""Where a trial's workers exchange addresses to form each new group: a key-value store in the leader.
+
+torch's own TCPStore will not do. Its clients look up the server's name in DNS, even for a loopback
+address. That query leaves the host, and a slow resolver would stall the resize for seconds.
+"""
+
+import json
+import os
+import socket
+import socketserver
+import threading
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+import torch
+from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: ignore[attr-defined]
+
+from tuner.runtime.protocol import Job
+from tuner.training.distributed.process_group import Backends, PeerLost, ProcessGroup
+
+# A peer may rightly take any time over the user's code. One that dies closes its sockets.
+_PATIENCE = timedelta(days=20)
+
+
+class Rendezvous:
+    def __init__(self, address: tuple[str, int], server: "_Server | None" = None) -> None:
+        self.address = address
+        self._unstarted = server
+        self._client: _Client | None = None
+
+    @classmethod
+    def host(cls, host: str) -> Self:
+        server = _Server(host)
+        return cls((host, server.socket.getsockname()[1]), server)
+
+    def form(self, generation: int, rank: int, size: int, job: Job) -> ProcessGroup:
+        if size == 1:
+            return ProcessGroup()
+        if self._unstarted:  # only now, because most trials never need the thread
+            threading.Thread(target=self._unstarted.serve_forever, args=[None], daemon=True).start()
+            self._unstarted = None
+        try:
+            self._client = self._client or _Client(self.address)
+            gloo = ProcessGroupGloo(PrefixStore(f"{generation}/gloo", self._client), rank, size, _PATIENCE)
+            nccl = _nccl(PrefixStore(f"{generation}/nccl", self._client), rank, size) if job.nccl else None
+            return ProcessGroup(rank, size, Backends(torch.device(job.device), gloo, nccl))
+        except (RuntimeError, OSError) as error:
+            raise PeerLost(str(error)) from None
+
+
+def _nccl(store: Store, rank: int, size: int) -> Any:
+    # Its monitor would poll the store from a thread of its own. A trial's director notices dead workers.
+    for feature in ("ENABLE_MONITORING", "DUMP_ON_TIMEOUT", "PROPAGATE_ERROR"):
+        os.environ[f"TORCH_NCCL_{feature}"] = "0"
+    backend: Any = torch.distributed.ProcessGroupNCCL  # not imported above: CPU builds lack it
+    return backend(store, rank, size, _PATIENCE)
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, host: str) -> None:
+        super().__init__((host, 0), _Handler)
+        self.values: dict[str, str] = {}
+        self.changed = threading.Condition()
+
+    def exchange(self, key: str, value: str | None) -> str:
+        """Set the key if there is a value, and return what it holds as soon as it holds anything."""
+        with self.changed:
+            if value is not None:
+                self.values.setdefault(key, value)
+                self.changed.notify_all()
+            self.changed.wait_for(lambda: key in self.values)
+            return self.values[key]
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A worker that leaves drops its connection, which is no news for the trial's log."""
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        for line in self.rfile:
+            self.wfile.write(self.server.exchange(*json.loads(line)).encode() + b"\n")
+
+
+class _Client(Store):
+    """The part of a store that Gloo and NCCL use to exchange addresses."""
+
+    def __init__(self, address: tuple[str, int]) -> None:
+        super().__init__()
+        connection = socket.create_connection(address)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._stream = connection.makefile("rwb")
+
+    def set(self, key: str, value: str | bytes) -> None:
+        self._exchange(key, (value.encode() if isinstance(value, str) else value).hex())
+
+    def get(self, key: str) -> bytes:
+        return self._exchange(key, None)
+
+    def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
+        for key in keys:
+            self.get(key)
+
+    def _exchange(self, key: str, value: str | None) -> bytes:
+        self._stream.write(json.dumps([key, value]).encode() + b"\n")
+        self._stream.flush()
+        if not (answer := self._stream.readline()):
+            raise ConnectionError("the leader is gone")
+        return bytes.fromhex(answer.decode())

@@ -1,0 +1,85 @@
+"""Imports the user's function in a trial's process, runs it, and turns exceptions into errors."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from tuner.errors import TrainingError
+from tuner.runtime import scripts
+from tuner.runtime.channel import Channel
+from tuner.runtime.protocol import Conditions, Ended, Launch, Outcome
+from tuner.training import environment, runner, seeding
+from tuner.training.distributed.process_group import PeerLost
+from tuner.training.trial_worker import TrialWorker
+
+_MAX_ERROR_LENGTH = 50_000
+
+
+def run(launch: Launch, channel: Channel) -> Ended:
+    worker = TrialWorker(launch.job, channel)
+    try:
+        train = _load(launch)
+        with environment.applied(launch.job):
+            channel.send(Conditions(environment.describe(launch.job)))
+            return runner.run(train, worker)
+    except PeerLost as lost:
+        return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
+    except scripts.ScriptFailed as failure:
+        return Ended(Outcome.FAILED, error=str(failure))
+    except BaseException as error:
+        ended = Ended(Outcome.FAILED, worker.position.step or None, error=_describe(error))
+        print(ended.error, file=sys.stderr)
+        return ended
+
+
+def _load(launch: Launch) -> runner.TrainFunction:
+    os.chdir(launch.code)
+    if launch.command:
+        return partial(scripts.run, launch)
+    source, _, name = launch.entrypoint.rpartition(":")
+    sys.path.insert(0, str(launch.code))
+    sys.argv = [source]
+    # What a module draws as it is imported is then the same in every worker, and in every trial.
+    seeding.seed_all("import")
+    module = _import_file(launch.code / source) if launch.entry_file else importlib.import_module(source)
+    function: runner.TrainFunction | None = getattr(module, name, None)
+    if function is None or not callable(function):
+        own = [n for n, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
+        raise TrainingError(f"{source} has no function {name!r}. It defines: {', '.join(own) or 'nothing'}")
+    return function
+
+
+def _import_file(path: Path) -> ModuleType:
+    """As Python runs a script, its neighbours come first on the path. But it is not `__main__`."""
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"sweep_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _describe(error: BaseException) -> str:
+    """The traceback, from the first frame that is the user's."""
+    frames = error.__traceback__
+    package = Path(__file__).parent.parent
+    ours = (
+        str(package / "training"),
+        str(package / "runtime"),
+        str(Path(importlib.__file__).parent),
+        "<frozen importlib",
+    )
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    if len(text) > _MAX_ERROR_LENGTH:
+        half = _MAX_ERROR_LENGTH // 2
+        text = f"{text[:half]}\n[...]\n{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

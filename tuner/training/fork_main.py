@@ -1,0 +1,31 @@
+"""The program of a fork server: import torch once, then fork a process for each trial.
+
+Nothing here may run a torch operation. One could start threads or use a GPU, and neither survives a fork.
+"""
+
+import importlib
+import socket
+import sys
+import weakref
+from contextlib import suppress
+
+from tuner.runtime import fork_server
+from tuner.training import entrypoint, environment
+
+# The first optimizer imports torch._dynamo, which takes seconds.
+_PRELOADED = ("torch._dynamo", "torch.optim", "torchvision")
+
+
+def main() -> None:
+    for name in _PRELOADED:
+        with suppress(ModuleNotFoundError):
+            importlib.import_module(name)
+    environment.look_up()
+    # These finalizers would unregister torch's operators at the end of every trial, which takes 60 ms.
+    for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
+        finalizer.atexit = False
+    fork_server.serve(socket.socket(fileno=int(sys.argv[1])), entrypoint.run)
+
+
+if __name__ == "__main__":
+    main()

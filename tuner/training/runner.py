@@ -1,0 +1,32 @@
+"""Calls a training function, and works out how it ended."""
+
+import inspect
+from collections.abc import Callable
+
+from tuner.errors import TrainingError
+from tuner.runtime import reports
+from tuner.runtime.protocol import Ended
+from tuner.training import seeding, unsupported
+from tuner.training.trial import Trial
+from tuner.training.trial_worker import Interrupted, TrialWorker
+
+TrainFunction = Callable[[Trial], object]
+
+
+def run(train: TrainFunction, worker: TrialWorker) -> Ended:
+    if inspect.iscoroutinefunction(train) or inspect.isgeneratorfunction(train):
+        raise TrainingError("the training function must be an ordinary one, with no `async` or `yield`")
+    seeding.seed_all(worker.job.seed, "set-up")
+    trial = Trial(worker)
+    try:
+        with reports.going_to(trial.report):
+            train(trial)
+    except Interrupted:
+        pass
+    except (RuntimeError, TypeError, ValueError) as error:
+        if explained := unsupported.explain(error):
+            raise explained from error
+        raise
+    finally:
+        trial._close()
+    return worker.ending or worker.conclude()

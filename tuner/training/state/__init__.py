@@ -1,0 +1,1 @@
+"""A trial's tracked state: what it holds, and how it is saved and restored."""

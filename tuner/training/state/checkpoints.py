@@ -1,0 +1,103 @@
+"""The checkpoint file, and when one is due.
+
+It opens with `torch.load(path, weights_only=True)`. Under "state" is everything that the trial
+tracks, by name. A value that such a load would refuse is stored as {"__pickled__": bytes}.
+"""
+
+import pickle
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tuner.artifacts.atomic import write_atomically
+from tuner.errors import TrainingError
+from tuner.runtime.protocol import NUMERICS
+
+FORMAT = 1
+FINAL = "final.pt"
+
+_PICKLED = "__pickled__"
+_LEAST_SECONDS_BETWEEN = 10.0
+_LARGEST_SHARE_OF_TIME = 0.04
+
+Snapshot = dict[str, Any]
+
+
+class Checkpoints:
+    def __init__(self, folder: Path | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self._folder = folder
+        self._clock = clock
+        self._saved_at = clock()
+        self._saving_took = 0.0
+
+    @property
+    def due(self) -> bool:
+        between = max(_LEAST_SECONDS_BETWEEN, self._saving_took / _LARGEST_SHARE_OF_TIME)
+        return self._folder is not None and self._clock() >= self._saved_at + between
+
+    def save(self, snapshot: Snapshot, name: str | None = None) -> str | None:
+        """Write a new file, and return its name. The old one stays until the store knows of this one."""
+        if self._folder is None:
+            return None
+        name = name or f"step-{snapshot['step']}.pt"
+        began = self._clock()
+        try:
+            with write_atomically(self._folder / name) as file:
+                torch.save({"format": FORMAT, "numerics": NUMERICS} | _encode(snapshot), file)
+        except (OSError, RuntimeError) as error:
+            # torch hides a full disk behind an error of its own.
+            if cause := next((e for e in (error, error.__context__) if isinstance(e, OSError)), None):
+                raise TrainingError(
+                    f"a checkpoint cannot be saved in {self._folder}: {cause.strerror}"
+                ) from None
+            raise
+        self._saved_at = self._clock()
+        self._saving_took = self._saved_at - began
+        return name
+
+    def load(self, name: str) -> Snapshot:
+        assert self._folder is not None
+        saved = torch.load(self._folder / name, weights_only=True)
+        if saved["format"] > FORMAT or saved["numerics"] > NUMERICS:
+            raise TrainingError(
+                f"the checkpoint {name} comes from a newer Elastic Tuner: upgrade to resume it"
+            )
+        snapshot: Snapshot = _decode(saved)
+        return snapshot
+
+
+def _encode(value: Any) -> Any:
+    if type(value) in (dict, OrderedDict) and _PICKLED not in value and all(map(_is_plain, value)):
+        return _map_values(value, _encode)
+    if type(value) in (list, tuple):
+        return type(value)(map(_encode, value))
+    if type(value) in (torch.Tensor, torch.nn.Parameter) or _is_plain(value):
+        return value
+    return {_PICKLED: pickle.dumps(value, protocol=5)}
+
+
+def _decode(value: Any) -> Any:
+    if type(value) in (dict, OrderedDict):
+        return pickle.loads(value[_PICKLED]) if _PICKLED in value else _map_values(value, _decode)
+    if type(value) in (list, tuple):
+        return type(value)(map(_decode, value))
+    return value
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    if type(value) is int:
+        return value.bit_length() < 2000  # longer ones take a pickle opcode that torch refuses
+    return value is None or type(value) in (bool, float, str)
+
+
+def _map_values(mapping: Any, convert: Callable[[Any], Any]) -> Any:
+    result = type(mapping)((key, convert(item)) for key, item in mapping.items())
+    if hasattr(mapping, "_metadata"):  # modules' versions, which load_state_dict reads
+        result._metadata = mapping._metadata
+    return result

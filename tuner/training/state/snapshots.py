@@ -1,0 +1,75 @@
+"""All that a trial needs to go on from the end of a step: for a checkpoint, or for a worker that joins."""
+
+from dataclasses import asdict
+
+from tuner.errors import TrainingError
+from tuner.runtime.protocol import Job
+from tuner.runtime.reporting import Reporter
+from tuner.training.data.sampling import Position
+from tuner.training.state import pbt_restore
+from tuner.training.state.checkpoints import Snapshot
+from tuner.training.state.tracking import Tracked
+from tuner.training.strategies.selection import Strategies
+
+
+class Snapshots:
+    """Made as the loop begins, when tracked state is as set-up has left it."""
+
+    def __init__(
+        self, job: Job, tracked: Tracked, reporter: Reporter, methods: Strategies, data: dict[str, int]
+    ) -> None:
+        self._job = job
+        self._tracked = tracked
+        self._reporter = reporter
+        self._methods = methods
+        self._data = data
+        self._set_up = pbt_restore.settings_in(tracked.contents()) if job.leads and job.generations else {}
+
+    def take(self, position: Position) -> Snapshot:
+        return {
+            "step": position.step,
+            "params": self._job.params,
+            "state": self._tracked.contents(),
+            "resume": {
+                "position": asdict(position),
+                "reporter": self._reporter.state_dict(),
+                "details": self._tracked.details(),
+                "data": self._data,
+                "set_up": self._set_up,
+                "methods": self._methods.state_dict(),
+            },
+        }
+
+    def restore(self, snapshot: Snapshot) -> Position:
+        resume = snapshot["resume"]
+        for name in sorted(self._data.keys() & resume["data"].keys()):
+            if self._data[name] != resume["data"][name]:
+                raise TrainingError(
+                    f"the loader's {name} is not what it was when the trial began. The function runs again "
+                    "in every worker that joins or resumes, and must build the same data each time: "
+                    "seed private random generators from trial.seed, and sort file listings"
+                )
+        self._tracked.restore(snapshot["state"], resume["details"])
+        self._reporter.load_state_dict(resume["reporter"])
+        self._methods.load_state_dict(resume.get("methods", {}))
+        return Position(**resume["position"])
+
+    def inherit(self, snapshot: Snapshot) -> Position:
+        """Restore another trial's state under this one's parameters."""
+        resume = snapshot["resume"]
+        snapshot["state"] = pbt_restore.adapted(snapshot["state"], resume["set_up"], self._set_up)
+        resume["reporter"]["reports"] = self._job.inherited_at
+        if resume["data"] != self._data:
+            position = Position(**resume["position"])
+            if position.samples:  # another batch size has no batch that starts here
+                resume["position"] = asdict(Position(position.step, position.epoch + 1))
+            for measured in ("noise", "batch"):  # against the donor's batch size
+                resume.get("methods", {}).pop(measured, None)
+        resume["data"] = self._data
+        try:
+            return self.restore(snapshot)
+        except (RuntimeError, ValueError) as error:
+            raise TrainingError(
+                "the state inherited from another trial does not fit the new parameters: "
+                "name under `pbt.mutate` only those that may change in mid-training"
+            ) from error

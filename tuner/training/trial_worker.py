@@ -1,0 +1,281 @@
+"""This process as one of a trial's workers: joining, resizing, pausing and ending, all between steps."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tuner.errors import TrainingError
+from tuner.runtime import malloc
+from tuner.runtime.channel import Channel
+from tuner.runtime.protocol import (
+    BatchGrown,
+    Command,
+    Communicated,
+    Ended,
+    Halt,
+    Job,
+    Join,
+    LoopEnded,
+    Outcome,
+    Ready,
+    Regroup,
+    Regrouped,
+    Save,
+    Saved,
+    Waiting,
+)
+from tuner.runtime.reporting import Reporter
+from tuner.training import files
+from tuner.training.data.batches import Batch
+from tuner.training.data.sampling import Position
+from tuner.training.distributed.process_group import Meter, PeerLost, ProcessGroup
+from tuner.training.distributed.rendezvous import Rendezvous
+from tuner.training.state.checkpoints import FINAL, Checkpoints
+from tuner.training.state.snapshots import Snapshots
+from tuner.training.state.tracking import Tracked
+from tuner.training.step_timer import StepTimer
+from tuner.training.strategies.base import Setting
+from tuner.training.strategies.selection import Strategies
+from tuner.training.verify.tracing import Tracer
+
+_STEPS_BETWEEN_CHECKS = 64
+_COPIES_ON_JOINING = 6  # of the parameters: they and Adam's state arrive, and gradients follow
+_ACTIVATION_BYTES = 2**26
+
+_LEFT_ALONE = (
+    "one worker left the step loop while the others went on. `break` only on values that all "
+    "share, such as step.loss or an evaluation, and never on the clock"
+)
+
+
+class Interrupted(BaseException):
+    """Unwinds the user's function when this worker's part is over. `except Exception` lets it through."""
+
+
+class TrialWorker:
+    def __init__(self, job: Job, channel: Channel) -> None:
+        self.job = job
+        self.tracked = Tracked()
+        self.reporter = Reporter(job, channel)
+        self._setting = Setting(job, self.tracked, ProcessGroup())
+        self.methods = Strategies(self._setting)
+        self.position = Position()
+        self.ending: Ended | None = None
+        self._channel = channel
+        self._checkpoints = Checkpoints(job.folder)
+        self._snapshots: Snapshots | None = None  # from the start of the loop
+        self._rendezvous: Rendezvous | None = None
+        self._stalled_since: float | None = None
+        self._left: ProcessGroup | None = None
+        self._born = time.perf_counter()
+        self._step_timer = StepTimer(1)
+        self._failure: BaseException | None = None
+        self._has_all_parts = False
+        self.tracer: Tracer | None = None
+
+    @property
+    def group(self) -> ProcessGroup:
+        return self._setting.group
+
+    def enter_loop(self, data: dict[str, int], last_step: Callable[[], int | None]) -> None:
+        """Take up the trial where it stands: from its checkpoint, or from the leader."""
+        self.tracked.freeze()
+        self.methods.attach()
+        snapshots = self._snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data)
+        if self.job.leads:
+            if self.job.checkpoint:
+                restore = snapshots.restore if self.job.inherited_at is None else snapshots.inherit
+                self.position = restore(self._checkpoints.load(self.job.checkpoint))
+            if self.job.folder:  # a local run has no peers, and opens no port
+                self._rendezvous = Rendezvous.host(self.job.host)
+            self._channel.set_step(self.position.step)
+            address = self._rendezvous.address if self._rendezvous else None
+            self._channel.send(Ready(address, time.perf_counter() - self._born, last_step()))
+            self._obey(self._channel.command(wait=self.job.waits_for_peers))
+            return
+        # Now, while the others still train: room for the state to come, and for a first step.
+        on_cpu = sum(parameter.nbytes for parameter in self.tracked.parameters() if parameter.is_cpu)
+        malloc.reserve(_COPIES_ON_JOINING * on_cpu + (_ACTIVATION_BYTES if on_cpu > 2**20 else 0))
+        self._channel.send(Ready())
+        join = self._channel.command(wait=True)
+        assert isinstance(join, Join)
+        self._rendezvous = Rendezvous(join.address)
+        self._setting.group = self._rendezvous.form(join.generation, join.rank, join.size, self.job)
+        self.position = snapshots.restore(self.group.broadcast("joining", None))
+        self.methods.move(join.size)
+
+    def step_begins(self, batch: Batch) -> None:
+        """The batch is loaded, so whatever a resize cost has been paid."""
+        if self._stalled_since is not None:
+            self._channel.send(Regrouped(self.position.step, time.perf_counter() - self._stalled_since))
+            self._stalled_since = None
+        self.methods.begin_step(batch)
+
+    def batch_grew(self, last_step: int | None) -> None:
+        metrics = self.methods.metrics()
+        size = int(metrics["batch_size"])
+        self._channel.send(BatchGrown(self.position.step, size // 2, size, metrics["noise_scale"], last_step))
+        self._step_timer = StepTimer(self.group.size)
+
+    def step_ended(self, *, last: bool) -> None:
+        step, sync = self.position.step, self.methods.sync
+        sync.end_step()
+        if self.job.leads:
+            self._channel.set_step(step)
+        if self.job.abridged:
+            with self.methods.gathered():
+                if self.tracer:
+                    self._channel.send(self.tracer.trace(step))
+        if self.job.leads and (timed := self._step_timer.lap()):
+            self._tell_traffic()
+            self._channel.send(timed)
+        command = self._next_order(last) if self.job.leads else None
+        command = self.group.broadcast(f"the end of step {step - 1}{sync.path()}", command)
+        began = time.perf_counter()
+        if command or last or step % _STEPS_BETWEEN_CHECKS == 0:
+            self._check_workers_agree()
+        self._obey(command, began)
+        if last and self.methods.ends_together:
+            self._take_all_parts()
+        if last and not self.job.leads:
+            self._stop(Ended(Outcome.COMPLETED))
+
+    def leave_loop(self) -> None:
+        """Code after the loop runs on the leader alone, also after a `break`."""
+        self.methods.detach()
+        if self.ending or self.group.broken:
+            return
+        if self.job.leads:
+            try:
+                self._conclude_methods()
+            except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
+                self._failure = error
+            self._tell_traffic()
+            self._channel.send(LoopEnded())
+        elif self.group.size > 1:
+            # If the leader leaves too, this process is ended here. If it goes on, then this worker
+            # left alone, probably by an exception, which must be allowed to surface.
+            self.group.await_leader(self.methods.parting())
+        # The old group stays open: a follower that saw it close would run on into the user's code.
+        self._left, self._setting.group = self.group, ProcessGroup()
+
+    def check_may_go_on(self) -> None:
+        if self.ending:
+            raise Interrupted
+        if self._failure:
+            raise self._failure
+
+    def save_file(self, name: str, value: Any) -> None:
+        files.check_name(name)
+        # Set-up that runs again must not replace what the loop has saved under the same name since.
+        repeats_set_up = self.job.checkpoint and self._snapshots is None
+        if self.job.leads and not repeats_set_up:
+            with self._channel.file(name) as file:
+                files.write(file, name, value)
+
+    def stop_if_pruned(self) -> None:
+        if self.reporter.pruned:
+            self._stop(self.conclude())
+
+    def conclude(self) -> Ended:
+        """Take the final checkpoint and digest."""
+        if not self.job.leads:
+            raise TrainingError(_LEFT_ALONE)
+        self.check_may_go_on()
+        self.reporter.check_metric_was_reported()
+        contents = self.tracked.contents()
+        final = {"step": self.position.step, "params": self.job.params, "state": contents}
+        return Ended(
+            Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED,
+            self.position.step,
+            self._checkpoints.save(final, FINAL) if contents else None,
+            self.tracked.digest(),
+        )
+
+    def _next_order(self, last: bool) -> Command | None:
+        if self.reporter.pruned:
+            return Halt()
+        if last:
+            return None
+        if self.reporter.generation:
+            return Halt()
+        waits = self.position.step in self.job.waits_at
+        if waits:
+            self._channel.send(Waiting(self.position.step))
+        return self._channel.command(wait=waits) or (Save() if self._checkpoints.due else None)
+
+    def _obey(self, command: Command | None, began: float | None = None) -> None:
+        if isinstance(command, Regroup):
+            if self.job.leads:
+                self._stalled_since = began or time.perf_counter()
+            self._regroup(command)
+        elif isinstance(command, Save):
+            with self.methods.gathered():
+                if checkpoint := self._save():
+                    self._channel.send(Saved(checkpoint))
+        elif isinstance(command, Halt):
+            self._take_all_parts()
+            self._tell_traffic()
+            if self.reporter.pruned:
+                self.methods.sync.conclude()
+                self._stop(self.conclude())
+            generation = None
+            if began:  # one that set-up has reached ends after the first step, wherever a pause falls
+                generation, self.reporter.generation = self.reporter.generation, None
+            self._stop(Ended(Outcome.PAUSED, self.position.step, self._save(), generation=generation))
+
+    def _regroup(self, command: Regroup) -> None:
+        if command.keep < self.group.size:
+            self.methods.move(command.keep)
+        if self.group.rank >= command.keep:
+            self._stop(Ended(Outcome.COMPLETED))
+        assert self._rendezvous is not None
+        assert self._snapshots is not None
+        self._tell_traffic()
+        # The old group closes only once the new one stands, so no peer is cut off in mid-message.
+        self._setting.group = self._rendezvous.form(
+            command.generation, self.group.rank, command.size, self.job
+        )
+        self._step_timer = StepTimer(command.size)
+        if command.size > command.keep:
+            if self.job.leads:
+                with self.methods.set_aside():
+                    snapshot = self._snapshots.take(self.position)
+                    self.group.broadcast("joining", snapshot, to=range(command.keep, command.size))
+            self.methods.move(command.size)
+
+    def _save(self) -> str | None:
+        assert self._snapshots is not None
+        return self._checkpoints.save(self._snapshots.take(self.position)) if self.job.leads else None
+
+    def _take_all_parts(self) -> None:
+        self.methods.move(1)
+        self._has_all_parts = True
+
+    def _conclude_methods(self) -> None:
+        if self.methods.ends_together and not self._has_all_parts:
+            if None in (partings := self.group.dismiss()):
+                raise TrainingError(_LEFT_ALONE)
+            self.methods.take_over(partings)
+        self.methods.sync.conclude()
+
+    def _tell_traffic(self) -> None:
+        meter, self.group.meter = self.group.meter, Meter()
+        if self.job.leads and meter.sent:
+            self._channel.send(Communicated(meter.sent + meter.sent_by_others, meter.seconds))
+
+    def _stop(self, ending: Ended) -> NoReturn:
+        self.ending = ending
+        raise Interrupted
+
+    def _check_workers_agree(self) -> None:
+        if self.group.size == 1:
+            return
+        ours = self.tracked.checksums(but=self.methods.sync.differing())
+        for theirs in self.group.all_gather(f"the check after step {self.position.step - 1}", ours):
+            if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
+                raise TrainingError(
+                    f"by step {self.position.step} the workers' copies of {name} differ. Updates depend on "
+                    "something that is not tracked, such as a scheduler, a counter or a private random "
+                    "generator, or on a variable left over from the shard loop"
+                )

@@ -1,0 +1,129 @@
+"""`tuner verify`: a short trial run straight, resized and resumed, and what differs between the runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+
+from tuner.errors import TrainingError
+from tuner.metrics import first_difference
+from tuner.runtime.protocol import Launch, Outcome, Suspect
+from tuner.training.verify.local_cluster import Change, LocalCluster, LocalRun
+
+MOST_WORKERS = 3
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`step` counts completed steps. It is None where the run failed before anything differed."""
+
+    step: int | None
+    what: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    run: str
+    description: str
+    difference: Difference | None
+
+
+@dataclass(frozen=True)
+class Verification:
+    reproducible: bool
+    steps: int
+    digest: str | None
+    runs: list[Comparison]
+    cause: str | None
+
+
+def verify(
+    rehearsal: LocalCluster, launch: Launch, steps: int, announce: Callable[[str], None] = lambda _: None
+) -> Verification:
+    """The trial's epochs are cut short, so that code for an epoch's end runs too, and so is a warm-up."""
+    folder = launch.job.folder
+    assert folder is not None
+    runs, methods = count(), replace(launch.job.methods, warmup_steps=min(launch.job.methods.warmup_steps, 1))
+
+    def perform(description: str, changes: dict[int, Change]) -> LocalRun:
+        announce(description)
+        job = replace(launch.job, abridged=steps, methods=methods, folder=folder / str(next(runs)))
+        return rehearsal.run(replace(launch, job=job), changes)
+
+    straight = perform("straight through, on one worker", {})
+    if straight.ended.outcome is not Outcome.COMPLETED:
+        raise TrainingError(f"the trial fails even when it is left alone:\n{straight.ended.error}")
+    taken = straight.ended.step or 0
+    comparisons = []
+
+    def compare(run: str, description: str, changes: dict[int, Change]) -> None:
+        comparisons.append(Comparison(run, description, _compare(straight, perform(description, changes))))
+
+    most = min(launch.job.shards, MOST_WORKERS)
+    # Early, at the first epoch's end, and well into later epochs.
+    stops = sorted({stop for stop in (1, taken // 3, taken // 2, taken * 3 // 4) if 0 < stop < taken})
+    if stops and most > 1:
+        sizes = dict(zip(stops, [2, 3, 1, 2] if most > 2 else [2, 1, 2, 1], strict=False))
+        path = " -> ".join(map(str, [1, *sizes.values()]))
+        compare("resized", f"resized {path}", {stop: Change(size) for stop, size in sizes.items()})
+    if stops:
+        at = ", ".join(map(str, stops))
+        compare(
+            "resumed",
+            f"paused and resumed in new processes at steps {at}",
+            dict.fromkeys(stops, Change(1, True)),
+        )
+    # A plain rerun is needed only to tell randomness from lost state, or where nothing else could run.
+    if not comparisons or any(comparison.difference for comparison in comparisons):
+        compare("repeated", "straight through again", {})
+    differing = {comparison.run for comparison in comparisons if comparison.difference}
+    suspects = straight.traces[max(straight.traces)].suspects if straight.traces else []
+    cause = _cause(differing, suspects) if differing else None
+    return Verification(not differing, taken, straight.ended.digest, comparisons, cause)
+
+
+def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
+    differences = []
+    for step in sorted(expected.traces.keys() & found.traces.keys()):
+        ours, theirs = expected.traces[step].hashes, found.traces[step].hashes
+        if name := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None):
+            differences.append(Difference(step, f"{name} differs"))
+            break
+    failed = found.ended.outcome is not Outcome.COMPLETED
+    reports = [[(report.step, report.metrics) for report in run.reports] for run in (expected, found)]
+    if in_reports := first_difference(reports[0][: len(reports[1]) if failed else None], reports[1]):
+        differences.append(Difference(*in_reports))
+    if differences:
+        return min(differences, key=lambda difference: difference.step or 0)
+    if failed:
+        return Difference(found.ended.step, f"the run failed: {(found.ended.error or '').splitlines()[-1]}")
+    if found.ended.digest != expected.ended.digest:
+        return Difference(found.ended.step, "the final weights differ, through code after the loop")
+    return None
+
+
+def _cause(differing: set[str], suspects: list[Suspect]) -> str:
+    generators = ", ".join(f"`{s.name}`" for s in suspects if s.is_generator)
+    state = ", ".join(f"`{s.name}` ({s.kind})" for s in suspects if not s.is_generator)
+    if "repeated" in differing:
+        named = f" ({generators})" if generators else ""
+        return (
+            f"a private random generator with no seed{named}, the clock, or "
+            "other input that varies: even two plain runs differ. Draw from the global generators, which are "
+            "seeded for you"
+        )
+    causes = []
+    if state:
+        causes.append(f"untracked state: {state} changed during the loop. Pass it to trial.track")
+    if generators:
+        causes.append(
+            f"a private random generator: {generators}. In datasets and the shard loop, draw from the global "
+            "generators. Elsewhere, pass it to trial.track"
+        )
+    if causes:
+        return "; or ".join(causes)
+    if differing == {"resized"}:
+        return (
+            "a value that depends on which shards a worker holds, such as a sum made in the shard loop. "
+            "Use step.loss and step.record"
+        )
+    return "untracked state or a private random generator: track all that carries over between steps"
