@@ -26,9 +26,9 @@ SWEEPS = 10  # the newest holds half of all trials, and is the one that is read
 REPORTS = 100
 CLIENTS = 32
 PARTS = (
-    "Host",
+    "Driver",
     "Coordinator",
-    "Director",
+    "LeaseTrainable",
     "Worker",
     "tuner_api",
     "fork_server",

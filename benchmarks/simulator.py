@@ -18,7 +18,7 @@ from typing import Any
 from tuner.allocation.allocator import allocate
 from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
 from tuner.allocation.speed import Size, Speeds
-from tuner.engine.tune.pruners import Rungs
+from tuner.engine.tune.pruners import Pruner
 from tuner.resources import Resources
 from tuner.spec import loading
 
@@ -77,7 +77,7 @@ class Simulation:
         spec = loading.load_dict(
             keys | {"early_terminate": {"type": "hyperband", "min_iter": 1, "eta": ETA}}
         ).spec
-        self._rungs, self._rung_epochs = Rungs.of(spec), spec.rungs
+        self._rungs, self._rung_epochs = Pruner.of(spec), spec.rungs
         rngs = [random.Random(f"{seed}/{number}") for number in range(trials)]
         self._waiting = [Trial(rng.gauss(0, 1), rng) for rng in reversed(rngs)]
         self._running: dict[str, Trial] = {}

@@ -51,7 +51,7 @@ def service(shared_service):
             shared_service.http.post(f"/api/v1/sweeps/{sweep.id}/cancel")
             sweep.wait(60)
     wait_for(lambda: client.cluster()["free_slots"] == shared_service.slots)
-    wait_for(lambda: not shared_service.processes("ray::Host.run"))
+    wait_for(lambda: not shared_service.processes("ray::Driver.run"))
 
 
 @pytest.fixture(scope="module")

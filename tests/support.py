@@ -2,10 +2,11 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -124,6 +125,14 @@ class Service:
                 if title in " ".join(process.cmdline()):
                     found.append(process)
         return found
+
+    @property
+    def scratch(self):
+        return Path((self.home / "engine.scratch").read_text())
+
+    def query(self, sql, *values):
+        with closing(sqlite3.connect(self.home / "tuner.db")) as database:
+            return database.execute(sql, values).fetchall()
 
     def _healthy_url(self):
         assert self.process.poll() is None, "the service ended as it started"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from support import ROOT
-from tuner.allocation.allocator import allocate
+from tuner.allocation.allocator import allocate, sizes_within
 from tuner.allocation.model import Demand, Running, Waiting, size_on
 from tuner.allocation.speed import Size, Speeds
 from tuner.resources import Resources
@@ -264,6 +264,23 @@ def applied(sweeps, allocation):
         waiting = [each for each in before.waiting if each.id not in [start.trial for start in starts]]
         new = before.new - sum(start.trial is None for start in starts)
         yield replace(before, running=[t for t in trials if t.nodes], waiting=paused + waiting, new=new)
+
+
+def test_dividing_a_sweeps_budget_gives_the_sizes_that_the_allocator_expects():
+    for seed in range(1500):
+        nodes, sweeps = random_cluster(random.Random(seed))
+        allocation = allocate(nodes, sweeps)
+        sizes = {
+            trial: size
+            for each in sweeps
+            for trial, size in sizes_within(allocation.budgets[each.id]).items()
+        }
+        assert sizes == allocation.sizes, seed
+
+
+def test_a_trial_does_not_grow_past_its_own_limit():
+    assert changed(plan(4, sweep("x", running("a", most=2)))) == {"a": 2}
+    assert changed(plan(4, sweep("x", running("a", most=1), running("b")))) == {"b": 2}
 
 
 def test_any_allocation_is_within_capacity_and_bounds_wastes_nothing_and_comes_to_rest():

@@ -31,6 +31,7 @@ def add_trial(session, sweep, state=State.RUNNING, values=(), goal="maximize"):
     for number, value in enumerate(values):
         writes.add_report(session, trial, number, number, {"m": value}, Metric(name="m", goal=goal))
     trial.state = state
+    session.flush()
     return trial
 
 

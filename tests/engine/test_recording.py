@@ -12,7 +12,7 @@ def test_a_trial_keeps_its_first_conditions_and_notes_a_change_on_resuming(tmp_p
     with database.writing() as session:
         trial = writes.add_trial(session, requests.submit(session, loaded).id, 0, 0, {}, 1)
         starts = [Conditions({"torch": version, "threads": 1}) for version in ("2.0", "2.0", "2.1")]
-        recording.record(session, trial, loaded.spec, None, starts)
+        recording.record(session, trial, loaded.spec, starts, 0)
         (event,) = queries.events(session, trial.id, queries.Window(9)).rows
     database.close()
     assert trial.conditions == {"torch": "2.0", "threads": 1}

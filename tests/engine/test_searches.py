@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tuner.engine.messages import Generation, Observation
+from tuner.engine.messages import Observation
 from tuner.engine.tune import pbt
 from tuner.engine.tune.tpe import Tpe
 from tuner.spec import domains, loading
@@ -81,7 +81,7 @@ def test_tpe_stays_within_every_distribution():
 def generation(spec, scores, reports=1):
     sampler = Sampler(spec)
     members = [Observation(n, sampler.suggest(n), State.QUEUED, score, 1) for n, score in enumerate(scores)]
-    return Generation(reports, members)
+    return reports, members
 
 
 def test_pbt_replaces_the_worst_and_the_diverged_and_mutates_only_real_numbers():
@@ -90,11 +90,11 @@ def test_pbt_replaces_the_worst_and_the_diverged_and_mutates_only_real_numbers()
     )
     members = generation(spec, [3, None, 8, 1, 4, 9, 5, 2])
     before = random.getstate()
-    chosen = pbt.select(spec, members)
-    assert (random.getstate(), pbt.select(spec, members)) == (before, chosen)
+    chosen = pbt.select(spec, *members)
+    assert (random.getstate(), pbt.select(spec, *members)) == (before, chosen)
     assert [each.heir for each in chosen] == [1, 3]
     for each in chosen:
-        donor = members.members[each.donor].params
+        donor = members[1][each.donor].params
         assert (each.donor in (2, 5), each.params["width"]) == (True, donor["width"])
         assert each.params["lr"] in (donor["lr"] * 0.8, min(donor["lr"] * 1.2, 1))
 
@@ -102,16 +102,16 @@ def test_pbt_replaces_the_worst_and_the_diverged_and_mutates_only_real_numbers()
 @pytest.mark.parametrize("scores", [[1], [2, 2, 2, 2], [None, None]])
 def test_pbt_leaves_a_population_alone_that_has_no_better_trial(scores):
     spec = sweep({"lr": {"min": 0.0, "max": 1.0}}, "pbt")
-    assert pbt.select(spec, generation(spec, scores)) == []
+    assert pbt.select(spec, *generation(spec, scores)) == []
 
 
 def test_pbt_stays_within_every_distribution_and_keeps_conditions():
     parameters = every_distribution()
     spec = sweep(parameters, "pbt", pbt={"mutate": list(parameters), "quantile": 0.5})
-    for each in pbt.select(spec, generation(spec, range(20))):
+    for each in pbt.select(spec, *generation(spec, range(20))):
         assert_in_space(spec, each.params)
 
     parameters = {"on": {"values": [False, True]}, "x": {"min": 1, "max": 99, "when": {"on": True}}}
     spec = sweep(parameters, "pbt", pbt={"mutate": ["on"], "quantile": 0.5})
-    chosen = pbt.select(spec, generation(spec, range(20)))
+    chosen = pbt.select(spec, *generation(spec, range(20)))
     assert {(each.params["on"], "x" in each.params) for each in chosen} == {(True, True), (False, False)}

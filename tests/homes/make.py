@@ -31,7 +31,6 @@ with tempfile.TemporaryDirectory() as folder:
         wait_for(lambda: len(trial.reports()) == 6)
         sweep.pause()
         wait_for(lambda: "A trial is to pause" in (home / "service.log").read_text())
-        wait_for(lambda: service.processes("ray::Director.train"))
         hold.unlink()
         wait_state(sweep, "paused")
     database = sqlite3.connect(home / "tuner.db")

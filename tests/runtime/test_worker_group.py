@@ -1,8 +1,11 @@
-"""Orders that overtake each other, which real processes would show only by chance."""
+"""The worker group alone, with a fake clock and fake processes. test_lease.py adds random orders."""
+
+import pytest
 
 from tuner.runtime.protocol import (
     Ended,
     Exited,
+    Forked,
     Halt,
     Job,
     Join,
@@ -12,92 +15,167 @@ from tuner.runtime.protocol import (
     Regroup,
     Regrouped,
 )
-from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
+from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
 
 ADDRESS = ("127.0.0.1", 1)
 
 
 class Log(list):
-    def start(self, seat, job):
-        self.append(("start", seat))
+    now = 0.0
 
-    def send(self, seat, order):
-        self.append((order, seat))
+    def start(self, process, job):
+        self.append(("start", process))
 
-    def release(self, seat):
-        self.append(("release", seat))
+    def send(self, process, command):
+        self.append((command, process))
+
+    def stop(self, process):
+        self.append(("stop", process))
 
     def take(self):
         taken, self[:] = list(self), []
         return taken
 
 
-def crew_of(*seats):
+def group_of(*processes, least=1):
     log = Log()
-    crew = WorkerGroup(Job(0, 0, {}, 4), seats, log)
-    for seat in seats:
-        crew.hear(seat, Ready(ADDRESS))
-    if len(seats) > 1:
-        assert crew.hear(seats[0], Regrouped(0, 0.1)) is None  # forming the first group is no resize
+    group = WorkerGroup(Job(0, 0, {}, 4), processes, log, least, lambda: log.now)
+    for process in processes:
+        group.handle(process, Ready(ADDRESS, set_up_seconds=5))
+    if len(processes) > 1:
+        assert group.handle(processes[0], Regrouped(0, 0.1)) is None  # forming the first group is no resize
     log.clear()
-    return crew, log
+    return group, log
 
 
 def test_the_leader_is_not_disturbed_until_every_joiner_is_ready():
-    crew, log = crew_of(1)
-    crew.resize([1, 2, 3], Cause("why"))
-    crew.hear(2, Ready())
+    group, log = group_of(1)
+    group.resize([1, 2, 3], Cause("why"))
+    group.handle(2, Ready())
     assert log.take() == [("start", 2), ("start", 3)]
-    crew.hear(3, Ready())
+    group.handle(3, Ready())
     assert log.take() == [(Join(1, 1, 3, ADDRESS), 2), (Join(1, 2, 3, ADDRESS), 3), (Regroup(1, 1, 3), 1)]
-    assert crew.hear(1, Regrouped(7, 0.1)) == Resized(1, 3, 7, 0.1, Cause("why"))
+    assert group.handle(1, Regrouped(7, 0.1)) == Resized(1, 3, 7, 0.1, Cause("why"))
 
 
 def test_followers_start_only_once_the_leader_is_at_the_loop():
     log = Log()
-    crew = WorkerGroup(Job(0, 0, {}, 4), [1, 2], log)
+    group = WorkerGroup(Job(0, 0, {}, 4), [1, 2], log)
     assert log.take() == [("start", 1)]
-    crew.hear(1, Ready(ADDRESS))
+    group.handle(1, Ready(ADDRESS))
     assert log.take() == [("start", 2)]
 
 
 def test_a_joiner_that_is_no_longer_wanted_is_dropped_in_its_set_up():
-    crew, log = crew_of(1)
-    crew.resize([1, 2], Cause())
-    crew.resize([1], Cause())
-    crew.hear(2, Exited(-9))
-    assert (log, crew.ending) == ([("start", 2), ("release", 2)], None)
+    group, log = group_of(1)
+    group.resize([1, 2], Cause())
+    group.resize([1], Cause())
+    group.handle(2, Exited(-9))
+    assert (log, group.ending) == ([("start", 2), ("stop", 2)], None)
 
 
 def test_a_resize_that_is_under_way_is_finished_before_the_next():
-    crew, log = crew_of(1, 2)
-    crew.resize([1], Cause("first"))
-    crew.resize([1, 3], Cause("second"))
-    crew.hear(3, Ready())
+    group, log = group_of(1, 2)
+    group.resize([1], Cause("first"))
+    group.resize([1, 3], Cause("second"))
+    group.handle(3, Ready())
     assert log.take() == [(Regroup(2, 1, 1), 1), ("start", 3)]
-    assert crew.hear(1, Regrouped(5, 0.1)).cause.reason == "first"
-    assert log.take() == [("release", 2), (Join(3, 1, 2, ADDRESS), 3), (Regroup(3, 1, 2), 1)]
+    assert group.handle(1, Regrouped(5, 0.1)).cause.reason == "first"
+    assert log.take() == [("stop", 2), (Join(3, 1, 2, ADDRESS), 3), (Regroup(3, 1, 2), 1)]
 
 
 def test_a_pause_does_not_wait_for_joiners():
-    crew, log = crew_of(1, 2)
-    crew.resize([1, 2, 3], Cause())
-    crew.halt()
-    assert log == [("start", 3), (Halt(), 1), ("release", 3)]
+    group, log = group_of(1, 2)
+    group.resize([1, 2, 3], Cause())
+    group.halt()
+    assert log == [("start", 3), (Halt(), 1), ("stop", 3)]
 
 
 def test_a_loop_that_ends_before_the_resize_lets_everyone_else_go():
-    crew, log = crew_of(1, 2)
-    crew.resize([1, 2, 3], Cause())
-    crew.hear(3, Ready())
+    group, log = group_of(1, 2)
+    group.resize([1, 2, 3], Cause())
+    group.handle(3, Ready())
     log.clear()
-    crew.hear(1, LoopEnded())
-    assert log == [("release", 2), ("release", 3)]
+    group.handle(1, LoopEnded())
+    assert log == [("stop", 2), ("stop", 3)]
 
 
 def test_the_cause_of_a_failure_counts_and_not_its_symptom():
-    crew, _ = crew_of(1, 2)
-    crew.hear(1, Ended(Outcome.LOST, error="symptom"))
-    assert crew.ending is None
-    crew.hear(2, Exited(-11))
-    assert (crew.ending.outcome, "SIGSEGV" in crew.ending.error) == (Outcome.FAILED, True)
+    group, _ = group_of(1, 2, least=2)
+    group.handle(1, Ended(Outcome.LOST, error="symptom"))
+    assert group.ending is None
+    group.handle(2, Exited(-11))
+    assert (group.ending.outcome, "SIGSEGV" in group.ending.error) == (Outcome.FAILED, True)
+
+
+def test_a_symptom_without_a_cause_ends_the_trial_after_a_while():
+    group, log = group_of(1, 2)
+    group.handle(1, symptom := Ended(Outcome.LOST, error="symptom"))
+    for log.now, ending in ((9, None), (11, symptom)):
+        group.check_timeouts()
+        assert group.ending == ending
+    assert log == [("stop", 1), ("stop", 2)]
+
+
+@pytest.mark.parametrize(
+    ("event", "error", "limit"),
+    [
+        (Ended(Outcome.FAILED, error="FileExistsError"), "FileExistsError", 2),
+        (Exited(-9), "lack of memory", 2),
+        (Exited(-11), "SIGSEGV", 2),
+        (Exited(None), "a worker was lost", None),
+    ],
+)
+def test_joiners_are_dropped_when_one_fails_in_its_set_up_and_the_members_are_not_disturbed(
+    event, error, limit
+):
+    group, log = group_of(1, 2)
+    group.resize([1, 2, 3, 4], Cause())
+    log.clear()
+    failed = group.handle(3, event)
+    assert (error in failed.error, failed.limit) == (True, limit)
+    assert (log, group.wanted, group.ending) == ([("stop", 3), ("stop", 4)], [1, 2], None)
+
+
+def test_a_joiner_that_hangs_is_dropped_after_a_time_that_follows_from_the_leaders_set_up():
+    group, log = group_of(1)
+    group.resize([1, 2], Cause())
+    log.now = 1000  # installing `requirements` on its node does not count
+    assert group.check_timeouts() is None
+    group.handle(2, Forked())
+    log.now += 49
+    assert group.check_timeouts() is None
+    log.now += 2
+    assert group.check_timeouts() == JoinFailed(
+        "its set-up took over 50 s, where the first worker's took 5.0 s", 1
+    )
+    assert (log, group.ending) == ([("start", 2), ("stop", 2)], None)
+
+
+@pytest.mark.parametrize("regrouped", [False, True])
+def test_a_joiner_that_fails_to_take_the_state_interrupts_the_trial_at_no_cost_in_losses(regrouped):
+    group, _ = group_of(1)
+    group.resize([1, 2], Cause())
+    group.handle(2, Ready())
+    if regrouped:  # the leader has sent its state, and does not know yet
+        group.handle(1, Regrouped(3, 0.1))
+    assert group.handle(2, Ended(Outcome.FAILED, error="size mismatch")) == JoinFailed("size mismatch", 1)
+    assert (group.ending.outcome, group.ending.excused) == (Outcome.LOST, True)
+
+
+def test_an_exception_in_a_step_fails_the_trial_whichever_worker_raises_it():
+    group, _ = group_of(1, 2)
+    assert group.handle(2, failure := Ended(Outcome.FAILED, step=4, error="bad shard")) is None
+    assert group.ending == failure
+
+
+@pytest.mark.parametrize(("least", "ending"), [(1, None), (2, Outcome.FAILED), (None, Outcome.FAILED)])
+def test_a_trial_starts_without_a_failed_follower_only_if_it_has_its_least_size(least, ending):
+    log = Log()
+    group = WorkerGroup(Job(0, 0, {}, 4), [1, 2], log, least)
+    group.handle(1, Ready(ADDRESS))
+    group.handle(2, Ended(Outcome.FAILED, error="boom"))
+    assert (group.ending and group.ending.outcome) == ending
+    if not ending:
+        assert log[-1] == (Regroup(1, 1, 1), 1)
+        assert group.handle(1, Regrouped(0, 0)) == Resized(2, 1, 0, 0, Cause("a joining worker failed"))

@@ -81,7 +81,7 @@ def test_a_resized_and_paused_trial_equals_an_untouched_one_and_run_local(servic
     assert set(computed(0)) < set(computed(shrunk["step"])) < set(computed(grown["step"]))  # nobody restarted
     assert not before_pause & set(computed(resumed["step"]))
 
-    # The scheduler stamps a lease with the Tune result on which it changed it.
+    # Each resize names the Tune result with which the scheduler decided it.
     assert 1 <= grown["tune_iteration"] < shrunk["tune_iteration"]
     assert grown["reason"] == "1 -> 3: pinned to 3 on request"
     assert grown["stall_seconds"] > 0
@@ -90,11 +90,11 @@ def test_a_resized_and_paused_trial_equals_an_untouched_one_and_run_local(servic
 def test_nothing_is_resized_while_the_tune_scheduler_stands_still(service, tmp_path):
     sweep, trial, gate = held_trial(service, tmp_path, workers={"max": 2})
     resize(service, trial, gate, 2)
-    (experiment,) = service.processes("ray::Host.run")
+    (experiment,) = service.processes("ray::Driver.run")
     experiment.suspend()
     try:
         trial.resize(1)
-        wait_for(lambda: not service.processes("ray::Director.train"))  # its heartbeat awaits the scheduler
+        wait_for(lambda: not service.processes("ray::LeaseTrainable.train"))  # it has returned the prompt
         gate.step(5)
         assert trial.refresh().workers == 2
         assert len({pid for pid, step in gate.notes("shard") if step == gate.at - 1}) == 2
@@ -105,7 +105,7 @@ def test_nothing_is_resized_while_the_tune_scheduler_stands_still(service, tmp_p
     assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
 
 
-@pytest.mark.parametrize("victim", ["leader", "follower", "worker", "director", "experiment"])
+@pytest.mark.parametrize("victim", ["leader", "follower", "worker"])
 def test_a_killed_process_changes_nothing(service, tmp_path, victim):
     sweep, trial, gate = held_trial(service, tmp_path, workers={"min": 3})
     gate.step(4)
@@ -115,10 +115,7 @@ def test_a_killed_process_changes_nothing(service, tmp_path, victim):
     gate.step(3)
 
     leader, follower, _ = (pid for pid, _ in gate.notes("set-up")[-3:])
-    titles = {"worker": "ray::Worker", "director": "ray::Director.train", "experiment": "ray::Host.run"}
-    pid = {"leader": leader, "follower": follower}.get(victim) or wait_for(
-        lambda: service.processes(titles[victim])
-    )[0].pid
+    pid = {"leader": leader, "follower": follower}.get(victim) or service.processes("ray::Worker")[0].pid
     os.kill(pid, signal.SIGKILL)
     wait_for(lambda: events(trial, "interrupted"))
     gate.open()
@@ -126,6 +123,24 @@ def test_a_killed_process_changes_nothing(service, tmp_path, victim):
     assert sweep.wait(120).state == "completed"
     assert outcome(trial) == local_outcome(mixed.train, trial)
     assert len([step for _, step in gate.notes("shard") if step == 0]) == 4  # it went on from its checkpoint
+
+
+def test_a_trial_trains_on_when_tunes_driver_and_its_trainable_are_killed(service, tmp_path):
+    pruner = {"metric": {"name": "accuracy"}, "early_terminate": {"type": "hyperband", "min_iter": 1}}
+    sweep, trial, gate = held_trial(service, tmp_path, workers={"max": 2}, **pruner)
+    resize(service, trial, gate, 2)
+    processes = gate.notes("set-up")
+    for title in ("ray::LeaseTrainable.train", "ray::Driver.run"):
+        (victim,) = wait_for(lambda: service.processes(title))  # noqa: B023
+        victim.kill()
+        gate.step(2)
+        wait_for(lambda: set(service.processes(title)) - {victim})  # noqa: B023
+    resize(service, trial, gate, 1)  # which, like the rung to come, needs the new experiment
+    gate.open()
+
+    assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
+    assert [event["type"] for event in trial.events()] == ["started", "resized", "resized", "completed"]
+    assert gate.notes("set-up") == processes
 
 
 def test_a_crash_costs_only_the_steps_since_the_last_periodic_checkpoint(service, tmp_path):
@@ -142,6 +157,7 @@ def test_a_crash_costs_only_the_steps_since_the_last_periodic_checkpoint(service
     gate.open()
 
     assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
+    assert events(trial, "resumed")[0]["step"] == 5
     assert [step for _, step in dict.fromkeys(gate.notes("shard"))] == [*range(6), *range(5, 14)]
 
 
@@ -164,8 +180,8 @@ def test_a_worker_with_two_cpus_runs_two_threads(service):
     assert outcome(trial) == local_outcome(mixed.train, trial, threads=2)
 
 
-def test_directors_and_hosts_are_forks_that_need_no_imports(service):
+def test_trainables_and_drivers_are_forks_that_need_no_imports(service):
     service.submit("faults.py:by_name", {"kind": "hangs"})
-    for title in ("ray::Director.train", "ray::Host.run"):
+    for title in ("ray::LeaseTrainable.train", "ray::Driver.run"):
         (process,) = wait_for(lambda: service.processes(title))  # noqa: B023
         assert "tuner.engine.cluster.actor_template" in process.parent().cmdline()

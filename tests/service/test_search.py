@@ -16,7 +16,7 @@ SCORE = {"name": "score", "goal": "maximize"}
 def test_bayes_keeps_what_it_learnt_when_a_finished_sweep_is_extended(service):
     keys = {"parameters": {"x": {"min": -10.0, "max": 10.0}}, "try_first": [{"x": 9}], "metric": LOSS}
     sweep = service.submit("paced.py:bowl", method="bayes", run_cap=14, max_concurrent=1, **keys).wait(120)
-    wait_for(lambda: not service.processes("ray::Host.run"))  # so the search is rebuilt from SQL
+    wait_for(lambda: not service.processes("ray::Driver.run"))  # so the search is rebuilt from SQL
     done = service.command("extend", sweep.id, 9, "--json")
     assert json.loads(done.stdout)["planned_trials"] == 23
 

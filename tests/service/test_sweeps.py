@@ -125,7 +125,7 @@ def test_a_paused_sweep_frees_its_slots_and_resumes_with_its_rungs(service, tmp_
     gates[1].step_until(lambda: sweep.refresh().state == "paused")
     assert [trial.state for trial in sweep.trials()] == ["completed", "paused"]
     assert service.client.cluster()["free_slots"] == service.slots
-    wait_for(lambda: not service.processes("ray::Host.run"))  # so it is rebuilt from SQL
+    wait_for(lambda: not service.processes("ray::Driver.run"))  # so it is rebuilt from SQL
 
     for gate in gates:
         gate.open()

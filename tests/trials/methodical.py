@@ -73,7 +73,7 @@ def crashes(trial):
         checkpoints._LEAST_SECONDS_BETWEEN, checkpoints._LARGEST_SHARE_OF_TIME = 0, math.inf
 
         def die(*_):
-            if trial._member.position.step == 7:
+            if trial._worker.position.step == 7:
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -161,7 +161,7 @@ def wide(trial):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     trial.track(model=model, optimizer=optimizer)
     for step in trial.steps(DataLoader(noisy_points(2048, 400), 64, shuffle=True), epochs=2):
-        meter = trial._member.group.meter
+        meter = trial._worker.group.meter
         before = meter.sent
         for x, y in step.shards():
             step.backward(mse_loss(model(x), y))

@@ -1,16 +1,17 @@
-"""Weighted fair share: the sweep that has been granted least so far makes the next claim.
+"""Weighted fair sharing: the sweep that has been granted the least so far makes the next claim.
 
-A share is counted in the sweep's scarcest resource. Workers come in whole numbers, so what a moment
-cannot divide fairly is evened out over time, through each sweep's `lead`.
+A share is counted in the sweep's scarcest resource. Workers cannot be divided, so shares that do not come
+out whole are evened out over time, through each sweep's `lead`.
 """
 
 import heapq
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 from tuner.allocation import reasons
 from tuner.allocation.claims import Claim, Claims
-from tuner.allocation.model import Allocation, Demand
+from tuner.allocation.model import Allocation, Budget, Demand
 from tuner.allocation.placement import Placement
 from tuner.allocation.sizing import Sizing
 from tuner.resources import Resources
@@ -24,17 +25,36 @@ def allocate(nodes: Mapping[str, Resources], sweeps: Sequence[Demand]) -> Alloca
     def rooms(each: Resources) -> list[int]:
         return [node.room_for(each) for node in nodes.values()]
 
-    sizings = [Sizing(sweep, max(rooms(sweep.each), default=0)) for sweep in sweeps]
+    per_node = [max(rooms(sweep.each), default=0) for sweep in sweeps]
+    sizings = list(map(Sizing, sweeps, per_node))
     most_starts = [total.cpus if sum(rooms(sweep.each)) >= sweep.least else 0 for sweep in sweeps]
-    granted = fair = _Filling(total).run(list(map(Claims, sweeps, sizings, most_starts)), stuck_first=False)
-    if any(not t.movable and t.id not in claims.sizes for claims in fair for t in claims.sweep.running):
-        # Some trials cannot make way. Until they end, nothing starts beyond its fair share: else small
-        # trials could keep a large one out for ever. Those that run may use the slots meanwhile.
-        most_starts = [len(claims.starts) for claims in fair]
-        granted = _Filling(total).run(list(map(Claims, sweeps, sizings, most_starts)), stuck_first=True)
-    placement = Placement(nodes, granted)
+    grants = _Grants(total)
+    granted = fair = grants.run(list(map(Claims, sweeps, sizings, most_starts)), immovable_first=False)
+    immovable = any(
+        not t.movable and t.id not in claims.sizes for claims in fair for t in claims.sweep.running
+    )
+    if immovable:
+        # Some trials hold more than their share and cannot be paused. Until they end, no sweep starts
+        # more than its fair share of trials. Otherwise small trials could keep a large one out for ever.
+        most_starts, grants = [len(claims.starts) for claims in fair], _Grants(total)
+        granted = grants.run(list(map(Claims, sweeps, sizings, most_starts)), immovable_first=True)
     wanting = frozenset(c.sweep.id for c in (*fair, *granted) if c.wanting)
-    return reasons.explained(sweeps, placement, wanting)
+    return replace(
+        reasons.explained(sweeps, Placement(nodes, granted), wanting),
+        budgets={
+            claims.sweep.id: Budget(claims.sweep, grants.budget(claims), room, starts, immovable)
+            for claims, room, starts in zip(granted, per_node, most_starts, strict=True)
+        },
+        sizes={trial: size for claims in granted for trial, size in claims.sizes.items()},
+    )
+
+
+def sizes_within(budget: Budget) -> dict[str, int]:
+    """Divide a sweep's budget among its trials. Returns the size of each running trial that goes on."""
+    sweep = budget.sweep
+    claims = Claims(sweep, Sizing(sweep, budget.per_node), budget.most_starts)
+    _Grants(sweep.each * budget.workers).run([claims], immovable_first=budget.immovable_first)
+    return claims.sizes
 
 
 def worker_share(each: Resources, total: Resources) -> float:
@@ -42,17 +62,19 @@ def worker_share(each: Resources, total: Resources) -> float:
     return max(each.cpus, each.gpus * total.cpus / total.gpus if total.gpus else 0)
 
 
-class _Filling:
+class _Grants:
+    """Grants claims in fair order, for as long as the resources last."""
+
     def __init__(self, total: Resources) -> None:
         self._total = total
         self._cpus, self._gpus = total.cpus, total.gpus
         self._workers: dict[Claims, int] = {}
 
-    def run(self, sweeps: list[Claims], *, stuck_first: bool) -> list[Claims]:
+    def run(self, sweeps: list[Claims], *, immovable_first: bool) -> list[Claims]:
         for claims in sweeps:
             self._workers[claims] = 0
             for trial in claims.sweep.running:
-                if trial.pinned or (stuck_first and not trial.movable):
+                if trial.pinned or (immovable_first and not trial.movable):
                     held = len(trial.nodes)
                     claims.sizes[trial.id] = min(held, trial.pinned or held) if trial.movable else held
                     self._take(claims, claims.sizes[trial.id])
@@ -60,12 +82,16 @@ class _Filling:
         self._share([(claims, claims.rest()) for claims in sweeps])
         return sweeps
 
+    def budget(self, claims: Claims) -> int:
+        """The workers that this sweep was granted, plus those that no sweep has claimed."""
+        return self._workers[claims] + Resources(self._cpus, self._gpus).room_for(claims.sweep.each)
+
     def _share(self, sources: list[tuple[Claims, Generator[Claim, bool, None]]]) -> None:
         costs = [worker_share(claims.sweep.each, self._total) / claims.sweep.weight for claims, _ in sources]
 
         def entry(index: int, claim: Claim) -> tuple[float, int, int]:
             claims = sources[index][0]
-            # Taking workers from their holder needs a clear case: half the claim counts as granted.
+            # Half of a claim for new workers counts as granted, so that a near tie moves no worker.
             workers = self._workers[claims] + (0 if claim.held else claim.workers / 2)
             return workers * costs[index] + claims.sweep.lead, index, claim.workers
 

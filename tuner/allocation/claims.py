@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tuner.allocation.model import Demand, Running, Waiting
 from tuner.allocation.sizing import Sizing, is_settled
 
-# A worker moves between two trials only if the other is clearly the needier, and never soon after a move.
-_CLEARLY = 1.3
+# A worker moves between two trials only if the other has this much more time left, and not soon after a move.
+_MARGIN = 1.3
 
 
 class Claim(NamedTuple):
@@ -19,7 +19,7 @@ class Claim(NamedTuple):
 
 
 class Claims:
-    """Holds what has been granted so far."""
+    """One sweep's claims, and what it has been granted so far. Each generator is told whether a claim fit."""
 
     def __init__(self, sweep: Demand, sizing: Sizing, most_starts: int) -> None:
         self.sweep = sweep
@@ -31,7 +31,7 @@ class Claims:
         self._most_starts = int(min(most_starts, room))
 
     def pins(self) -> Generator[Claim, bool, None]:
-        """What users have asked for beyond what pinned trials hold. As much of that as there is room for."""
+        """Claim the workers that pinned trials still lack, as far as there is room."""
         for trial in self.sweep.running:
             while trial.pinned and trial.movable and self.sizes[trial.id] < trial.pinned:
                 if not (yield Claim(1, False)):
@@ -45,7 +45,7 @@ class Claims:
                         break
 
     def rest(self) -> Generator[Claim, bool, None]:
-        """Trials that run, then trials that have started, then new ones, and only then more workers."""
+        """Claim workers for running trials, then for waiting ones, then for new ones, then for growth."""
         sweep = self.sweep
         for trial in sorted(sweep.running, key=lambda trial: trial.movable):
             if trial.id not in self.sizes:
@@ -76,14 +76,16 @@ class Claims:
             self.starts.append((waiting, sizes[-1]))
 
     def _spare(self, trials: list[Running]) -> Generator[Claim, bool, None]:
-        wishes = [wish for order, trial in enumerate(trials) if (wish := self._wish(trial, order))]
-        heapq.heapify(wishes)
-        while wishes:
-            _, order, workers = heapq.heappop(wishes)
+        growths = [
+            growth for order, trial in enumerate(trials) if (growth := self._next_growth(trial, order))
+        ]
+        heapq.heapify(growths)
+        while growths:
+            _, order, workers = heapq.heappop(growths)
             trial, before = trials[order], self.sizes[trials[order].id]
             if (yield from self._grow(trial, workers)):
-                if wish := self._wish(trial, order):
-                    heapq.heappush(wishes, wish)
+                if growth := self._next_growth(trial, order):
+                    heapq.heappush(growths, growth)
             elif workers - before == 1:
                 return
 
@@ -93,8 +95,8 @@ class Claims:
             self.sizes[trial.id] = workers
         return granted
 
-    def _wish(self, trial: Running, order: int) -> tuple[tuple[float, ...], int, int] | None:
-        """The trial's next useful size, behind a key that is lowest for the trial that should get it."""
+    def _next_growth(self, trial: Running, order: int) -> tuple[tuple[float, ...], int, int] | None:
+        """A heap entry with the trial's next useful size. The trial that should grow first sorts lowest."""
         now = self.sizes[trial.id]
         if (workers := self.sizing.step_up(trial, now)) is None:
             return None
@@ -104,7 +106,7 @@ class Claims:
         score = trial.score if self.sweep.favours_best and trial.score is not None else -math.inf
         left = trial.steps_left * trial.curve.seconds(self.sizing.size(trial, now))
         return (
-            (1, -score, -(left * _CLEARLY + trial.set_up_seconds if held else left), not held, now),
+            (1, -score, -(left * _MARGIN + trial.set_up_seconds if held else left), not held, now),
             order,
             workers,
         )

@@ -1,4 +1,4 @@
-"""What the allocator is told, and what it answers."""
+"""The allocator's input and output."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ class Running:
     set_up_seconds: float = 0.0  # until a joining worker is of use
     stall_seconds: float = 0.0  # that a resize costs
     unchanged_seconds: float = math.inf  # since it started or was last resized
+    most: int | None = None  # its own limit, after a worker has failed to join it
 
     @property
     def size(self) -> Size:
@@ -51,8 +52,8 @@ class Demand:
     new: int = 0  # trials that it has yet to create
     concurrency: int | None = None
     weight: float = 1.0
-    lead: float = 0.0  # over the other sweeps, from `Turns`
-    favours_best: bool = False  # with spare slots, in place of the trial that is furthest from its end
+    lead: float = 0.0  # how much more than its share it has had lately, from `Turns`
+    favours_best: bool = False  # spare slots go to the best trial, and not to the one with most time left
     typical: Curve | None = None
 
 
@@ -77,10 +78,23 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
+class Budget:
+    """How many workers one sweep may have in all, with what is needed to divide them among its trials."""
+
+    sweep: Demand
+    workers: int
+    per_node: int  # the most workers that any node has room for
+    most_starts: int  # of trials that are not running
+    immovable_first: bool  # trials outside their step loop keep their workers, whatever else is claimed
+
+
+@dataclass(frozen=True, slots=True)
 class Allocation:
     changes: list[Change] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
     wanting: frozenset[str] = frozenset()  # the sweeps that could use more than they get
+    budgets: dict[str, Budget] = field(default_factory=dict)  # by sweep
+    sizes: dict[str, int] = field(default_factory=dict)  # granted to each running trial, before placement
 
 
 def size_on(nodes: Nodes) -> Size:

@@ -1,4 +1,4 @@
-"""Each decision, with a reason that a person can read."""
+"""Adds to each of the allocator's decisions a reason that a person can read."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def explained(sweeps: Sequence[Demand], placement: Placement, wanting: frozenset
 
 
 class _Context:
-    """Who gains and who gives way in this allocation."""
+    """Which sweeps and trials gain workers in this allocation, and which lose some."""
 
     def __init__(self, changed: list[tuple[Demand, Running, Nodes]], placement: Placement) -> None:
         grown = [(sweep, trial) for sweep, trial, nodes in changed if len(nodes) > len(trial.nodes)]
@@ -56,8 +56,8 @@ class _Context:
             return "a trial with larger workers needs the room on its node"
         if trial.id in self._relocating:
             return "it moves to a node that has room for more workers"
-        if nodes and (disappointment := _disappointment(sweep, trial, nodes)):
-            return disappointment
+        if nodes and (why := _why_fewer_are_better(sweep, trial, nodes)):
+            return why
         if self._for_a_pin:
             return "a pinned trial needs the slots"
         if nodes and sweep.id in self._starting:
@@ -82,7 +82,7 @@ def _growth(sweep: Demand, trial: Running, nodes: Nodes) -> str:
     return f"{why}, and steps should be {speed_up:.1f}x as fast"
 
 
-def _disappointment(sweep: Demand, trial: Running, nodes: Nodes) -> str | None:
+def _why_fewer_are_better(sweep: Demand, trial: Running, nodes: Nodes) -> str | None:
     if trial.curve is None:
         return f"to learn its speed on {sweep.least}, for comparison" if trial.timed else None
     slower = trial.curve.seconds(trial.size) / trial.curve.seconds(size_on(nodes)) - 1

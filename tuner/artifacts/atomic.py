@@ -1,4 +1,4 @@
-"""How a file gets to its place whole, or not at all."""
+"""Atomic file writes."""
 
 import os
 import secrets

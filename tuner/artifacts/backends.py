@@ -1,5 +1,7 @@
 """A folder and an S3 bucket behind one interface. Keys are relative paths, and failures are OSError."""
 
+import errno
+import io
 import os
 import secrets
 import shutil
@@ -17,6 +19,11 @@ from tuner.errors import InputError
 
 T = TypeVar("T")
 
+# A file at the top of the storage. A folder without it is taken for a mount point whose disk is away.
+MARKER = PurePath("in-use")
+
+_MARKER_TEXT = b"Elastic Tuner keeps code and checkpoints here.\n"
+_LEAST_FREE_BYTES = 2**20
 _PAUSES = (0.5, 2, 5)
 
 
@@ -34,6 +41,11 @@ class Backend(Protocol):
     def remove(self, key: PurePath) -> None: ...
 
     def remove_folder(self, folder: PurePath) -> None: ...
+
+    def write_marker(self) -> None: ...
+
+    def diagnose(self) -> str | None:
+        """Why files cannot be written here now, or None if they can."""
 
 
 def backend_at(location: str | Path) -> Backend:
@@ -76,6 +88,34 @@ class Folder:
     def remove_folder(self, folder: PurePath) -> None:
         shutil.rmtree(self.root / folder, ignore_errors=True)
 
+    def write_marker(self) -> None:
+        with write_atomically(self.root / MARKER) as target:
+            target.write(_MARKER_TEXT)
+
+    def diagnose(self) -> str | None:
+        try:
+            self._check_mounted()
+            if not os.access(self.root, os.W_OK):
+                return f"the storage {self.root} is read-only"
+            usage = shutil.disk_usage(self.root)
+        except OSError as error:
+            return f"the storage {self.root} cannot be used: {error.strerror}"
+        # Some network file systems report a size of 0.
+        return f"the storage {self.root} is full" if usage.total and usage.free < _LEAST_FREE_BYTES else None
+
+    def if_mounted(self, write: Callable[[], None]) -> None:
+        """Call `write`. Raises OSError if what it writes could end up in an empty mount point."""
+        self._check_mounted()
+        write()
+        self._check_mounted()
+
+    def _check_mounted(self) -> None:
+        if not (self.root / MARKER).exists():
+            raise OSError(
+                errno.ENODEV,
+                f"its file `{MARKER}` is missing. Mount its disk, or create that file if the folder is right",
+            )
+
 
 @dataclass(frozen=True)
 class Bucket:
@@ -115,6 +155,16 @@ class Bucket:
     def remove_folder(self, folder: PurePath) -> None:
         with suppress(FileNotFoundError):
             self._call(folder, lambda fs, path: fs.delete_dir(path))
+
+    def write_marker(self) -> None:
+        self.put(MARKER, io.BytesIO(_MARKER_TEXT))
+
+    def diagnose(self) -> str | None:
+        try:
+            self.write_marker()
+        except OSError as error:
+            return f"the storage's bucket cannot be written to: {error}"
+        return None
 
     def _call(self, key: PurePath, action: Callable[[Any, str], T]) -> T:
         fs, root = _file_system(self.url)

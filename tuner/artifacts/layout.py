@@ -1,14 +1,16 @@
-"""What lies where in the storage."""
+"""The keys of code, checkpoints and trials' files in the storage."""
 
-import io
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
-from tuner.artifacts.backends import backend_at
+from tuner.artifacts.backends import MARKER, Folder, backend_at
 from tuner.errors import ServiceError
 
 FILES = "files"  # beside a trial's checkpoints: what it gave to `trial.save`
+
+_TOP = (MARKER, "code", "trials")
 
 # Code is uploaded before the sweep that names it is submitted.
 _UPLOAD_GRACE_SECONDS = 3600
@@ -22,6 +24,12 @@ def trial_folder(trial_id: str) -> Path:
     return Path("trials", trial_id)
 
 
+def checkpoint_step(name: str | None) -> int:
+    """The step from which a trial goes on with this checkpoint, whose name ends in `step-N.pt`."""
+    found = re.search(r"step-(\d+)\.pt$", name or "")
+    return int(found[1]) if found else 0
+
+
 def working_directory(sweep_id: str) -> Path:
     """Holds a sweep's unpacked code, and whatever its trials write there."""
     return Path("sweeps", sweep_id)
@@ -32,9 +40,17 @@ class Storage:
         self.backend = backend_at(location)
         self._location = location
 
-    def check(self) -> None:
+    def check(self, *, holds_files: bool = False) -> None:
+        """Mark the storage as in use, and raise `ServiceError` if that cannot be written.
+
+        With `holds_files`, the database names files in it. A folder that has none is then left unmarked,
+        because its disk is probably not mounted.
+        """
+        backend = self.backend
         try:
-            self.backend.put(Path("in-use"), io.BytesIO(b"Elastic Tuner keeps code and checkpoints here.\n"))
+            is_folder = isinstance(backend, Folder)
+            if not (holds_files and is_folder) or any(Path(self._location, name).exists() for name in _TOP):
+                backend.write_marker()
         except OSError as error:
             raise ServiceError(f"cannot write to the storage {self._location}: {error}") from None
 
@@ -46,7 +62,7 @@ class Storage:
             self.backend.remove(code(unused_code))
 
     def copy_checkpoint(self, donor_id: str, name: str, heir_id: str) -> str:
-        """Returns the copy's name, which is none that the heir has in use."""
+        """Returns the copy's name, which differs from that of any checkpoint that the heir uses."""
         copy = f"from-{donor_id}-{name}"
         with self.backend.open(trial_folder(donor_id) / name) as source:
             self.backend.put(trial_folder(heir_id) / copy, source)
@@ -57,3 +73,9 @@ class Storage:
         for name in self.backend.names(trial_folder(trial_id)):
             if name != keep:
                 self.backend.remove(trial_folder(trial_id) / name)
+
+    def drop_files(self, trial_id: str, keep: Container[str]) -> None:
+        """Remove the trial's files from `trial.save`, except those named in `keep`."""
+        for name in self.backend.names(trial_folder(trial_id) / FILES):
+            if name not in keep:
+                self.backend.remove(trial_folder(trial_id) / FILES / name)

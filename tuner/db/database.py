@@ -1,6 +1,7 @@
 """Connections, transactions and migrations."""
 
 import json
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -29,15 +30,36 @@ _POSTGRESQL = {
 }
 _WRITERS_LOCK = 0x74756E6572
 
+_SQLITE_OUTAGES = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+)
+# Prefixes of SQLSTATE codes: connection, read-only standby, idle timeout, deadlock, lack of resources,
+# lock timeout, shutdown and I/O error.
+_POSTGRESQL_OUTAGES = ("08", "25006", "25P03", "40", "53", "55P03", "57", "58")
+
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the same transaction may work later: the server is away, or its disk is full."""
-    lost = isinstance(error, DBAPIError) and error.connection_invalidated
-    return lost or isinstance(error, OperationalError | InterfaceError | PoolTimeoutError)
+    """Whether the same transaction may work later, as when the server is away or its disk is full."""
+    if not isinstance(error, DBAPIError):
+        return isinstance(error, PoolTimeoutError)
+    if error.connection_invalidated:
+        return True
+    if (code := getattr(error.orig, "sqlite_errorcode", None)) is not None:
+        return code & 0xFF in _SQLITE_OUTAGES  # the higher bits give details
+    if state := getattr(error.orig, "sqlstate", None):
+        return bool(state.startswith(_POSTGRESQL_OUTAGES))
+    return isinstance(error, OperationalError | InterfaceError)  # the driver could not reach the server
 
 
 class Database:
-    """On both kinds, writers take turns and a reader sees one moment."""
+    """SQLite or PostgreSQL. On both, one writer runs at a time, and a reader sees one snapshot."""
 
     def __init__(self, location: str | Path) -> None:
         try:

@@ -1,4 +1,4 @@
-"""One engine's sole right to act on a database, and its transactions, which outlast an outage."""
+"""Lets only one engine write to a database, and retries that engine's transactions during an outage."""
 
 import logging
 import secrets
@@ -29,9 +29,9 @@ _COUNT_COMMIT = (
 
 
 def claim(database: Database, holder: str, nodes: Iterable[Resources], can_grow: bool) -> str:
-    """Returns the name of a new tenure. The caller must know that no other engine of this `holder` lives.
+    """Register a new engine, and return its fencing token. No other engine of this `holder` may be running.
 
-    Another holder's engine is watched until it shows a sign of life, or has been silent for too long.
+    If another holder's engine is registered, wait for its next heartbeat and raise, or for its timeout.
     """
     first_seen = None
     while True:
@@ -50,9 +50,9 @@ def claim(database: Database, holder: str, nodes: Iterable[Resources], can_grow:
 
 
 class Fence:
-    def __init__(self, database: Database, name: str, when_displaced: Callable[[], None]) -> None:
+    def __init__(self, database: Database, name: str, when_replaced: Callable[[], None]) -> None:
         self._database = database
-        self._when_displaced = when_displaced
+        self._when_replaced = when_replaced
         self._name = name
         self._commits = 0
 
@@ -61,7 +61,7 @@ class Fence:
             with self._database.reading() as session:
                 return work(session)
 
-        return _patiently(attempt)
+        return _retry_during_outage(attempt)
 
     def write(self, work: Callable[[Session], T]) -> T:
         """Commit the work exactly once, however long the database is away. It may be run more than once."""
@@ -73,13 +73,18 @@ class Fence:
                 if session.connection().execute(_COUNT_COMMIT, ours).rowcount:
                     results.append(work(session))
                 elif (row := session.get(EngineRow, 1)) is None or row.tenure != self._name:
-                    self._when_displaced()
+                    self._when_replaced()
                     raise ServiceError("another engine has taken over this database")
-                # Else the last attempt went through, and only its answer was lost.
+                elif not results or row.commits != self._commits + 1:
+                    raise ServiceError(
+                        f"the database has {row.commits} of this engine's {self._commits} commits. "
+                        "It may have been restored from a backup, or have failed over to a replica"
+                    )
+                # Otherwise the last attempt was committed, and only its answer was lost.
             self._commits += 1
             return results[-1]
 
-        return _patiently(attempt)
+        return _retry_during_outage(attempt)
 
     def announce(self, session: Session, nodes: Iterable[Resources], *, ready: bool) -> None:
         row = session.get_one(EngineRow, 1)
@@ -91,7 +96,7 @@ class Fence:
                 session.delete(row)
 
 
-def _patiently(attempt: Callable[[], T]) -> T:
+def _retry_during_outage(attempt: Callable[[], T]) -> T:
     failures = 0
     while True:
         try:

@@ -57,6 +57,10 @@ def reports_from(session: Session, trial_id: str, first: int) -> Iterator[tuple[
     yield from session.execute(query.execution_options(yield_per=2000))
 
 
+def first_report_time(session: Session, trial_id: str) -> datetime | None:
+    return session.scalar(select(ReportRow.time).where(ReportRow.trial_id == trial_id, ReportRow.number == 0))
+
+
 def moves(session: Session, start: datetime, end: datetime) -> list[Move]:
     """All events, oldest first, of the trials that lived at some time between the two."""
     own = (EventRow.type, EventRow.time, EventRow.step, EventRow.workers, EventRow.reason, EventRow.details)

@@ -1,4 +1,4 @@
-"""A query that is asked many times a second, straight through the driver, with no session's cost."""
+"""Runs a query many times a second, directly on the driver's connection, which costs less than a session."""
 
 from contextlib import closing
 from typing import Any
@@ -10,11 +10,11 @@ from tuner.db.fencing import Fence
 
 
 class Poller:
-    """For columns of plain text and numbers, since nothing is converted."""
+    """The query may select only text and numbers, because SQLAlchemy does not convert the values."""
 
-    def __init__(self, database: Database, tenure: Fence, query: Select[*tuple[Any, ...]]) -> None:
+    def __init__(self, database: Database, fence: Fence, query: Select[*tuple[Any, ...]]) -> None:
         self._engine = database.engine
-        self._tenure = tenure
+        self._fence = fence
         self._query = query
         self._text = str(query.compile(self._engine, compile_kwargs={"literal_binds": True}))
 
@@ -23,5 +23,5 @@ class Poller:
             with closing(self._engine.raw_connection()) as connection, closing(connection.cursor()) as cursor:
                 cursor.execute(self._text)
                 return list(cursor.fetchall())
-        except Exception:  # the usual way can tell an outage from a fault, and waits for its end
-            return self._tenure.read(lambda session: list(session.execute(self._query)))
+        except Exception:  # repeat it in a session, which waits for an outage to end and raises other errors
+            return self._fence.read(lambda session: list(session.execute(self._query)))

@@ -1,16 +1,18 @@
-"""What happened, as the engine writes it. Every change of state goes through `move`."""
+"""The engine's writes. Every change of a sweep's or a trial's state goes through `move`."""
 
 import math
+from functools import cache
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import Update, bindparam, delete, or_, select, update
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import set_committed_value
 
 from tuner import metrics as metric_values
+from tuner.artifacts.layout import checkpoint_step
 from tuner.db import queries
 from tuner.db.requests import new_id, revise
-from tuner.db.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+from tuner.db.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import ConflictError
 from tuner.metrics import Metrics
 from tuner.spec.policies import Metric
@@ -23,18 +25,22 @@ _SET_STEP = update(TrialRow).where(TrialRow.id == bindparam("trial")).values(ste
 
 def move(session: Session, row: SweepRow | TrialRow, state: State) -> None:
     """Change a state, if the table of moves allows it from whatever the database holds now."""
-    table = type(row)
     values: dict[str, Any] = {"state": state}
     if state is State.RUNNING and row.started_at is None:
         values["started_at"] = now()
     if state.ended:
         values["ended_at"] = now()
-    allowed = update(table).where(table.id == row.id, table.state.in_(sources(state))).values(values)
-    if not session.scalar(allowed.returning(table.id).execution_options(synchronize_session=False)):
+    if not session.connection().execute(_move_to(type(row), state), values | {"row": row.id}).rowcount:
         session.refresh(row, ["state"])
         raise ConflictError(f"{row.id} is {row.state}, and cannot become {state}")
     for name, value in values.items():
         set_committed_value(row, name, value)
+
+
+@cache
+def _move_to(table: type[SweepRow | TrialRow], state: State) -> Update:
+    """Built once, because building a statement takes longer than running it."""
+    return update(table).where(table.id == bindparam("row"), or_(*(table.state == s for s in sources(state))))
 
 
 def add_trial(
@@ -61,12 +67,31 @@ def add_event(session: Session, trial: TrialRow, kind: str, reason: str, **detai
     )
 
 
-def start_trial(session: Session, trial: TrialRow, workers: int, reason: str) -> None:
+def start_trial(
+    session: Session, trial: TrialRow, workers: int, reason: str, cluster_slots: int | None = None
+) -> None:
+    """Mark a stored trial as running, from its checkpoint or else from the beginning."""
     kind = "started" if trial.started_at is None else "resumed"
+    if trial.checkpoint is None and (trial.reports or trial.files):
+        _discard_results(session, trial)
     move(session, trial, State.RUNNING)
-    trial.workers = workers
-    engine = session.get(EngineRow, 1)
-    add_event(session, trial, kind, reason, cluster_slots=engine.slots if engine else None)
+    trial.workers, trial.step = workers, checkpoint_step(trial.checkpoint)
+    add_event(session, trial, kind, reason, cluster_slots=cluster_slots)
+
+
+def _discard_results(session: Session, trial: TrialRow) -> None:
+    """The next run may report other values, as a script can, and two runs must not be mixed."""
+    session.execute(delete(ReportRow).where(ReportRow.trial_id == trial.id))
+    trial.reports, trial.metrics, trial.score, trial.files = 0, {}, None, {}
+    if (sweep := queries.sweep(session, trial.sweep_id)).target_reached_by == trial.number:
+        sweep.target_reached_by = None
+        revise(session, sweep)
+
+
+def where_it_resumes(trial: TrialRow) -> str:
+    if trial.checkpoint is None:
+        return "from the beginning, since it has no checkpoint"
+    return f"from its last checkpoint, at step {checkpoint_step(trial.checkpoint)}"
 
 
 def stop_trial(
@@ -110,6 +135,10 @@ def add_verdict(session: Session, trial_id: str, rung: int, value: float, pruned
     )
 
 
+def drop_verdicts(session: Session, trial_id: str, first_rung: int) -> None:
+    session.execute(delete(VerdictRow).where(VerdictRow.trial_id == trial_id, VerdictRow.rung >= first_rung))
+
+
 def add_output(session: Session, trial: TrialRow, text: str) -> None:
     room = MAX_LOG_LENGTH - trial.log_length
     if room < 0:
@@ -121,7 +150,7 @@ def add_output(session: Session, trial: TrialRow, text: str) -> None:
 
 
 def end_sweep(session: Session, sweep: SweepRow, limit: str | None = None) -> None:
-    """All its trials have ended. It has failed if some failed and none came through."""
+    """All its trials have ended. The sweep has failed if some failed and none succeeded."""
     sweep.reason = limit
     counts = queries.trial_counts(session, sweep.id)
     cut_short = limit and State.CANCELLED in counts
@@ -142,9 +171,9 @@ def fail_sweep(session: Session, sweep_id: str, error: str) -> None:
 
 
 def requeue_abandoned(session: Session) -> None:
-    """Take back whatever an engine that is gone had running."""
+    """Queue again the trials that an earlier engine was running when it stopped."""
     for trial in session.scalars(
         select(TrialRow).where((TrialRow.state == State.RUNNING) | (TrialRow.slots > 0))
     ):
         state = State.QUEUED if trial.state is State.RUNNING else trial.state
-        stop_trial(session, trial, state, "the service stopped; the trial goes on from its last checkpoint")
+        stop_trial(session, trial, state, f"the service stopped; the trial goes on {where_it_resumes(trial)}")

@@ -1,8 +1,9 @@
-"""The engine's process: `python -m tuner.engine SCRATCH TENURE SLOTS GPUS`, where GPUS may be empty.
+"""The engine's process: `python -m tuner.engine SCRATCH FENCING_TOKEN SLOTS GPUS`, where GPUS may be empty.
 
-SIGTERM checkpoints the trials first. SIGHUP, which says that the supervisor is gone, ends all at once.
+SIGTERM checkpoints the trials first. SIGHUP means that the supervisor is gone, and kills everything at once.
 """
 
+import itertools
 import os
 import shutil
 import signal
@@ -10,7 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
-from tuner.engine.cluster import startup
+from tuner.engine.cluster import ray_logs, startup
 from tuner.errors import TunerError
 from tuner.runtime import processes
 from tuner.runtime.fork_client import ForkTemplate
@@ -18,17 +19,17 @@ from tuner.service import logs
 from tuner.settings import Settings, without_secrets
 
 
-def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
+def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> None:
     signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
     logs.configure()
     settings = Settings.from_environment()
     os.environ.pop("TUNER_DATABASE_URL", None)
     address = settings.ray_address
     users_environment = None if address else without_secrets(os.environ)
-    nursery = None
+    template = None
     if users_environment is not None:  # first, so that it imports torch while Ray starts
-        nursery = ForkTemplate(
-            scratch / "nursery", 1, users_environment | {"CUDA_VISIBLE_DEVICES": ""}
+        template = ForkTemplate(
+            scratch / "template", 1, users_environment | {"CUDA_VISIBLE_DEVICES": ""}
         ).address
     with (
         startup.joined_cluster(address)
@@ -43,17 +44,20 @@ def main(scratch: Path, tenure: str, slots: int, gpus: int | None) -> None:
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
         coordinator = start_coordinator(
-            EngineConfig(nodes, settings, tenure, scratch, users_environment, nursery)
+            EngineConfig(nodes, settings, fencing_token, scratch, users_environment, template)
         )
         running = coordinator.run.remote()
-        while not stopping.is_set() and not ray.wait([running], timeout=0.5)[0]:
-            pass
+        for turn in itertools.count(1):
+            if stopping.is_set() or ray.wait([running], timeout=0.5)[0]:
+                break
+            if not address and not turn % 120:
+                ray_logs.remove_old(scratch)
         coordinator.stop.remote()
         ray.get(running)
 
 
 def _abort(scratch: Path) -> None:
-    # Left to themselves, some of Ray's processes would take a minute to notice.
+    # Some of Ray's processes would take a minute to end by themselves.
     processes.adopt_orphans()
     processes.kill_descendants()
     shutil.rmtree(scratch, ignore_errors=True)

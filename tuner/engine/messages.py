@@ -1,17 +1,15 @@
-"""What the coordinator, the Tune experiments and their trials' directors tell each other."""
+"""What the coordinator and the Tune experiments send each other."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tuner.resources import Resources
-from tuner.runtime.protocol import Event, Launch
-from tuner.runtime.worker_group import Resized
 from tuner.settings import Settings
 from tuner.spec.sweep import SweepSpec
-from tuner.states import Request, State
+from tuner.states import State
 
-COORDINATOR = "tuner-coordinator"
+COORDINATOR = "tuner-coordinator"  # the actor's name
 
 # Ray's actor handles have no static type that knows their methods.
 Actor = Any
@@ -19,57 +17,18 @@ Actor = Any
 
 @dataclass(frozen=True)
 class EngineConfig:
-    nodes: dict[str, Resources]  # by Ray's id; none for a cluster that others run
+    nodes: dict[str, Resources]  # by Ray's id; empty for an external cluster
     settings: Settings
-    tenure: str
+    fencing_token: str
     scratch: Path
     environment: dict[str, str] | None = field(repr=False)  # for users' code; without it, each node's own
-    nursery: Path | None  # of fork servers for one CPU and no GPU, with that environment
+    fork_template: Path | None  # its socket. It serves workers with one CPU, no GPU and no `requirements`
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Workers of one kind can stand in for each other."""
+class RungValue:
+    """A trial's metric at a rung that it has reached."""
 
-    size: Resources
-    requirements: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Seat:
-    """The right to run one process on one worker. Numbers only rise, so a worker can refuse a stale one."""
-
-    number: int
-    worker: Actor
-    size: Resources
-    node: str
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a trial may use and should do. The first seat is the leader's."""
-
-    seats: tuple[Seat, ...]
-    reason: str
-    request: Request = Request.RUN
-    tune_iteration: int | None = None  # of the Tune result on which the scheduler granted these
-
-
-@dataclass(frozen=True)
-class Standing:
-    terms: Terms
-    verdicts: dict[int, bool]  # by rung: whether the trial is pruned there
-
-
-@dataclass(frozen=True)
-class Briefing:
-    lease: int
-    launch: Launch
-    standing: Standing
-
-
-@dataclass(frozen=True)
-class Judged:
     trial_id: str
     rung: int
     value: float
@@ -77,7 +36,7 @@ class Judged:
 
 @dataclass(frozen=True)
 class Observation:
-    """A trial as a search sees it."""
+    """A trial as a search algorithm sees it."""
 
     number: int
     params: dict[str, Any]
@@ -88,15 +47,15 @@ class Observation:
 
 @dataclass(frozen=True)
 class Generation:
-    """Trials that have all paused after this many reports of the metric."""
+    """The numbers of trials that have all paused after this many reports of the metric, under PBT."""
 
     reports: int
-    members: list[Observation]
+    trials: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Inheritance:
-    """By the trials' numbers."""
+    """The trial numbered `heir` goes on from the state of `donor`, with these parameters."""
 
     heir: int
     donor: int
@@ -105,21 +64,20 @@ class Inheritance:
 
 @dataclass(frozen=True)
 class History:
-    """All that a Tune experiment needs to carry a sweep on from where SQL has it."""
+    """What a new Tune experiment needs to go on with a sweep. It is read from SQL."""
 
     sweep_id: str
     spec: SweepSpec
     created: int
-    trials: list[Observation]  # none for a grid, which needs only their count
-    judged: list[Judged]
+    trials: list[Observation]  # empty for a grid, which needs only their count
+    rung_values: list[RungValue]
 
 
 @dataclass(frozen=True)
-class Admission:
-    """Workers are set aside: for this trial, or with no `trial_id` for the searcher's next."""
+class Work:
+    """What the coordinator needs from a sweep's Tune experiment at the moment."""
 
-    lease: int
-    trial_id: str | None
-
-
-Entry = Event | Resized
+    leases: tuple[int, ...]  # each should have a Tune trial
+    asking: tuple[int, ...]  # the leases whose Trainable has a result for the scheduler
+    suggest_below: int  # parameters are wanted for all trial numbers below this one
+    generation: Generation | None

@@ -1,38 +1,48 @@
-"""A trial process's line to whatever directs it."""
+"""A trial process's connection to its worker, which carries events out and commands in."""
 
 import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from mmap import mmap
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from tuner.artifacts import outages
 from tuner.artifacts.atomic import write_atomically
+from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import FILES
-from tuner.runtime.protocol import Command, Event, Stored, Verdict
+from tuner.runtime.protocol import Blocked, Command, Event, Job, Stored, Verdict
 
-# The count of completed steps lies in shared memory: free to write, and never stale in a long step.
+# The count of completed steps is kept in shared memory. Writing it costs nothing, and the worker can
+# read it at any time.
 STEP_COUNTER = struct.Struct("q")
 
 
 class Channel(Protocol):
     def send(self, event: Event) -> None: ...
 
-    def set_step(self, steps: int) -> None: ...
+    def set_step(self, steps: int) -> None:
+        """Publish the count of completed steps."""
 
-    def command(self, *, wait: bool) -> Command | None: ...
+    def command(self, *, wait: bool) -> Command | None:
+        """The next command. Without `wait`, None if none has arrived."""
 
-    def verdict(self) -> Verdict: ...
+    def verdict(self) -> Verdict:
+        """Wait for the pruner's verdict. Other commands that arrive meanwhile are kept for `command`."""
 
     def file(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """A file to be kept with the trial."""
+        """Open a file that is to be kept with the trial."""
+
+    def write_to_storage(self, write: Callable[[], None]) -> None:
+        """Call `write`, and repeat it for as long as a storage outage makes it fail."""
 
 
 class PipeChannel:
-    def __init__(self, connection: Connection, counter: mmap, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, connection: Connection, counter: mmap, job: Job) -> None:
+        assert job.folder is not None
+        self._folder = job.folder
+        self._storage = job.storage and Folder(job.storage)
         self._connection = connection
         self._counter = counter
         self._deferred: deque[Command] = deque()
@@ -49,9 +59,9 @@ class PipeChannel:
         return self._connection.recv() if wait or self._connection.poll() else None
 
     def verdict(self) -> Verdict:
-        while not isinstance(order := self._connection.recv(), Verdict):
-            self._deferred.append(order)
-        return order
+        while not isinstance(command := self._connection.recv(), Verdict):
+            self._deferred.append(command)
+        return command
 
     @contextmanager
     def file(self, name: str) -> Iterator[BinaryIO]:
@@ -59,3 +69,11 @@ class PipeChannel:
         with write_atomically(path) as file:
             yield file
         self.send(Stored(name, path.stat().st_size))
+
+    def write_to_storage(self, write: Callable[[], None]) -> None:
+        storage = self._storage
+        outages.wait_out(
+            (lambda: storage.if_mounted(write)) if storage else write,
+            lambda: storage.diagnose() if storage else None,
+            lambda reason: self.send(Blocked(reason)),
+        )

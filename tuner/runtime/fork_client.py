@@ -1,4 +1,4 @@
-"""The owner's side of a fork server, and of the trial process that it forks. Needs no torch."""
+"""Starts a fork server, asks it for trial processes, and communicates with those."""
 
 import codecs
 import os
@@ -23,7 +23,7 @@ from tuner.runtime import malloc, processes
 from tuner.runtime.channel import STEP_COUNTER
 from tuner.runtime.protocol import Command, Event, Exited, Launch, Output, Progress
 
-READY, FORK, KILL = b"ready", b"fork", b"kill"
+FORK, KILL = b"fork", b"kill"
 
 _MAX_EVENTS_AT_ONCE = 500
 
@@ -36,8 +36,8 @@ class ForkTemplate:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(str(address))
             listener.listen(socket.SOMAXCONN)
-            tie = partial(processes.die_with_parent, os.getpid(), signal.SIGKILL)
-            self._process = _start(listener, threads, environment, tie)
+            die_with_us = partial(processes.die_with_parent, os.getpid(), signal.SIGKILL)
+            self._process = _start(listener, threads, environment, die_with_us)
 
     def close(self) -> None:
         self._process.kill()
@@ -48,7 +48,7 @@ def _start(
     channel: socket.socket,
     threads: int,
     environment: Mapping[str, str],
-    first: Callable[[], None] | None = None,
+    preexec: Callable[[], None] | None = None,
 ) -> subprocess.Popen[bytes]:
     fixed = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
     # With different hash seeds, `list(set(words))` would build a different vocabulary in each worker.
@@ -66,7 +66,7 @@ def _start(
         stdin=subprocess.DEVNULL,
         pass_fds=[channel.fileno()],
         start_new_session=True,
-        preexec_fn=first,
+        preexec_fn=preexec,
     )
 
 
@@ -82,19 +82,20 @@ class ForkServer:
             with theirs:
                 self._process = _start(theirs, threads, environment)
         self._warming = threading.Lock()
-        self._warm = False
+        self.pid = 0  # known once it has imported torch
 
     def await_warm(self) -> None:
         with self._warming, suppress(ConnectionError):
-            self._warm = self._warm or self._channel.recv(16) == READY
-        if not self._warm:
+            self.pid = self.pid or int(self._channel.recv(16) or 0)
+        if not self.pid:
             code = f" (exit code {self._process.wait()})" if self._process else ""
             raise ServiceError(f"a worker could not import torch{code}")
 
-    def await_end(self) -> None:
+    def await_end(self, timeout: float | None = None) -> bool:
+        """Returns whether the server has ended."""
         waiting = select.poll()
         waiting.register(self._channel, select.POLLRDHUP)
-        waiting.poll()
+        return bool(waiting.poll(timeout and timeout * 1000))
 
     def fork(self, launch: Launch) -> "TrialProcess":
         """The previous process must have been stopped."""
@@ -148,14 +149,14 @@ class TrialProcess:
                 waiting.register(descriptor, select.POLLIN)
             exited = self._channel.fileno() in dict(waiting.poll(timeout * 1000))
             (step,) = STEP_COUNTER.unpack(self._counter)
-            told = self._read_events()
+            sent = self._read_events()
             events: list[Event] = [Progress(step)] if step != self._step else []
             self._step = step
-            # Output is read last and put first, so that all of it is in before the news of an end.
+            # Output is read last and put first, so that all of it arrives before an `Ended`.
             if text := self._read_output():
                 events.append(Output(text))
-            events += told
-            if exited and len(told) < _MAX_EVENTS_AT_ONCE:
+            events += sent
+            if exited and len(sent) < _MAX_EVENTS_AT_ONCE:
                 events.append(self._collect())
             return events
 

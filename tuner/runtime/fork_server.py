@@ -13,7 +13,7 @@ import traceback
 from contextlib import suppress
 
 from tuner.runtime import processes, trial_process
-from tuner.runtime.fork_client import FORK, READY
+from tuner.runtime.fork_client import FORK
 
 
 def serve(channel: socket.socket, run_trial: trial_process.RunTrial) -> None:
@@ -29,7 +29,7 @@ def serve(channel: socket.socket, run_trial: trial_process.RunTrial) -> None:
     signal.set_wakeup_fd(waker.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
     with suppress(ConnectionError):
-        channel.send(READY)
+        channel.send(str(os.getpid()).encode())  # it is ready
         while True:
             request, descriptors, _, _ = socket.recv_fds(channel, 16, 3)
             if not request:

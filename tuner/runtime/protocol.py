@@ -1,7 +1,7 @@
-"""The messages between a trial's processes and whatever directs them.
+"""The commands that a trial's processes receive, and the events that they send.
 
-The leader is a trial's first worker. It stays for as long as the trial runs, and it alone reports,
-saves checkpoints and takes orders about the group. The others follow it.
+The leader is a trial's first process. It stays for as long as the trial runs. Only the leader reports
+metrics, saves checkpoints and receives commands about the group. The other processes are followers.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from typing import Any
 from tuner.metrics import Metrics
 from tuner.runtime.methods import Methods
 
-# Seeding, data order, shard cuts and summation order. Whatever changes a trial's bits needs a new
-# version, and trials that began under an old one must go on getting the old behaviour.
+# The version of seeding, data order, shard cuts and summation order. A change to a trial's bits needs a
+# new version. A trial keeps the version that it began with, in `Job.numerics`.
 NUMERICS = 1
 
 
 @dataclass(frozen=True)
 class Job:
-    """One worker's part in one trial."""
+    """What one process is to do in one trial."""
 
     number: int
     seed: int
@@ -29,18 +29,21 @@ class Job:
     threads: int = 1
     device: str = "cpu"
     metric: str | None = None
-    rungs: Sequence[int] = ()  # counts of reports that hold the metric
-    generations: Sequence[int] = ()  # the same: the trial pauses there, at the end of the step
+    rungs: Sequence[int] = ()  # wait for a verdict after this many reports of the metric
+    generations: Sequence[int] = ()  # pause at the end of the step after this many reports of the metric
     folder: Path | None = None  # for checkpoints; without it, none are saved
+    storage: Path | None = None  # the storage's root, if `folder` lies in it and is no temporary copy
     checkpoint: str | None = None  # the file in `folder` to resume from
-    inherited_at: int | None = None  # the checkpoint is another trial's, and this is our next report's index
+    inherited_at: int | None = None  # if the checkpoint is another trial's: the index of our next report
     leads: bool = True
-    waits_for_peers: bool = False  # take no step before the first order
-    waits_at: tuple[int, ...] = ()  # nor the next one, after any of these counts of steps
+    leaders_data: dict[str, int] | None = None  # for a follower: the hashes that its loader must have
+    waits_for_peers: bool = False  # take no step before the first command
+    waits_at: tuple[int, ...] = ()  # also wait for a command after each of these counts of steps
     abridged: int | None = None  # for `tuner verify`: at most this many steps, in short epochs, each traced
     nccl: bool = False
     host: str = "127.0.0.1"
     methods: Methods = field(default_factory=Methods)
+    numerics: int = NUMERICS
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Launch:
     scratch: Path | None = None
 
 
-# Orders
+# Commands
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Regroup:
 
 @dataclass(frozen=True)
 class Join:
+    """To a follower that is ready: join the group at this rank."""
+
     generation: int
     rank: int
     size: int
@@ -83,17 +88,19 @@ class Halt:
 
 @dataclass(frozen=True)
 class Save:
-    """From the leader to its followers: a checkpoint is due, and needs what they hold."""
+    """From the leader to its followers: a checkpoint is due, so send your sharded state."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """To the leader: the pruner's decision at the rung where the leader waits."""
+
     pruned: bool
 
 
 Command = Regroup | Join | Halt | Save | Verdict
 
-# Notices
+# Events
 
 
 @dataclass(frozen=True)
@@ -103,22 +110,25 @@ class Forked:
 
 @dataclass(frozen=True)
 class Ready:
-    """Set-up is over. The leader also says where joiners can meet it, and what lies ahead."""
+    """Set-up is over. Only the leader fills in the fields."""
 
-    address: tuple[str, int] | None = None
+    address: tuple[str, int] | None = None  # of its rendezvous server
     set_up_seconds: float = 0.0
     last_step: int | None = None  # unknown for a loader without a length
+    data: dict[str, int] | None = None  # hashes of its loader
 
 
 @dataclass(frozen=True)
 class Timed:
+    """The recent time of a step on this many workers."""
+
     workers: int
     step_seconds: float
 
 
 @dataclass(frozen=True)
 class Communicated:
-    """Since the last such notice: what all workers sent each other, and the leader's time in exchanges."""
+    """Since the last such event: what all workers sent each other, and the leader's time in exchanges."""
 
     bytes_sent: int
     seconds: float
@@ -142,13 +152,15 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Regrouped:
+    """The group that `Regroup` asked for has begun its first step."""
+
     step: int
     stall_seconds: float
 
 
 @dataclass(frozen=True)
 class Reported:
-    """With `rung`, a count of reports that hold the sweep's metric, the leader awaits a verdict."""
+    """With `rung`, which counts the reports of the sweep's metric, the leader waits for a `Verdict`."""
 
     index: int
     step: int
@@ -194,7 +206,14 @@ class Traced:
 
 @dataclass(frozen=True)
 class LoopEnded:
-    """The leader goes on alone."""
+    """The step loop is over. The leader runs the rest of the function alone."""
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """The process waits for the storage, for this reason. None says that it waits no longer."""
+
+    reason: str | None
 
 
 class Outcome(StrEnum):
@@ -214,6 +233,7 @@ class Ended:
     digest: str | None = None
     error: str | None = None
     generation: int | None = None  # it has paused at this one of its job's `generations`
+    excused: bool = False  # a loss that does not count towards the trial's limit of losses
 
 
 @dataclass(frozen=True)
@@ -228,10 +248,14 @@ class Output:
 
 @dataclass(frozen=True)
 class Exited:
-    """The process is gone. A negative code is the signal that killed it. With None, its whole worker is."""
+    """The process is gone. A negative code is the signal that killed it.
+
+    Without a code, its worker was lost or has given up on it, and `cause` may say why.
+    """
 
     code: int | None
     cause: str | None = None
+    excused: bool = False  # as in `Ended`
 
 
 Event = (
@@ -248,6 +272,7 @@ Event = (
     | Stored
     | Traced
     | LoopEnded
+    | Blocked
     | Ended
     | Progress
     | Output

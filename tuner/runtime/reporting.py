@@ -1,4 +1,4 @@
-"""Numbers a trial's reports, so that a repeated one can be dropped, and waits at the rungs."""
+"""Numbers a trial's reports, so that a repeated one can be dropped, and waits for a verdict at each rung."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,13 +15,13 @@ class Reporter:
         self.reports = 0
         self.with_metric = 0
         self.names: set[str] = set()
-        self.generation: int | None = None  # that has been reached, and not yet paused at
+        self.generation: int | None = None  # reached, but the trial has not yet paused there
         self._job = job
         self._channel = channel
 
-    def report(self, metrics: Metrics, step: int, ours: Metrics) -> None:
-        """Of `ours`, one whose name the user has taken is left out."""
-        metrics = metrics | {name: value for name, value in ours.items() if name not in metrics}
+    def report(self, metrics: Metrics, step: int, added: Metrics) -> None:
+        """`added` holds the training strategies' own metrics. The user's take precedence."""
+        metrics = metrics | {name: value for name, value in added.items() if name not in metrics}
         if self.pruned or not self._job.leads:
             return
         rung = None

@@ -24,8 +24,7 @@ def main(run_trial: RunTrial, control: int, output: int, counter: int) -> None:
     faulthandler.enable()
     connection = Connection(control)
     launch: Launch = connection.recv()
-    assert launch.job.folder is not None
-    channel = PipeChannel(connection, mmap(counter, STEP_COUNTER.size), launch.job.folder)
+    channel = PipeChannel(connection, mmap(counter, STEP_COUNTER.size), launch.job)
     # Loader processes leave sockets in multiprocessing's temporary folder when they are killed.
     multiprocessing.current_process()._config["tempdir"] = str(launch.scratch)  # type: ignore[attr-defined]
     pid = os.getpid()

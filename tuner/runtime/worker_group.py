@@ -1,11 +1,12 @@
-"""Brings a trial's processes to the size that is wanted, and works out how the trial ended.
+"""Brings a trial's processes to the wanted size, and decides how the trial ended.
 
-This is a state machine with no I/O of its own: it is told what the processes say, and it asks its
-`Workers` to act. A seat is one worker's one process in this trial, and is never used twice.
+This is a state machine with no I/O of its own. The caller passes in the processes' events, and the
+group acts through `Processes`. Each process has an id, which is never used twice.
 """
 
 import signal
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from tuner.runtime.protocol import (
     Ended,
     Event,
     Exited,
+    Forked,
     Halt,
     Job,
     Join,
@@ -27,25 +29,28 @@ from tuner.runtime.protocol import (
     Waiting,
 )
 
-# When a worker loses contact, the peer that failed is given this long to say why.
-AWAIT_CAUSE_SECONDS = 10.0
+# When a process loses contact with a peer, that peer has this long to report why it failed.
+_AWAIT_CAUSE_SECONDS = 10.0
 
-# Sent from outside, by the kernel when memory runs out or by an operator, so another try may succeed.
+# A joiner's set-up may take this many times as long as the leader's did, plus the extra seconds.
+_JOIN_SET_UPS, _JOIN_EXTRA_SECONDS = 4, 30.0
+
+# The kernel sends these when memory runs out, and so do operators. Another try may succeed.
 _EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM)
 
 
-class Workers(Protocol):
-    def start(self, seat: int, job: Job) -> None: ...
+class Processes(Protocol):
+    def start(self, process: int, job: Job) -> None: ...
 
-    def send(self, seat: int, command: Command) -> None: ...
+    def send(self, process: int, command: Command) -> None: ...
 
-    def release(self, seat: int) -> None:
-        """End the seat's process, if it has one. Nothing more is heard from it."""
+    def stop(self, process: int) -> None:
+        """Kill the process, if it was ever started. The group ignores its later events."""
 
 
 @dataclass(frozen=True)
 class Cause:
-    """Why a size was wanted. It comes back with the resize, which a later wish may have overtaken."""
+    """Why a size was asked for. It is returned with the resize, since a later request may have another."""
 
     reason: str = ""
     tune_iteration: int | None = None
@@ -60,118 +65,201 @@ class Resized:
     cause: Cause
 
 
-class WorkerGroup:
-    def __init__(self, job: Job, seats: Sequence[int], workers: Workers) -> None:
-        self.ending: Ended | None = None
-        self.lost_contact: Ended | None = None  # a symptom: its cause should follow in a moment
-        self._job = job
-        self._workers = workers
-        self._leader = seats[0]
-        self._wanted = list(seats)
-        self._wanted_for = self._forming_for = Cause()
-        self._held = set(seats)
-        self._members = [self._leader]
-        self._started = {self._leader}
-        self._ready: set[int] = set()
-        self._forming: list[int] | None = None
-        self._address: tuple[str, int] | None = None
-        self._generation = 0
-        self._leader_waits = len(seats) > 1
-        self._has_begun = not self._leader_waits  # forming the first group is no resize
-        self._settled = False  # the group will not change again
-        workers.start(self._leader, first_job(job, len(seats)))
+@dataclass(frozen=True)
+class JoinFailed:
+    """A process that the trial can do without has failed to join. The trial should not grow past `limit`.
 
-    def resize(self, seats: Sequence[int], cause: Cause) -> None:
-        """Members that stay must lead the list, in their present order."""
-        self._wanted, self._wanted_for = list(seats), cause
-        self._held.update(seats)
+    There is no limit if the joiner's worker was lost, which says nothing about the trial.
+    """
+
+    error: str
+    limit: int | None
+
+
+Record = Event | Resized | JoinFailed
+
+
+class WorkerGroup:
+    """The first of the processes is the leader, which is started at once.
+
+    A joiner that fails or hangs is dropped if `least` processes remain. Without `least`, all are required.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        wanted: Sequence[int],
+        processes: Processes,
+        least: int | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.ending: Ended | None = None  # once this is set, every process has been told to stop
+        self.wanted = list(wanted)
+        self._job = job
+        self._processes = processes
+        self._least = least
+        self._clock = clock
+        self._leader = wanted[0]
+        self._held = set(wanted)  # not yet told to stop
+        self._started = {self._leader}
+        self._setting_up_since: dict[int, float] = {}
+        self._ready: set[int] = set()
+        self._members = [self._leader]
+        self._forming: list[int] | None = None  # the next members, from `Regroup` until `Regrouped`
+        self._newest: list[int] = []  # the joiners of the latest `Regroup`
+        self._wanted_for = self._forming_for = Cause()
+        self._reported_size = len(wanted)
+        self._generation = 0
+        self._leader_ready: Ready | None = None
+        self._leader_waits = len(wanted) > 1  # for a command, before its next step
+        self._size_is_final = False
+        self._lost_contact: tuple[float, Ended] | None = None
+        processes.start(self._leader, replace(job, waits_for_peers=self._leader_waits))
+
+    def resize(self, wanted: Sequence[int], cause: Cause) -> None:
+        """`wanted` is the start of the present list, followed by any new processes."""
+        self._held.update(wanted)
+        if not self._size_is_final:
+            self.wanted, self._wanted_for = list(wanted), cause
         self._converge()
 
     def halt(self) -> None:
-        self._settled = True
-        self._workers.send(self._leader, Halt())
+        """Have the leader save a checkpoint before its next step, and end."""
+        self._fix_size()
+        self._send(self._leader, Halt())
         self._converge()
 
     def judge(self, pruned: bool) -> None:
-        self._workers.send(self._leader, Verdict(pruned))
+        self._send(self._leader, Verdict(pruned))
 
-    def hear(self, seat: int, event: Event) -> Event | Resized | None:
-        """Take in one event. Returns it, or what it amounts to, if it belongs in the trial's record."""
-        if seat not in self._held or self.ending:
+    def end(self, ending: Ended) -> None:
+        """Stop all processes now. An earlier ending stays."""
+        self.ending, self._size_is_final = self.ending or ending, True
+        self._converge()
+
+    def handle(self, process: int, event: Event) -> Record | None:
+        """Take in one event. Returns what should be recorded for it, if anything."""
+        if process not in self._held:
             return None
-        leads = seat == self._leader
-        news: Event | Resized | None = event if leads else None
+        leads = process == self._leader
+        record: Record | None = event if leads else None
         match event:
             case Output(text) if not leads:
-                news = Output(self._labelled(seat, text))
-            case Ready(address):
-                self._ready.add(seat)
-                self._address = self._address or address
+                record = Output(self._labelled(process, text))
+            case Forked() if not leads:
+                self._setting_up_since[process] = self._clock()
+            case Ready() if leads:
+                self._leader_ready = event
+            case Ready():
+                self._ready.add(process)
             case Regrouped(step, stall_seconds):
                 assert self._forming is not None
-                before, self._members, self._forming = len(self._members), self._forming, None
-                resized = Resized(before, len(self._members), step, stall_seconds, self._forming_for)
-                news = resized if self._has_begun and before != resized.workers else None
-                self._has_begun = True
+                self._members, self._forming = self._forming, None
+                before, size = self._reported_size, len(self._members)
+                record = (
+                    None if size == before else Resized(before, size, step, stall_seconds, self._forming_for)
+                )
+                self._reported_size = size
             case Waiting():
                 self._leader_waits = True
-                return news  # whoever set the stop has the next word
+                return record  # the leader waits here until the caller resizes or pauses it
             case LoopEnded():
-                self._settled = True
                 self._members, self._forming = [self._leader], None
+                self._fix_size()
+            case Ended(Outcome.LOST):
+                record = None
+                # A process that is leaving may be cut off, which does the others no harm.
+                if process in (self._forming or self._members):
+                    self._lost_contact = self._lost_contact or (self._clock(), event)
+            case Ended(outcome) if not leads and outcome is not Outcome.FAILED:
+                pass  # a follower has done its part
             case Ended() | Exited():
-                self._hear_end(seat, event)
-                return None
+                record = self._handle_end(process, event)
         self._converge()
-        return news
+        return record
 
-    def _hear_end(self, seat: int, event: Ended | Exited) -> None:
-        if isinstance(event, Exited):
-            self.ending = _explain(event)
-        elif event.outcome is Outcome.LOST:
-            if seat in (self._forming or self._members):  # one that is leaving may be cut off
-                self.lost_contact = event
-        elif seat == self._leader or event.outcome is Outcome.FAILED:
-            self.ending = event
+    def check_timeouts(self) -> JoinFailed | None:
+        """Call this regularly. Like `handle`, it returns what should be recorded."""
+        now = self._clock()
+        if self._lost_contact and now - self._lost_contact[0] > _AWAIT_CAUSE_SECONDS:
+            self.end(self._lost_contact[1])
+        if self.ending or not self._leader_ready or not self._can_spare(self.wanted):
+            return None
+        took = self._leader_ready.set_up_seconds
+        allowed = _JOIN_SET_UPS * took + _JOIN_EXTRA_SECONDS
+        for process in self.wanted:
+            if process not in self._ready and now - self._setting_up_since.get(process, now) > allowed:
+                error = f"its set-up took over {allowed:.0f} s, where the first worker's took {took:.1f} s"
+                failed = self._handle_end(process, Ended(Outcome.FAILED, error=error))
+                self._converge()
+                return failed
+        return None
+
+    def _handle_end(self, process: int, event: Ended | Exited) -> JoinFailed | None:
+        ending = _explain(event) if isinstance(event, Exited) else event
+        worker_was_lost = isinstance(event, Exited) and event.code is None
+        group = self._forming or self._members
+        in_set_up = process not in self._members and process not in group
+        # A joiner reports no step until it has restored the leader's state.
+        failed_to_restore = isinstance(event, Ended) and event.step is None
+        joining = process in self._newest and (self._forming is not None or failed_to_restore)
+        if in_set_up and self._can_spare(self.wanted):
+            size = max(len(group), self._least or 0)
+            self.wanted = [each for each in self.wanted if each != process][:size]
+            self._wanted_for = Cause("a joining worker failed")
+        elif joining and self._can_spare(group):
+            # The others are waiting for it, and cannot be called back. The trial resumes without it.
+            size = max(len(group) - len(self._newest), self._least or 0)
+            self.end(Ended(Outcome.LOST, error="a worker failed as it joined", excused=not worker_was_lost))
+        else:
+            self.end(ending)
+            return None
+        return JoinFailed(ending.error or "", None if worker_was_lost else size)
+
+    def _can_spare(self, processes: list[int]) -> bool:
+        return self._least is not None and len(processes) > self._least
+
+    def _fix_size(self) -> None:
+        self._size_is_final, self.wanted = True, self._forming or self._members
+
+    def _send(self, process: int, command: Command) -> None:
+        if process in self._held:
+            self._processes.send(process, command)
 
     def _converge(self) -> None:
-        needed = {*self._members, *(self._forming or ()), *(() if self._settled else self._wanted)}
-        for seat in sorted(self._held - needed):
-            self._held.remove(seat)
-            self._workers.release(seat)
-        # Followers start only once the leader is at the loop: a function without one runs just once.
-        if self._settled or self._address is None:
+        needed = set() if self.ending else {*self._members, *(self._forming or ()), *self.wanted}
+        for process in sorted(self._held - needed):
+            self._held.remove(process)
+            self._processes.stop(process)
+        # Followers start only once the leader has reached its loop, so a function without one runs once.
+        if self._size_is_final or (leader := self._leader_ready) is None:
             return
-        joiners = [seat for seat in self._wanted if seat not in self._members]
-        for seat in joiners:
-            if seat not in self._started:
-                self._started.add(seat)
-                self._workers.start(seat, replace(self._job, leads=False))
-        unchanged = self._wanted == self._members and not self._leader_waits
+        joiners = [process for process in self.wanted if process not in self._members]
+        for process in joiners:
+            if process not in self._started:
+                self._started.add(process)
+                self._processes.start(process, replace(self._job, leads=False, leaders_data=leader.data))
+        unchanged = self.wanted == self._members and not self._leader_waits
         if unchanged or self._forming or not self._ready.issuperset(joiners):
             return
+        assert leader.address is not None
         self._leader_waits = False
         self._generation += 1
-        self._forming, self._forming_for = self._wanted, self._wanted_for
+        self._forming, self._forming_for, self._newest = self.wanted, self._wanted_for, joiners
         size = len(self._forming)
-        for seat in joiners:
-            self._workers.send(seat, Join(self._generation, self._forming.index(seat), size, self._address))
-        self._workers.send(self._leader, Regroup(self._generation, size - len(joiners), size))
+        for process in joiners:
+            self._send(process, Join(self._generation, self._forming.index(process), size, leader.address))
+        self._send(self._leader, Regroup(self._generation, size - len(joiners), size))
 
-    def _labelled(self, seat: int, text: str) -> str:
-        seats = self._members if seat in self._members else self._wanted
-        label = f"[worker {seats.index(seat) + 1}] " if seat in seats else "[joining worker] "
+    def _labelled(self, process: int, text: str) -> str:
+        ranks = self._members if process in self._members else self.wanted
+        label = f"[worker {ranks.index(process) + 1}] " if process in ranks else "[joining worker] "
         return "".join(label + line if line.strip() else line for line in text.splitlines(keepends=True))
-
-
-def first_job(job: Job, workers: int) -> Job:
-    """The leader's, in a trial that starts on this many workers."""
-    return replace(job, waits_for_peers=workers > 1)
 
 
 def _explain(exited: Exited) -> Ended:
     if (code := exited.code) is None:
-        return Ended(Outcome.LOST, error=exited.cause or "a worker was lost")
+        return Ended(Outcome.LOST, error=exited.cause or "a worker was lost", excused=exited.excused)
     if code >= 0:
         return Ended(Outcome.FAILED, error=f"a worker's process exited with code {code}")
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")

@@ -46,8 +46,8 @@ class Child(ABC):
     def start(self) -> None: ...
 
     @abstractmethod
-    def got_going(self) -> bool:
-        """Whether the process, which has ended, came as far as doing its work."""
+    def had_started(self) -> bool:
+        """Whether the process, which has ended, had finished starting up."""
 
     def stop(self) -> None:
         if self.process:
@@ -63,7 +63,7 @@ class Child(ABC):
             stdout=self._output or sys.stderr,
             stderr=self._output,
             pass_fds=keep,
-            # Out of reach of the terminal's Ctrl-C, so that things stop in order.
+            # The terminal's Ctrl-C must not reach it: the supervisor stops its children in order.
             start_new_session=True,
             preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGHUP),
         )
@@ -83,7 +83,7 @@ class Api(Child):
         self._started_at = time.monotonic()
         self._run(["tuner_api", str(self._listener.fileno())], keep=[self._listener.fileno()])
 
-    def got_going(self) -> bool:
+    def had_started(self) -> bool:
         return time.monotonic() - self._started_at > _API_STARTS_IN_SECONDS
 
 
@@ -102,7 +102,7 @@ class Engine(Child):
     def start(self) -> None:
         self.remove_scratch()
         joins = self._settings.ray_address is not None
-        # The home's lock shows that no other engine of this name lives.
+        # We hold the home's lock, so no other engine with this name is running.
         holder = f"{socket.gethostname()}:{self._settings.home}"
         name = fencing.claim(
             self._database, holder, [] if joins else [Resources(self._slots)], can_grow=joins
@@ -113,7 +113,7 @@ class Engine(Child):
         gpus = "" if self._gpus is None else str(self._gpus)
         self._run(["tuner.engine", scratch, name, str(self._slots), gpus])
 
-    def got_going(self) -> bool:
+    def had_started(self) -> bool:
         with self._database.reading() as session:
             return session.scalar(select(EngineRow.ready)) is not False
 

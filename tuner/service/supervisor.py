@@ -12,8 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from sqlalchemy import select
+
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database, is_outage
+from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import InputError, ServiceError
 from tuner.runtime import processes
 from tuner.service.children import Api, Child, Engine
@@ -21,7 +24,7 @@ from tuner.settings import Plan, Settings
 
 _LOG_BYTES_KEPT = 20 * 2**20
 _MOST_FAILED_STARTS = 5
-_LOOK_AT_THE_LOG_SECONDS = 60
+_CHECK_LOG_SIZE_SECONDS = 60
 
 
 @dataclass
@@ -32,19 +35,19 @@ class Service:
     _log_start: int = 0
     _failed_starts: Counter[Child] = field(default_factory=Counter)
     _restarted: set[Child] = field(default_factory=set)
-    _log_seen_at: float = 0.0
+    _log_checked_at: float = 0.0
 
     def kill(self) -> None:
-        """Do not wait for checkpoints."""
+        """Kill the API and the engine, without waiting for checkpoints."""
         for child in self.children:
             if child.process:
                 child.process.kill()
 
     def check(self) -> list[str]:
-        """Start again whatever has died, and return its names. Raises if it cannot get going."""
+        """Start again whatever has died, and return its names. Raises if a process keeps failing to start."""
         processes.reap_orphans(own=self._pids)
-        if self.log_file and time.monotonic() - self._log_seen_at > _LOOK_AT_THE_LOG_SECONDS:
-            self._log_seen_at, self._log_start = time.monotonic(), _trim(self.log_file, self._log_start)
+        if self.log_file and time.monotonic() - self._log_checked_at > _CHECK_LOG_SIZE_SECONDS:
+            self._log_checked_at, self._log_start = time.monotonic(), _trim(self.log_file, self._log_start)
         dead = [child for child in self.children if child.process and child.process.poll() is not None]
         return [child.name for child in dead if self._restart(child)]
 
@@ -56,9 +59,9 @@ class Service:
         assert child.process is not None
         processes.kill_orphans(own=self._pids)
         try:
-            failed = child.process.returncode > 0 and not child.got_going()
+            failed = child.process.returncode > 0 and not child.had_started()
             if failed and (child not in self._restarted or self._failed_starts[child] >= _MOST_FAILED_STARTS):
-                raise ServiceError(self._obituary(child.name, child.process.returncode))
+                raise ServiceError(self._describe_failed_start(child.name, child.process.returncode))
             child.start()
         except Exception as error:
             if is_outage(error):
@@ -68,7 +71,7 @@ class Service:
         self._restarted.add(child)
         return True
 
-    def _obituary(self, name: str, code: int) -> str:
+    def _describe_failed_start(self, name: str, code: int) -> str:
         summary = f"the {name} could not start (exit code {code})"
         if self.log_file is None:
             return summary
@@ -87,12 +90,17 @@ def running_service(settings: Settings, plan: Plan) -> Iterator[Service]:
         except OSError as error:
             raise InputError(f"TUNER_HOME cannot be {settings.home}: {error.strerror}") from None
         if plan.engine:
-            stack.enter_context(_sole_use(settings))
+            stack.enter_context(_home_lock(settings))
         listener = stack.enter_context(_listen(plan.host, plan.port)) if plan.api else None
         database = Database(settings.database)
         stack.callback(database.close)
         database.migrate()
-        Storage(settings.storage_root).check()
+        with database.reading() as session:
+            holds_files = session.scalar(select(SweepRow.id).where(SweepRow.code.is_not(None)).limit(1))
+            holds_files = holds_files or session.scalar(
+                select(TrialRow.id).where(TrialRow.checkpoint > "").limit(1)
+            )
+        Storage(settings.storage_root).check(holds_files=bool(holds_files))
         log: IO[bytes] | None = (
             None if plan.log_to_stderr else stack.enter_context(settings.log_file.open("ab"))
         )
@@ -121,7 +129,7 @@ def running_service(settings: Settings, plan: Plan) -> Iterator[Service]:
 
 
 @contextmanager
-def _sole_use(settings: Settings) -> Iterator[None]:
+def _home_lock(settings: Settings) -> Iterator[None]:
     with (settings.home / "lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -150,7 +158,7 @@ def _url(listener: socket.socket) -> str:
 
 
 def _trim(path: Path, position: int) -> int:
-    """Move a long log aside. Its writers go on in the emptied file. Returns what becomes of `position`."""
+    """Rotate the log if it is long, by copying and truncating it. Returns the new value of `position`."""
     with suppress(OSError):
         if path.stat().st_size > _LOG_BYTES_KEPT:
             shutil.copyfile(path, path.with_suffix(".log.1"))

@@ -1,4 +1,4 @@
-"""What a trial's bits depend on, beside its code and data: set here, and described for the record."""
+"""Sets and describes what a trial's bits depend on besides its code and data: threads, device, versions."""
 
 import os
 import platform
@@ -17,6 +17,8 @@ from tuner.runtime.protocol import NUMERICS, Job
 
 @contextmanager
 def applied(job: Job) -> Iterator[None]:
+    if job.numerics > NUMERICS:
+        raise TrainingError("this trial began under a newer Elastic Tuner: upgrade this node to run it")
     threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -41,7 +43,7 @@ def applied(job: Job) -> Iterator[None]:
 
 
 def look_up() -> None:
-    """What is slow to find out, so that forks of this process know it."""
+    """Cache the facts that are slow to find out, so that forks of this process have them."""
     _own_version()
     _processor()
 
@@ -58,7 +60,7 @@ def describe(job: Job) -> dict[str, str | int]:
         "device": torch.cuda.get_device_name(job.device) if gpu else "cpu",
         "processor": f"{_processor()} ({torch.backends.cpu.get_cpu_capability()})",
         "threads": job.threads,
-        "numerics": NUMERICS,
+        "numerics": job.numerics,
     }
 
 

@@ -55,7 +55,7 @@ def run_local(
 
 
 class _LocalChannel:
-    """Keeps the reports and files, and never has an order."""
+    """Keeps the reports and files, and never has a command."""
 
     def __init__(self) -> None:
         self.reports: list[Reported] = []
@@ -79,3 +79,6 @@ class _LocalChannel:
         buffer = io.BytesIO()
         yield buffer
         self.files[name] = buffer.getvalue()
+
+    def write_to_storage(self, write: Any) -> None:
+        write()

@@ -62,12 +62,12 @@ class TrialWorker:
         self.position = Position()
         self.ending: Ended | None = None
         self._channel = channel
-        self._checkpoints = Checkpoints(job.folder)
+        self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
         self._snapshots: Snapshots | None = None  # from the start of the loop
         self._rendezvous: Rendezvous | None = None
         self._stalled_since: float | None = None
-        self._left: ProcessGroup | None = None
-        self._born = time.perf_counter()
+        self._old_group: ProcessGroup | None = None
+        self._created_at = time.perf_counter()
         self._step_timer = StepTimer(1)
         self._failure: BaseException | None = None
         self._has_all_parts = False
@@ -78,7 +78,7 @@ class TrialWorker:
         return self._setting.group
 
     def enter_loop(self, data: dict[str, int], last_step: Callable[[], int | None]) -> None:
-        """Take up the trial where it stands: from its checkpoint, or from the leader."""
+        """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
         self.tracked.freeze()
         self.methods.attach()
         snapshots = self._snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data)
@@ -90,10 +90,11 @@ class TrialWorker:
                 self._rendezvous = Rendezvous.host(self.job.host)
             self._channel.set_step(self.position.step)
             address = self._rendezvous.address if self._rendezvous else None
-            self._channel.send(Ready(address, time.perf_counter() - self._born, last_step()))
-            self._obey(self._channel.command(wait=self.job.waits_for_peers))
+            self._channel.send(Ready(address, time.perf_counter() - self._created_at, last_step(), data))
+            self._carry_out(self._channel.command(wait=self.job.waits_for_peers))
             return
-        # Now, while the others still train: room for the state to come, and for a first step.
+        snapshots.check_same_data(self.job.leaders_data or {})
+        # While the others still train, allocate memory for the leader's state and for a first step.
         on_cpu = sum(parameter.nbytes for parameter in self.tracked.parameters() if parameter.is_cpu)
         malloc.reserve(_COPIES_ON_JOINING * on_cpu + (_ACTIVATION_BYTES if on_cpu > 2**20 else 0))
         self._channel.send(Ready())
@@ -105,7 +106,7 @@ class TrialWorker:
         self.methods.move(join.size)
 
     def step_begins(self, batch: Batch) -> None:
-        """The batch is loaded, so whatever a resize cost has been paid."""
+        """Called once the batch is loaded, which is also where the stall of a resize ends."""
         if self._stalled_since is not None:
             self._channel.send(Regrouped(self.position.step, time.perf_counter() - self._stalled_since))
             self._stalled_since = None
@@ -127,14 +128,14 @@ class TrialWorker:
                 if self.tracer:
                     self._channel.send(self.tracer.trace(step))
         if self.job.leads and (timed := self._step_timer.lap()):
-            self._tell_traffic()
+            self._report_traffic()
             self._channel.send(timed)
-        command = self._next_order(last) if self.job.leads else None
+        command = self._next_command(last) if self.job.leads else None
         command = self.group.broadcast(f"the end of step {step - 1}{sync.path()}", command)
         began = time.perf_counter()
         if command or last or step % _STEPS_BETWEEN_CHECKS == 0:
             self._check_workers_agree()
-        self._obey(command, began)
+        self._carry_out(command, began)
         if last and self.methods.ends_together:
             self._take_all_parts()
         if last and not self.job.leads:
@@ -150,14 +151,14 @@ class TrialWorker:
                 self._conclude_methods()
             except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
                 self._failure = error
-            self._tell_traffic()
+            self._report_traffic()
             self._channel.send(LoopEnded())
         elif self.group.size > 1:
             # If the leader leaves too, this process is ended here. If it goes on, then this worker
             # left alone, probably by an exception, which must be allowed to surface.
             self.group.await_leader(self.methods.parting())
         # The old group stays open: a follower that saw it close would run on into the user's code.
-        self._left, self._setting.group = self.group, ProcessGroup()
+        self._old_group, self._setting.group = self.group, ProcessGroup()
 
     def check_may_go_on(self) -> None:
         if self.ending:
@@ -169,9 +170,13 @@ class TrialWorker:
         files.check_name(name)
         # Set-up that runs again must not replace what the loop has saved under the same name since.
         repeats_set_up = self.job.checkpoint and self._snapshots is None
-        if self.job.leads and not repeats_set_up:
+
+        def write() -> None:
             with self._channel.file(name) as file:
                 files.write(file, name, value)
+
+        if self.job.leads and not repeats_set_up:
+            self._channel.write_to_storage(write)
 
     def stop_if_pruned(self) -> None:
         if self.reporter.pruned:
@@ -192,7 +197,7 @@ class TrialWorker:
             self.tracked.digest(),
         )
 
-    def _next_order(self, last: bool) -> Command | None:
+    def _next_command(self, last: bool) -> Command | None:
         if self.reporter.pruned:
             return Halt()
         if last:
@@ -204,7 +209,7 @@ class TrialWorker:
             self._channel.send(Waiting(self.position.step))
         return self._channel.command(wait=waits) or (Save() if self._checkpoints.due else None)
 
-    def _obey(self, command: Command | None, began: float | None = None) -> None:
+    def _carry_out(self, command: Command | None, began: float | None = None) -> None:
         if isinstance(command, Regroup):
             if self.job.leads:
                 self._stalled_since = began or time.perf_counter()
@@ -215,12 +220,12 @@ class TrialWorker:
                     self._channel.send(Saved(checkpoint))
         elif isinstance(command, Halt):
             self._take_all_parts()
-            self._tell_traffic()
+            self._report_traffic()
             if self.reporter.pruned:
                 self.methods.sync.conclude()
                 self._stop(self.conclude())
             generation = None
-            if began:  # one that set-up has reached ends after the first step, wherever a pause falls
+            if began:  # a generation that was reached during set-up ends only after the first step
                 generation, self.reporter.generation = self.reporter.generation, None
             self._stop(Ended(Outcome.PAUSED, self.position.step, self._save(), generation=generation))
 
@@ -231,8 +236,8 @@ class TrialWorker:
             self._stop(Ended(Outcome.COMPLETED))
         assert self._rendezvous is not None
         assert self._snapshots is not None
-        self._tell_traffic()
-        # The old group closes only once the new one stands, so no peer is cut off in mid-message.
+        self._report_traffic()
+        # The old group closes only once the new one is formed, so no peer is cut off in mid-message.
         self._setting.group = self._rendezvous.form(
             command.generation, self.group.rank, command.size, self.job
         )
@@ -259,7 +264,7 @@ class TrialWorker:
             self.methods.take_over(partings)
         self.methods.sync.conclude()
 
-    def _tell_traffic(self) -> None:
+    def _report_traffic(self) -> None:
         meter, self.group.meter = self.group.meter, Meter()
         if self.job.leads and meter.sent:
             self._channel.send(Communicated(meter.sent + meter.sent_by_others, meter.seconds))

@@ -60,8 +60,9 @@ _readings: Memo[_Reading] = Memo(_Reading, most=256)
 
 
 def curve(session: Session, trial_id: str, reports: int, metric: str) -> list[Point]:
-    """Reports are only ever added, so each is read once. `reports` is how many the trial has."""
-    with _readings.entry(trial_id) as reading:
+    """`reports` is how many the trial has. Each is read from SQL once, and then cached."""
+    # A trial that starts again from the beginning replaces all its reports, the first one included.
+    with _readings.entry((trial_id, overview.first_report_time(session, trial_id))) as reading:
         for step, metrics in (
             overview.reports_from(session, trial_id, reading.reports) if reports > reading.reports else ()
         ):

@@ -1,28 +1,27 @@
-"""Follows a cluster that others run: its nodes as they come and go, and what it is asked to add."""
+"""Follows an external cluster: its nodes as they come and go, and the workers that it is asked to add."""
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
 
 import ray
 from ray._private.state import available_resources_per_node  # a developer API, with no public name
-from ray.autoscaler.sdk import request_resources
 
-from tuner.engine.controller.sweep_state import ActiveSweep
-from tuner.engine.workers.pool import Pool
+from tuner.engine.controller.sweep_state import SweepState
+from tuner.engine.workers.pool import Pool, WorkerKind
 from tuner.resources import Resources
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 _POLLS_REMEMBERED = 3  # Ray's figures lag behind the workers that we start and end
-_MOST_BUNDLES = 2000
+_MOST_REQUESTED = 256  # workers of one kind at a time. More are asked for as those arrive
 
 
-async def follow(pool: Pool, sweeps: Callable[[], Iterable[ActiveSweep]], idle_seconds: float) -> None:
+async def follow(pool: Pool, sweeps: Iterable[SweepState], idle_seconds: float) -> None:
+    """`sweeps` is a live view. `request_resources` is not used: it is one total, shared by all programs."""
     recent: deque[dict[str, Resources]] = deque(maxlen=_POLLS_REMEMBERED)
-    requested = None
     while True:
         recent.append(await asyncio.to_thread(_usable, pool.held))
         nodes = {
@@ -36,28 +35,21 @@ async def follow(pool: Pool, sweeps: Callable[[], Iterable[ActiveSweep]], idle_s
                 "The cluster's nodes have changed", extra={"slots": [node.cpus for node in nodes.values()]}
             )
         pool.set_nodes(nodes)
-        pool.give_back(idle_seconds)
-        if (bundles := wanted(sweeps())) != requested:
-            await asyncio.to_thread(request_resources, bundles=(requested := bundles))
+        pool.remove_idle(idle_seconds)
+        pool.request(lacking(sweeps))
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def withdraw() -> None:
-    """Or the autoscaler would keep nodes for an engine that is gone."""
-    request_resources(bundles=[])
-
-
-def wanted(sweeps: Iterable[ActiveSweep]) -> list[dict[str, int]]:
-    """For Ray's autoscaler: every trial that could run, at its pinned or least size. Never spare workers."""
-    bundles: list[dict[str, int]] = []
+def lacking(sweeps: Iterable[SweepState]) -> dict[WorkerKind, int]:
+    """The further workers that would let every trial run, at its pinned or least size."""
+    counts: Counter[WorkerKind] = Counter()
     for sweep in sweeps:
-        bounds = sweep.spec.workers
-        pins = [sweep.wish(lease).pinned for lease in sweep.leases.values()]
-        pins += [sweep.wishes[trial_id].pinned for trial_id in sweep.runnable]
-        pins += [None] * min(sweep.to_create, _MOST_BUNDLES)
-        workers = sum(pinned or bounds.min for pinned in pins[: sweep.spec.max_concurrent])
-        bundles += [{"CPU": bounds.cpus} | ({"GPU": bounds.gpus} if bounds.gpus else {})] * workers
-    return bundles[:_MOST_BUNDLES]
+        pins = [sweep.intent(lease).pinned for lease in sweep.leases.values()]
+        pins += [sweep.intents[trial_id].pinned for trial_id in sweep.runnable]
+        pins += [None] * min(sweep.to_create, _MOST_REQUESTED)
+        wanted = sum(pinned or sweep.spec.workers.min for pinned in pins[: sweep.spec.max_concurrent])
+        counts[sweep.kind] += wanted - sum(len(lease.reservations) for lease in sweep.leases.values())
+    return {kind: min(count, _MOST_REQUESTED) for kind, count in counts.items() if count > 0}
 
 
 def _usable(ours: Mapping[str, Resources]) -> dict[str, Resources]:

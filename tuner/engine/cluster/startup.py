@@ -1,11 +1,12 @@
-"""Starts the embedded Ray cluster, which stays on this host, or joins one that others run.
+"""Starts the embedded Ray cluster, which stays on this host, or joins an external one.
 
-Left to itself, Ray listens on the LAN address, and asks cloud metadata addresses where it runs even
+By default, Ray listens on the LAN address, and asks cloud metadata addresses where it runs even
 with usage statistics off.
 """
 
 import logging
 import os
+import platform
 import site
 import time
 from collections.abc import Iterator
@@ -37,10 +38,12 @@ _ENVIRONMENT = {
     # Killing an actor would free none of a trial's memory, which is in a forked process.
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ROTATION_MAX_BYTES": str(2**22),  # of each of Ray's own logs. The default is 512 MiB
+    "RAY_ROTATION_BACKUP_COUNT": "1",
 }
 
-# Ray's rounds of looking and reporting, most of them ten a second. One node with lasting actors needs few.
-_SELDOM = (
+# Most of these are 100 ms by default. One node with long-lived actors does not need that.
+_POLLING_PERIODS = (
     "gcs_pull_resource_loads_period_milliseconds",
     "io_context_event_loop_lag_collection_interval_ms",
     "io_context_monitor_probe_interval_ms",
@@ -80,7 +83,9 @@ def confine(scratch: Path) -> dict[str, Any]:
 def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
     """Without `gpus`, Ray counts them."""
     options = confine(scratch)
-    os.environ.update({f"RAY_{name}": "3000" for name in _SELDOM})
+    # Each list of `requirements` gets a copy of our environment. Ray keeps only 10 GB of those by default.
+    os.environ.setdefault("RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB", "50")
+    os.environ.update({f"RAY_{name}": "3000" for name in _POLLING_PERIODS})
     with actor_template.as_interpreter(scratch):
         import ray
 
@@ -113,10 +118,11 @@ def joined_cluster(address: str) -> Iterator[dict[str, Resources]]:
 
     try:
         ray.init(address, logging_level=logging.WARNING, logging_config=ray.LoggingConfig("JSON"))
-    except Exception as error:  # Ray has no one kind for this
+    except Exception as error:  # Ray raises several kinds here
         raise ServiceError(
             f"cannot join the Ray cluster at {address}: {error}\nThis machine must be one of its nodes "
-            f"(`ray start --address {address} --num-cpus 0`), with its RAY_AUTH_MODE and RAY_AUTH_TOKEN"
+            f"(`ray start --address {address} --num-cpus 0`), with its RAY_AUTH_MODE and RAY_AUTH_TOKEN. "
+            f"All nodes need exactly Ray {ray.__version__} and Python {platform.python_version()}"
         ) from None
     try:
         yield {}

@@ -1,110 +1,259 @@
-"""A trial's hold on workers, from its admission until it ends or pauses."""
+"""One run of a trial on workers, from its admission until it ends or pauses.
 
-import asyncio
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+This is a state machine with no I/O of its own. It acts through its worker group, and collects the records
+that the coordinator writes to SQL.
+"""
 
-from tuner.engine.messages import Entry, Seat, Terms
-from tuner.runtime.protocol import Launch
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.allocation.model import Budget, Nodes, size_on
+from tuner.allocation.speed import Speeds
+from tuner.engine.workers.pool import Reservation
+from tuner.runtime import protocol
+from tuner.runtime.protocol import Ended, Event, Launch, Outcome, Reported
+from tuner.runtime.worker_group import Cause, JoinFailed, Processes, Resized, WorkerGroup
 from tuner.states import Request
 
+# A pause needs the end of a step. After this long, the allocator stops counting on the trial's slots.
 _PAUSING_SECONDS = 60
 
 
-@dataclass
-class Pace:
-    """What a running trial has shown of itself, for the allocator."""
+@dataclass(frozen=True)
+class Judged:
+    """The pruner's verdict at a rung."""
 
+    rung: int
+    value: float
+    pruned: bool
+
+
+@dataclass(frozen=True)
+class VerdictsOutdated:
+    """The verdicts from this rung on were given for an earlier run, which reported other values."""
+
+    rung: int
+
+
+Record = Event | Resized | JoinFailed | Judged | VerdictsOutdated
+
+
+@dataclass(frozen=True)
+class Start:
+    """A trial as SQL has it when a lease starts to run it."""
+
+    trial_id: str
+    launch: Launch
     step: int = 0
-    last_step: int | None = None
     score: float | None = None
-    set_up_seconds: float = 0.0
-    stall_seconds: float = 0.05
-    resized_at: float = field(default_factory=time.monotonic)
+    seconds: float = 0.0
+    reports: int = 0
+    verdicts: dict[int, Judged] = field(default_factory=dict)
+    is_replay: bool = False  # it follows the original's verdicts, whatever it reports
 
-    @property
-    def steps_left(self) -> int:
-        """With no end in sight, a trial is taken to be half way."""
-        return self.last_step - self.step if self.last_step and self.step <= self.last_step else self.step
+
+@dataclass(frozen=True)
+class Prompt:
+    """Asks Tune's scheduler for a trial's size. `nodes` is the placement if it answers `expected`."""
+
+    number: int
+    budget: Budget
+    expected: int
+    nodes: Nodes
+    reason: str
 
 
 class Lease:
-    """The allocator and users only make offers. An offer takes force when Tune's scheduler accepts it."""
+    """A lease for a new trial has no `trial_id` until the searcher has chosen that trial's parameters."""
 
-    def __init__(self, number: int, sweep_id: str, trial_id: str | None, terms: Terms) -> None:
+    def __init__(
+        self,
+        number: int,
+        trial_id: str | None,
+        reservations: Sequence[Reservation],
+        reason: str,
+        speeds: Speeds,
+        clock: Callable[[], float],
+    ) -> None:
         self.number = number
-        self.sweep_id = sweep_id
         self.trial_id = trial_id
-        self.terms = terms
-        self.offer: Terms | None = None
-        self.offered = asyncio.Event()
-        self.held = {seat.number: seat for seat in terms.seats}  # also seats on offer, and ones being left
-        self.launch: Launch | None = None
-        self.forked = False  # as its director has heard, so its end would be heard too
-        self.director_listens = False  # to its workers, and has no result for Tune
-        self.last_entries: Sequence[Entry] = ()  # to be recorded with its end
-        self.vacated: set[int] = set()
-        self.asked_to_pause_at: float | None = None
-        self.in_loop = False
-        self.closing = False
+        self.reservations = {each.id: each for each in reservations}  # of joining and leaving workers too
+        self.request, self.reason = Request.RUN, reason
         self.preempted: str | None = None  # why the allocator has paused it
+        self.ending: Ended | None = None
+        self.stopping: set[int] = set()  # the processes that have been told to stop, and may still run
+        self.records: list[Record] = []  # not yet in SQL
+        self.saved_slots = 0
+        self.end_is_saved = False
+        self.restarted = False  # its trial had run before
+        self.blocked: dict[int, str] = {}  # why each of these processes waits for the storage
+        self.join_limit: int | None = None  # set when a joiner fails
+        self.prompt: Prompt | None = None
+        self.prompt_after = 0.0
+        self.pruned = False
+        # For the allocator and the sweep's limits:
+        self.forked = self.in_loop = False
         self.seconds = 0.0  # for which the trial has run, under earlier leases too
-        self.pace = Pace()
-        self.verdicts: dict[int, bool] = {}
+        self.step, self.last_step = 0, 0
+        self.score: float | None = None
+        self.set_up_seconds, self.stall_seconds, self.resized_at = 0.0, 0.05, clock()
+        self._speeds = speeds
+        self._clock = clock
+        self._start: Start | None = None
+        self._group: WorkerGroup | None = None
+        self._rung: dict[str, Any] | None = None  # at which the leader waits for a verdict
+        self._pause_requested_at = 0.0
 
     @property
-    def latest(self) -> Terms:
-        return self.offer or self.terms
+    def started(self) -> bool:
+        return self._group is not None
 
     @property
-    def resizable(self) -> bool:
-        return self.in_loop and not self.closing and self.latest.request is Request.RUN
+    def workers(self) -> list[Reservation]:
+        """Those that the trial has or is about to have, in order of rank."""
+        ids = self._group.wanted if self._group else self.reservations
+        return [self.reservations[each] for each in ids if each in self.reservations]
 
     @property
-    def leaving(self) -> bool:
-        """Its slots are about to be free. A pause needs the end of a step, which a trial that hangs lacks."""
-        asked = self.asked_to_pause_at
-        is_pausing = self.in_loop and asked is not None and time.monotonic() - asked < _PAUSING_SECONDS
-        return self.closing or self.latest.request is Request.CANCEL or is_pausing
+    def nodes(self) -> Nodes:
+        return tuple(worker.node for worker in self.workers)
 
     @property
     def slots(self) -> int:
-        return sum(seat.size.cpus for seat in self.held.values())
+        return sum(each.size.cpus for each in self.reservations.values())
 
-    def offer_seats(self, seats: tuple[Seat, ...], reason: str) -> list[Seat]:
-        """Returns the seats of an earlier offer that are no longer part of this one."""
-        self.held |= {seat.number: seat for seat in seats}
-        return self._offer(Terms(seats, reason))
+    @property
+    def steps_left(self) -> int:
+        """A trial whose end is not known is taken to be half way."""
+        return self.last_step - self.step if self.step <= self.last_step else self.step
 
-    def offer_request(self, request: Request, reason: str) -> list[Seat]:
-        """A pause that is in force cannot be taken back, but it can become a cancellation."""
-        if request.within(self.terms.request) is self.latest.request:
-            return []
-        return self._offer(Terms(self.terms.seats, reason, request.within(self.terms.request)))
+    @property
+    def resizable(self) -> bool:
+        return self.in_loop and not self.ending and not self.pruned and self.request is Request.RUN
 
-    def accept(self, tune_iteration: int) -> Terms | None:
-        accepted = self.offer and replace(self.offer, tune_iteration=tune_iteration)
-        self.terms, self.offer = accepted or self.terms, None
-        self.offered.clear()
-        return accepted
+    @property
+    def leaving(self) -> bool:
+        """True if its slots are about to be free."""
+        pausing = (
+            self.request is Request.PAUSE and self._clock() < self._pause_requested_at + _PAUSING_SECONDS
+        )
+        return bool(self.ending) or (self.in_loop and pausing)
 
-    def leave_loop(self) -> list[Seat]:
-        """The leader goes on alone. Its director gives up the other seats that it knows of."""
-        self.in_loop = False
-        request, reason = self.latest.request, self.latest.reason
-        unused = self._offer(self.terms)
-        self.terms = replace(self.terms, seats=self.terms.seats[:1])
-        return unused + self.offer_request(request, reason)
+    @property
+    def finished(self) -> bool:
+        """True once it has ended and all its processes are gone."""
+        return bool(self.ending) and not self.stopping
 
-    def _offer(self, offer: Terms) -> list[Seat]:
-        unused = [seat for seat in self.latest.seats if seat not in offer.seats + self.terms.seats]
-        for seat in unused:
-            del self.held[seat.number]
-        same = (offer.seats, offer.request) == (self.terms.seats, self.terms.request)
-        self.offer = None if same else offer
-        is_pause = self.latest.request is Request.PAUSE
-        self.asked_to_pause_at = (self.asked_to_pause_at or time.monotonic()) if is_pause else None
-        if self.offer:
-            self.offered.set()
-        return unused
+    @property
+    def question(self) -> dict[str, Any] | None:
+        """The result that Tune's scheduler is to answer, with `judge` or by a resize."""
+        if self.ending:
+            return None
+        if self._rung or not self.prompt or not self.resizable:
+            return self._rung
+        return {"prompt": self.prompt.number, "budget": self.prompt.budget}
+
+    def start(self, start: Start, processes: Processes, least: int) -> None:
+        self._start, self.trial_id, self.seconds = start, start.trial_id, start.seconds
+        self.step, self.score = start.step, start.score
+        self._group = WorkerGroup(start.launch.job, list(self.reservations), processes, least, self._clock)
+
+    def ask(self, request: Request, reason: str) -> None:
+        """Pause or cancel the trial. A pause cannot be taken back, but it can become a cancellation."""
+        if self.ending or request.within(self.request) is self.request:
+            return
+        self.request, self.reason, self._pause_requested_at = request, reason, self._clock()
+        if request is Request.PAUSE and self._group:
+            self._group.halt()
+        else:
+            self.end(Ended(Outcome.CANCELLED))
+
+    def end(self, ending: Ended) -> None:
+        """Stop the trial's processes now. An earlier ending stays."""
+        self.ending = self.ending or ending
+        if self._group:
+            self._group.end(ending)
+
+    def resize(self, workers: Sequence[Reservation], cause: Cause) -> None:
+        assert self._group is not None
+        self.reservations |= {each.id: each for each in workers}
+        self._group.resize([each.id for each in workers], cause)
+
+    def judge(self, rung: int, pruned: bool) -> None:
+        """A verdict for a rung at which the leader does not wait is a repetition, and is ignored."""
+        if self._rung and self._rung["rung"] == rung:
+            self.records.append(Judged(rung, self._rung["value"], pruned))
+            self._send_verdict(pruned)
+
+    def handle(self, process: int, event: Event) -> None:
+        assert self._group is not None
+        if isinstance(event, protocol.Blocked | protocol.Forked):
+            self._note_blocked(process, getattr(event, "reason", None))
+        self._note(self._group.handle(process, event))
+
+    def process_stopped(self, process: int) -> list[Reservation]:
+        """Returns the reservations that are free now. After the ending, the coordinator frees them all."""
+        self.stopping.discard(process)
+        self.blocked.pop(process, None)
+        return [] if self._group and self._group.ending else [self.reservations.pop(process)]
+
+    def pass_time(self, seconds: float) -> None:
+        self.seconds += seconds if self.forked and not self.blocked and not self.ending else 0
+        if self._group:
+            self._note(self._group.check_timeouts())
+
+    def _note(self, record: Record | None) -> None:
+        assert self._group is not None
+        self.ending = self._group.ending
+        match record:
+            case None | protocol.Blocked():
+                pass
+            case protocol.Forked():
+                self.forked = True
+            case protocol.Ready(_, set_up_seconds, last_step):
+                self.in_loop, self.set_up_seconds, self.last_step = True, set_up_seconds, last_step or 0
+            case protocol.Timed(workers, seconds):
+                if workers == len(nodes := self.nodes):
+                    self._speeds.observe(self.trial_id or "", size_on(nodes), seconds, self._clock())
+            case _:
+                self.records.append(record)
+        match record:
+            case protocol.Progress(step):
+                self.step = step
+            case protocol.BatchGrown(_, before, samples, _, last_step):
+                self.last_step = last_step or 0
+                self._speeds.scale_compute(self.trial_id or "", samples / before)
+            case protocol.LoopEnded():
+                self.in_loop = False
+            case Resized():
+                self.stall_seconds, self.resized_at = record.stall_seconds, self._clock()
+            case JoinFailed(_, limit):
+                self.join_limit, self.resized_at = limit, self._clock()
+            case Reported(rung=int(rung)):
+                self._reach_rung(record, rung)
+
+    def _note_blocked(self, process: int, reason: str | None) -> None:
+        if reason is None:
+            self.blocked.pop(process, None)
+        elif process not in self.stopping:
+            self.records += [] if self.blocked else [protocol.Blocked(reason)]
+            self.blocked.setdefault(process, reason)
+
+    def _reach_rung(self, report: Reported, rung: int) -> None:
+        start = self._start
+        assert start is not None
+        value, known = float(report.metrics[start.launch.job.metric or ""]), start.verdicts.get(rung)
+        # A stored verdict holds as long as the report that it was given for: SQL drops a repeated report.
+        if known and (known.value == value or report.index < start.reports or start.is_replay):
+            self._send_verdict(known.pruned)
+            return
+        if known:
+            self.records.append(VerdictsOutdated(rung))
+            start.verdicts.clear()
+        self._rung = {"trial": start.trial_id, "rung": rung, "value": value, "outdates": bool(known)}
+
+    def _send_verdict(self, pruned: bool) -> None:
+        assert self._group is not None
+        self._rung, self.pruned = None, pruned
+        self._group.judge(pruned)

@@ -1,40 +1,50 @@
-"""What is read from SQL for an experiment or a trial to go on from."""
+"""Reads from SQL what a Tune experiment or a trial needs in order to start."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection
 
 from sqlalchemy.orm import Session
 
 from tuner.artifacts import layout
 from tuner.db import lineage, queries, replays
 from tuner.db.tables import TrialRow
-from tuner.engine.messages import Generation, History, Judged, Observation
+from tuner.engine.controller.lease import Judged, Start
+from tuner.engine.messages import History, Observation, RungValue
 from tuner.runtime.protocol import Job, Launch
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 
 
 def history(session: Session, sweep_id: str, spec: SweepSpec) -> History:
-    verdicts = queries.sweep_verdicts(session, sweep_id)
-    judged = [Judged(v.trial_id, v.rung, v.value) for v in verdicts if v.value is not None]
     created = sum(queries.trial_counts(session, sweep_id).values())
-    return History(sweep_id, spec, created, [] if spec.grid else observations(session, sweep_id), judged)
+    trials = [] if spec.grid else observations(session, sweep_id)
+    return History(sweep_id, spec, created, trials, rung_values(session, sweep_id))
+
+
+def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
+    verdicts = queries.sweep_verdicts(session, sweep_id)
+    return [RungValue(v.trial_id, v.rung, v.value) for v in verdicts if v.value is not None]
 
 
 def observations(
     session: Session, sweep_id: str, numbers: Collection[int] | None = None
 ) -> list[Observation]:
-    return [_observation(trial) for trial in queries.numbered_trials(session, sweep_id, numbers)]
+    trials = queries.numbered_trials(session, sweep_id, numbers)
+    return [Observation(t.number, t.params, t.state, t.score, t.reports) for t in trials]
 
 
-def generation(session: Session, reports: int, trial_ids: Sequence[str]) -> Generation:
-    return Generation(reports, [_observation(queries.trial(session, trial_id)) for trial_id in trial_ids])
-
-
-def launch(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Launch:
-    """Its paths are keys in the storage."""
+def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new: bool) -> Start:
+    """The paths in its launch are keys in the storage. The worker turns them into local paths."""
     archive = layout.code(spec.code) if spec.code else None
     code = layout.working_directory(trial.sweep_id)
-    return Launch(_job(spec, trial, nccl), spec.target, spec.entry_file, archive, code, spec.script_command)
+    launch = Launch(_job(spec, trial, nccl), spec.target, spec.entry_file, archive, code, spec.script_command)
+    verdicts = {
+        each.rung: Judged(each.rung, math.nan if each.value is None else each.value, each.pruned)
+        for each in ([] if is_new else queries.trial_verdicts(session, trial.id))
+    }
+    return Start(
+        trial.id, launch, trial.step, trial.score, trial.seconds, trial.reports, verdicts, trial.is_rerun
+    )
 
 
 def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
@@ -56,8 +66,5 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         folder=layout.trial_folder(trial.id),
         checkpoint=trial.checkpoint,
         inherited_at=lineage.first_own_report(trial) if trial.inherited else None,
+        numerics=trial.numerics,
     )
-
-
-def _observation(trial: TrialRow) -> Observation:
-    return Observation(trial.number, trial.params, trial.state, trial.score, trial.reports)

@@ -1,19 +1,20 @@
-"""All that the coordinator keeps: each change as one transaction, and the files that follow from it.
+"""The coordinator's transactions, and the removal of files that follows from them.
 
-A file is removed only after the commit that stops naming it. While the database is away, these calls
-block, and with them the whole engine: nothing is decided that could not be recorded.
+A file is removed only after the commit that stops naming it. While the database is away these calls block,
+and with them the whole coordinator, so nothing is decided that could not be recorded.
 """
 
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from tuner.artifacts import layout
+from tuner.artifacts import layout, outages
 from tuner.artifacts.layout import Storage
 from tuner.db import lineage, queries, retention, writes
 from tuner.db.database import Database
@@ -21,134 +22,108 @@ from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
 from tuner.db.tables import TrialRow
 from tuner.engine.controller import loading, recording
-from tuner.engine.controller.lease import Lease
-from tuner.engine.controller.sweep_state import ActiveSweep
-from tuner.engine.messages import EngineConfig, Entry, Generation, Inheritance
+from tuner.engine.controller.lease import Lease, Start
+from tuner.engine.controller.sweep_state import SweepState
+from tuner.engine.messages import EngineConfig, Generation, Inheritance
 from tuner.resources import Resources
-from tuner.runtime.protocol import NUMERICS, Ended, Launch, Saved
+from tuner.runtime.protocol import NUMERICS, Outcome, Progress, Saved
 from tuner.spec import sampling
 
 log = logging.getLogger(__name__)
 
+Removal = Callable[[], None]
 
-class Books:
-    def __init__(self, config: EngineConfig, when_displaced: Callable[[], None]) -> None:
+
+@dataclass
+class Change:
+    """What one commit does for one lease."""
+
+    sweep: SweepState
+    lease: Lease
+    new_number: int | None = None  # of the trial to create for it
+    trial: TrialRow | None = None
+    start: Start | None = None
+    removals: list[Removal] = field(default_factory=list)
+
+
+class Persistence:
+    def __init__(self, config: EngineConfig, when_replaced: Callable[[], None]) -> None:
         self.storage = Storage(config.settings.storage_root)
         database = Database(config.settings.database)
-        self.tenure = Fence(database, config.tenure, when_displaced)
-        self._revisions = Poller(database, self.tenure, queries.REVISIONS)
+        self.fence = Fence(database, config.fencing_token, when_replaced)
+        self._revisions = Poller(database, self.fence, queries.REVISIONS)
         self._nccl = config.settings.nccl
 
-    def heartbeat(self, nodes: Iterable[Resources], ready: bool, sweeps: Iterable[ActiveSweep]) -> None:
+    def heartbeat(self, nodes: Iterable[Resources], ready: bool, sweeps: Iterable[SweepState]) -> None:
         def work(session: Session) -> None:
-            self.tenure.announce(session, nodes, ready=ready)
+            self.fence.announce(session, nodes, ready=ready)
             for sweep in sweeps:
                 if sweep.leases:
                     queries.sweep(session, sweep.id).seconds = sweep.seconds
 
-        self.tenure.write(work)
+        self.fence.write(work)
 
-    def refresh(self, sweeps: dict[str, ActiveSweep]) -> bool:
-        """Add the sweeps that are new, and settle those that have changed. Returns whether any has."""
+    def refresh(self, sweeps: dict[str, SweepState]) -> bool:
+        """Add the sweeps that are new, and refresh those that have changed. Returns whether any were."""
         revisions: dict[str, int] = dict(self._revisions.rows())
         for sweep_id in revisions:
             if sweep_id not in sweeps and (sweep := self._load(sweep_id)):
                 sweeps[sweep_id] = sweep
         stale = [s for s in sweeps.values() if not s.ended and s.revision != revisions.get(s.id, math.nan)]
         for sweep in stale:
-            sweep.revision = self.tenure.write(sweep.settle)
-            sweep.news.set()
+            sweep.revision = self.fence.write(sweep.refresh)
         return bool(stale)
 
     def fail(self, sweep_id: str, error: str) -> None:
-        self.tenure.write(lambda session: writes.fail_sweep(session, sweep_id, error))
+        self.fence.write(lambda session: writes.fail_sweep(session, sweep_id, error))
 
-    def note_allocation(self, slots: Mapping[str, int], reasons: Mapping[str, str | None]) -> None:
+    def save(self, sweeps: Sequence[SweepState], cluster_slots: int) -> list[Change]:
+        """In one commit, write all leases' records and ends, and start the trials that can start."""
+        changes = [change for sweep in sweeps for change in _changes(sweep)]
+        explained = [sweep for sweep in sweeps if not sweep.ended and sweep.reason != sweep.saved_reason]
+
         def work(session: Session) -> None:
-            for trial_id, count in slots.items():
-                queries.trial(session, trial_id).slots = count
-            for sweep_id, reason in reasons.items():
-                queries.sweep(session, sweep_id).reason = reason
+            for change in changes:
+                if change.lease.started:
+                    self._record(session, change)
+                elif not change.lease.ending:
+                    self._start(session, change, cluster_slots)
+            for sweep in explained:
+                queries.sweep(session, sweep.id).reason = sweep.reason
 
-        if slots or reasons:
-            self.tenure.write(work)
+        if changes or explained:
+            self.fence.write(work)
+        for sweep in explained:
+            sweep.saved_reason = sweep.reason
+        for change in changes:
+            lease = change.lease
+            lease.records, lease.saved_slots, lease.end_is_saved = [], lease.slots, lease.finished
+            lease.score = change.trial.score if change.trial else lease.score
+            if change.new_number is not None:
+                del change.sweep.suggestions[change.new_number]
+                change.sweep.created += 1
+        return changes
 
-    def start(
-        self, sweep: ActiveSweep, lease: Lease, new: tuple[int, dict[str, Any]] | None = None
-    ) -> Launch:
-        """`new` holds the number and parameters of a trial that the lease has yet to be given."""
-
-        def work(session: Session) -> tuple[TrialRow, dict[int, bool]]:
-            if new:
-                seed = sampling.trial_seed(sweep.spec, new[0])
-                trial = writes.add_trial(session, sweep.id, new[0], seed, new[1], NUMERICS)
-            else:
-                trial = queries.trial(session, lease.trial_id or "")
-            writes.start_trial(session, trial, len(lease.terms.seats), lease.terms.reason)
-            trial.slots = lease.slots
-            verdicts = () if new else queries.trial_verdicts(session, trial.id)
-            return trial, {each.rung: each.pruned for each in verdicts}
-
-        trial, lease.verdicts = self.tenure.write(work)
-        lease.trial_id, lease.seconds = trial.id, trial.seconds
-        lease.pace.step, lease.pace.score = trial.step, trial.score
-        return loading.launch(sweep.spec, trial, self._nccl)
-
-    def judge(self, lease: Lease, rung: int, value: float, pruned: bool) -> None:
-        self.tenure.write(
-            lambda session: writes.add_verdict(session, lease.trial_id or "", rung, value, pruned)
-        )
-        lease.verdicts[rung] = pruned
-
-    def note_step(self, lease: Lease, step: int) -> None:
-        self.tenure.write(lambda session: writes.set_step(session, lease.trial_id or "", step))
-        lease.pace.step = step
-
-    async def record(self, sweep: ActiveSweep, lease: Lease, entries: Sequence[Entry]) -> None:
-        def work(session: Session) -> tuple[TrialRow, str | None]:
-            trial = queries.trial(session, lease.trial_id or "")
-            previous = trial.checkpoint
-            recording.record(session, trial, sweep.spec, lease, entries)
-            trial.slots = lease.slots
-            return trial, previous
-
-        trial, previous = self.tenure.write(work)
-        lease.pace.step, lease.pace.score = trial.step, trial.score
-        # Only files that this message replaces: the leader may be writing the next one.
-        for name in [previous, *(entry.checkpoint for entry in entries if isinstance(entry, Saved))]:
-            if name and name != trial.checkpoint:
-                await _tidy(self.storage.backend.remove, layout.trial_folder(trial.id) / name)
-
-    async def end(self, sweep: ActiveSweep, lease: Lease, ended: Ended) -> TrialRow:
-        def work(session: Session) -> tuple[TrialRow, list[str]]:
-            trial = queries.trial(session, lease.trial_id or "")
-            recording.record(session, trial, sweep.spec, lease, lease.last_entries)
-            recording.record_end(session, trial, sweep.spec, lease, *sweep.final(lease, ended))
-            adds_one = trial.state.ended and trial.checkpoint
-            return trial, retention.expire(session, sweep.id, sweep.spec.keep_checkpoints) if adds_one else []
-
-        trial, expired = self.tenure.write(work)
-        for trial_id, keep in (dict.fromkeys(expired) | {trial.id: trial.checkpoint}).items():
-            await _tidy(self.storage.drop_checkpoints, trial_id, keep)
-        return trial
-
-    async def expire(self, sweep: ActiveSweep) -> None:
-        """For a sweep that has ended: its paused trials were cancelled without passing through `end`."""
-        keep = sweep.spec.keep_checkpoints
-        for trial_id in self.tenure.write(lambda session: retention.expire(session, sweep.id, keep)):
-            await _tidy(self.storage.drop_checkpoints, trial_id, None)
+    def expire(self, sweep: SweepState) -> list[Removal]:
+        """For a sweep that has ended: its paused trials were cancelled without a lease."""
+        return self.fence.write(partial(self._expire, sweep=sweep))
 
     async def end_generation(
-        self, sweep: ActiveSweep, generation: Generation, chosen: list[Inheritance]
+        self, sweep: SweepState, generation: Generation, chosen: list[Inheritance]
     ) -> None:
         def members(session: Session) -> dict[int, TrialRow]:
-            numbers = [member.number for member in generation.members]
-            return {trial.number: trial for trial in queries.numbered_trials(session, sweep.id, numbers)}
+            return {t.number: t for t in queries.numbered_trials(session, sweep.id, generation.trials)}
 
-        before, copies = self.tenure.read(members), {}
+        def announce(reason: str | None) -> None:
+            sweep.trouble = reason and f"its next generation waits because {reason}"
+
+        before, copies = self.fence.read(members), {}
         for each in chosen:
-            copy = before[each.donor].id, before[each.donor].checkpoint or "", before[each.heir].id
-            copies[each.heir] = await asyncio.to_thread(self.storage.copy_checkpoint, *copy)
+            donor, heir = before[each.donor], before[each.heir]
+            copy = partial(self.storage.copy_checkpoint, donor.id, donor.checkpoint or "", heir.id)
+            copies[each.heir] = await asyncio.to_thread(
+                outages.wait_out, copy, self.storage.backend.diagnose, announce
+            )
 
         def work(session: Session) -> dict[int, TrialRow]:
             trials = members(session)
@@ -161,21 +136,80 @@ class Books:
                 trial.generation = None
             return trials
 
-        after = self.tenure.write(work)
-        for number, copy_name in copies.items():
-            unnamed = before[number].checkpoint if after[number].checkpoint == copy_name else copy_name
-            await _tidy(self.storage.backend.remove, layout.trial_folder(after[number].id) / (unnamed or ""))
+        after = self.fence.write(work)
+        unused = {
+            n: before[n].checkpoint if after[n].checkpoint == copy else copy for n, copy in copies.items()
+        }
+        await remove_files([self._removal(after[number], name or "") for number, name in unused.items()])
 
-    def _load(self, sweep_id: str) -> ActiveSweep | None:
+    def _start(self, session: Session, change: Change, cluster_slots: int) -> None:
+        sweep, lease, number = change.sweep, change.lease, change.new_number
+        if number is None:
+            trial = queries.trial(session, lease.trial_id or "")
+            lease.restarted = True
+        else:
+            seed = sampling.trial_seed(sweep.spec, number)
+            trial = writes.add_trial(session, sweep.id, number, seed, sweep.suggestions[number], NUMERICS)
+        trial.slots = lease.slots
+        writes.start_trial(session, trial, len(lease.workers), lease.reason, cluster_slots)
+        change.start = loading.start(session, sweep.spec, trial, self._nccl, is_new=number is not None)
+
+    def _record(self, session: Session, change: Change) -> None:
+        sweep, lease = change.sweep, change.lease
+        only_steps = all(isinstance(record, Progress) for record in lease.records)
+        if only_steps and not lease.finished and lease.slots == lease.saved_slots:
+            writes.set_step(session, lease.trial_id or "", lease.step)
+            return
+        trial = change.trial = queries.trial(session, lease.trial_id or "")
+        named = [trial.checkpoint, *(each.checkpoint for each in lease.records if isinstance(each, Saved))]
+        trial.slots = lease.slots
+        recording.record(session, trial, sweep.spec, lease.records, lease.seconds)
+        if not lease.finished:  # only files that SQL has named may go: the leader may be writing the next one
+            change.removals = [
+                self._removal(trial, name) for name in named if name and name != trial.checkpoint
+            ]
+            return
+        ended, may_retry = sweep.ending_to_record(lease)
+        recording.record_end(session, trial, sweep.spec, lease, ended, may_retry)
+        change.removals = self._expire(session, sweep) if trial.state.ended and trial.checkpoint else []
+        if ended.checkpoint or any(named) or ended.outcome is not Outcome.COMPLETED:
+            change.removals.append(partial(self.storage.drop_checkpoints, trial.id, trial.checkpoint))
+        if lease.restarted and trial.state.ended:  # an earlier run may have saved files under other names
+            change.removals.append(partial(self.storage.drop_files, trial.id, trial.files))
+
+    def _expire(self, session: Session, sweep: SweepState) -> list[Removal]:
+        expired = retention.expire(session, sweep.id, sweep.spec.keep_checkpoints)
+        return [partial(self.storage.drop_checkpoints, trial_id, None) for trial_id in expired]
+
+    def _removal(self, trial: TrialRow, name: str) -> Removal:
+        return partial(self.storage.backend.remove, layout.trial_folder(trial.id) / name)
+
+    def _load(self, sweep_id: str) -> SweepState | None:
         try:
-            return self.tenure.read(lambda session: ActiveSweep(queries.sweep(session, sweep_id)))
+            return self.fence.read(lambda session: SweepState(queries.sweep(session, sweep_id)))
         except ValidationError as error:
             self.fail(sweep_id, f"its stored file cannot be read: {error}")
             return None
 
 
-async def _tidy(remove: Callable[..., None], *arguments: Any) -> None:
-    try:
-        await asyncio.to_thread(remove, *arguments)
-    except OSError as error:
-        log.warning("An old checkpoint could not be removed: %s", error)
+def _changes(sweep: SweepState) -> Iterable[Change]:
+    number = sweep.created
+    for lease in sweep.leases.values():
+        if lease.end_is_saved:
+            continue
+        if lease.started or lease.ending:
+            if lease.records or lease.finished or lease.slots != lease.saved_slots:
+                yield Change(sweep, lease)
+        elif lease.trial_id:
+            yield Change(sweep, lease)
+        elif number in sweep.suggestions:
+            yield Change(sweep, lease, number)
+            number += 1
+
+
+async def remove_files(removals: Iterable[Removal]) -> None:
+    for removal in removals:
+        try:
+            await asyncio.to_thread(removal)
+        except OSError as error:
+            log.warning("A file that is no longer needed could not be removed: %s", error)

@@ -1,4 +1,4 @@
-"""Writes what a trial's director reports into SQL."""
+"""Writes a lease's records and its ending to SQL."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ from sqlalchemy.orm import Session
 
 from tuner.db import queries, replays, writes
 from tuner.db.tables import TrialRow, now
-from tuner.engine.controller.lease import Lease
-from tuner.engine.messages import Entry
+from tuner.engine.controller.lease import Judged, Lease, Record, VerdictsOutdated
 from tuner.metrics import display
 from tuner.runtime.protocol import (
     BatchGrown,
+    Blocked,
     Communicated,
     Conditions,
     Ended,
@@ -22,7 +22,7 @@ from tuner.runtime.protocol import (
     Saved,
     Stored,
 )
-from tuner.runtime.worker_group import Resized
+from tuner.runtime.worker_group import JoinFailed, Resized
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 
@@ -31,10 +31,10 @@ MOST_LOSSES = 10
 
 
 def record(
-    session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, entries: Sequence[Entry]
+    session: Session, trial: TrialRow, spec: SweepSpec, records: Sequence[Record], seconds: float
 ) -> None:
-    for entry in entries:
-        match entry:
+    for each in records:
+        match each:
             case Progress(step):
                 trial.step = step
             case Output(text):
@@ -43,7 +43,7 @@ def record(
                 writes.add_report(session, trial, index, step, metrics, spec.metric)
             case Saved(checkpoint):
                 _note_checkpoint(trial, checkpoint)
-                trial.seconds = lease.seconds
+                trial.seconds = seconds
             case Stored(name, size):
                 trial.files = trial.files | {name: size}
             case Conditions(values):
@@ -55,22 +55,31 @@ def record(
                 trial.bytes_sent += sent
                 trial.communication_seconds += seconds
             case BatchGrown(step, before, size, noise_scale, _):
-                # Steps that are taken again after a crash grow it again.
+                # After a crash the step is repeated, and reports its growth again.
                 if not queries.has_event(session, trial.id, "batch_grown", step):
                     reason = f"{before} -> {size}: the noise scale is {noise_scale:,.0f} samples"
                     writes.add_event(session, trial, "batch_grown", reason, step=step, batch_size=size)
+            case Judged(rung, value, pruned):
+                writes.add_verdict(session, trial.id, rung, value, pruned)
+            case VerdictsOutdated(rung):
+                writes.drop_verdicts(session, trial.id, rung)
+            case Blocked(str(reason)):
+                writes.add_event(session, trial, "waiting", reason)
+            case JoinFailed(error, limit):
+                outcome = f"The trial will not grow past {limit}" if limit else "The trial goes on without it"
+                writes.add_event(session, trial, "join_failed", f"{_summary(error)}. {outcome}")
             case LoopEnded() if trial.workers > 1:
                 trial.workers, trial.alone_since = 1, now()
             case Resized():
-                trial.workers = entry.workers
+                trial.workers = each.workers
                 writes.add_event(
                     session,
                     trial,
                     "resized",
-                    f"{entry.before} -> {entry.workers}: {entry.cause.reason}",
-                    step=entry.step,
-                    stall_seconds=entry.stall_seconds,
-                    tune_iteration=entry.cause.tune_iteration,
+                    f"{each.before} -> {each.workers}: {each.cause.reason}",
+                    step=each.step,
+                    stall_seconds=each.stall_seconds,
+                    tune_iteration=each.cause.tune_iteration,
                 )
 
 
@@ -84,9 +93,9 @@ def record_end(
         _note_checkpoint(trial, ended.checkpoint)
     trial.digest = ended.digest
     if ended.outcome is Outcome.LOST:
-        trial.losses += 1
+        trial.losses += not ended.excused
         if trial.losses < MOST_LOSSES:
-            reason = f"{ended.error}; the trial goes on from its last checkpoint"
+            reason = f"{_summary(ended.error or '')}; the trial goes on {writes.where_it_resumes(trial)}"
             writes.stop_trial(session, trial, State.QUEUED, reason)
             return
         ended = Ended(
@@ -95,7 +104,7 @@ def record_end(
     reason = _reason(session, trial, spec, lease, ended)
     if ended.outcome is Outcome.FAILED and may_retry and trial.retries < spec.retries:
         trial.retries, trial.losses = trial.retries + 1, 0
-        reason += f"; retry {trial.retries} of {spec.retries}, from its last checkpoint"
+        reason += f"; retry {trial.retries} of {spec.retries}, {writes.where_it_resumes(trial)}"
         writes.stop_trial(session, trial, State.QUEUED, reason, "retried")
         return
     trial.error = ended.error
@@ -112,12 +121,16 @@ def _note_checkpoint(trial: TrialRow, name: str) -> None:
     trial.checkpoint, trial.losses, trial.inherited = name, 0, False
 
 
+def _summary(error: str) -> str:
+    """One line. A traceback's frames are indented, and its last unindented lines say what was raised."""
+    lines = error.splitlines() or [""]
+    frames_end = max((i + 1 for i, line in enumerate(lines) if line.startswith('  File "')), default=0)
+    return next((line for line in lines[frames_end:] if line[:1].strip()), lines[-1])[:500]
+
+
 def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> str:
     if ended.error:
-        # A traceback's frames are indented, and its last unindented lines say what was raised.
-        lines = ended.error.splitlines()
-        frames_end = max((i + 1 for i, line in enumerate(lines) if line.startswith('  File "')), default=0)
-        return next((line for line in lines[frames_end:] if line[:1].strip()), lines[-1])[:500]
+        return _summary(ended.error)
     if ended.outcome is Outcome.PRUNED and spec.metric and spec.early_terminate:
         verdict = queries.trial_verdicts(session, trial.id)[-1]
         if verdict.value is None:
@@ -128,4 +141,4 @@ def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, en
         return f"its best {spec.metric.name} by report {verdict.rung} is worse than the other trials' median"
     if ended.generation:
         return f"its generation ends at report {ended.generation}"
-    return "the function returned" if ended.outcome is Outcome.COMPLETED else lease.latest.reason
+    return "the function returned" if ended.outcome is Outcome.COMPLETED else lease.reason

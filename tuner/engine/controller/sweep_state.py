@@ -1,139 +1,135 @@
-"""An unfinished sweep as the engine holds it: a copy of what SQL says, its limits, and its leases."""
+"""An unfinished sweep in the coordinator's memory: a copy of its state in SQL, its limits and its leases."""
 
-import asyncio
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy.orm import Session
 
-from tuner.allocation.model import size_on
 from tuner.allocation.speed import Speeds
 from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.engine.controller.lease import Lease
-from tuner.engine.messages import Admission, Entry, Kind
-from tuner.runtime.protocol import BatchGrown, Ended, Forked, Outcome, Ready, Reported, Saved, Timed
-from tuner.runtime.worker_group import Resized
+from tuner.engine.messages import Generation, Work
+from tuner.engine.workers.pool import WorkerKind
+from tuner.runtime.protocol import Ended, Outcome
 from tuner.spec import durations
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
+# While trials are shorter than this, the searcher stays one suggestion ahead.
+_SHORT_TRIAL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Wish:
-    """What applies to one unfinished trial."""
+class Intent:
+    """What an unfinished trial should be doing, given users' requests for it and for its sweep."""
 
     request: Request
     reason: str
     pinned: int | None = None
-    generation: int | None = None  # it waits there for the rest of the population
+    generation: int | None = None  # it waits at this one for the rest of the population
+    number: int = 0
 
 
-class ActiveSweep:
+class SweepState:
     def __init__(self, row: SweepRow) -> None:
         self.id = row.id
         self.name = row.name
         self.spec = SweepSpec.model_validate(row.spec)
-        self.kind = Kind(self.spec.workers.each, tuple(self.spec.requirements or ()))
-        self.revision: int | None = None  # None: SQL has changed since this copy was made
+        self.kind = WorkerKind(self.spec.workers.each, tuple(self.spec.requirements or ()))
+        self.revision: int | None = None  # None if SQL has changed since the last `refresh`
         self.request = row.request
-        self.reason = row.reason
+        self.reason = self.saved_reason = row.reason
         self.state = row.state
         self.ended = False
         self.created = 0
         self.seconds = row.seconds  # for which it has held workers
         self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
-        self.wishes: dict[str, Wish] = {}
+        self.intents: dict[str, Intent] = {}  # by trial id
         self.leases: dict[int, Lease] = {}
-        self.admissions: list[Admission] = []  # that its experiment has yet to fetch
-        self.news = asyncio.Event()  # wakes an experiment that has nothing to do
-        self.has_experiment = False
+        self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by trial number, from the searcher
         self.ending_generation = False
-        self.lost_experiments = 0
-        self.experiment_failures = 0  # since a trial last ended or saved
+        self.trouble: str | None = None  # why Tune or a PBT generation cannot go on
+        self._join_limits: dict[str | None, tuple[int, int | None]] = {}  # by trial id, with the pin then
+        self._trials_are_short = False
         self._planned = 0
         self._budget: float | None = None
-        self._enough: str | None = None  # why it creates no more trials
+        self._limit: str | None = None  # why it creates no more trials
 
-    def settle(self, session: Session) -> int:
-        """Read the users' requests, and carry out those that need no worker's help. Returns the revision."""
+    def refresh(self, session: Session) -> int:
+        """Read users' requests, and carry out those that need no worker. Returns the sweep's revision."""
         row = queries.sweep(session, self.id)
         self.request, self._planned, row.seconds = row.request, row.planned_trials, self.seconds
         self._budget = self.spec.time_budget and self.spec.time_budget + row.extra_seconds
         leased = {lease.trial_id for lease in self.leases.values()}
         trials = queries.unfinished_trials(session, self.id)
-        wishes = ((trial.id, self._settle_trial(session, trial, trial.id in leased)) for trial in trials)
-        self.wishes = {trial_id: wish for trial_id, wish in wishes if wish}
+        intents = ((trial.id, self._refresh_trial(session, trial, trial.id in leased)) for trial in trials)
+        self.intents = {trial_id: intent for trial_id, intent in intents if intent}
         counts = queries.trial_counts(session, self.id)
         self.created = sum(counts.values())
-        self._enough = self._limit_reached(row, counts)
+        self._limit = self._limit_reached(row, counts)
         if not row.state.ended:
-            self._settle_state(session, row)
-        self.state, self.ended, self.reason = row.state, row.state.ended, row.reason
+            self._update_state(session, row)
+        self.state, self.ended, self.saved_reason = row.state, row.state.ended, row.reason
         return row.revision
 
     def pass_time(self, seconds: float) -> None:
         was_in_time = not self._overtime
-        self.seconds += seconds if self.leases else 0
+        self.seconds += seconds if any(not lease.blocked for lease in self.leases.values()) else 0
         for lease in self.leases.values():
-            lease.seconds += seconds if lease.forked else 0
+            lease.pass_time(seconds)
+            if lease.join_limit:
+                self._join_limits[lease.trial_id] = lease.join_limit, self.intent(lease).pinned
+                lease.join_limit = None
         if was_in_time and self._overtime:
             self.revision = None
 
-    def hear(self, lease: Lease, entries: Sequence[Entry]) -> None:
-        """Note what the allocator and the limits go by."""
-        pace, now = lease.pace, time.monotonic()
-        for entry in entries:
-            match entry:
-                case Forked():
-                    lease.forked = True
-                case Ready(_, set_up_seconds, last_step):
-                    lease.in_loop = True
-                    pace.set_up_seconds, pace.last_step = set_up_seconds, last_step
-                case Timed(workers, seconds) if workers == len(lease.terms.seats):
-                    size = size_on(tuple(seat.node for seat in lease.terms.seats))
-                    self.speeds.observe(lease.trial_id or "", size, seconds, now)
-                case BatchGrown(_, before, samples, _, last_step):
-                    pace.last_step = last_step
-                    self.speeds.scale_compute(lease.trial_id or "", samples / before)
-                case Resized():
-                    pace.stall_seconds, pace.resized_at = entry.stall_seconds, now
-                case Reported(rung=int()):
-                    lease.director_listens = False
-                case Saved():
-                    self.experiment_failures = 0
+    def size_limit(self, trial_id: str | None) -> int:
+        """The most workers that a trial may have. A failed joiner lowers this until the pin changes."""
+        limit, pinned = self._join_limits.get(trial_id, (self.spec.workers.max, None))
+        intent = self.intents.get(trial_id or "")
+        return limit if pinned == (intent and intent.pinned) else self.spec.workers.max
 
-    def rouse(self) -> None:
-        if self.needs_tune:
-            self.news.set()
-
-    def wish(self, lease: Lease) -> Wish:
-        wish = self.wishes.get(lease.trial_id or "") or Wish(self.request, "with its sweep, on request")
-        if wish.request is Request.CANCEL:
-            return wish
+    def intent(self, lease: Lease) -> Intent:
+        intent = self.intents.get(lease.trial_id or "") or Intent(self.request, "with its sweep, on request")
+        if intent.request is Request.CANCEL:
+            return intent
         if self._is_overdue(lease):
-            return Wish(Request.CANCEL, "it ran out of time")
+            return Intent(Request.CANCEL, "it ran out of time")
         if self._overtime:
             can_save = lease.in_loop and self._overtime < _SAVING_SECONDS
-            return Wish(Request.PAUSE if can_save else Request.CANCEL, self._time_is_up)
-        if wish.request is Request.RUN and lease.preempted:
-            return replace(wish, request=Request.PAUSE, reason=lease.preempted)
-        return wish
+            return Intent(Request.PAUSE if can_save else Request.CANCEL, self._time_is_up)
+        if intent.request is Request.RUN and lease.preempted:
+            return replace(intent, request=Request.PAUSE, reason=lease.preempted)
+        return intent
 
-    def final(self, lease: Lease, ended: Ended) -> tuple[Ended, bool]:
-        """How a trial that a limit has stopped goes on record, and whether a failure may be retried."""
+    def ending_to_record(self, lease: Lease) -> tuple[Ended, bool]:
+        """The lease's ending, corrected if a limit has caused it, and whether a failure may be retried."""
+        ended = lease.ending
+        assert ended is not None
         if ended.outcome is Outcome.CANCELLED and self._is_overdue(lease):
             limit = durations.display(self.spec.trial_timeout or 0)
-            return Ended(
-                Outcome.FAILED, error=f"the trial ran for longer than its `trial_timeout` of {limit}"
-            ), False
+            error = f"the trial ran for longer than its `trial_timeout` of {limit}"
+            return Ended(Outcome.FAILED, error=error), False
         if ended.outcome is Outcome.PAUSED and self._overtime:
             return replace(ended, outcome=Outcome.CANCELLED, generation=None), False
         return ended, True
+
+    def ends_routinely(self, lease: Lease) -> bool:
+        """True if the ending cannot affect the sweep, so the next trial can start in the same commit."""
+        succeeded = bool(lease.ending and lease.ending.outcome in (Outcome.COMPLETED, Outcome.PRUNED))
+        has_target = self.spec.metric and self.spec.metric.target is not None
+        return succeeded and not has_target and self.to_create > 0
+
+    def remove(self, lease: Lease) -> None:
+        """For a lease whose end is in SQL."""
+        self._trials_are_short = lease.seconds < _SHORT_TRIAL_SECONDS
+        if not self.ends_routinely(lease):
+            self.revision = None
+        self.intents.pop(lease.trial_id or "", None)
+        del self.leases[lease.number]
 
     @property
     def runnable(self) -> list[str]:
@@ -141,22 +137,23 @@ class ActiveSweep:
         if self.ended or self._overtime:
             return []
         busy = {lease.trial_id for lease in self.leases.values() if not (lease.preempted and lease.leaving)}
-        waits = (
-            name for name, wish in self.wishes.items() if wish.request is Request.RUN and not wish.generation
-        )
-        return [trial_id for trial_id in waits if trial_id not in busy]
+        ready = (name for name, i in self.intents.items() if i.request is Request.RUN and not i.generation)
+        return [trial_id for trial_id in ready if trial_id not in busy]
 
     @property
     def to_create(self) -> int:
-        if self.ended or self._enough or self._overtime or self.request is not Request.RUN:
+        """The count of new trials that have no lease yet."""
+        if self.ended or self._limit or self._overtime or self.request is not Request.RUN:
             return 0
-        return max(
-            0, self._planned - self.created - sum(not lease.trial_id for lease in self.leases.values())
-        )
+        return max(0, self._planned - self.created - len(self.awaiting_params))
 
     @property
-    def generation(self) -> tuple[int, list[str]] | None:
-        """The generation that is complete, and its trials. One that a user has paused is not waited for."""
+    def awaiting_params(self) -> list[Lease]:
+        return [lease for lease in self.leases.values() if not lease.trial_id and not lease.ending]
+
+    @property
+    def generation(self) -> Generation | None:
+        """The PBT generation that is complete. A trial that a user has paused is not waited for."""
         if (
             self.spec.pbt is None
             or self.ended
@@ -166,24 +163,28 @@ class ActiveSweep:
         ):
             return None
         held = {
-            name: w.generation for name, w in self.wishes.items() if w.generation and w.request is Request.RUN
+            i.number: i.generation for i in self.intents.values() if i.generation and i.request is Request.RUN
         }
         if not held or self.runnable or self.to_create:
             return None
         first = min(held.values())
-        return first, [trial_id for trial_id, generation in held.items() if generation == first]
+        return Generation(first, tuple(number for number in held if held[number] == first))
 
     @property
-    def idle(self) -> bool:
-        """Nothing runs, and nothing will until a user asks."""
-        return not (
-            self.leases or self.runnable or self.to_create or self.generation or self.ending_generation
+    def work(self) -> Work | None:
+        """None if nothing runs, and nothing will until a user asks."""
+        generation = self.generation
+        is_busy = self.leases or self.ending_generation or (self.revision is None and not self.ended)
+        if not (is_busy or generation or self.to_create or self.runnable):
+            return None
+        live = [lease for lease in self.leases.values() if not lease.pruned and not lease.finished]
+        ahead = self._trials_are_short and self.to_create > 0
+        return Work(
+            tuple(lease.number for lease in live),
+            tuple(lease.number for lease in live if lease.question),
+            self.created + len(self.awaiting_params) + ahead,
+            generation,
         )
-
-    @property
-    def needs_tune(self) -> bool:
-        stirs = any(not lease.director_listens or lease.offered.is_set() for lease in self.leases.values())
-        return bool(stirs or self.admissions or self.generation or self.idle)
 
     @property
     def _overtime(self) -> float:
@@ -196,7 +197,7 @@ class ActiveSweep:
     def _is_overdue(self, lease: Lease) -> bool:
         return self.spec.trial_timeout is not None and lease.seconds > self.spec.trial_timeout
 
-    def _settle_trial(self, session: Session, trial: TrialRow, leased: bool) -> Wish | None:
+    def _refresh_trial(self, session: Session, trial: TrialRow, leased: bool) -> Intent | None:
         request = trial.request.within(self.request)
         reason = "on request" if request is trial.request else "with its sweep, on request"
         if not leased:
@@ -208,7 +209,7 @@ class ActiveSweep:
                 writes.stop_trial(session, trial, State.PAUSED, reason)
             elif trial.state is State.PAUSED:
                 writes.move(session, trial, State.QUEUED)
-        return Wish(request, reason, trial.pinned_workers, trial.generation)
+        return Intent(request, reason, trial.pinned_workers, trial.generation, trial.number)
 
     def _limit_reached(self, row: SweepRow, counts: dict[State, int]) -> str | None:
         if self._overtime:
@@ -223,7 +224,7 @@ class ActiveSweep:
             return f"{failures} trials failed and none succeeded (see `max_failures`)"
         return None
 
-    def _settle_state(self, session: Session, row: SweepRow) -> None:
+    def _update_state(self, session: Session, row: SweepRow) -> None:
         if row.state is State.PAUSED and row.request is Request.RUN:
             writes.move(session, row, State.QUEUED)
         if self.leases:
@@ -232,7 +233,7 @@ class ActiveSweep:
         elif row.request is Request.CANCEL:
             writes.move(session, row, State.CANCELLED)
             row.reason = None
-        elif (self._enough or self.created >= self._planned) and not self.wishes:
-            writes.end_sweep(session, row, self._enough)
+        elif (self._limit or self.created >= self._planned) and not self.intents:
+            writes.end_sweep(session, row, self._limit)
         elif row.request is Request.PAUSE and row.state is not State.PAUSED:
             writes.move(session, row, State.PAUSED)

@@ -1,61 +1,50 @@
-"""The processes in which Tune experiments run. Two cannot share one."""
-
-from pathlib import Path
+"""The actors in which Tune experiments run. Two experiments cannot share a process at the same time."""
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuner.engine.messages import Actor, History
+from tuner.engine.messages import Actor, EngineConfig, History
 
 
-def on(node: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=False)
+def on_this_node() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
-def here() -> NodeAffinitySchedulingStrategy:
-    """On the engine's node, which has its files."""
-    return on(ray.get_runtime_context().get_node_id())
+class Driver:
+    def __init__(self, config: EngineConfig) -> None:
+        from tuner.engine.tune import experiment  # here, so that only this process imports Tune
 
-
-class Host:
-    def __init__(self, scratch: Path) -> None:
-        # Imported here, so that the engine's own process does not pay for Tune.
-        from tuner.engine.tune import experiment
-
-        self._run = experiment.run
-        self._scratch = scratch
+        self._run, self._config = experiment.run, config
 
     def await_warm(self) -> None:
         pass
 
-    def run(self, history: History) -> None:
-        self._run(history, self._scratch)
+    def run(self, history: History, number: int) -> None:
+        self._run(history, number, self._config)
 
 
-_HostActor = ray.remote(Host)
+_DriverActor = ray.remote(Driver)
 
 
-class Hosts:
-    """Keeps one host between experiments, so that the next sweep starts at once."""
+class Drivers:
+    """Keeps one driver between experiments, so that the next sweep starts at once."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, config: EngineConfig) -> None:
+        self._config = config
         self._spare: Actor | None = None
 
-    def prepare(self) -> Actor:
-        self._spare = self._spare or _HostActor.options(num_cpus=0, scheduling_strategy=here()).remote(
-            self._scratch
-        )
+    def spare(self) -> Actor:
+        if self._spare is None:
+            self._spare = _DriverActor.options(num_cpus=0, scheduling_strategy=on_this_node()).remote(
+                self._config
+            )
         return self._spare
 
-    async def run(self, history: History) -> None:
-        host, self._spare = self.prepare(), None
+    async def run(self, history: History, number: int) -> None:
+        driver, self._spare = self.spare(), None
         try:
-            await host.run.remote(history)
-        except BaseException:
-            ray.kill(host)
-            raise
-        if self._spare:
-            ray.kill(host)
-        else:
-            self._spare = host
+            await driver.run.remote(history, number)
+            self._spare = self._spare or driver
+        finally:
+            if driver is not self._spare:
+                ray.kill(driver)

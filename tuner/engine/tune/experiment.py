@@ -1,20 +1,21 @@
-"""One sweep as a Ray Tune experiment."""
+"""Runs one sweep as a Ray Tune experiment."""
 
 import logging
 import os
+import pkgutil
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray import tune
+from ray.tune.experiment import Trial
 
-from tuner.engine.messages import COORDINATOR, History
-from tuner.engine.tune.pruners import Rungs
-from tuner.engine.tune.roster import Roster
-from tuner.engine.tune.scheduler import ElasticScheduler
+from tuner.engine.messages import EngineConfig, History
+from tuner.engine.tune.pruners import Pruner
+from tuner.engine.tune.scheduler import ElasticScheduler, allocate_workers
 from tuner.engine.tune.searcher import SweepSearcher
-from tuner.engine.tune.trainable import Director
+from tuner.engine.tune.trainable import LeaseTrainable
 
 _TUNE_SETTINGS = {
     # SQL is the record, so Tune need write none of its own.
@@ -27,18 +28,21 @@ _TUNE_SETTINGS = {
 }
 
 
-def run(history: History, scratch: Path) -> None:
+def run(history: History, number: int, config: EngineConfig) -> None:
     """Returns when the coordinator says that the sweep has nothing left to run."""
     os.environ.update(_TUNE_SETTINGS)
-    for logger in ("ray.tune.analysis", "ray.tune.search", "ray.tune.tune"):  # they miss those records
+    for logger in ("ray.tune.analysis", "ray.tune.search", "ray.tune.tune"):  # they warn of the missing files
         logging.getLogger(logger).setLevel(logging.ERROR)
-    roster = Roster(ray.get_actor(COORDINATOR), history.sweep_id, history.spec)
-    with tempfile.TemporaryDirectory(dir=scratch) as storage:
+    function = config.settings.allocation_function
+    allocate = pkgutil.resolve_name(function) if function else allocate_workers
+    searcher, tracker = SweepSearcher(history, number), _TrialTracker()
+    tracker.searcher = searcher
+    with tempfile.TemporaryDirectory(dir=config.scratch) as storage:
         tune.Tuner(
-            Director,
+            LeaseTrainable,
             tune_config=tune.TuneConfig(
-                search_alg=SweepSearcher(roster, history),
-                scheduler=ElasticScheduler(roster, Rungs.of(history.spec, history.judged)),
+                search_alg=searcher,
+                scheduler=ElasticScheduler(Pruner.of(history.spec, history.rung_values), allocate),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),
@@ -47,34 +51,27 @@ def run(history: History, scratch: Path) -> None:
                 name=Path(storage).name,
                 storage_path=storage,
                 verbose=0,
-                callbacks=[_Poll(roster)],
-                stop=_StopWhenClosed(roster),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False, num_to_keep=None),
+                callbacks=[tracker],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-    if not roster.closed:
-        raise RuntimeError("Tune ended the experiment while the sweep still had work")
+    if tracker.folder:
+        shutil.rmtree(tracker.folder, ignore_errors=True)
 
 
-class _Poll(tune.Callback):
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+class _TrialTracker(tune.Callback):
+    """Tells the searcher which trials have an actor, and frees what Tune keeps of trials that have ended."""
 
-    def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        self._roster.poll()
+    searcher: SweepSearcher
+    folder: Path | None = None  # the experiment's, in Ray's temporary folder
 
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        # Tune holds every trial until the experiment ends, and these statistics are most of one.
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.searcher.on_trial_start(trial.trial_id)
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         trial.metric_analysis.clear()
         trial.metric_n_steps.clear()
-
-
-class _StopWhenClosed(tune.Stopper):
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return self._roster.closed
+        assert trial.storage is not None
+        for folder in (trial.storage.trial_working_directory, trial.storage.trial_driver_staging_path):
+            shutil.rmtree(folder, ignore_errors=True)
+        self.folder = Path(trial.storage.experiment_driver_staging_path).parent

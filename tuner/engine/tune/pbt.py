@@ -1,7 +1,7 @@
 """`method: pbt`: Tune's PopulationBasedTraining chooses who inherits from whom, and how parameters change.
 
-It is shown one generation at a time, as stand-ins for paused trials. It cannot have the real ones: it
-refuses to run beside a searcher, and their state is in our checkpoints and not in Tune's.
+It is given one generation at a time, as fake Tune trials. It cannot have the real ones, because it refuses
+to run beside a searcher, and because their state is in our checkpoints and not in Tune's.
 """
 
 import logging
@@ -15,7 +15,7 @@ from ray.tune import CheckpointConfig
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import PopulationBasedTraining
 
-from tuner.engine.messages import Generation, Inheritance, Observation
+from tuner.engine.messages import Inheritance, Observation
 from tuner.spec import domains, sampling
 from tuner.spec.space import Leaf, Point, identity
 from tuner.spec.sweep import SweepSpec
@@ -23,19 +23,17 @@ from tuner.spec.sweep import SweepSpec
 _TRIES_FOR_A_CHANGE = 10
 
 
-def select(spec: SweepSpec, generation: Generation) -> list[Inheritance]:
-    """Follows from the sweep's seed and the generation's scores alone."""
+def select(spec: SweepSpec, reports: int, members: list[Observation]) -> list[Inheritance]:
+    """For trials that paused after `reports` reports. It depends only on the seed and their scores."""
     logging.getLogger("ray.tune.schedulers.pbt").setLevel(logging.WARNING)
     outside = random.getstate()  # Tune draws from the global generator
     try:
         for attempt in range(_TRIES_FOR_A_CHANGE):
-            random.seed(sampling.derive("pbt", spec.seed, generation.reports, attempt))
-            chosen = _ask_tune(spec, generation)
+            random.seed(sampling.derive("pbt", spec.seed, reports, attempt))
+            chosen = _ask_tune(spec, reports, members)
             # An heir has its donor's seed, so with its parameters too it would compute the same again.
             given = [(donor.number, identity(point)) for _, donor, point in chosen]
-            kept = [
-                (member.number, identity(spec.space.point(member.params))) for member in generation.members
-            ]
+            kept = [(member.number, identity(spec.space.point(member.params))) for member in members]
             if len({*given, *kept}) == len(given) + len(kept):
                 break
     finally:
@@ -43,7 +41,9 @@ def select(spec: SweepSpec, generation: Generation) -> list[Inheritance]:
     return [Inheritance(heir.number, donor.number, spec.space.params(point)) for heir, donor, point in chosen]
 
 
-def _ask_tune(spec: SweepSpec, generation: Generation) -> list[tuple[Observation, Observation, Point]]:
+def _ask_tune(
+    spec: SweepSpec, reports: int, members: list[Observation]
+) -> list[tuple[Observation, Observation, Point]]:
     assert spec.pbt is not None
     space, rng = spec.space, random.Random(random.random())
     mutated = {repr(leaf.names): leaf for leaf in spec.pbt.mutated(space)}
@@ -51,7 +51,7 @@ def _ask_tune(spec: SweepSpec, generation: Generation) -> list[tuple[Observation
         time_attr="reports",
         metric="score",
         mode="max",
-        perturbation_interval=generation.reports,
+        perturbation_interval=reports,
         hyperparam_mutations={name: _mutation(leaf, rng) for name, leaf in mutated.items()},
         quantile_fraction=spec.pbt.quantile,
         resample_probability=spec.pbt.resample,
@@ -59,12 +59,12 @@ def _ask_tune(spec: SweepSpec, generation: Generation) -> list[tuple[Observation
         synch=True,
     )
     trials: list[Any] = []
-    for member in generation.members:
+    for member in members:
         point = space.point(member.params)
         present = {
             name: _to_tune(leaf, point[leaf.names]) for name, leaf in mutated.items() if leaf.names in point
         }
-        trials.append(_StandIn(member, present))
+        trials.append(_FakeTrial(member, present))
     controller: Any = SimpleNamespace(
         search_alg=None, get_trials=lambda: trials, get_live_trials=lambda: trials
     )
@@ -72,19 +72,19 @@ def _ask_tune(spec: SweepSpec, generation: Generation) -> list[tuple[Observation
         pbt.on_trial_add(controller, trial)  # this draws the parameters that a condition has left out
     for trial in trials:
         score = -math.inf if trial.member.score is None else trial.member.score
-        pbt.on_trial_result(controller, trial, {"reports": generation.reports, "score": score})
+        pbt.on_trial_result(controller, trial, {"reports": reports, "score": score})
 
     def value(config: dict[str, Any], inherited: Point, leaf: Leaf) -> Any:
         if repr(leaf.names) in mutated:
             return _from_tune(leaf, config[repr(leaf.names)])
         return inherited[leaf.names] if leaf.names in inherited else sampling.draw(leaf, rng)
 
-    members = {member.number: member for member in generation.members}
+    by_number = {member.number: member for member in members}
     return [
         (trial.member, donor, space.build(partial(value, trial.config, space.point(donor.params))))
         for trial in trials
         # Among equals, or among trials that have all diverged, there is nothing to gain.
-        if (donor := members[trial.config["origin"]]).score not in (None, trial.member.score)
+        if (donor := by_number[trial.config["origin"]]).score not in (None, trial.member.score)
     ]
 
 
@@ -110,8 +110,8 @@ def _from_tune(leaf: Leaf, value: Any) -> Any:
     )
 
 
-class _StandIn:
-    """As much of a Tune trial as the scheduler touches. `origin` travels with the config that it copies."""
+class _FakeTrial:
+    """The parts of a Tune trial that PBT uses. PBT copies a donor's config, so `origin` names the donor."""
 
     status = Trial.PAUSED
     experiment_tag = ""

@@ -1,76 +1,69 @@
-"""The Tune scheduler through which every resize, pause and early stop passes."""
+"""The Tune scheduler that prunes trials and chooses their sizes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray.tune import PlacementGroupFactory
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ResourceChangingScheduler, TrialScheduler
 
-from tuner.engine.tune.roster import Roster
-from tuner.runtime.protocol import Ended, Outcome
+from tuner.allocation.allocator import sizes_within
+from tuner.allocation.model import Budget
+from tuner.engine.messages import COORDINATOR
+from tuner.engine.tune.pruners import Pruner
+
+
+def allocate_workers(
+    tune_controller: Any, trial: Trial, result: dict[str, Any], scheduler: ResourceChangingScheduler
+) -> PlacementGroupFactory | None:
+    """The built-in `resources_allocation_function`. It returns one bundle for each of the trial's workers."""
+    budget: Budget = result["budget"]
+    workers, each = sizes_within(budget)[str(trial.config["lease"])], budget.sweep.each
+    return PlacementGroupFactory([{"CPU": each.cpus, "GPU": each.gpus} for _ in range(workers)])
 
 
 class ElasticScheduler(ResourceChangingScheduler):
-    """Changes a trial's lease on workers in place, where the stock scheduler would restart the trial.
+    """Resizes a trial while it runs, where the stock scheduler would pause and restart it.
 
-    A director's result is one of three things: a heartbeat, because its lease has an offer; a rung,
-    which is all that the base scheduler sees; or the news that its workers have ended.
+    It sees two kinds of result: a rung, for the pruner, and a prompt to resize, for the allocation function.
     """
 
-    def __init__(self, roster: Roster, base_scheduler: TrialScheduler | None) -> None:
-        super().__init__(base_scheduler)
-        self._roster = roster
-        self._just_added: Trial | None = None
-
-    def on_trial_add(self, tune_controller: Any, trial: Trial, **kwargs: Any) -> None:
-        super().on_trial_add(tune_controller, trial, **kwargs)
-        self._just_added = trial
+    def __init__(self, pruner: Pruner | None, allocate: Callable[..., PlacementGroupFactory | None]) -> None:
+        super().__init__(pruner, allocate)
+        self._coordinator = ray.get_actor(COORDINATOR)
+        self._pruner = pruner
+        self._prompt = (0, 0)  # the number of the one that is being answered, and its Tune iteration
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        roster = self._roster
-        lease = roster.leases[trial.config["trial"]]
-        if ended := result.get("ended"):
-            self._finish(trial, ended)
-            if ended.outcome not in (Outcome.PAUSED, Outcome.LOST):
-                return TrialScheduler.STOP
-            roster.paused[trial.config["trial"]] = trial
-            return TrialScheduler.PAUSE
-        if "rung" in result:
-            # A pruned trial continues here too: its workers have yet to take the final checkpoint.
-            pruned = (
-                self._base_scheduler.on_trial_result(tune_controller, trial, result) == TrialScheduler.STOP
+        if "rung" not in result:
+            self._prompt = result["prompt"], result["training_iteration"]
+            self.set_trial_resources(
+                trial, self.reallocate_trial_resources_if_needed(tune_controller, trial, result)
             )
-            ray.get(roster.coordinator.judge.remote(lease, result["rung"], result["value"], pruned))
-        else:
-            ray.get(roster.coordinator.accept_offer.remote(lease, result["training_iteration"]))
-        return TrialScheduler.CONTINUE
+            return TrialScheduler.CONTINUE
+        assert self._pruner is not None
+        sweep, lease = trial.config["sweep"], trial.config["lease"]
+        if result["outdates"]:
+            self._pruner.load(ray.get(self._coordinator.rung_values.remote(sweep)))
+        decision = self._pruner.on_trial_result(tune_controller, trial, result)
+        ray.get(self._coordinator.judge.remote(sweep, lease, result["rung"], decision == TrialScheduler.STOP))
+        return decision
 
-    def on_trial_error(self, tune_controller: Any, trial: Trial, **kwargs: Any) -> None:
-        super().on_trial_error(tune_controller, trial, **kwargs)
-        trial_id = trial.config["trial"]
-        # If it failed while pausing, it is admitted again as a new Tune trial.
-        self._roster.paused.pop(trial_id, None)
-        if trial_id in self._roster.to_resume:
-            self._roster.to_resume.remove(trial_id)
-        if trial_id in self._roster.leases:
-            self._finish(
-                trial, Ended(Outcome.LOST, error="the trial's director failed: see the service's log")
+    def set_trial_resources(self, trial: Trial, new_resources: Any) -> bool:
+        """Send the size to the coordinator. Tune must not reserve the bundles: workers hold those CPUs."""
+        size, (prompt, iteration) = new_resources and len(new_resources.bundles), self._prompt
+        ray.get(
+            self._coordinator.resize.remote(
+                trial.config["sweep"], trial.config["lease"], prompt, size, iteration
             )
+        )
+        return bool(size)
 
     def choose_trial_to_run(self, tune_controller: Any, **kwargs: Any) -> Trial | None:
-        """Tune gives the chosen trial the director that has just become free, and new ones to the rest.
+        """None, since Tune starts all pending trials anyway.
 
-        So never choose a trial whose own director is starting: Tune would drop that one, and short
-        trials would go on taking turns with a single director while slots stood empty.
+        A chosen trial would take any free actor and drop its own that is still starting. Short trials would
+        then take turns with one actor.
         """
-        roster = self._roster
-        added, self._just_added = self._just_added, None
-        for trial_id in roster.to_resume:
-            if roster.paused[trial_id].status == Trial.PAUSED:
-                roster.to_resume.remove(trial_id)
-                return roster.paused.pop(trial_id)
-        return added
-
-    def _finish(self, trial: Trial, ended: Ended) -> None:
-        lease = self._roster.leases.pop(trial.config["trial"])
-        ray.get(self._roster.coordinator.finish.remote(lease, ended))
+        return None

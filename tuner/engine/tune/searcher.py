@@ -1,57 +1,100 @@
-"""Suggests a trial to Tune whenever the allocator has made room for one."""
+"""Chooses new trials' parameters for the coordinator, and gives Tune one trial for each lease."""
 
 from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.tune.search import Searcher
 
-from tuner.engine.messages import History
-from tuner.engine.tune.roster import Roster
+from tuner.engine.messages import COORDINATOR, History, Observation, Work
+from tuner.engine.tune import pbt
 from tuner.spec.sampling import Sampler
 
 if TYPE_CHECKING:
     from tuner.engine.tune.tpe import Tpe
 
+# While no Trainable has a result, `suggest` waits for the coordinator, which costs less than Tune's
+# loop does. It returns after this long, so that Tune notices a Trainable that has died.
+_REST_SECONDS = 1.0
+
 
 class SweepSearcher(Searcher):
-    """Tune's config holds only the trial's id. Parameters go through SQL, where Tune cannot reshape them."""
+    """A Tune trial's config names only its lease, so Tune cannot reshape the parameters."""
 
-    def __init__(self, roster: Roster, history: History) -> None:
+    def __init__(self, history: History, experiment: int) -> None:
         super().__init__()
-        self._roster = roster
-        self._sweep_id = history.sweep_id
+        self._coordinator = ray.get_actor(COORDINATOR)
+        self._sweep_id, self._spec, self._experiment = history.sweep_id, history.spec, experiment
         self._next_number = history.created
         self._sampler = Sampler(history.spec)
         for trial in history.trials:
             self._sampler.note(trial.params)
         self._tpe: Tpe | None = None
         if history.spec.method == "bayes":
-            from tuner.engine.tune import tpe
+            from tuner.engine.tune import tpe  # only this method needs Optuna, which is slow to import
 
             self._tpe = tpe.Tpe(history.spec, self._sampler, history.created)
             self._tpe.observe(history.trials)
+        self._leases: dict[str, int] = {}  # by Tune's id, of the trials that it has not completed
+        self._running: set[str] = set()  # those of them that have an actor
+        self._completed: int | None = None  # the lease of the last trial that Tune completed
+        self._work: Work | None = Work((), (), 0, None)
+        self._next_work: Any = None
 
     def suggest(self, trial_id: str) -> Any:
-        roster = self._roster
-        if not roster.to_suggest:
-            return Searcher.FINISHED if roster.closed else None
-        admission = roster.to_suggest.popleft()
-        ours = admission.trial_id
-        if ours is None:
-            params = self._next_params()
-            ours = ray.get(roster.coordinator.create_trial.remote(admission.lease, self._next_number, params))
-            self._sampler.note(params)
-            self._next_number += 1
-        roster.leases[ours] = admission.lease
-        return {"trial": ours}
+        if self._work:
+            is_quiet = not self._work.asking and self._running == self._leases.keys()
+            self._receive(
+                _REST_SECONDS if is_quiet and set(self._work.leases) == {*self._leases.values()} else 0
+            )
+        # With no live trial, Tune would answer None by sleeping. After a trial's end, the next lease is
+        # awaited, so that it gets that trial's actor.
+        while self._work and (
+            self._completed in self._work.leases or not (self._leases or self._work.leases)
+        ):
+            self._receive(None)
+        if self._work is None:
+            return Searcher.FINISHED
+        # Tune starts an actor for each live trial. So trials whose leases have ended must end first.
+        if len(self._leases) >= len(self._work.leases):
+            return None
+        self._leases[trial_id] = min(set(self._work.leases) - {*self._leases.values()})
+        return {"sweep": self._sweep_id, "lease": self._leases[trial_id]}
+
+    def on_trial_start(self, trial_id: str) -> None:
+        self._running.add(trial_id)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        """Results are read from SQL, which also has those of trials that ended outside Tune."""
+        """After an error the lease gets a new Tune trial. Scores are read from SQL, and not from here."""
+        self._running.discard(trial_id)
+        lease = self._leases.pop(trial_id, None)
+        self._completed = None if error else lease
 
-    def _next_params(self) -> dict[str, Any]:
-        if self._tpe is None:
-            return self._sampler.suggest(self._next_number)
-        self._tpe.observe(ray.get(self._roster.coordinator.observe.remote(self._sweep_id, self._tpe.awaited)))
-        return self._tpe.suggest(self._next_number)
+    def _receive(self, timeout: float | None) -> None:
+        """Wait for the work to change, and do the part of it that needs no Tune trial."""
+        self._next_work = self._next_work or self._exchange({}, None)
+        if not ray.wait([self._next_work], timeout=timeout)[0]:
+            return
+        work = self._work = ray.get(self._next_work)
+        if work and (generation := work.generation):
+            chosen = pbt.select(self._spec, generation.reports, self._observations(generation.trials))
+            ray.get(self._coordinator.end_generation.remote(self._sweep_id, generation, chosen))
+        if work:
+            numbers = range(self._next_number, work.suggest_below)
+            self._next_work = self._exchange({number: self._params(number) for number in numbers}, work)
+
+    def _exchange(self, suggestions: dict[int, dict[str, Any]], known: Work | None) -> Any:
+        return self._coordinator.exchange.remote(self._sweep_id, self._experiment, suggestions, known)
+
+    def _params(self, number: int) -> dict[str, Any]:
+        if self._tpe:
+            self._tpe.observe(self._observations(self._tpe.awaited))
+        params = (self._tpe or self._sampler).suggest(number)
+        self._sampler.note(params)
+        self._next_number = number + 1
+        return params
+
+    def _observations(self, numbers: Any) -> list[Observation]:
+        found: list[Observation] = ray.get(self._coordinator.observations.remote(self._sweep_id, numbers))
+        return found

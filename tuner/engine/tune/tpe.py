@@ -51,7 +51,7 @@ class Tpe:
     def observe(self, observations: Iterable[Observation]) -> None:
         for seen in observations:
             if seen.number not in self._open:
-                self._open[seen.number] = self._enter(self._space.point(seen.params))
+                self._open[seen.number] = self._add_trial(self._space.point(seen.params))
             if seen.state.ended:
                 self._tell(self._open.pop(seen.number), seen)
 
@@ -65,10 +65,10 @@ class Tpe:
                 return self._space.params(point)
             self._study.tell(trial, state=TrialState.FAIL)
         params = self._sampler.suggest(number)
-        self._open[number] = self._enter(self._space.point(params))
+        self._open[number] = self._add_trial(self._space.point(params))
         return params
 
-    def _enter(self, point: Point) -> optuna.Trial:
+    def _add_trial(self, point: Point) -> optuna.Trial:
         self._study.enqueue_trial(
             {repr(names): self._scales[names].to_search(v) for names, v in point.items()}
         )
@@ -100,7 +100,7 @@ class Tpe:
 
 
 class _Scale:
-    """How TPE sees a parameter, and the ways there and back."""
+    """A parameter's distribution in Optuna, and the conversions to and from it."""
 
     def __init__(
         self, distribution: BaseDistribution, to_search: Callable[[Any], Any], to_value: Callable[[Any], Any]

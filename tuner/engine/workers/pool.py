@@ -1,4 +1,4 @@
-"""The warm workers of all sweeps."""
+"""The worker actors of all sweeps. A worker keeps its slots between trials, so that it stays warm."""
 
 import asyncio
 import itertools
@@ -12,59 +12,83 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.artifacts.backends import Backend
-from tuner.engine.messages import Actor, EngineConfig, Kind, Seat
-from tuner.engine.tune.drivers import on
+from tuner.engine.messages import Actor, EngineConfig
+from tuner.engine.workers import health
 from tuner.engine.workers.worker import CONCURRENCY, Worker
 from tuner.resources import Resources
 
 log = logging.getLogger(__name__)
 
+Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
+
 _WorkerActor = ray.remote(Worker)
 
-_STOP_SECONDS = 30
 _CLOSE_SECONDS = 2
-_FORGETTING_SECONDS = 5  # by when a dead node has left Ray's list
+_INSTALL_SECONDS = 4 * 3600  # for a sweep's `requirements`. Ray's own limit is 10 minutes
+_DEAD_NODE_LISTED_SECONDS = 5  # after a call to it has failed
 _NOTHING = Resources(0)
+
+
+@dataclass(frozen=True)
+class WorkerKind:
+    """Workers of one kind can stand in for each other."""
+
+    size: Resources
+    requirements: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class PooledWorker:
+    actor: Actor
+    kind: WorkerKind
+    idle_since: float | None = None
+    is_warm: bool = False
+    lost_because: str | None = None
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """A worker set aside for one process of a trial. `id` is that process's id, and only ever rises."""
+
+    id: int
+    worker: PooledWorker
+    size: Resources
+    node: str
 
 
 @dataclass
 class _Node:
     name: str
     capacity: Resources
-    doubts: int = 0  # whether it lives
-    seated: Resources = _NOTHING
-    kinds: dict[Actor, Kind] = field(default_factory=dict)  # of all its workers
-    idle: dict[Actor, float] = field(default_factory=dict)  # since when
+    checks: int = 0  # of whether it is alive, which are under way
+    reserved: Resources = _NOTHING
+    workers: list[PooledWorker] = field(default_factory=list)
 
     @property
     def usable(self) -> Resources:
-        """Seats that are on it count, even if it has shrunk or gone."""
-        open_ = _NOTHING if self.doubts else self.capacity
-        return Resources(max(open_.cpus, self.seated.cpus), max(open_.gpus, self.seated.gpus))
+        """Includes its reservations, even if the node has shrunk or is gone."""
+        free = _NOTHING if self.checks else self.capacity
+        return Resources(max(free.cpus, self.reserved.cpus), max(free.gpus, self.reserved.gpus))
 
     @property
     def held(self) -> Resources:
-        return sum((kind.size for kind in self.kinds.values()), _NOTHING)
+        return sum((worker.kind.size for worker in self.workers), _NOTHING)
+
+    @property
+    def idle(self) -> list[PooledWorker]:
+        return [worker for worker in self.workers if worker.idle_since]
 
 
 class Pool:
-    """A worker keeps its slots between trials. One of another kind is made by ending idle ones."""
-
-    def __init__(
-        self,
-        config: EngineConfig,
-        place: Backend,
-        spawn: Callable[[Coroutine[Any, Any, None]], None],
-    ) -> None:
+    def __init__(self, config: EngineConfig, backend: Backend, spawn: Spawn) -> None:
         self._nodes = {name: _Node(name, capacity) for name, capacity in config.nodes.items()}
-        self._config = config
+        self._config, self._backend, self._spawn = config, backend, spawn
         self._is_embedded = not config.settings.ray_address
-        self._place = place
-        self._spawn = spawn
-        self._seats: dict[int, Seat] = {}
-        self._numbers = itertools.count(1)
+        self._unplaced: list[PooledWorker] = []  # that wait in Ray for a node with room
+        self._ids = itertools.count(1)
 
     @property
     def nodes(self) -> dict[str, Resources]:
@@ -82,111 +106,148 @@ class Pool:
         for name in {**self._nodes, **nodes}:
             node = self._nodes.setdefault(name, _Node(name, _NOTHING))
             node.capacity = nodes.get(name, _NOTHING)
-            if name not in nodes and not node.seated.cpus:
+            if name not in nodes and not node.reserved.cpus:
                 del self._nodes[name]
 
     def has_room(self, nodes: Sequence[str], size: Resources) -> bool:
-        wanted = ((self._nodes[name], count) for name, count in Counter(nodes).items())
-        return all((node.usable - node.seated).room_for(size) >= count for node, count in wanted)
+        return all(self._room(name, size) >= count for name, count in Counter(nodes).items())
+
+    def free_nodes(self, size: Resources, near: str) -> tuple[str, ...]:
+        """A node for each further worker of this size that fits, with the node `near` first."""
+        names = sorted(self._nodes, key=lambda name: name != near)
+        return tuple(name for name in names for _ in range(self._room(name, size)))
 
     def fill(self) -> list[Actor]:
         """Put a one-CPU worker in every slot that has none, with a GPU while there are any."""
         new = []
-        for name, node in self._nodes.items():
-            while (unheld := node.capacity - node.held).cpus > 0:
-                new.append(self._create(name, Kind(Resources(1, min(unheld.gpus, 1)))))
-                node.idle[new[-1]] = time.monotonic()
-        return new
-
-    def give_back(self, idle_seconds: float) -> None:
         for node in self._nodes.values():
-            for worker in [w for w, since in node.idle.items() if time.monotonic() - since > idle_seconds]:
-                self._remove(node, worker)
+            while (unheld := node.capacity - node.held).cpus > 0:
+                new.append(self._create(WorkerKind(Resources(1, min(unheld.gpus, 1))), node))
+                new[-1].idle_since = time.monotonic()
+        return [worker.actor for worker in new]
 
-    def take(self, nodes: Sequence[str], kind: Kind) -> tuple[Seat, ...]:
+    def request(self, lacking: Mapping[WorkerKind, int]) -> None:
+        """Keep this many workers waiting for a node. Ray's autoscaler adds nodes for actors that wait."""
+        placed = [worker for node in self._nodes.values() for worker in node.workers]
+        wanted = Counter(lacking) - Counter(worker.kind for worker in placed if worker.idle_since)
+        if not all(worker.is_warm for worker in placed):  # a waiting worker could take the CPUs that it needs
+            wanted.clear()
+        for worker in list(self._unplaced):
+            wanted[worker.kind] -= 1
+            if wanted[worker.kind] < 0:
+                self._unplaced.remove(worker)
+                ray.kill(worker.actor)
+        self._unplaced += [self._create(kind, None) for kind in wanted.elements()]
+
+    def remove_idle(self, idle_seconds: float) -> None:
+        for node in self._nodes.values():
+            for worker in node.idle:
+                if time.monotonic() - (worker.idle_since or 0) > idle_seconds:
+                    self._remove(node, worker)
+
+    def reserve(self, nodes: Sequence[str], kind: WorkerKind) -> list[Reservation]:
         assert self.has_room(nodes, kind.size)
-        seats = tuple(Seat(next(self._numbers), self._worker(name, kind), kind.size, name) for name in nodes)
-        for seat in seats:
-            self._seats[seat.number] = seat
-            self._nodes[seat.node].seated += seat.size
-        return seats
+        for name in nodes:
+            self._nodes[name].reserved += kind.size
+        return [Reservation(next(self._ids), self._worker(self._nodes[n], kind), kind.size, n) for n in nodes]
 
-    def put_back(self, seats: Iterable[Seat]) -> None:
-        """For seats that have no process."""
-        for seat in seats:
-            if self._seats.pop(seat.number, None):
-                node = self._nodes[seat.node]
-                node.seated -= seat.size
-                if seat.worker in node.kinds:
-                    node.idle[seat.worker] = time.monotonic()
+    def release(self, reservations: Iterable[Reservation]) -> None:
+        """Their processes must have stopped."""
+        for reservation in reservations:
+            self._nodes[reservation.node].reserved -= reservation.size
+            reservation.worker.idle_since = time.monotonic()
 
-    async def vacate(self, seat: Seat) -> None:
-        """End the seat's process. A worker that cannot do that is ended itself."""
-        node = self._nodes.get(seat.node)
-        if node is None or seat.worker not in node.kinds:
-            return
+    async def stop_process(self, reservation: Reservation) -> None:
+        """Return once the process is gone. A worker that cannot stop it, or has yet to start, is killed."""
+        worker, node = reservation.worker, self._nodes[reservation.node]
         try:
-            await asyncio.wait_for(seat.worker.stop.remote(seat.number), _STOP_SECONDS)
+            await asyncio.wait_for(
+                worker.actor.stop.remote(reservation.id), None if worker.is_warm else health.SILENT_SECONDS
+            )
         except (RayError, TimeoutError):
-            self._lose(node, seat.worker)
+            self._lose(node, worker)
 
-    def _worker(self, name: str, kind: Kind) -> Actor:
-        node = self._nodes[name]
-        for worker in node.idle:
-            if node.kinds[worker] == kind:
-                del node.idle[worker]
-                return worker
+    def _room(self, name: str, size: Resources) -> int:
+        node = self._nodes.get(name)
+        return (node.usable - node.reserved).room_for(size) if node else 0
+
+    def _worker(self, node: _Node, kind: WorkerKind) -> PooledWorker:
+        """An idle worker of this kind. Failing that, a new one, which replaces idle ones of other kinds."""
+        if worker := next((worker for worker in node.idle if worker.kind == kind), None):
+            worker.idle_since = None
+            return worker
         while node.idle and not (unheld := node.capacity - node.held).room_for(kind.size):
             lacks_gpus = unheld.gpus < kind.size.gpus
-            self._remove(
-                node, max(node.idle, key=lambda idle: bool(node.kinds[idle].size.gpus) == lacks_gpus)
-            )
-        return self._create(name, kind)
+            self._remove(node, max(node.idle, key=lambda idle: bool(idle.kind.size.gpus) == lacks_gpus))
+        return self._create(kind, node)
 
-    def _create(self, name: str, kind: Kind) -> Actor:
-        nursery = self._config.nursery if kind == Kind(Resources(1)) else None
-        worker = _WorkerActor.options(
+    def _create(self, kind: WorkerKind, node: _Node | None) -> PooledWorker:
+        template = self._config.fork_template if kind == WorkerKind(Resources(1)) else None
+        packages = {"pip": list(kind.requirements), "config": {"setup_timeout_seconds": _INSTALL_SECONDS}}
+        actor = _WorkerActor.options(
             num_cpus=kind.size.cpus,
             num_gpus=kind.size.gpus,
             max_concurrency=CONCURRENCY,
-            scheduling_strategy=on(name),
-            runtime_env={"pip": list(kind.requirements)} if kind.requirements else {},
-        ).remote(kind.size, self._config.environment, nursery, self._place)
-        self._nodes[name].kinds[worker] = kind
-        self._spawn(self._watch(self._nodes[name], worker))
+            scheduling_strategy=_on(node) if node else "DEFAULT",
+            runtime_env=packages if kind.requirements else {},
+        ).remote(kind.size, self._config.environment, template, self._backend, bool(kind.requirements))
+        worker = PooledWorker(actor, kind)
+        if node:
+            node.workers.append(worker)
+        self._spawn(self._watch(worker, node))
         return worker
 
-    async def _watch(self, node: _Node, worker: Actor) -> None:
-        was_warm = False
+    async def _watch(self, worker: PooledWorker, node: _Node | None) -> None:
         with suppress(RayError):
-            await worker.await_warm.remote()
-            was_warm = True
-            await worker.watch.remote()
-        if worker in node.kinds:
-            log.warning("A worker has died" if was_warm else "A worker could not start")
+            name = await worker.actor.await_warm.remote()
+            worker.is_warm = True
+            if node := node or self._place(worker, name):
+                worker.lost_because = await health.await_failure(worker.actor)
+        if node and worker in node.workers:
+            log.warning(
+                "A worker %s",
+                f"is lost: {worker.lost_because or 'it died'}" if worker.is_warm else "could not start",
+            )
             self._lose(node, worker)
-            if was_warm and self._is_embedded:  # one that cannot start is tried again when a trial needs it
-                self.fill()
 
-    def _lose(self, node: _Node, worker: Actor) -> None:
-        """Ray takes half a minute to declare a node dead. Meanwhile no trial must be sent there."""
+    def _place(self, worker: PooledWorker, name: str) -> _Node | None:
+        """Add a worker from `request` to the node where Ray has put it, unless another needs the room."""
+        if worker not in self._unplaced:
+            return None
+        self._unplaced.remove(worker)
+        node = self._nodes.setdefault(name, _Node(name, _NOTHING))
+        if not all(each.is_warm for each in node.workers):
+            self._spawn(_close(worker.actor))
+            return None
+        node.workers.append(worker)
+        worker.idle_since = time.monotonic()
+        return node
 
-        async def ask() -> None:
+    def _lose(self, node: _Node, worker: PooledWorker) -> None:
+        async def check_node() -> None:
             try:
-                await _ping.options(scheduling_strategy=on(node.name)).remote()
+                await _ping.options(scheduling_strategy=_on(node)).remote()
             except RayError:
-                await asyncio.sleep(_FORGETTING_SECONDS)
-            node.doubts -= 1
+                await asyncio.sleep(_DEAD_NODE_LISTED_SECONDS)
+            node.checks -= 1
 
+        if worker not in node.workers:
+            return
         self._remove(node, worker)
-        if not self._is_embedded:  # whose one node is ours
-            node.doubts += 1
-            self._spawn(ask())
+        if not self._is_embedded:
+            # Ray takes half a minute to declare a node dead. No trial may be sent there meanwhile.
+            node.checks += 1
+            self._spawn(check_node())
+        elif worker.is_warm:  # one that could not start is tried again only when a trial needs it
+            self.fill()
 
-    def _remove(self, node: _Node, worker: Actor) -> None:
-        node.idle.pop(worker, None)
-        if node.kinds.pop(worker, None):
-            self._spawn(_end(worker))
+    def _remove(self, node: _Node, worker: PooledWorker) -> None:
+        node.workers.remove(worker)
+        self._spawn(_close(worker.actor))
+
+
+def _on(node: _Node) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node.name, soft=False)
 
 
 @ray.remote(num_cpus=0, max_retries=0)
@@ -194,7 +255,7 @@ def _ping() -> None:
     pass
 
 
-async def _end(worker: Actor) -> None:
+async def _close(actor: Actor) -> None:
     with suppress(RayError, TimeoutError):
-        await asyncio.wait_for(worker.close.remote(), _CLOSE_SECONDS)
-    ray.kill(worker)
+        await asyncio.wait_for(actor.close.remote(), _CLOSE_SECONDS)
+    ray.kill(actor)

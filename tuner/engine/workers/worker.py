@@ -1,46 +1,191 @@
-"""A worker: a Ray actor that holds real CPUs and GPUs, and runs one trial process at a time."""
+"""A worker: a Ray actor that holds CPUs and GPUs, and runs one trial process at a time."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 import ray
 
 from tuner.artifacts.backends import Backend
+from tuner.artifacts.outages import Outage, attempt
+from tuner.engine.workers import health
 from tuner.engine.workers.staging import Staging
 from tuner.resources import Resources
+from tuner.runtime import protocol
 from tuner.runtime.fork_client import ForkServer, TrialProcess
-from tuner.runtime.protocol import (
-    Command,
-    Communicated,
-    Conditions,
-    Event,
-    Exited,
-    Forked,
-    Launch,
-    Output,
-    Progress,
-    Reported,
-)
+from tuner.runtime.protocol import Blocked, Command, Ended, Event, Exited, Forked, Launch, Outcome
 from tuner.settings import without_secrets
 
-# Calls in progress at once: `watch`, `receive`, and the short ones.
+# Calls in progress at once: `heartbeat`, `receive`, and the short ones.
 CONCURRENCY = 8
 
-# A young trial is followed closely. Later, its record must merely be less than a second behind.
-_LEAST_GATHER_SECONDS, _MOST_GATHER_SECONDS = 0.25, 0.9
+# Events are sent in batches. A young trial is followed closely, and an older one within a second.
+_LEAST_BATCH_SECONDS, _MOST_BATCH_SECONDS = 0.25, 0.9
 _MOST_SILENT_SECONDS = 10.0
-_MOST_GATHERED = 500
+_MOST_IN_A_BATCH = 500
+_OUTAGE_PAUSE_SECONDS = 1.0
 
 
-def _can_wait(notice: Event) -> bool:
-    return isinstance(notice, Progress | Output | Conditions | Communicated) or (
-        isinstance(notice, Reported) and not notice.rung
-    )
+def can_wait(event: Event) -> bool:
+    """True if nothing depends on the event's reaching the coordinator at once."""
+    routine = Forked | protocol.Progress | protocol.Output | protocol.Conditions | protocol.Communicated
+    return isinstance(event, routine) or (isinstance(event, protocol.Reported) and not event.rung)
+
+
+@dataclass
+class _Running:
+    process: TrialProcess
+    folder: Path  # the trial's key in the storage
+    is_alone: bool  # it is a leader that has never had followers
+    forked_at: float = field(default_factory=time.monotonic)
+    unpublished: list[Event] = field(
+        default_factory=list
+    )  # the first names a file that is yet to be uploaded
+
+
+class Worker:
+    def __init__(
+        self,
+        size: Resources,
+        environment: Mapping[str, str] | None,
+        template: Path | None,
+        backend: Backend,
+        has_requirements: bool,
+    ) -> None:
+        self._host = ray.util.get_node_ip_address()
+        if environment is None:
+            environment = {k: v for k, v in without_secrets(os.environ).items() if not k.startswith("RAY_")}
+        elif has_requirements:  # the programs of those packages lie beside this Python
+            path = os.pathsep.join([str(Path(sys.executable).parent), environment.get("PATH", os.defpath)])
+            environment = {**environment, "PATH": path, "VIRTUAL_ENV": sys.prefix}
+        interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
+        gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
+        self._server = ForkServer(
+            size.cpus, {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}, template
+        )
+        self._staging = Staging(backend)
+        self._stopped_processes = health.StoppedProcesses()
+        self._starting, self._lock = threading.Lock(), threading.Lock()
+        self._last_id = 0  # no process with this id or a lower one may start
+        self._running: _Running | None = None
+
+    def await_warm(self) -> str:
+        """Returns the id of its node."""
+        self._server.await_warm()
+        return str(ray.get_runtime_context().get_node_id())
+
+    def heartbeat(self) -> str | None:
+        """Returns after a few seconds, or with a reason as soon as this worker can no longer work."""
+        if self._server.await_end(health.HEARTBEAT_SECONDS):
+            return self._stopped_processes.found or "a worker's fork server died"
+        self._stopped_processes.check(self._server.pid, runs_a_trial=self._running is not None)
+        with self._lock:  # if a process cannot be killed, `stop` holds this, and the heartbeat goes silent
+            return self._stopped_processes.found
+
+    def start(self, process: int, launch: Launch) -> list[Event]:
+        """Fork the process, and return its first events. If those are only `Blocked`, call this again."""
+        self._server.await_warm()
+        assert launch.job.folder is not None
+        try:
+            with self._starting:
+                local = self._staging.prepare(replace(launch, job=replace(launch.job, host=self._host)))
+            with self._lock:
+                if process > self._last_id:
+                    self._kill_process()
+                    forked = attempt(lambda: self._server.fork(local), lambda: None)
+                    self._last_id, self._running = (
+                        process,
+                        _Running(forked, launch.job.folder, launch.job.leads),
+                    )
+        except Outage as outage:
+            time.sleep(_OUTAGE_PAUSE_SECONDS)
+            return [Blocked(str(outage))]
+        except OSError as error:
+            return [Exited(None, f"a worker could not fetch the trial's code or checkpoint: {error}")]
+        return [Forked(), *self.receive(process, most_silent_seconds=0)]
+
+    def send(self, process: int, command: Command) -> None:
+        if running := self._find(process):
+            running.is_alone &= not isinstance(command, protocol.Regroup)
+            running.process.send(command)
+
+    def receive(self, process: int, most_silent_seconds: float = _MOST_SILENT_SECONDS) -> list[Event]:
+        """The next batch of events. If the last is `Exited`, the process is gone and needs no `stop`."""
+        if (running := self._find(process)) is None:
+            return [Exited(None)]
+        if running.unpublished:
+            time.sleep(_OUTAGE_PAUSE_SECONDS)
+            events = self._publish(running, running.unpublished)
+            events = events if running.unpublished else [Blocked(None), *events]
+        else:
+            events = self._publish(running, _next_batch(running, most_silent_seconds))
+        events = [self._with_real_cause(event) for event in events]
+        last = next((i for i, event in enumerate(events) if isinstance(event, Exited)), None)
+        if last is None and running.is_alone and any(isinstance(event, Ended) for event in events):
+            last, events = len(events), [*events, Exited(None)]
+        if last is not None:
+            self.stop(process)
+            del events[last + 1 :]
+        return events
+
+    def stop(self, process: int) -> None:
+        """Return once the process is gone and can no longer start."""
+        with self._lock:
+            if process >= self._last_id:
+                self._kill_process()
+                self._last_id = process
+
+    def close(self) -> None:
+        self._staging.close()
+
+    def _publish(self, running: _Running, events: list[Event]) -> list[Event]:
+        """Upload the files that the events name. Returns the events that the coordinator may now know of."""
+        running.unpublished = []
+        for index, event in enumerate(events):
+            try:
+                self._staging.publish(running.folder, event)
+            except Outage as outage:
+                running.unpublished = events[index:]
+                return [*events[:index], Blocked(str(outage))]
+            except OSError as error:
+                return [*events[:index], Exited(None, f"a file could not be put in the storage: {error}")]
+        return events
+
+    def _with_real_cause(self, event: Event) -> Event:
+        """Users' code runs in a folder of the storage, so an outage can make it fail in any way."""
+        failed = isinstance(event, Exited) or (isinstance(event, Ended) and event.outcome is Outcome.FAILED)
+        if failed and self._stopped_processes.found:
+            return Exited(None, self._stopped_processes.found)
+        if failed and (reason := self._staging.diagnose_local()):
+            return Exited(None, f"its code failed while {reason}", excused=True)
+        return event
+
+    def _find(self, process: int) -> _Running | None:
+        with self._lock:
+            return self._running if process == self._last_id else None
+
+    def _kill_process(self) -> None:
+        if self._running:
+            self._running.process.stop()
+        self._running = None
+
+
+def _next_batch(running: _Running, most_silent_seconds: float) -> list[Event]:
+    """Collect events for a moment, so that a trial which reports at every step costs few calls."""
+    began = time.monotonic()
+    seconds = min(max(_LEAST_BATCH_SECONDS, (began - running.forked_at) / 4), _MOST_BATCH_SECONDS)
+    events: list[Event] = []
+    while len(events) < _MOST_IN_A_BATCH and all(map(can_wait, events)):
+        left = began + seconds - time.monotonic()
+        if left <= 0 and (events or left <= -most_silent_seconds):
+            break
+        events += running.process.receive(left if left > 0 else seconds)
+    return events
 
 
 def _interface_with(address: str) -> str:
@@ -48,89 +193,3 @@ def _interface_with(address: str) -> str:
     return next(
         (name for name, addresses in interfaces if any(a.address == address for a in addresses)), "lo"
     )
-
-
-class Worker:
-    def __init__(
-        self, size: Resources, environment: Mapping[str, str] | None, nursery: Path | None, place: Backend
-    ) -> None:
-        self._host = ray.util.get_node_ip_address()
-        if environment is None:
-            environment = {k: v for k, v in without_secrets(os.environ).items() if not k.startswith("RAY_")}
-        interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
-        gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
-        self._server = ForkServer(
-            size.cpus, {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}, nursery
-        )
-        self._staging = Staging(place)
-        self._starting, self._lock = threading.Lock(), threading.Lock()
-        self._seat = 0  # no seat up to this one may start
-        self._process: TrialProcess | None = None
-        self._folder = Path()  # of the trial that has the seat
-        self._forked_at = 0.0
-
-    def await_warm(self) -> None:
-        self._server.await_warm()
-
-    def watch(self) -> None:
-        """Return only when this worker can no longer work."""
-        self._server.await_end()
-
-    def start(self, seat: int, launch: Launch) -> list[Event]:
-        """A seat is started once, however often this is called."""
-        self._server.await_warm()
-        assert launch.job.folder is not None
-        with self._starting:
-            if seat > self._seat:
-                try:
-                    here = self._staging.prepare(replace(launch, job=replace(launch.job, host=self._host)))
-                except OSError as error:
-                    return [Exited(None, f"a worker could not fetch the trial's code or checkpoint: {error}")]
-                with self._lock:
-                    if seat > self._seat:
-                        self._vacate(seat)
-                        self._process, self._folder = self._server.fork(here), launch.job.folder
-                        self._forked_at = time.monotonic()
-        return [Forked()]
-
-    def send(self, seat: int, order: Command) -> None:
-        if process := self._process_at(seat):
-            process.send(order)
-
-    def receive(self, seat: int) -> list[Event]:
-        """Gather notices for a moment, so that a trial which reports every step costs few transactions."""
-        folder = self._folder
-        if (process := self._process_at(seat)) is None:
-            return [Exited(None)]
-        began = time.monotonic()
-        gathering = min(max(_LEAST_GATHER_SECONDS, (began - self._forked_at) / 4), _MOST_GATHER_SECONDS)
-        notices: list[Event] = []
-        while len(notices) < _MOST_GATHERED and all(map(_can_wait, notices)):
-            left = began + gathering - time.monotonic()
-            if left <= 0 and (notices or left < -_MOST_SILENT_SECONDS):
-                break
-            notices += process.receive(left if left > 0 else gathering)
-        for index, notice in enumerate(notices):
-            try:
-                self._staging.publish(folder, notice)
-            except OSError as error:
-                return [*notices[:index], Exited(None, f"a file could not be put in the storage: {error}")]
-        return notices
-
-    def stop(self, seat: int) -> None:
-        """Return once the seat has no process, and never will have."""
-        with self._lock:
-            if seat >= self._seat:
-                self._vacate(seat)
-
-    def close(self) -> None:
-        self._staging.close()
-
-    def _process_at(self, seat: int) -> TrialProcess | None:
-        with self._lock:
-            return self._process if seat == self._seat else None
-
-    def _vacate(self, seat: int) -> None:
-        if self._process:
-            self._process.stop()
-        self._seat, self._process = seat, None

@@ -4,6 +4,7 @@ It opens with `torch.load(path, weights_only=True)`. Under "state" is everything
 tracks, by name. A value that such a load would refuse is stored as {"__pickled__": bytes}.
 """
 
+import operator
 import pickle
 import time
 from collections import OrderedDict
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 from tuner.artifacts.atomic import write_atomically
+from tuner.artifacts.outages import os_error_behind
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import NUMERICS
 
@@ -28,8 +30,18 @@ Snapshot = dict[str, Any]
 
 
 class Checkpoints:
-    def __init__(self, folder: Path | None, clock: Callable[[], float] = time.monotonic) -> None:
+    """`write_to_storage` calls the function that writes a file, and may repeat it after an outage."""
+
+    def __init__(
+        self,
+        folder: Path | None,
+        numerics: int = NUMERICS,
+        write_to_storage: Callable[[Callable[[], None]], None] = operator.call,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._folder = folder
+        self._numerics = numerics
+        self._write_to_storage = write_to_storage
         self._clock = clock
         self._saved_at = clock()
         self._saving_took = 0.0
@@ -40,24 +52,27 @@ class Checkpoints:
         return self._folder is not None and self._clock() >= self._saved_at + between
 
     def save(self, snapshot: Snapshot, name: str | None = None) -> str | None:
-        """Write a new file, and return its name. The old one stays until the store knows of this one."""
+        """Write a new file, and return its name. The old one stays until SQL names this one."""
         if self._folder is None:
             return None
-        name = name or f"step-{snapshot['step']}.pt"
-        began = self._clock()
+        path = self._folder / (name or f"step-{snapshot['step']}.pt")
+
+        def write() -> None:
+            began = self._clock()
+            with write_atomically(path) as file:
+                torch.save({"format": FORMAT, "numerics": self._numerics} | _encode(snapshot), file)
+            self._saved_at = self._clock()
+            self._saving_took = self._saved_at - began
+
         try:
-            with write_atomically(self._folder / name) as file:
-                torch.save({"format": FORMAT, "numerics": NUMERICS} | _encode(snapshot), file)
+            self._write_to_storage(write)
         except (OSError, RuntimeError) as error:
-            # torch hides a full disk behind an error of its own.
-            if cause := next((e for e in (error, error.__context__) if isinstance(e, OSError)), None):
+            if cause := os_error_behind(error):
                 raise TrainingError(
                     f"a checkpoint cannot be saved in {self._folder}: {cause.strerror}"
                 ) from None
             raise
-        self._saved_at = self._clock()
-        self._saving_took = self._saved_at - began
-        return name
+        return path.name
 
     def load(self, name: str) -> Snapshot:
         assert self._folder is not None

@@ -13,7 +13,7 @@ from tuner.training.strategies.selection import Strategies
 
 
 class Snapshots:
-    """Made as the loop begins, when tracked state is as set-up has left it."""
+    """Takes and restores snapshots. Create it as the loop begins, before any step has changed the state."""
 
     def __init__(
         self, job: Job, tracked: Tracked, reporter: Reporter, methods: Strategies, data: dict[str, int]
@@ -40,15 +40,19 @@ class Snapshots:
             },
         }
 
-    def restore(self, snapshot: Snapshot) -> Position:
-        resume = snapshot["resume"]
-        for name in sorted(self._data.keys() & resume["data"].keys()):
-            if self._data[name] != resume["data"][name]:
+    def check_same_data(self, hashes: dict[str, int]) -> None:
+        """Raise unless this process's loader has these hashes, which are the leader's or a checkpoint's."""
+        for name in sorted(self._data.keys() & hashes.keys()):
+            if self._data[name] != hashes[name]:
                 raise TrainingError(
                     f"the loader's {name} is not what it was when the trial began. The function runs again "
                     "in every worker that joins or resumes, and must build the same data each time: "
                     "seed private random generators from trial.seed, and sort file listings"
                 )
+
+    def restore(self, snapshot: Snapshot) -> Position:
+        resume = snapshot["resume"]
+        self.check_same_data(resume["data"])
         self._tracked.restore(snapshot["state"], resume["details"])
         self._reporter.load_state_dict(resume["reporter"])
         self._methods.load_state_dict(resume.get("methods", {}))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tuner.runtime.fork_client import ForkServer, ForkTemplate, TrialProcess
 from tuner.runtime.protocol import (
+    Blocked,
     Command,
     Communicated,
     Ended,
@@ -25,7 +26,7 @@ from tuner.runtime.protocol import (
     Traced,
     Waiting,
 )
-from tuner.runtime.worker_group import AWAIT_CAUSE_SECONDS, Cause, Resized, WorkerGroup
+from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -49,103 +50,99 @@ class LocalRun:
 
 class LocalCluster:
     def __init__(self, servers: Sequence[ForkServer]) -> None:
-        """The first is the leader's."""
+        """The first server runs the leader."""
         self._servers = servers
 
     def run(self, launch: Launch, changes: Mapping[int, Change], workers: int = 1) -> LocalRun:
         """Each change is made once its number of steps is complete. The job needs a checkpoint folder."""
-        performance = LocalRun()
+        run = LocalRun()
         job = replace(launch.job, waits_at=tuple(changes))
-        while performance.ended.outcome is Outcome.PAUSED:
-            stage = _Stage(launch, self._servers)
-            try:
-                workers = stage.play(job, workers, changes, performance)
-            finally:
-                stage.clear()
-            job = replace(job, checkpoint=performance.ended.checkpoint)
-        return performance
+        while run.ended.outcome is Outcome.PAUSED:
+            with closing(_LocalProcesses(launch, self._servers)) as processes:
+                workers = _run_until_paused(processes, job, workers, changes, run)
+            job = replace(job, checkpoint=run.ended.checkpoint)
+        return run
 
 
 @contextmanager
 def local_cluster_of(workers: int, threads: int = 1) -> Iterator[LocalCluster]:
     with ExitStack() as stack:
         with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
-            template = stack.enter_context(
-                closing(ForkTemplate(Path(folder, "template"), threads, os.environ))
-            )
+            template = ForkTemplate(Path(folder, "template"), threads, os.environ)
+            stack.callback(template.close)
             servers = [ForkServer(threads, os.environ, template.address) for _ in range(workers)]
         for server in servers:
             stack.callback(server.close)
         yield LocalCluster(servers)
 
 
-class _Stage:
-    """One unbroken run: the group's means of acting, on local fork servers."""
+def _run_until_paused(
+    processes: "_LocalProcesses", job: Job, workers: int, changes: Mapping[int, Change], run: LocalRun
+) -> int:
+    """Run until the trial pauses or ends. Returns the number of workers to resume with."""
+    ids = itertools.count()
+    group = WorkerGroup(job, list(itertools.islice(ids, workers)), processes)
+    while not group.ending:
+        try:
+            record = group.handle(*processes.events.get(timeout=1))
+        except queue.Empty:
+            group.check_timeouts()
+            continue
+        match record:
+            case Reported(index) if index == len(run.reports):
+                run.reports.append(record)
+            case Resized():
+                run.resizes.append(record)
+            case Traced(step):
+                run.traces[step] = record
+            case Communicated(sent, seconds):
+                run.bytes_sent += sent
+                run.communication_seconds += seconds
+            case Output(text):
+                run.output += text
+            case Blocked(str(reason)):  # nobody watches a local run, so it does not wait
+                group.end(Ended(Outcome.FAILED, error=reason))
+            case Waiting(step) if changes[step].restart:
+                workers = changes[step].workers
+                group.halt()
+            case Waiting(step):
+                workers = changes[step].workers
+                group.resize([*group.wanted, *itertools.islice(ids, workers)][:workers], Cause())
+    run.ended = group.ending
+    return workers
+
+
+class _LocalProcesses:
+    """A worker group's processes, on fork servers of this machine."""
 
     def __init__(self, launch: Launch, servers: Sequence[ForkServer]) -> None:
+        self.events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
         self._launch = launch
         self._idle = list(reversed(servers))
-        self._seats: dict[int, tuple[ForkServer, TrialProcess]] = {}
-        self._heard: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
+        self._running: dict[int, tuple[ForkServer, TrialProcess]] = {}
 
-    def play(self, job: Job, workers: int, changes: Mapping[int, Change], performance: LocalRun) -> int:
-        """Returns the number of workers to go on with."""
-        numbers = itertools.count()
-        seats = list(itertools.islice(numbers, workers))
-        group = WorkerGroup(job, seats, self)
-        while not group.ending:
-            try:
-                entry = group.hear(
-                    *self._heard.get(timeout=AWAIT_CAUSE_SECONDS if group.lost_contact else None)
-                )
-            except queue.Empty:
-                group.ending = group.lost_contact
-                break
-            match entry:
-                case Reported(index) if index == len(performance.reports):
-                    performance.reports.append(entry)
-                case Resized():
-                    performance.resizes.append(entry)
-                case Traced(step):
-                    performance.traces[step] = entry
-                case Communicated(sent, seconds):
-                    performance.bytes_sent += sent
-                    performance.communication_seconds += seconds
-                case Output(text):
-                    performance.output += text
-                case Waiting(step) if changes[step].restart:
-                    workers = changes[step].workers
-                    group.halt()
-                case Waiting(step):
-                    workers = changes[step].workers
-                    seats = [*seats, *itertools.islice(numbers, workers)][:workers]
-                    group.resize(seats, Cause())
-        assert group.ending is not None
-        performance.ended = group.ending
-        return workers
-
-    def start(self, seat: int, job: Job) -> None:
+    def start(self, process: int, job: Job) -> None:
         server = self._idle.pop()
-        process = server.fork(replace(self._launch, job=job))
-        self._seats[seat] = server, process
-        threading.Thread(target=self._listen, args=[seat, process], daemon=True).start()
+        forked = server.fork(replace(self._launch, job=job))
+        self._running[process] = server, forked
+        threading.Thread(target=self._read_events, args=[process, forked], daemon=True).start()
 
-    def send(self, seat: int, command: Command) -> None:
-        self._seats[seat][1].send(command)
+    def send(self, process: int, command: Command) -> None:
+        self._running[process][1].send(command)
 
-    def release(self, seat: int) -> None:
-        if seat in self._seats:
-            server, process = self._seats.pop(seat)
-            process.stop()
+    def stop(self, process: int) -> None:
+        if process in self._running:
+            server, forked = self._running.pop(process)
+            forked.stop()
             self._idle.append(server)
 
-    def clear(self) -> None:
-        for seat in list(self._seats):
-            self.release(seat)
+    def close(self) -> None:
+        for process in list(self._running):
+            self.stop(process)
 
-    def _listen(self, seat: int, process: TrialProcess) -> None:
+    def _read_events(self, process: int, forked: TrialProcess) -> None:
         while True:
-            for event in process.receive(timeout=60):
-                self._heard.put((seat, event))
+            for event in forked.receive(timeout=60):
+                self.events.put((process, event))
                 if isinstance(event, Exited):
                     return

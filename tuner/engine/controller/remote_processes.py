@@ -1,0 +1,79 @@
+"""Runs a lease's processes through calls to its worker actors, and passes their events to the lease."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
+
+from tuner.engine.controller.lease import Lease
+from tuner.engine.workers.pool import Pool, Spawn
+from tuner.engine.workers.worker import can_wait
+from tuner.runtime.protocol import Command, Ended, Event, Exited, Forked, Job, Launch, Outcome
+
+_PIP_OUTPUT_KEPT = 4000
+
+
+class RemoteProcesses:
+    """`wake` is called whenever the coordinator should look at the lease before its next regular tick."""
+
+    def __init__(
+        self, lease: Lease, launch: Launch, pool: Pool, spawn: Spawn, wake: Callable[[], None]
+    ) -> None:
+        self._lease, self._launch = lease, launch
+        self._pool, self._spawn, self._wake = pool, spawn, wake
+        self._readers: dict[int, asyncio.Task[None]] = {}  # of the processes that may be running
+        self._unsent: dict[int, list[Command]] = {}  # Ray may reorder calls, so commands wait for the fork
+
+    def start(self, process: int, job: Job) -> None:
+        self._unsent[process] = []
+        self._readers[process] = self._spawn(self._run(process, replace(self._launch, job=job)))
+
+    def send(self, process: int, command: Command) -> None:
+        if process in self._unsent:
+            self._unsent[process].append(command)
+        else:
+            self._lease.reservations[process].worker.actor.send.remote(process, command)
+
+    def stop(self, process: int) -> None:
+        if reader := self._readers.pop(process, None):
+            reader.cancel()
+            self._lease.stopping.add(process)
+            self._spawn(self._stop(process))
+        else:
+            self._pool.release(self._lease.process_stopped(process))
+
+    async def _stop(self, process: int) -> None:
+        await self._pool.stop_process(self._lease.reservations[process])
+        self._pool.release(self._lease.process_stopped(process))
+        self._wake()
+
+    async def _run(self, process: int, launch: Launch) -> None:
+        worker = self._lease.reservations[process].worker
+        while process in self._readers:
+            try:
+                events: list[Event] = await (
+                    worker.actor.start.remote(process, launch)
+                    if process in self._unsent
+                    else worker.actor.receive.remote(process)
+                )
+                if events and isinstance(events[-1], Exited):  # the worker has cleaned up, so needs no `stop`
+                    del self._readers[process]
+            except RayError as error:
+                events = [_explain(error, worker.lost_because)]
+            if Forked() in events[:1]:
+                for command in self._unsent.pop(process):
+                    self.send(process, command)
+            for event in events:
+                self._lease.handle(process, event)
+            if not all(map(can_wait, events)):
+                self._wake()
+
+
+def _explain(error: RayError, lost_because: str | None) -> Event:
+    if isinstance(error, RuntimeEnvSetupError):
+        output = str(error).rpartition("lines of stdout:")[2][-_PIP_OUTPUT_KEPT:].strip("\n")
+        return Ended(Outcome.FAILED, error=f"the sweep's `requirements` could not be installed:\n{output}")
+    if isinstance(error, RayTaskError):
+        return Exited(None, f"a worker raised an exception\n{error.traceback_str.rstrip()}")
+    return Exited(None, lost_because)

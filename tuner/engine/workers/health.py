@@ -1,0 +1,54 @@
+"""Notices a worker that has stopped without dying, as after SIGSTOP.
+
+The check does not depend on the trial's progress, because a step of users' code may take any time. Both
+sides count checks and not seconds, so that an outage or a suspended machine is not taken for a failure.
+"""
+
+import asyncio
+from contextlib import suppress
+
+import psutil
+
+from tuner.engine.messages import Actor
+
+HEARTBEAT_SECONDS = 3
+SILENT_SECONDS = 20
+_STOPPED_HEARTBEATS = 4
+
+
+async def await_failure(worker: Actor) -> str:
+    """In the coordinator: returns why the worker can no longer work. Raises RayError if it dies."""
+    while True:
+        heartbeat = asyncio.ensure_future(worker.heartbeat.remote())
+        for _ in range(SILENT_SECONDS // 2):
+            if (await asyncio.wait([heartbeat], timeout=2))[0]:
+                break
+        else:
+            heartbeat.cancel()
+            return f"a worker did not answer for {SILENT_SECONDS} s"
+        if failure := heartbeat.result():
+            return str(failure)
+
+
+class StoppedProcesses:
+    """In a worker: looks for a stopped process among its fork server and that server's descendants."""
+
+    def __init__(self) -> None:
+        self.found: str | None = None
+        self._times_seen: dict[int, int] = {}
+
+    def check(self, fork_server: int, runs_a_trial: bool) -> None:
+        """Call this once for each heartbeat. If a process stays stopped, this kills them all."""
+        processes, stopped = [], []
+        with suppress(psutil.NoSuchProcess):
+            processes = [psutil.Process(fork_server)]
+            processes += processes[0].children(recursive=True) if runs_a_trial else []
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                stopped += [process.pid] if process.status() == psutil.STATUS_STOPPED else []
+        self._times_seen = {pid: self._times_seen.get(pid, 0) + 1 for pid in stopped}
+        if max(self._times_seen.values(), default=0) >= _STOPPED_HEARTBEATS:
+            self.found = "a worker's process was stopped by a signal, and was not continued"
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
