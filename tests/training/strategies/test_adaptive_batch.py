@@ -98,7 +98,7 @@ def test_adam_gets_the_square_root_of_the_gain():
                 step.backward(model(x).mean())
             before = model.weight[0, 0].item()
             optimizer.step()
-        trial.report(moved=abs(model.weight[0, 0].item() - before), gain=trial._member.methods.noise.gain(2))
+        trial.report(moved=abs(model.weight[0, 0].item() - before), gain=trial._worker.methods.noise.gain(2))
 
     (end,) = tuner.run_local(train, {}, adaptive_batch={"max": 64, "efficiency": 0.5}).reports
     assert end["gain"] > 1.1
@@ -106,10 +106,10 @@ def test_adam_gets_the_square_root_of_the_gain():
 
 
 def test_growth_is_announced_with_the_new_last_step(monkeypatch):
-    told = []
-    monkeypatch.setattr("tuner.training.local._LocalChannel.tell", lambda _, notice: told.append(notice))
+    events = []
+    monkeypatch.setattr("tuner.training.local._LocalChannel.send", lambda _, event: events.append(event))
     tuner.run_local(linear, {"spread": 20}, adaptive_batch={"max": 64})
-    (grown,) = [notice for notice in told if isinstance(notice, BatchGrown)]
+    (grown,) = [event for event in events if isinstance(event, BatchGrown)]
     assert (grown.step, grown.before, grown.size, grown.last_step) == (20, 32, 64, 20 + 380 // 2)
 
 

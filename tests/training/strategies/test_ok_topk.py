@@ -48,7 +48,7 @@ def test_applied_updates_and_residuals_add_up_to_the_gradients(scale):
                 continue
             assert model.weight.grad.count_nonzero() <= 1.25 * 5
             applied = applied + model.weight.grad / scale
-            waiting = sum(loops[0]["residuals"][0] for loops in trial._member.methods.sync.parts().values())
+            waiting = sum(loops[0]["residuals"][0] for loops in trial._worker.methods.sync.parts().values())
             torch.testing.assert_close(applied + waiting, computed)
         trial.report(applied=applied.abs().sum(), waiting=waiting.abs().sum())
 
