@@ -90,16 +90,16 @@ def test_packing_keeps_bits_layout_and_alignment(copied):
         torch.rand(4, 1, 3, 3).to(memory_format=torch.channels_last),  # which also counts as contiguous
         torch.rand(3, 5).T,
         torch.empty(0, 2),
-        # Large ones travel as their own memory, if they fill it.
+        # A large tensor is sent without a copy if its memory has no gaps.
         torch.rand(100, 1, 30, 30).to(memory_format=torch.channels_last),
         torch.rand(300, 300).T,
         torch.rand(301, 300)[1:],
     ]
     gappy, conjugate = torch.rand(300, 600)[:, ::2], torch.rand(300, 300, dtype=torch.cfloat).conj()
     value = tensors, {"array": np.arange(3), "sparse": torch.eye(2).to_sparse()}, gappy, conjugate
-    text, payload, apart = serialization.pack(value, torch.device("cpu"))
-    assert [each.data_ptr() for each in apart] == [tensor.data_ptr() for tensor in tensors[-3:]]
-    arrived = serialization.Packed(text, payload, [each.clone() for each in apart])
+    pickled, payload, large_tensors = serialization.pack(value, torch.device("cpu"))
+    assert [each.data_ptr() for each in large_tensors] == [tensor.data_ptr() for tensor in tensors[-3:]]
+    arrived = serialization.Packed(pickled, payload, [each.clone() for each in large_tensors])
     copies, other, *awkward = serialization.unpack(arrived, copy=copied)
     assert all(map(torch.equal, awkward, [gappy, conjugate]))
     for tensor, copy in zip(tensors, copies, strict=True):

@@ -1,7 +1,8 @@
-"""A value as the messages that carry it from one worker to another.
+"""Splits a value into the Gloo or NCCL messages that carry it from one worker to another.
 
-Each message costs Gloo three writes and as many wake-ups, whatever its size. So the first one holds the
-head, and the packed text and payload as far as they fit. Gloo lets it arrive in a larger buffer.
+Each message costs Gloo three writes and three wake-ups, whatever its size. So the first message holds the
+header, and also the pickle and the payload if they fit. Gloo allows the receive buffer to be larger than the
+message, so the receiver need not know the length in advance.
 """
 
 import struct
@@ -13,105 +14,131 @@ from torch import Tensor
 
 from tuner.training.distributed.serialization import Packed, aligned, pack, unpack
 
-_HEAD = struct.Struct("5q")
-_FIRST_BYTES = 2**16
+_HEADER = struct.Struct("5q")
+_FIRST_MESSAGE_BYTES = 2**16
 _CPU = torch.device("cpu")
 
 
-class Head(NamedTuple):
-    mark: int  # of the topic
-    text: int
-    payload: int
-    sent: int  # bytes, to all peers in this exchange
-    apart: tuple[int, ...]  # the lengths of the tensors that go by themselves
+class Header(NamedTuple):
+    """The start of the first message. It tells the receiver which buffers to allocate for the rest."""
+
+    topic_hash: int  # lets the receiver check that both workers are in the same collective call
+    pickled: int  # length in bytes
+    payload: int  # length in bytes
+    sent: int  # the bytes that the sender sends to all its peers in this exchange
+    large_tensors: tuple[int, ...]  # the length of each tensor that is sent as a separate message
 
     @property
     def length(self) -> int:
-        return _HEAD.size + 8 * len(self.apart)
+        return _HEADER.size + 8 * len(self.large_tensors)
 
     def write(self, first: Tensor) -> None:
         struct.pack_into(
-            f"{self.length // 8}q", first.numpy().data, 0, *self[:4], len(self.apart), *self.apart
+            f"{self.length // 8}q",
+            first.numpy().data,
+            0,
+            *self[:4],
+            len(self.large_tensors),
+            *self.large_tensors,
         )
 
-    def places(self, carried_on: torch.device) -> tuple[slice | None, slice | None]:
-        """Of the text and the payload within the first message, for those that are there."""
-        text = slice(self.length, self.length + self.text)
-        payload = slice(aligned(text.stop), aligned(text.stop) + self.payload)
-        has_payload = self.payload and carried_on == _CPU and payload.stop <= _FIRST_BYTES
-        return text if text.stop <= _FIRST_BYTES else None, payload if has_payload else None
+    def slices(self, transport_device: torch.device) -> tuple[slice | None, slice | None]:
+        """Return where the pickle and the payload lie in the first message, or None if they do not."""
+        pickled = slice(self.length, self.length + self.pickled)
+        payload = slice(aligned(pickled.stop), aligned(pickled.stop) + self.payload)
+        has_payload = self.payload and transport_device == _CPU and payload.stop <= _FIRST_MESSAGE_BYTES
+        return pickled if pickled.stop <= _FIRST_MESSAGE_BYTES else None, payload if has_payload else None
 
 
-class Envelope(NamedTuple):
-    """`text` and `payload` are None unless they need a message of their own."""
+class Frame(NamedTuple):
+    """All the messages that carry one value to one worker.
+
+    `pickled` and `payload` are None if they are empty or are part of the first message.
+    """
 
     first: Tensor
-    text: Tensor | None
+    pickled: Tensor | None
     payload: Tensor | None
-    apart: list[Tensor]
-    carried_on: torch.device
+    large_tensors: list[Tensor]
+    transport_device: torch.device
 
-    def open(self, *, copy: bool) -> Any:
-        head = head_of(self.first)
-        if not head.text:
+    def decode(self, *, copy: bool) -> Any:
+        header = read_header(self.first)
+        if not header.pickled:
             return None
-        text, payload = (
-            self.first[place or slice(0)] if own is None else own
-            for own, place in zip((self.text, self.payload), head.places(self.carried_on), strict=True)
+        pickled, payload = (
+            self.first[span or slice(0)] if separate is None else separate
+            for separate, span in zip(
+                (self.pickled, self.payload), header.slices(self.transport_device), strict=True
+            )
         )
-        return unpack(Packed(text, payload, self.apart), copy=copy)
+        return unpack(Packed(pickled, payload, self.large_tensors), copy=copy)
 
 
-def seal(
-    mark: int, values: Mapping[int, Any], device: torch.device, carried_on: torch.device
-) -> tuple[dict[int, Envelope], int]:
-    """An envelope for each rank, and the bytes in all of them. One value for many is packed once."""
+def encode(
+    topic_hash: int, values: Mapping[int, Any], device: torch.device, transport_device: torch.device
+) -> tuple[dict[int, Frame], int]:
+    """Return a frame for each destination rank, and the total bytes in all the frames.
+
+    A value that goes to several ranks is serialized only once.
+    """
     distinct = {id(value): value for value in values.values()}
-    sealed = {key: _sealed(mark, value, device, carried_on) for key, value in distinct.items()}
-    by_rank = {rank: sealed[id(value)] for rank, value in values.items()}
+    encoded = {
+        key: _encode_one(topic_hash, value, device, transport_device) for key, value in distinct.items()
+    }
+    by_rank = {rank: encoded[id(value)] for rank, value in values.items()}
     sent = sum(
         part.numel()
         for each in by_rank.values()
-        for part in (each.first, each.text, each.payload, *each.apart)
+        for part in (each.first, each.pickled, each.payload, *each.large_tensors)
         if part is not None
     )
-    for envelope in sealed.values():
-        head_of(envelope.first)._replace(sent=sent).write(envelope.first)
+    for frame in encoded.values():
+        read_header(frame.first)._replace(sent=sent).write(frame.first)
     return by_rank, sent
 
 
-def empty() -> Tensor:
-    """For a first message to arrive in."""
-    return _bytes(_FIRST_BYTES)
+def receive_buffer() -> Tensor:
+    """Return a buffer that is large enough for any first message."""
+    return _bytes(_FIRST_MESSAGE_BYTES)
 
 
-def head_of(first: Tensor) -> Head:
+def read_header(first: Tensor) -> Header:
+    """Parse the header at the start of a first message."""
     data = first.numpy().data
-    mark, text, payload, sent, apart = _HEAD.unpack_from(data)
-    return Head(mark, text, payload, sent, struct.unpack_from(f"{apart}q", data, _HEAD.size))
+    topic_hash, pickled, payload, sent, count = _HEADER.unpack_from(data)
+    return Header(topic_hash, pickled, payload, sent, struct.unpack_from(f"{count}q", data, _HEADER.size))
 
 
-def expect(first: Tensor, carried_on: torch.device) -> Envelope:
-    """With room for whatever is still to come."""
-    head = head_of(first)
-    text, payload = head.places(carried_on)
-    rest = _bytes(head.payload, carried_on) if head.payload and not payload else None
-    return Envelope(
-        first, None if text else _bytes(head.text), rest, list(map(_bytes, head.apart)), carried_on
+def allocate_frame(first: Tensor, transport_device: torch.device) -> Frame:
+    """Return a frame with receive buffers for the messages that follow the first one."""
+    header = read_header(first)
+    pickled, payload = header.slices(transport_device)
+    rest = _bytes(header.payload, transport_device) if header.payload and not payload else None
+    return Frame(
+        first,
+        None if pickled else _bytes(header.pickled),
+        rest,
+        list(map(_bytes, header.large_tensors)),
+        transport_device,
     )
 
 
-def _sealed(mark: int, value: Any, device: torch.device, carried_on: torch.device) -> Envelope:
-    text, payload, apart = Packed(_bytes(0), _bytes(0), []) if value is None else pack(value, device)
-    head = Head(mark, text.numel(), payload.numel(), 0, tuple(tensor.numel() for tensor in apart))
-    places = head.places(carried_on)
-    first = _bytes(max([head.length, *(place.stop for place in places if place)]))
-    head.write(first)
-    for part, place in zip((text, payload), places, strict=True):
-        if place:
-            first[place] = part
-    rest = payload.to(carried_on) if head.payload and not places[1] else None
-    return Envelope(first, None if places[0] else text, rest, apart, carried_on)
+def _encode_one(topic_hash: int, value: Any, device: torch.device, transport_device: torch.device) -> Frame:
+    pickled, payload, large_tensors = (
+        Packed(_bytes(0), _bytes(0), []) if value is None else pack(value, device)
+    )
+    header = Header(
+        topic_hash, pickled.numel(), payload.numel(), 0, tuple(tensor.numel() for tensor in large_tensors)
+    )
+    slices = header.slices(transport_device)
+    first = _bytes(max([header.length, *(span.stop for span in slices if span)]))
+    header.write(first)
+    for part, span in zip((pickled, payload), slices, strict=True):
+        if span:
+            first[span] = part
+    rest = payload.to(transport_device) if header.payload and not slices[1] else None
+    return Frame(first, None if slices[0] else pickled, rest, large_tensors, transport_device)
 
 
 def _bytes(length: int, device: torch.device = _CPU) -> Tensor:

@@ -1,8 +1,8 @@
-"""Sums gradients over one fixed binary tree of shards, so that who computed what leaves no trace.
+"""Sums gradients over a fixed binary tree of shards, so the sum is the same on any number of workers.
 
-Floating-point addition is not associative. Shards (0, 1), (2, 3), ... are summed in pairs, then
-those sums in pairs, and so on. A worker sums the whole subtrees that it holds; the rest is
-finished from every worker's subtrees, in the same order.
+Floating-point addition is not associative, so the order must be fixed. Shards (0, 1), (2, 3), ... are summed
+in pairs, then those sums in pairs, and so on. Each worker sums the complete subtrees among its own shards.
+`total` then combines the subtrees of all workers in the same tree order.
 """
 
 from collections.abc import Hashable, Iterable
@@ -14,6 +14,8 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Subtree(NamedTuple, Generic[K]):
+    """The sums over `shards` consecutive shards, starting at shard number `first`."""
+
     first: int
     shards: int
     sums: dict[K, Tensor]  # a key is absent where no shard had a gradient for it
@@ -28,7 +30,7 @@ def push(subtrees: list[Subtree[K]], new: Subtree[K]) -> None:
 
 
 def total(subtrees: Iterable[Subtree[K]]) -> dict[K, Tensor]:
-    """The root's sums, from subtrees that cover all shards."""
+    """Return the sums over all shards. The subtrees must cover every shard exactly once."""
     merged: list[Subtree[K]] = []
     for subtree in sorted(subtrees, key=lambda subtree: subtree.first):
         push(merged, subtree)

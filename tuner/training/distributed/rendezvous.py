@@ -1,7 +1,7 @@
-"""Where a trial's workers exchange addresses to form each new group: a key-value store in the leader.
+"""A key-value store in the leader, through which a trial's workers exchange addresses to form a group.
 
-torch's own TCPStore will not do. Its clients look up the server's name in DNS, even for a loopback
-address. That query leaves the host, and a slow resolver would stall the resize for seconds.
+torch's TCPStore is not used, because its clients look up the server's name in DNS, even for a loopback
+address. That query leaves the host, and a slow resolver would stall a resize for seconds.
 """
 
 import json
@@ -19,30 +19,36 @@ from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: igno
 from tuner.runtime.protocol import Job
 from tuner.training.distributed.process_group import Backends, PeerLost, ProcessGroup
 
-# A peer may rightly take any time over the user's code. One that dies closes its sockets.
-_PATIENCE = timedelta(days=20)
+# In effect there is no timeout, because a peer may spend any amount of time in the user's code. A peer that
+# dies is still detected, because its sockets close.
+_TIMEOUT = timedelta(days=20)
 
 
 class Rendezvous:
     def __init__(self, address: tuple[str, int], server: "_Server | None" = None) -> None:
         self.address = address
-        self._unstarted = server
+        self._unstarted_server = server
         self._client: _Client | None = None
 
     @classmethod
     def host(cls, host: str) -> Self:
+        """On the leader: bind the store to a free port of `host`."""
         server = _Server(host)
         return cls((host, server.socket.getsockname()[1]), server)
 
     def form(self, generation: int, rank: int, size: int, job: Job) -> ProcessGroup:
+        """Block until all `size` workers have called this method, and return their process group.
+
+        `generation` must be new for each group, so that no worker reads an earlier group's addresses.
+        """
         if size == 1:
             return ProcessGroup()
-        if self._unstarted:  # only now, because most trials never need the thread
-            threading.Thread(target=self._unstarted.serve_forever, args=[None], daemon=True).start()
-            self._unstarted = None
+        if self._unstarted_server:  # started late, because most trials never have a second worker
+            threading.Thread(target=self._unstarted_server.serve_forever, args=[None], daemon=True).start()
+            self._unstarted_server = None
         try:
             self._client = self._client or _Client(self.address)
-            gloo = ProcessGroupGloo(PrefixStore(f"{generation}/gloo", self._client), rank, size, _PATIENCE)
+            gloo = ProcessGroupGloo(PrefixStore(f"{generation}/gloo", self._client), rank, size, _TIMEOUT)
             nccl = _nccl(PrefixStore(f"{generation}/nccl", self._client), rank, size) if job.nccl else None
             return ProcessGroup(rank, size, Backends(torch.device(job.device), gloo, nccl))
         except (RuntimeError, OSError) as error:
@@ -50,11 +56,12 @@ class Rendezvous:
 
 
 def _nccl(store: Store, rank: int, size: int) -> Any:
-    # Its monitor would poll the store from a thread of its own. A trial's director notices dead workers.
+    # NCCL's monitor would poll the store from its own thread. It is not needed, because the process that
+    # supervises the trial detects dead workers.
     for feature in ("ENABLE_MONITORING", "DUMP_ON_TIMEOUT", "PROPAGATE_ERROR"):
         os.environ[f"TORCH_NCCL_{feature}"] = "0"
     backend: Any = torch.distributed.ProcessGroupNCCL  # not imported above: CPU builds lack it
-    return backend(store, rank, size, _PATIENCE)
+    return backend(store, rank, size, _TIMEOUT)
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -67,7 +74,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.changed = threading.Condition()
 
     def exchange(self, key: str, value: str | None) -> str:
-        """Set the key if there is a value, and return what it holds as soon as it holds anything."""
+        """Store `value` unless it is None or the key is set. Wait until the key is set, and return it."""
         with self.changed:
             if value is not None:
                 self.values.setdefault(key, value)
@@ -76,7 +83,7 @@ class _Server(socketserver.ThreadingTCPServer):
             return self.values[key]
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A worker that leaves drops its connection, which is no news for the trial's log."""
+        """Print nothing. A dropped connection is normal when a worker leaves the trial."""
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -89,7 +96,7 @@ class _Handler(socketserver.StreamRequestHandler):
 
 
 class _Client(Store):
-    """The part of a store that Gloo and NCCL use to exchange addresses."""
+    """Implements the methods of `torch.distributed.Store` that Gloo and NCCL need."""
 
     def __init__(self, address: tuple[str, int]) -> None:
         super().__init__()

@@ -1,8 +1,8 @@
-"""Any picklable value as flat tensors of bytes, with its tensors' bits and layout kept.
+"""Serializes any picklable value into flat byte tensors, and keeps its tensors' bits and strides.
 
-The text is the pickle, on the CPU. The payload holds the tensors that are on the trial's device, and
-stays there, so that gradients can go from one GPU to another directly. A large tensor on the CPU is not
-copied into it, but goes apart, as its own memory.
+`pickled` is the pickle, on the CPU. `payload` holds the tensors that are on the trial's device. It stays on
+that device, so that gradients can go directly from one GPU to another. A large CPU tensor is not copied into
+the payload: `large_tensors` holds a byte view of its memory.
 """
 
 import io
@@ -14,19 +14,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-# As torch's allocator aligns. Some kernels round differently on memory that is aligned otherwise.
+# The alignment of torch's allocator. Some kernels round differently on memory with another alignment.
 ALIGNMENT = 64
 
-_LEAST_BYTES_APART = 2**18  # below this, a copy is cheaper than a message
-_MOST_APART = 1024
+_LARGE_TENSOR_BYTES = 2**18  # below this size, a copy costs less than an extra message
+_MAX_LARGE_TENSORS = 1024
 
 _Layout = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]  # type, shape and strides
 
 
 class Packed(NamedTuple):
-    text: Tensor
+    pickled: Tensor
     payload: Tensor
-    apart: list[Tensor]
+    large_tensors: list[Tensor]
 
 
 def aligned(length: int) -> int:
@@ -40,21 +40,26 @@ def pack(value: Any, device: torch.device) -> Packed:
     payload = torch.empty(pickler.length, dtype=torch.uint8, device=device)
     for start, layout, tensor in pickler.tensors:
         _view(payload, start, *layout).copy_(tensor)
-    return Packed(torch.frombuffer(stream.getbuffer(), dtype=torch.uint8), payload, pickler.apart)
+    return Packed(torch.frombuffer(stream.getbuffer(), dtype=torch.uint8), payload, pickler.large_tensors)
 
 
 def unpack(packed: Packed, *, copy: bool) -> Any:
-    """The value again. Without `copy`, its tensors may be views of the payload."""
+    """Rebuild the value. Without `copy`, its tensors may be views of the payload."""
 
     def from_payload(start: int, layout: _Layout, to: str) -> Tensor:
         return _view(packed.payload, start, *layout).to(to, copy=copy)
 
-    def from_apart(index: int, layout: _Layout) -> Tensor:
+    def from_large_tensor(index: int, layout: _Layout) -> Tensor:
         dtype, shape, strides = layout
-        return torch.empty(0, dtype=dtype).set_(packed.apart[index].untyped_storage(), 0, shape, strides)
+        return torch.empty(0, dtype=dtype).set_(
+            packed.large_tensors[index].untyped_storage(), 0, shape, strides
+        )
 
-    rebuilders = {_in_payload.__name__: from_payload, _apart.__name__: from_apart}
-    return _Unpickler(io.BytesIO(packed.text.numpy().data), rebuilders).load()
+    rebuilders = {
+        _payload_placeholder.__name__: from_payload,
+        _large_tensor_placeholder.__name__: from_large_tensor,
+    }
+    return _Unpickler(io.BytesIO(packed.pickled.numpy().data), rebuilders).load()
 
 
 def _view(
@@ -63,19 +68,19 @@ def _view(
     return payload[start : start + math.prod(shape) * dtype.itemsize].view(dtype).as_strided(shape, strides)
 
 
-def _in_payload() -> None:
-    """Stands in a pickle for the function that knows the payload."""
+def _payload_placeholder() -> None:
+    """The pickle names this function for a tensor in the payload. `unpack` substitutes `from_payload`."""
 
 
-def _apart() -> None:
-    """And this for the one that knows the tensors which came apart."""
+def _large_tensor_placeholder() -> None:
+    """The pickle names this function for a large tensor. `unpack` substitutes `from_large_tensor`."""
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, device: torch.device) -> None:
         super().__init__(stream, protocol=5)
         self.tensors: list[tuple[int, _Layout, Tensor]] = []
-        self.apart: list[Tensor] = []
+        self.large_tensors: list[Tensor] = []
         self.length = 0
         self._device = device
 
@@ -83,17 +88,22 @@ class _Pickler(pickle.Pickler):
         plain = type(value) is Tensor and value.layout == torch.strided and not value.is_quantized
         if not plain or not value.numel() or value.device.type != self._device.type:
             return NotImplemented
-        # The strides are kept, even those of a dimension of size 1: kernels and orders of summing go by them.
+        # Keep the strides, even for a dimension of size 1, because torch chooses kernels and summation orders
+        # by them.
         strides = (value if value.is_contiguous() else torch.empty_like(value)).stride()
         layout = value.dtype, tuple(value.shape), strides
-        if value.nbytes >= _LEAST_BYTES_APART and len(self.apart) < _MOST_APART and value.is_cpu:
-            is_its_memory = strides == value.stride() and not (value.is_conj() or value.is_neg())
-            if is_its_memory:
-                self.apart.append(value.detach().as_strided([value.numel()], [1]).view(torch.uint8))
-                return _apart, (len(self.apart) - 1, layout)
+        if (
+            value.nbytes >= _LARGE_TENSOR_BYTES
+            and len(self.large_tensors) < _MAX_LARGE_TENSORS
+            and value.is_cpu
+        ):
+            can_send_without_copy = strides == value.stride() and not (value.is_conj() or value.is_neg())
+            if can_send_without_copy:
+                self.large_tensors.append(value.detach().as_strided([value.numel()], [1]).view(torch.uint8))
+                return _large_tensor_placeholder, (len(self.large_tensors) - 1, layout)
         start, self.length = self.length, self.length + aligned(value.nbytes)
         self.tensors.append((start, layout, value.detach()))
-        return _in_payload, (start, layout, str(value.device))
+        return _payload_placeholder, (start, layout, str(value.device))
 
 
 class _Unpickler(pickle.Unpickler):
