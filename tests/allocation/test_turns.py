@@ -1,4 +1,4 @@
-"""Allocations one after another: shares over time, and no starvation."""
+"""Over a series of allocations, each sweep gets its fair share and none starves."""
 
 import itertools
 import random
@@ -19,7 +19,7 @@ def sweep(name, least=1, weight=1):
     return Demand(name, name, Resources(1), least, least, new=10**6, weight=weight)
 
 
-def play(slots, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), set_up=0):
+def simulate(slots, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), set_up=0):
     """Returns the slots that each sweep held at each tick, and the number of pauses."""
     turns, wanting, sweeps, held, pauses = Turns(), frozenset(), [], [], 0
     names, left = map(str, itertools.count()), {}
@@ -46,28 +46,28 @@ def play(slots, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), set_up
 
 
 def test_shares_that_divide_evenly_are_given_at_once_and_never_change():
-    held, pauses = play(8, {0: [sweep("a")], 600: [sweep("b", weight=3)]}, 6000)
+    held, pauses = simulate(8, {0: [sweep("a")], 600: [sweep("b", weight=3)]}, 6000)
     assert ({(each["a"], each["b"]) for each in held[600 // TICK :]}, pauses) == ({(2, 6)}, 6)
 
 
 @pytest.mark.parametrize(
     ("slots", "least", "weight"), [(1, 1, 1), (3, 1, 1), (2, 1, 9), (4, 4, 1), (4, 3, 2)]
 )
-def test_shares_that_do_not_divide_come_true_over_time_without_flapping(slots, least, weight):
-    held, pauses = play(slots, {0: [sweep("a")], 60: [sweep("b", least, weight)]}, 12_000)
+def test_shares_that_do_not_divide_evenly_are_met_over_time_without_flapping(slots, least, weight):
+    held, pauses = simulate(slots, {0: [sweep("a")], 60: [sweep("b", least, weight)]}, 12_000)
     total = sum(held, Counter())
     assert total["b"] / total.total() == pytest.approx(weight / (1 + weight), abs=0.03)
     assert total.total() == slots * len(held)
     assert pauses <= slots * 12_000 / 50
 
 
-def test_a_newcomer_that_needs_the_whole_pool_has_its_turn_at_once():
-    held, _ = play(4, {0: [sweep("small")], 60: [sweep("large", 4)]}, 100)
+def test_a_new_sweep_that_needs_the_whole_pool_starts_at_once():
+    held, _ = simulate(4, {0: [sweep("small")], 60: [sweep("large", 4)]}, 100)
     assert {each["large"] for each in held[60 // TICK :]} == {4}
 
 
-def test_turns_grow_longer_with_the_cost_of_resuming():
-    _, pauses = play(1, {0: [sweep("a"), sweep("b")]}, 12_000, set_up=100)
+def test_time_slices_grow_with_the_cost_of_resuming():
+    _, pauses = simulate(1, {0: [sweep("a"), sweep("b")]}, 12_000, set_up=100)
     assert 0 < pauses * 100 <= 0.06 * 12_000
 
 
@@ -79,6 +79,8 @@ def test_no_sweep_starves(seed):
     sweeps = sweeps[: rng.randint(2, 5)]
     stuck = [each.id for each in sweeps if rng.random() < 0.4]
     arrivals = {index * TICK * rng.randint(1, 2) + 50 * index: [each] for index, each in enumerate(sweeps)}
-    held, _ = play(slots, arrivals, 4000, lambda name: rng.choice([10, 60 if name in stuck else 9999]), stuck)
+    held, _ = simulate(
+        slots, arrivals, 4000, lambda name: rng.choice([10, 60 if name in stuck else 9999]), stuck
+    )
     for start in range(0, len(held), 200):
         assert set(+sum(held[start : start + 200], Counter())) == {each.id for each in sweeps}

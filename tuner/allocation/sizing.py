@@ -1,21 +1,23 @@
-"""Which sizes are worth having for one trial."""
+"""Decides how many workers are worth giving to one trial."""
 
 from functools import cache
 
 from tuner.allocation.model import Demand, Running
 from tuner.allocation.speed import Curve, Size
 
-# The part of a step's time that further workers must save. Between the two, a trial stays as it is.
+# The fraction of step time that extra workers must save to be added, and to be kept. The gap between the two
+# prevents flapping.
 GAIN_TO_ADD = 0.10
 GAIN_TO_KEEP = 0.03
 
-# Finding out that a size is slower takes this long, and should cost a small part of the trial.
+# Measuring an untried size (a probe) takes this many seconds or steps, whichever is longer. A trial is probed
+# only if its remaining time is several times that.
 _PROBE_SECONDS = 0.5
 _PROBE_STEPS = 6
-_PROBES_IN_A_TRIAL = 4
+_MIN_PROBE_TIMES_LEFT = 4
 
-_STALLS_TO_REPAY = 4
-_RESTART_SECONDS = 1.0  # beyond set-up
+_MIN_SAVING_IN_STALLS = 4
+_RESTART_SECONDS = 1.0  # the cost of a restart, in addition to the trial's own set-up time
 
 _SETTLING_SECONDS = 10.0
 _SETTLING_SET_UPS = 10
@@ -27,20 +29,20 @@ class Sizing:
         self._per_node = per_node  # the most workers that any node has room for
 
     def size(self, trial: Running | None, workers: int) -> Size:
-        """On one node, as far as that may be possible."""
+        """Return the Size that the trial would have with `workers` workers, on one node if possible."""
         is_spread = trial is not None and trial.nodes[:workers].count(trial.nodes[0]) < len(
             trial.nodes[:workers]
         )
         return Size(workers, is_spread or workers > self._per_node)
 
     def efficient(self, trial: Running | None) -> int:
-        """The size at which a step takes the least slot time. None stands for a trial yet to start."""
+        """Return the worker count with the lowest slot-seconds per step. `trial` is None for a new trial."""
         least, curve = self._sweep.least, (trial and trial.curve) or self._sweep.typical
         if curve is None:
             return least
         best, cost = least, least * curve.seconds(Size(least))
         if curve.shards % least == 0 and min(curve.overheads.values(), default=0) >= 0:
-            return least  # with no shard to spare and no gain from a cache, more workers cannot be cheaper
+            return least  # shards divide evenly and no size is superlinear, so more workers cost more
         for workers in _candidates(curve.shards, least, self._sweep.most):
             spent = workers * curve.seconds(self.size(trial, workers))
             if spent < cost * (1 - _gain_needed(trial, workers)):
@@ -48,9 +50,10 @@ class Sizing:
         return best
 
     def step_up(self, trial: Running, workers: int) -> int | None:
-        """The least size above this one that helps."""
+        """Return the smallest worker count above `workers` that speeds the trial up enough, or None."""
         if trial.curve is None:
-            # It keeps what it has until it is timed there, and then needs a timing at the least size.
+            # There is no step time model yet. The trial keeps its workers until it has been timed at its
+            # current size. Then it shrinks, so that it can be timed at the minimum size.
             return len(trial.nodes) if workers < len(trial.nodes) and not trial.timed else None
         before = self.size(trial, workers)
         for more in _candidates(trial.curve.shards, workers, self._sweep.most):
@@ -60,6 +63,7 @@ class Sizing:
 
 
 def helps(trial: Running, curve: Curve, before: Size, after: Size) -> bool:
+    """Return whether `after` is enough faster than `before`, counting the cost of any resize."""
     seconds = curve.seconds(before)
     gain = 1 - curve.seconds(after) / seconds
     if gain < _gain_needed(trial, after.workers):
@@ -67,22 +71,26 @@ def helps(trial: Running, curve: Curve, before: Size, after: Size) -> bool:
     if after.workers <= len(trial.nodes):
         return True
     left = trial.steps_left * seconds - trial.set_up_seconds
-    if after not in curve.overheads and left < _PROBES_IN_A_TRIAL * max(
+    if after not in curve.overheads and left < _MIN_PROBE_TIMES_LEFT * max(
         _PROBE_SECONDS, _PROBE_STEPS * seconds
     ):
         return False
-    return trial.timed and left * gain > _STALLS_TO_REPAY * trial.stall_seconds
+    return trial.timed and left * gain > _MIN_SAVING_IN_STALLS * trial.stall_seconds
 
 
 def repays_a_restart(trial: Running, workers: int) -> bool:
-    """Whether this size on one node is worth a pause. The gain must have been measured."""
+    """Return whether restarting on one node with `workers` workers saves enough time.
+
+    The speed-up must have been measured. A predicted one is not enough.
+    """
     if trial.curve is None or Size(workers) not in trial.curve.overheads or not is_settled(trial):
         return False
     saved = trial.steps_left * (trial.curve.seconds(trial.size) - trial.curve.seconds(Size(workers)))
-    return saved > _STALLS_TO_REPAY * (_RESTART_SECONDS + 2 * trial.set_up_seconds + trial.stall_seconds)
+    return saved > _MIN_SAVING_IN_STALLS * (_RESTART_SECONDS + 2 * trial.set_up_seconds + trial.stall_seconds)
 
 
 def is_settled(trial: Running) -> bool:
+    """Return whether the trial has run long enough since it started or was last resized."""
     return trial.unchanged_seconds >= max(_SETTLING_SECONDS, _SETTLING_SET_UPS * trial.set_up_seconds)
 
 
@@ -92,6 +100,6 @@ def _gain_needed(trial: Running | None, workers: int) -> float:
 
 @cache
 def _candidates(shards: int, above: int, most: int) -> tuple[int, ...]:
-    """The sizes at which the busiest worker has fewer shards than with one worker less."""
+    """Return the worker counts at which the busiest worker has fewer shards than with one worker less."""
     sizes = range(above + 1, min(most, shards) + 1)
     return tuple(workers for workers in sizes if -(-shards // workers) < -(-shards // (workers - 1)))

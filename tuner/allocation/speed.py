@@ -1,37 +1,39 @@
-"""Step time by number of workers: what a sweep's trials have measured, and what follows from that.
+"""Predicts a trial's step time on any number of workers, from the timings of its sweep's trials.
 
-A step is compute, which shards divide among the workers, plus overhead: exchanging gradients, and
-whatever every worker repeats. Overhead is what the timings leave over. Where none is known it is
-taken to be no larger than at the sizes below, so a size that has not been tried looks worth trying.
+The model is: step time = compute + overhead. Compute is divided among the workers by shards. Overhead is the
+rest of a measured step time: exchanging gradients, and work that every worker repeats. For a size with no
+measurement, overhead is interpolated, or assumed to be no larger than at smaller sizes. That estimate is
+optimistic, so the allocator tries new sizes.
 """
 
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# A bad timing may have been a busy moment. It is trusted the longer, the longer the sweep has run.
-_LEAST_TRUST_SECONDS = 60.0
-_MOST_TRUST_SECONDS = 1800.0
-_LEAST_TRUST_STEPS = 500
-_TRUST_PER_AGE = 4
+# Timings expire, because a slow one may have been caused by a busy machine. The time to live (TTL) grows with
+# the age of the sweep.
+_MIN_TTL_SECONDS = 60.0
+_MAX_TTL_SECONDS = 1800.0
+_MIN_TTL_STEPS = 500
+_TTL_PER_SWEEP_AGE = 4
 
 
 class Size(NamedTuple):
     workers: int
-    spread: bool = False  # over several nodes
+    spread: bool = False  # whether the workers are on more than one node
 
 
 @dataclass(frozen=True, slots=True)
 class Curve:
-    """One trial's step time at any size."""
+    """Predicts one trial's step time for any size."""
 
     shards: int
-    least: int  # where overhead is 0 by definition
-    compute: float  # seconds, were one worker to take all shards
+    least: int  # the sweep's minimum number of workers, at which overhead is defined as 0
+    compute: float  # the seconds that one worker would need for all shards
     overheads: dict[Size, float]
 
     def seconds(self, size: Size) -> float:
-        share = self.compute * _share(self.shards, size.workers)
+        share = self.compute * _compute_fraction(self.shards, size.workers)
         if size.workers == self.least or not self.overheads:
             return share
         if (known := self.overheads.get(size)) is not None:
@@ -50,101 +52,109 @@ class Curve:
 @dataclass(slots=True)
 class _Timing:
     seconds: float
-    trusted_until: float
+    expires_at: float
 
 
 @dataclass(slots=True)
-class _Lesson:
-    """What one size cost trials of about this much compute."""
+class _OverheadSample:
+    """The overhead that was measured at one size, for a trial with this compute time."""
 
     compute: float
     overhead: float
-    trusted_until: float
+    expires_at: float
 
 
 @dataclass
 class Speeds:
-    """One sweep's timings. Every call is told the time, in seconds from any origin."""
+    """The step timings of one sweep. The `now` arguments are seconds on any one clock."""
 
     shards: int
     least: int
     _timings: dict[str, dict[Size, _Timing]] = field(default_factory=dict)
-    _lessons: dict[Size, dict[int, _Lesson]] = field(default_factory=dict)
+    _overhead_samples: dict[Size, dict[int, _OverheadSample]] = field(default_factory=dict)
     _latest_compute: float | None = None
-    _began: float | None = None
+    _first_observed_at: float | None = None
 
     def observe(self, trial: str, size: Size, seconds: float, now: float) -> None:
-        self._began = now if self._began is None else self._began
-        trust = min(_TRUST_PER_AGE * (now - self._began), _MOST_TRUST_SECONDS)
-        until = now + max(trust, _LEAST_TRUST_SECONDS, _LEAST_TRUST_STEPS * seconds)
+        self._first_observed_at = now if self._first_observed_at is None else self._first_observed_at
+        ttl = min(_TTL_PER_SWEEP_AGE * (now - self._first_observed_at), _MAX_TTL_SECONDS)
+        until = now + max(ttl, _MIN_TTL_SECONDS, _MIN_TTL_STEPS * seconds)
         timings, size = self._timings.setdefault(trial, {}), self._canonical(size)
-        if (earlier := timings.get(size)) and earlier.trusted_until > now:
+        if (earlier := timings.get(size)) and earlier.expires_at > now:
             seconds = (seconds + earlier.seconds) / 2
         timings[size] = _Timing(max(seconds, 1e-9), until)
         if base := timings.get(Size(self.least)):
-            compute = self._latest_compute = base.seconds / _share(self.shards, self.least)
+            compute = self._latest_compute = base.seconds / _compute_fraction(self.shards, self.least)
             if size.workers != self.least:
-                overhead = seconds - compute * _share(self.shards, size.workers)
-                lesson = _Lesson(compute, overhead, until)
-                self._lessons.setdefault(size, {})[round(math.log2(compute))] = lesson
+                overhead = seconds - compute * _compute_fraction(self.shards, size.workers)
+                sample = _OverheadSample(compute, overhead, until)
+                self._overhead_samples.setdefault(size, {})[round(math.log2(compute))] = sample
 
     def scale_compute(self, trial: str, factor: float) -> None:
-        """Its batch has grown. Overhead stays, so more workers may now pay."""
+        """Multiply a trial's compute time by `factor` after its batch has grown. Overhead is unchanged."""
         timings = self._timings.get(trial, {})
-        if (compute := self._compute(timings)) is not None:
+        if (compute := self._estimate_compute(timings)) is not None:
             for size, timing in timings.items():
-                timing.seconds += (factor - 1) * compute * _share(self.shards, size.workers)
+                timing.seconds += (factor - 1) * compute * _compute_fraction(self.shards, size.workers)
 
     def forget(self, trial: str) -> None:
-        """What it has taught the sweep stays."""
+        """Drop a trial's timings. The sweep keeps the overhead samples that came from them."""
         self._timings.pop(trial, None)
 
     def has_timed(self, trial: str, size: Size) -> bool:
         return self._canonical(size) in self._timings.get(trial, ())
 
     def curve(self, trial: str, now: float) -> Curve | None:
-        """None until it has been timed at the least size, or at one that its sweep can compare with that."""
+        """Return the trial's step time model, or None if its compute time is unknown.
+
+        The compute time is known once the trial has a timing at the minimum size, or at a size for which the
+        sweep has an overhead sample.
+        """
         timings = self._timings.get(trial, {})
-        if (compute := self._compute(timings)) is None:
+        if (compute := self._estimate_compute(timings)) is None:
             return None
-        overheads = self._learnt(compute, now)
+        overheads = self._estimate_overheads(compute, now)
         for size, timing in timings.items():
-            if size.workers != self.least and timing.trusted_until > now:
-                overheads[size] = timing.seconds - compute * _share(self.shards, size.workers)
+            if size.workers != self.least and timing.expires_at > now:
+                overheads[size] = timing.seconds - compute * _compute_fraction(self.shards, size.workers)
         return Curve(self.shards, self.least, compute, overheads)
 
     def typical(self, now: float) -> Curve | None:
-        """For a trial that has yet to start."""
+        """Return a model for a trial that has not started, based on the latest measured compute time."""
         compute = self._latest_compute
         return (
-            None if compute is None else Curve(self.shards, self.least, compute, self._learnt(compute, now))
+            None
+            if compute is None
+            else Curve(self.shards, self.least, compute, self._estimate_overheads(compute, now))
         )
 
     def _canonical(self, size: Size) -> Size:
         return Size(self.least) if size.workers == self.least else size
 
-    def _compute(self, timings: dict[Size, _Timing]) -> float | None:
+    def _estimate_compute(self, timings: dict[Size, _Timing]) -> float | None:
         if base := timings.get(Size(self.least)):
-            return base.seconds / _share(self.shards, self.least)
+            return base.seconds / _compute_fraction(self.shards, self.least)
         for size, timing in timings.items():
-            if lessons := self._lessons.get(size):
-                share = _share(self.shards, size.workers)
-                times = [(each.compute * share + each.overhead, each.compute) for each in lessons.values()]
+            if samples := self._overhead_samples.get(size):
+                share = _compute_fraction(self.shards, size.workers)
+                times = [(each.compute * share + each.overhead, each.compute) for each in samples.values()]
                 seconds, compute = min(times, key=lambda pair: abs(pair[0] - timing.seconds))
                 return compute * timing.seconds / seconds
         return None
 
-    def _learnt(self, compute: float, now: float) -> dict[Size, float]:
+    def _estimate_overheads(self, compute: float, now: float) -> dict[Size, float]:
         overheads = {}
-        for size, lessons in self._lessons.items():
-            like = min(lessons.values(), key=lambda lesson: abs(math.log(lesson.compute / compute)))
-            if like.trusted_until > now:
-                # A larger batch leaves overhead as it is, and a larger model scales it. Hope for the better.
-                scaled = like.overhead * compute / like.compute
-                overheads[size] = scaled if scaled < 0 else min(like.overhead, scaled)
+        for size, samples in self._overhead_samples.items():
+            nearest = min(samples.values(), key=lambda sample: abs(math.log(sample.compute / compute)))
+            if nearest.expires_at > now:
+                # If compute differs because of the batch size, overhead stays the same. If it differs because
+                # of the model size, overhead scales with it. The cause is unknown, so take the optimistic
+                # estimate.
+                scaled = nearest.overhead * compute / nearest.compute
+                overheads[size] = scaled if scaled < 0 else min(nearest.overhead, scaled)
         return overheads
 
 
-def _share(shards: int, workers: int) -> float:
-    """Of a step's compute, the part that the busiest worker does."""
+def _compute_fraction(shards: int, workers: int) -> float:
+    """Return the fraction of a step's compute that the busiest worker does."""
     return -(-shards // workers) / shards
