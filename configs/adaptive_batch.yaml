@@ -1,4 +1,4 @@
-# The Fashion-MNIST CNN, whose batch grows from 64 as the noise scale allows. With a `max` of 64 it stays.
+# The Fashion-MNIST CNN, whose batch grows from 64 as the noise scale allows. A `max` of 64 is the baseline.
 name: adaptive_batch
 entrypoint: tuner_workloads.fashion:train
 method: grid

@@ -1,6 +1,6 @@
 """Gradient boosting on scikit-learn's breast cancer data (Wolberg, Street and Mangasarian, UCI).
 
-An ordinary script, which knows nothing of Elastic Tuner. It prints its metric as the model grows.
+This is an ordinary script that does not import Elastic Tuner. It prints its metrics after every ten trees.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# ResNet-18 and VGG-16 on CIFAR-10. This takes days on a few CPUs: set `gpus` to 1 where there are any.
+# ResNet-18 and VGG-16 on CIFAR-10. This takes days on a few CPUs: set `gpus` to 1 if you have GPUs.
 name: cifar10
 entrypoint: tuner_workloads.cifar:train
 method: random
@@ -9,9 +9,9 @@ parameters:
   lr: {distribution: log_uniform_values, min: 5e-3, max: 2e-1}
   momentum: {min: 0.8, max: 0.95}
   batch_size: {values: [128, 256, 512]}
-  lr_decay: {min: 0.85, max: 0.98}  # each epoch
+  lr_decay: {min: 0.85, max: 0.98}  # applied after each epoch
   epochs: {value: 30}
   loaders: {value: 2}  # loader processes for each worker
-  data: {value: null}  # the folder cifar-10-batches-py; else a download
+  data: {value: null}  # the folder cifar-10-batches-py; null downloads it
 early_terminate: {type: hyperband, min_iter: 2, eta: 3}
 workers: {gpus: 0}

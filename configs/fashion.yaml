@@ -1,4 +1,4 @@
-# A CNN with two convolutions on Fashion-MNIST. `accuracy` is on a validation split, and chooses the winner.
+# A CNN with two convolutions on Fashion-MNIST. Trials are ranked by `accuracy` on a validation split.
 name: fashion
 entrypoint: tuner_workloads.fashion:train
 method: random
@@ -11,5 +11,5 @@ parameters:
   width: {values: [16, 32]}
   batch_size: {value: 256}
   epochs: {value: 8}
-  data: {value: null}  # a folder of the IDX files; else Debian's package, or a download
+  data: {value: null}  # a folder of the IDX files; null uses Debian's package, or downloads them
 early_terminate: {type: hyperband, min_iter: 1, eta: 3}

@@ -11,5 +11,5 @@ parameters:
   dropout: {min: 0.0, max: 0.2}
   batch_size: {value: 64}
   epochs: {value: 4}
-  text: {value: null}  # a text file; else the language reference that ships with Python
+  text: {value: null}  # a text file; null uses the language reference that ships with Python
 early_terminate: {type: hyperband, min_iter: 1, eta: 3}

@@ -1,4 +1,4 @@
-# The Fashion-MNIST CNN, whose four replicas are averaged only now and then. Each period is a trial.
+# The Fashion-MNIST CNN, with four replicas that are averaged every `period` steps. One trial for each period.
 name: local_sgd
 entrypoint: tuner_workloads.fashion:train
 method: grid

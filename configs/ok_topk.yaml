@@ -1,4 +1,4 @@
-# The Fashion-MNIST CNN, sending only the largest entries of its gradient. Each density is a trial.
+# The Fashion-MNIST CNN, sending only the largest entries of its gradient. One trial for each density.
 name: ok_topk
 entrypoint: tuner_workloads.fashion:train
 method: grid

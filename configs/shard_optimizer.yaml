@@ -1,4 +1,4 @@
-# The small transformer, with AdamW's state split among the workers. Its digests are those of unsharded trials.
+# The small transformer, with AdamW's state split among the workers. Sharding does not change the result.
 name: shard_optimizer
 entrypoint: tuner_workloads.language:train
 method: grid

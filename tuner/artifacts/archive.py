@@ -1,4 +1,4 @@
-"""A sweep's code as a zip archive: packed by the client, checked by the API, unpacked by workers."""
+"""A sweep's code as a zip archive. The client packs it, the API checks it, and workers unpack it."""
 
 import io
 import lzma
@@ -19,20 +19,21 @@ MAX_BYTES = 100 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
 MAX_FILES = 20_000
 
-# A Python file uploaded with no name takes the one that the sweep's entrypoint gives it.
+# The placeholder name of a Python file that was uploaded without one. `unpack` renames the file to match the
+# sweep's entrypoint.
 UNNAMED = "<unnamed>.py"
 
-_LEFT_OUT = frozenset(
+_EXCLUDED_NAMES = frozenset(
     {".git", ".hg", ".env", "__pycache__", "node_modules", ".ipynb_checkpoints"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 
-# Each .gitignore with its folder, the outermost first.
+# Pairs of a folder and its .gitignore patterns, the outermost folder first.
 _Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 
 def pack(source: Path, *, leave_out: Collection[Path] = ()) -> bytes:
-    """Zip a folder, or one file. Equal contents give equal bytes, so they are stored once."""
+    """Zip a folder or one file. Equal contents give equal bytes, so the service stores them once."""
     if not source.exists():
         raise InputError(f"the code folder {source} does not exist")
     root = source.absolute() if source.is_dir() else source.parent
@@ -61,11 +62,11 @@ def pack(source: Path, *, leave_out: Collection[Path] = ()) -> bytes:
 
 
 def from_upload(data: bytes, filename: str | None) -> bytes:
-    """The checked archive for an upload, which is a zip archive or one Python file."""
+    """Validate an uploaded zip archive or single Python file, and return it as a zip archive."""
     if not data:
         raise InputError("the upload is empty: send a zip archive or one Python file")
     if not data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        if b"\0" in data:  # never in source code, and in the header of every other kind of archive
+        if b"\0" in data:  # source code has no NUL byte, but other archive formats do
             raise InputError("the upload is neither a zip archive nor a Python file")
         data = _zip({filename or UNNAMED: data})
     _check(data)
@@ -73,7 +74,7 @@ def from_upload(data: bytes, filename: str | None) -> bytes:
 
 
 def from_files(files: Mapping[str, bytes]) -> bytes:
-    """The checked archive for a folder that was uploaded file by file."""
+    """Validate a folder that was uploaded file by file, and return it as a zip archive."""
     for name in files:
         _check_path(name)
     with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
@@ -87,13 +88,14 @@ def from_files(files: Mapping[str, bytes]) -> bytes:
 
 
 def holds(archive: BinaryIO, name: str) -> bool:
+    """Return whether the archive has the file `name`. A single unnamed file matches any name."""
     with zipfile.ZipFile(archive) as file:
-        names = [PurePosixPath(member).as_posix() for member in file.namelist()]  # less any ./
+        names = [PurePosixPath(member).as_posix() for member in file.namelist()]  # strips a leading ./
     return name in names or names == [UNNAMED]
 
 
 def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
-    """Make `folder` hold the archive's files, unless it exists. Workers may race to do this."""
+    """Extract the archive into `folder`, unless that exists. Several workers may call this at once."""
     if folder.exists():
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +105,7 @@ def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
         if archive:
             with zipfile.ZipFile(archive) as file:
                 file.extractall(staged)
-        for path in filter(Path.is_file, staged.rglob("*")):  # an archive of ours keeps no modes
+        for path in filter(Path.is_file, staged.rglob("*")):  # `pack` does not store file modes
             with path.open("rb") as content:
                 if content.read(2) == b"#!":
                     path.chmod(path.stat().st_mode | stat.S_IXUSR)
@@ -119,11 +121,11 @@ def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
 
 def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...], rules: _Rules) -> Iterator[Path]:
     real = folder.resolve()
-    if real in parents:  # a link back up the tree
+    if real in parents:  # a symlink cycle
         return
     rules += _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        if path.name in _LEFT_OUT or path.name.startswith(".env.") or path.resolve() in skipped:
+        if path.name in _EXCLUDED_NAMES or path.name.startswith(".env.") or path.resolve() in skipped:
             continue
         if _is_ignored(path, rules):
             continue
@@ -134,7 +136,10 @@ def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...], rules: _R
 
 
 def _rules_above(folder: Path) -> _Rules:
-    """Those of the repository that the folder is in. None if they ignore all of it: it was asked for."""
+    """Return the .gitignore rules of the folder's parents, up to the root of its git repository.
+
+    If those rules ignore the folder itself, return no rules, because the user asked to upload it.
+    """
     rules: _Rules = ()
     chain = [folder, *folder.parents]
     top = next((depth for depth, each in enumerate(chain) if (each / ".git").exists()), 0)
@@ -150,7 +155,7 @@ def _rules_in(folder: Path) -> _Rules:
         return ()
     patterns: list[Any] = []
     for line in file.read_text("utf-8-sig", errors="replace").splitlines():
-        with suppress(ValueError):  # git passes over a broken pattern too
+        with suppress(ValueError):  # git also skips an invalid pattern
             patterns += GitIgnoreSpec.from_lines([line]).patterns
     return ((folder, GitIgnoreSpec(patterns)),)
 

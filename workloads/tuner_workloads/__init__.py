@@ -1,1 +1,1 @@
-"""Real training functions, written on the public API alone."""
+"""Example training functions, which use only the public API. `configs/` has sweep files for them."""

@@ -1,6 +1,6 @@
 """torchvision's ResNet-18 and VGG-16 on CIFAR-10 (Krizhevsky, 2009), adapted to 32x32 images.
 
-The parameter `data` names the unpacked folder cifar-10-batches-py. Without it, torchvision downloads it.
+The parameter `data` is the unpacked folder cifar-10-batches-py. Without it, torchvision downloads the data.
 """
 
 import pickle
@@ -18,6 +18,21 @@ from tuner_workloads import images
 
 
 def train(trial: tuner.Trial) -> None:
+    """Train ResNet-18 or VGG-16 on CIFAR-10, with SGD and an exponential learning rate decay.
+
+    Reports validation `accuracy` and `loss` after each epoch, and `test_accuracy` and `test_loss` at the end.
+
+    Args:
+        trial: Its `params` must hold `model` ("resnet18" or "vgg16"), `lr`, `momentum`, `lr_decay` (per
+            epoch), `batch_size`, `epochs` and `loaders` (the DataLoader's `num_workers`). `data` is optional.
+
+    Raises:
+        ValueError: `model` is neither "resnet18" nor "vgg16".
+        FileNotFoundError: The folder `data` lacks a CIFAR-10 file.
+
+    Example:
+        tuner run configs/cifar10.yaml
+    """
     params = trial.params
     given = params.get("data")
     folder = Path(given).expanduser() if given else images.downloaded(CIFAR10) / CIFAR10.base_folder
@@ -41,6 +56,7 @@ def train(trial: tuner.Trial) -> None:
 
 
 def network(name: str) -> nn.Module:
+    """Return "resnet18" or "vgg16" for 32x32 images and 10 classes. Any other name raises ValueError."""
     if name == "resnet18":
         model: nn.Module = resnet18(num_classes=10)
         # The stem for ImageNet would shrink these images to 8x8 before the first block.
@@ -54,6 +70,7 @@ def network(name: str) -> nn.Module:
 
 
 def load(folder: Path, names: list[str]) -> tuple[Tensor, Tensor]:
+    """Return the uint8 images, of shape (N, 3, 32, 32), and the labels in the named batch files."""
     batches = [pickle.loads((folder / name).read_bytes(), encoding="latin1") for name in names]
     pixels = torch.cat([torch.tensor(batch["data"]) for batch in batches]).view(-1, 3, 32, 32)
     return pixels, torch.tensor([label for batch in batches for label in batch["labels"]])

@@ -1,6 +1,6 @@
 """A small CNN on the 8x8 handwritten digits that ship with scikit-learn (Alpaydin and Kaynak, UCI).
 
-It has all that usually makes a resized run differ: BatchNorm, dropout, shuffling and augmentation.
+It uses the features that usually make a resized run differ: BatchNorm, dropout, shuffling and augmentation.
 """
 
 import torch
@@ -17,6 +17,19 @@ _WARP = v2.RandomAffine(degrees=10, translate=(0.1, 0.1), interpolation=v2.Inter
 
 
 def train(trial: tuner.Trial) -> None:
+    """Train the CNN with AdamW and a cosine schedule.
+
+    Reports validation `accuracy` and `loss` after each epoch. `configs/quickstart.yaml` is a sweep over it.
+
+    Args:
+        trial: Its `params` must hold `width` (the first layer's channels), `dropout`, `lr`, `batch_size` and
+            `epochs`.
+
+    Example:
+        >>> params = {"width": 8, "dropout": 0.1, "lr": 4e-3, "batch_size": 128, "epochs": 1}
+        >>> sorted(tuner.run_local(train, params).reports[-1])
+        ['accuracy', 'loss']
+    """
     params = trial.params
     train_set, validation_set = datasets()
     loader = DataLoader(train_set, batch_size=params["batch_size"], shuffle=True, collate_fn=augment)
@@ -43,7 +56,17 @@ def train(trial: tuner.Trial) -> None:
 
 
 def train_mlp(trial: tuner.Trial) -> None:
-    """So little work in a step that a second worker slows it down."""
+    """Train a tiny MLP with SGD, and report its validation `accuracy` once, at the end.
+
+    Its steps are so short that a second worker slows it down. The allocator's benchmark relies on that.
+
+    Args:
+        trial: Its `params` must hold `lr`, `batch_size` and `epochs`.
+
+    Example:
+        >>> sorted(tuner.run_local(train_mlp, {"lr": 0.1, "batch_size": 128, "epochs": 1}).reports[-1])
+        ['accuracy']
+    """
     train_set, validation_set = datasets()
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10)).to(trial.device)
     optimizer = torch.optim.SGD(model.parameters(), lr=trial.params["lr"])
@@ -60,6 +83,8 @@ def train_mlp(trial: tuner.Trial) -> None:
 
 
 def network(width: int, dropout: float) -> nn.Module:
+    """Return the CNN, whose two convolutions have `width` and `2 * width` channels."""
+
     def block(inputs: int, outputs: int) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
 
@@ -74,7 +99,7 @@ def network(width: int, dropout: float) -> nn.Module:
 
 
 def datasets() -> tuple[TensorDataset, TensorDataset]:
-    """1,437 images to train on and 360 to validate on, the same for every trial."""
+    """Return 1,437 training images and 360 validation images. The split is the same for every trial."""
     digits = load_digits()
     images = torch.tensor(digits.images / 16, dtype=torch.float32).unsqueeze(1)
     labels = torch.tensor(digits.target)
@@ -84,6 +109,6 @@ def datasets() -> tuple[TensorDataset, TensorDataset]:
 
 
 def augment(samples: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """One random warp for the whole shard, and noise for each pixel."""
+    """Collate a shard, apply one random affine warp to all its images, and add pixel noise."""
     images, labels = default_collate(samples)
     return _WARP(images) + 0.05 * torch.randn_like(images), labels

@@ -21,6 +21,21 @@ DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 
 
 def train(trial: tuner.Trial) -> None:
+    """Train the CNN on Fashion-MNIST, with AdamW and a one-cycle schedule.
+
+    Reports validation `accuracy` and `loss` after each epoch, and `test_accuracy` and `test_loss` at the end.
+
+    Args:
+        trial: Its `params` must hold `width` (the first layer's channels), `dropout`, `lr` (the peak rate),
+            `weight_decay`, `batch_size` and `epochs`. `data` is optional.
+
+    Raises:
+        FileNotFoundError: The folder `data` lacks one of the IDX files.
+        ValueError: One of the files is not an IDX file of bytes.
+
+    Example:
+        tuner run configs/fashion.yaml
+    """
     params = trial.params
     folder = _folder(params.get("data"))
     train_set, validation_set = images.split(*load(folder, "train"), shift=0)
@@ -43,6 +58,8 @@ def train(trial: tuner.Trial) -> None:
 
 
 def network(width: int, dropout: float) -> nn.Module:
+    """Return the CNN, whose two convolutions have `width` and `2 * width` channels."""
+
     def block(inputs: int, outputs: int) -> list[nn.Module]:
         return [
             nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
@@ -63,6 +80,7 @@ def network(width: int, dropout: float) -> nn.Module:
 
 
 def load(folder: Path, part: str) -> tuple[Tensor, Tensor]:
+    """Return the uint8 images, of shape (N, 1, 28, 28), and the labels of `part`: "train" or "t10k"."""
     pixels = _read_idx(folder / f"{part}-images-idx3-ubyte")
     return pixels.unsqueeze(1), _read_idx(folder / f"{part}-labels-idx1-ubyte").long()
 
@@ -78,7 +96,7 @@ def _folder(given: str | None) -> Path:
 
 
 def _read_idx(path: Path) -> Tensor:
-    """An unpacked file is mapped: that takes no time, and all workers share its pages."""
+    """Read an IDX file. An uncompressed one is memory-mapped, which is instant and shared by all workers."""
     content: bytearray | mmap.mmap
     if path.exists():
         with path.open("rb") as file:

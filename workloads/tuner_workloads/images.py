@@ -1,4 +1,4 @@
-"""What the image classifiers share: a download cache, a validation split, augmentation and scoring."""
+"""Code shared by the image classifiers: a download cache, a validation split, augmentation and scoring."""
 
 import os
 import random
@@ -16,8 +16,8 @@ Sample = tuple[Tensor, Tensor]
 
 
 def downloaded(dataset: Callable[..., object]) -> Path:
-    """The folder that holds this torchvision dataset. One trial fetches it while the others wait."""
-    from filelock import FileLock  # every trial would pay for the import
+    """Download a torchvision dataset if needed, and return its root. A lock makes other trials wait."""
+    from filelock import FileLock  # imported here, so that trials with local data skip the cost
 
     root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "elastic-tuner"
     root.mkdir(parents=True, exist_ok=True)
@@ -27,7 +27,10 @@ def downloaded(dataset: Callable[..., object]) -> Path:
 
 
 class Images(Dataset[Sample]):
-    """Bytes in (samples, channels, height, width). With `shift`, each is moved and mirrored at random."""
+    """A dataset of uint8 images, of shape (samples, channels, height, width), and their labels.
+
+    If `shift` is not 0, each image is randomly translated by up to `shift` pixels and randomly mirrored.
+    """
 
     def __init__(self, pixels: Tensor, labels: Tensor, shift: int = 0) -> None:
         self.pixels = pixels
@@ -48,16 +51,22 @@ class Images(Dataset[Sample]):
 
 
 def split(pixels: Tensor, labels: Tensor, shift: int) -> tuple[Images, Images]:
-    """The last tenth of the training images is for validation, so that the test set chooses nothing."""
+    """Return the training and validation sets. The last tenth of the images is for validation.
+
+    Trials are ranked on the validation set, so the test set has no influence on the search.
+    """
     end = len(labels) * 9 // 10
     return Images(pixels[:end], labels[:end], shift), Images(pixels[end:], labels[end:])
 
 
 def as_input(images: Tensor) -> Tensor:
+    """Scale uint8 images to [-1, 1], in channels-last memory format."""
     return (images / 127.5 - 1).contiguous(memory_format=torch.channels_last)
 
 
 def scores(trial: tuner.Trial, model: nn.Module, dataset: Images, prefix: str = "") -> dict[str, float]:
+    """Return the model's mean `accuracy` and `loss` on the dataset, with `prefix` before each name."""
+
     def score(batch: Sample) -> dict[str, Tensor]:
         logits, labels = model(as_input(batch[0])), batch[1]
         losses = cross_entropy(logits, labels, reduction="none")

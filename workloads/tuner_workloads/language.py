@@ -21,6 +21,21 @@ _START, _NO_TARGET = 256, -100
 
 
 def train(trial: tuner.Trial) -> None:
+    """Train the transformer with AdamW, a linear warm-up and gradient clipping.
+
+    Reports validation `bits_per_byte` after each epoch.
+
+    Args:
+        trial: Its `params` must hold `width` (a multiple of 4), `layers`, `dropout`, `lr`, `batch_size` and
+            `epochs`. `text` is optional.
+
+    Raises:
+        FileNotFoundError: The file `text` does not exist.
+        ValueError: The text is too short to split into a training and a validation set.
+
+    Example:
+        tuner run configs/language.yaml
+    """
     params = trial.params
     train_set, validation_set = datasets(params.get("text"))
     loader = DataLoader(train_set, batch_size=params["batch_size"], shuffle=True, collate_fn=collate)
@@ -47,6 +62,8 @@ def train(trial: tuner.Trial) -> None:
 
 
 class Transformer(nn.Module):
+    """A causal transformer over bytes, whose input and output embeddings are tied."""
+
     def __init__(self, width: int, layers: int, dropout: float) -> None:
         super().__init__()
         self.embedding = nn.Embedding(_START + 1, width)
@@ -72,6 +89,8 @@ class Transformer(nn.Module):
 
 
 class Lines(Dataset[Tensor]):
+    """A dataset of lines, each as a start token followed by the line's bytes."""
+
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
 
@@ -83,7 +102,10 @@ class Lines(Dataset[Tensor]):
 
 
 def datasets(path: str | None) -> tuple[Lines, Lines]:
-    """Every tenth distinct line is for validation. Long lines are cut into pieces."""
+    """Return the training and validation sets of a text file, or of Python's language reference.
+
+    Duplicate lines are dropped, and long lines are cut into pieces. Every tenth piece is for validation.
+    """
     text = Path(path).expanduser().read_bytes() if path else "\n".join(topics.values()).encode()
     lines = dict.fromkeys(line.strip() for line in text.splitlines())
     pieces = [line[start : start + LONGEST] for line in lines for start in range(0, len(line), LONGEST)]
@@ -93,6 +115,7 @@ def datasets(path: str | None) -> tuple[Lines, Lines]:
 
 
 def collate(lines: list[Tensor]) -> dict[str, Tensor]:
+    """Pad the lines into `inputs` and next-byte `targets`. Padded targets are -100."""
     return {
         "inputs": pad_sequence([line[:-1] for line in lines], batch_first=True),
         "targets": pad_sequence([line[1:] for line in lines], batch_first=True, padding_value=_NO_TARGET),
