@@ -1,9 +1,9 @@
-"""What the tests of exactness on real worker processes share."""
+"""Shared code for the tests that compare a run on real worker processes with `run_local`."""
 
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
 
-RESTLESS = {
+RESIZES_AND_RESTARTS = {
     1: Change(3),
     2: Change(4),
     3: Change(2, restart=True),
@@ -13,9 +13,9 @@ RESTLESS = {
 }
 
 
-def assert_same(performance, local):
-    assert performance.ended.outcome is Outcome.COMPLETED, performance.ended.error
-    assert [report.step for report in performance.reports] == local.report_steps
-    assert [report.metrics for report in performance.reports] == local.reports
-    assert performance.ended.digest == local.digest
+def assert_same(result, local):
+    assert result.ended.outcome is Outcome.COMPLETED, result.ended.error
+    assert [report.step for report in result.reports] == local.report_steps
+    assert [report.metrics for report in result.reports] == local.reports
+    assert result.ended.digest == local.digest
     assert len(local.digest) == 64

@@ -9,7 +9,7 @@ import habits
 import mixed
 import on_gpu
 import tuner
-from exactness import RESTLESS, assert_same
+from exactness import RESIZES_AND_RESTARTS, assert_same
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
 
@@ -31,9 +31,9 @@ def test_any_schedule_gives_what_run_local_gives(perform, seed):
     }
     loading = {"processes": rng.choice([0, 1, 2]), "persistent": rng.random() < 0.5}
 
-    performance = perform("mixed.py:train", changes, params | loading, rng.randint(1, most), shards, seed)
+    result = perform("mixed.py:train", changes, params | loading, rng.randint(1, most), shards, seed)
 
-    assert_same(performance, tuner.run_local(mixed.train, params, seed=seed, shards=shards))
+    assert_same(result, tuner.run_local(mixed.train, params, seed=seed, shards=shards))
 
 
 @pytest.mark.parametrize(
@@ -57,10 +57,10 @@ def test_any_schedule_gives_what_run_local_gives(perform, seed):
     ],
 )
 def test_ordinary_loops_survive_resizes_and_pauses(perform, train):
-    performance = perform(f"habits.py:{train.__name__}", RESTLESS)
+    result = perform(f"habits.py:{train.__name__}", RESIZES_AND_RESTARTS)
 
-    assert_same(performance, tuner.run_local(train, {}))
-    assert [(resize.step, resize.workers) for resize in performance.resizes] == [
+    assert_same(result, tuner.run_local(train, {}))
+    assert [(resize.step, resize.workers) for resize in result.resizes] == [
         (1, 3),
         (2, 4),
         (5, 1),
@@ -74,8 +74,8 @@ def test_loader_processes_resize_pause_and_resume_with_and_without_worker_init_f
     perform, persistent, no_init
 ):
     params = {"size": 24, "processes": 2, "persistent": persistent, "no_init": no_init}
-    performance = perform("mixed.py:train", {1: Change(2), 4: Change(1, restart=True)}, params)
-    assert_same(performance, tuner.run_local(mixed.train, {"size": 24}))
+    result = perform("mixed.py:train", {1: Change(2), 4: Change(1, restart=True)}, params)
+    assert_same(result, tuner.run_local(mixed.train, {"size": 24}))
 
 
 def test_a_pause_after_every_step_changes_nothing(perform):
@@ -124,7 +124,7 @@ def test_resuming_on_other_data_is_refused(perform):
 
 
 def test_a_file_is_saved_once_and_a_repeated_set_up_does_not_replace_it(perform, tmp_path):
-    assert perform("habits.py:saves_files", RESTLESS).ended.outcome is Outcome.COMPLETED
+    assert perform("habits.py:saves_files", RESIZES_AND_RESTARTS).ended.outcome is Outcome.COMPLETED
     stored = {path.name: path.read_bytes() for path in (tmp_path / "run-0/files").iterdir()}
     assert stored == tuner.run_local(habits.saves_files, {}).files
     assert stored["latest.txt"] == b"from the loop"
@@ -132,5 +132,5 @@ def test_a_file_is_saved_once_and_a_repeated_set_up_does_not_replace_it(perform,
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 def test_mixed_precision_on_a_device_that_the_workers_share(perform, device):
-    performance = perform("on_gpu.py:train", RESTLESS, device=device)
-    assert_same(performance, tuner.run_local(on_gpu.train, {}, device=device))
+    result = perform("on_gpu.py:train", RESIZES_AND_RESTARTS, device=device)
+    assert_same(result, tuner.run_local(on_gpu.train, {}, device=device))

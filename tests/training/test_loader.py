@@ -15,13 +15,13 @@ import tuner
 from tuner.training.data.batches import open_feed
 from tuner.training.data.collate import to_device
 from tuner.training.data.sampling import Position
-from tuner.training.data.sharding import Cutting, Share
+from tuner.training.data.sharding import Cutting, ShardAssignment
 
 Pair = namedtuple("Pair", "left right")
 Box = make_dataclass("Box", ["item"], frozen=True)
 
 
-class Draws(Dataset):
+class RandomDraws(Dataset):
     def __init__(self):
         self.loaded = []
 
@@ -33,8 +33,8 @@ class Draws(Dataset):
         return index, random.random(), np.random.rand(), torch.rand(()).item()
 
 
-def walk(loader, seed=0, **length):
-    """Each step's counters and shards."""
+def collect_steps(loader, seed=0, **length):
+    """Return each step's counters and shards."""
     seen = []
 
     def train(trial):
@@ -50,7 +50,7 @@ def samples(steps):
 
 
 def test_counters_and_whole_epochs():
-    steps = walk(DataLoader(range(10), batch_size=4, shuffle=True, collate_fn=list), steps=7)
+    steps = collect_steps(DataLoader(range(10), batch_size=4, shuffle=True, collate_fn=list), steps=7)
     assert [step[:4] for step in steps] == [(i, i // 3, i % 3 == 2, i == 6) for i in range(7)]
     first, second = samples(steps[:3]), samples(steps[3:6])
     assert sorted(first) == sorted(second) == list(range(10))
@@ -59,13 +59,16 @@ def test_counters_and_whole_epochs():
 
 def test_no_shuffle_and_drop_last_are_kept():
     assert (
-        samples(walk(DataLoader(range(10), batch_size=4, drop_last=True, collate_fn=list))) == [*range(8)] * 2
+        samples(collect_steps(DataLoader(range(10), batch_size=4, drop_last=True, collate_fn=list)))
+        == [*range(8)] * 2
     )
 
 
 def test_a_loaders_own_generator_gives_every_trial_the_same_order():
     def order(seed, **settings):
-        return samples(walk(DataLoader(range(30), 8, shuffle=True, collate_fn=list, **settings), seed))
+        return samples(
+            collect_steps(DataLoader(range(30), 8, shuffle=True, collate_fn=list, **settings), seed)
+        )
 
     def own(seed):
         return torch.Generator().manual_seed(seed)
@@ -76,7 +79,7 @@ def test_a_loaders_own_generator_gives_every_trial_the_same_order():
 
 def test_draws_differ_between_samples_and_epochs_and_not_with_loader_processes():
     def drawn(**settings):
-        return samples(walk(DataLoader(Draws(), batch_size=4, collate_fn=list, **settings)))
+        return samples(collect_steps(DataLoader(RandomDraws(), batch_size=4, collate_fn=list, **settings)))
 
     alone = drawn()
     assert len({draw for sample in alone for draw in sample[1:]}) == 2 * 11 * 3
@@ -87,21 +90,25 @@ def test_draws_differ_between_samples_and_epochs_and_not_with_loader_processes()
     )
 
 
-def note_start(folder, worker_id):
-    assert isinstance(get_worker_info().dataset, Draws)
+def record_start(folder, worker_id):
+    assert isinstance(get_worker_info().dataset, RandomDraws)
     (folder / f"{worker_id}-{os.getpid()}").touch()
 
 
 @pytest.mark.parametrize(("persistent", "starts"), [(False, 2), (True, 1)])
 def test_worker_init_fn_runs_once_in_every_loader_process(tmp_path, persistent, starts):
-    init = partial(note_start, tmp_path)
-    walk(DataLoader(Draws(), batch_size=4, num_workers=2, worker_init_fn=init, persistent_workers=persistent))
+    init = partial(record_start, tmp_path)
+    collect_steps(
+        DataLoader(
+            RandomDraws(), batch_size=4, num_workers=2, worker_init_fn=init, persistent_workers=persistent
+        )
+    )
     assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["0"] * starts + ["1"] * starts
 
 
 def test_batches_arrive_in_the_structure_that_collate_gave_them():
     dataset = [{"text": f"s{i}", "nested": Pair(torch.tensor(i), {"x": [i, i]})} for i in range(4)]
-    first, _ = walk(DataLoader(dataset, batch_size=4, num_workers=1), steps=1)[0][-1]
+    first, _ = collect_steps(DataLoader(dataset, batch_size=4, num_workers=1), steps=1)[0][-1]
     assert first["text"] == ["s0", "s1"]
     assert first["nested"].left.tolist() == first["nested"].right["x"][1].tolist() == [0, 1]
 
@@ -116,7 +123,7 @@ def test_batches_move_to_the_device_in_their_structure():
 
 
 def test_a_dataset_of_whole_batches_gives_one_shard_a_step():
-    steps = walk(DataLoader([torch.ones(6), torch.ones(5)], batch_size=None), epochs=1)
+    steps = collect_steps(DataLoader([torch.ones(6), torch.ones(5)], batch_size=None), epochs=1)
     assert [[len(shard) for shard in shards] for *_, shards in steps] == [[6], [5]]
 
 
@@ -124,12 +131,12 @@ def test_an_endless_sampler_works_with_steps():
     loader = DataLoader(
         range(5), batch_size=2, sampler=iter(lambda: random.randrange(5), None), collate_fn=list
     )
-    assert len(samples(walk(loader, steps=300))) == 600
+    assert len(samples(collect_steps(loader, steps=300))) == 600
 
 
 def test_a_worker_loads_only_its_own_shards_and_no_skipped_sample():
-    dataset = Draws()
+    dataset = RandomDraws()
     feed = open_feed(DataLoader(dataset, batch_size=4), Cutting(2))
     feed.start(0, Position(step=4, epoch=1, samples=4))
-    feed.take(Share(rank=0, workers=2))
+    feed.take(ShardAssignment(rank=0, workers=2))
     assert dataset.loaded == [6, 7]

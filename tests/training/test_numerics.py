@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 import tuner
 from tuner.runtime.protocol import NUMERICS
 from tuner.training import seeding
-from tuner.training.data.sharding import Share, cut
+from tuner.training.data.sharding import ShardAssignment, cut
 from tuner.training.distributed import reduction, serialization
 
 
@@ -30,7 +30,7 @@ def test_golden_draws():
 
 
 def test_golden_trial():
-    """It only adds and multiplies single elements, so its bits are the same on every processor."""
+    """The trial only adds and multiplies single elements, so its bits are the same on every processor."""
 
     def train(trial):
         model = nn.ParameterList([torch.rand(16)])
@@ -54,10 +54,10 @@ def test_cuts_cover_the_batch_and_leave_no_shard_with_one_sample():
             assert min(map(len, parts)) >= 2
 
 
-def test_shares_cover_the_shards_and_the_leader_has_the_last():
+def test_assignments_cover_the_shards_and_the_leader_has_the_last():
     for count in range(1, 12):
         for workers in range(1, 12):
-            runs = [Share(rank, workers).shards(0, count) for rank in range(workers)]
+            runs = [ShardAssignment(rank, workers).shards(0, count) for rank in range(workers)]
             assert [shard for run in reversed(runs) for shard in run] == list(range(count))
             assert runs[0][-1] == count - 1
             assert max(map(len, runs)) == -(-count // workers)
@@ -74,7 +74,7 @@ def test_the_sum_is_the_fixed_trees_on_any_number_of_workers(count):
         subtrees = []
         for rank in range(workers):
             own = []
-            for shard in Share(rank, workers).shards(0, count):
+            for shard in ShardAssignment(rank, workers).shards(0, count):
                 reduction.push(own, reduction.Subtree(shard, 1, {"g": gradients[shard]}))
             subtrees += own
         assert torch.equal(reduction.total(subtrees)["g"], level[0])

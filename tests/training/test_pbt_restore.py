@@ -1,4 +1,4 @@
-"""An heir's settings are those that its own parameters would have led to by that step."""
+"""After a PBT restore, a trial has the settings that its own parameters would have given it by that step."""
 
 import copy
 
@@ -43,19 +43,19 @@ def advance(things, steps):
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_mutated_rate_takes_effect_at_once_and_the_moments_are_kept(schedule):
-    donor, heir, reference = (
+    source, target, reference = (
         set_up(schedule, 0.1, 0.01),
         set_up(schedule, 0.3, 0.02),
         set_up(schedule, 0.3, 0.02),
     )
-    theirs, ours = (pbt_restore.settings_in(contents(things)) for things in (donor, heir))
-    advance(donor, 5)
-    for name, state in pbt_restore.adapted(contents(donor), theirs, ours).items():
-        heir[name].load_state_dict(state)
+    theirs, ours = (pbt_restore.settings_in(contents(things)) for things in (source, target))
+    advance(source, 5)
+    for name, state in pbt_restore.adapted(contents(source), theirs, ours).items():
+        target[name].load_state_dict(state)
 
-    (moments,), (expected,) = (things["optimizer"].state.values() for things in (heir, donor))
+    (moments,), (expected,) = (things["optimizer"].state.values() for things in (target, source))
     assert all(torch.equal(moments[name], expected[name]) for name in ("step", "exp_avg", "exp_avg_sq"))
-    assert advance(heir, 10) == pytest.approx(advance(reference, 15)[20:])
+    assert advance(target, 10) == pytest.approx(advance(reference, 15)[20:])
 
 
 def test_tracked_values_follow_their_parameters_and_progress_is_kept():

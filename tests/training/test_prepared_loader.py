@@ -51,7 +51,7 @@ def test_it_resumes_after_any_batch_of_any_epoch(kind):
         assert tuple(batches(resumed, 3)) == expected[taken:]
 
 
-def test_iterating_goes_on_to_the_end_of_the_epoch_and_set_epoch_moves_it():
+def test_iterating_continues_to_the_end_of_the_epoch_and_set_epoch_moves_the_position():
     loader = tuner.prepare_data_loader(data.DataLoader(range(10), 4, shuffle=True, collate_fn=list))
     first, second = list(loader), list(loader)
     assert sorted(itertools.chain(*first)) == sorted(itertools.chain(*second)) == list(range(10))
@@ -69,7 +69,7 @@ def test_iterating_goes_on_to_the_end_of_the_epoch_and_set_epoch_moves_it():
     assert list(loader) == second[1:]
 
 
-def test_the_seed_decides_and_the_callers_generators_are_left_alone():
+def test_the_seed_decides_the_batches_and_the_global_generators_are_unchanged():
     def epoch(seed, **settings):
         loader = data.DataLoader(
             mixed.Noisy(11), 4, shuffle=True, worker_init_fn=mixed.open_dataset, **settings

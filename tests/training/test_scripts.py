@@ -9,7 +9,7 @@ import pytest
 
 import tuner
 from tuner.runtime import macros
-from tuner.runtime.metric_parser import LineReader
+from tuner.runtime.metric_parser import MetricParser
 from tuner.runtime.protocol import Outcome
 
 PARAMS = {"lr": 1e-5, "on": True, "off": False, "name": "a b; $(x) ${program}", "net": {"sizes": [1, 2]}}
@@ -62,14 +62,14 @@ def test_macros(word, expected):
     ],
 )
 def test_what_a_printed_line_reports(line, expected):
-    assert LineReader("val acc").metrics(line) == expected
+    assert MetricParser("val acc").metrics(line) == expected
 
 
 def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_script, tmp_path):
-    performance = run_script(
+    result = run_script(
         """
         import contextlib, io, json, os, pathlib, subprocess, sys, tuner
-        subprocess.Popen(["sleep", "600"])  # which holds its pipes
+        subprocess.Popen(["sleep", "600"])  # this child keeps the script's pipes open
         print("name is", sys.argv[1][7:])
         print("loss=3")
         print("half a line, ", end="")
@@ -83,16 +83,14 @@ def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_sc
         ["python", "${program}", "${args}", "${args_json_file}"],
         metric="loss",
     )
-    assert performance.ended.outcome is Outcome.COMPLETED, performance.ended.error
-    assert [report.metrics for report in performance.reports] == [
+    assert result.ended.outcome is Outcome.COMPLETED, result.ended.error
+    assert [report.metrics for report in result.reports] == [
         {"loss": 3},
         {"val/acc": 0.5, "loss": -math.inf},
         {"NUMBER": 7, "SEED": 11},
     ]
-    assert all(
-        text in performance.output for text in ("name is a; $(b)\nloss=3\n", "half a line, ", "accuracy=1")
-    )
-    assert "val/acc" not in performance.output
+    assert all(text in result.output for text in ("name is a; $(b)\nloss=3\n", "half a line, ", "accuracy=1"))
+    assert "val/acc" not in result.output
     assert (tmp_path / "trial/files/model.txt").read_text() == "a; $(b)"
 
 
@@ -117,7 +115,7 @@ def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_sc
         ({"command": ["${envvar:UNSET}"]}, Outcome.FAILED, "`command` names the variable UNSET", "run"),
     ],
 )
-def test_a_script_that_goes_wrong_says_how(run_script, options, outcome, start, end):
+def test_a_failed_scripts_error_names_the_cause(run_script, options, outcome, start, end):
     ended = run_script(**options).ended
     assert (ended.outcome, ended.error[: len(start)], ended.error[-len(end) :]) == (outcome, start, end)
 

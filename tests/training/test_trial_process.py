@@ -1,4 +1,4 @@
-"""What a trial's forked process is like."""
+"""Exit hooks and memory use in a trial's forked process."""
 
 
 def test_the_exit_hooks_of_the_users_code_run(perform):

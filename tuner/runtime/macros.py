@@ -1,4 +1,4 @@
-"""A script trial's `command`, with W&B's macros, as a list of arguments. No shell ever sees it."""
+"""Expands the W&B macros in a script trial's `command` into an argument list. No shell is involved."""
 
 import json
 import re
@@ -13,7 +13,7 @@ DEFAULT_COMMAND = ("${env}", "${interpreter}", "${program}", "${args}")
 
 _MACRO = re.compile(r"\$\{(\w+|envvar:[^}]*)\}")
 
-# Each gives the arguments for one parameter.
+# These macros expand to several arguments. Each function returns the arguments for one parameter.
 _FLAGS: dict[str, Callable[[str, Any], list[str]]] = {
     "args": lambda name, value: [f"--{name}={value}"],
     "args_no_hyphens": lambda name, value: [f"{name}={value}"],
@@ -29,6 +29,7 @@ SINGLE = ("env", "interpreter", "program", "args_json", "args_json_file")
 
 
 def named_in(word: str) -> list[str]:
+    """Return the names of the macros in one word of a command."""
     return _MACRO.findall(word)
 
 
@@ -39,7 +40,11 @@ def expand(
     environment: Mapping[str, str],
     json_file: Path,
 ) -> list[str]:
-    """In one pass, so that a value which looks like a macro stays as it is. So does Hydra's own ${name}."""
+    """Return the command with its macros expanded.
+
+    There is only one pass, so a parameter value that looks like a macro is not expanded. Unknown macros, such
+    as Hydra's own `${name}`, are left as they are.
+    """
     single = dict(
         zip(
             SINGLE, ["/usr/bin/env", sys.executable, program, json.dumps(params), str(json_file)], strict=True

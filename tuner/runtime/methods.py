@@ -1,4 +1,4 @@
-"""The training methods of one trial, with every setting that its sweep varies resolved to a number."""
+"""The training method settings of one trial. A setting that the sweep varies has one value here."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,5 +15,5 @@ class Methods:
     density: float = 0.01
     shard_optimizer: bool = False
     noise_scale: bool = False
-    max_batch: int | None = None  # with it, the batch is adaptive
+    max_batch: int | None = None  # if set, `adaptive_batch` is on
     efficiency: float = 0.8

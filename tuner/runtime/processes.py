@@ -1,4 +1,4 @@
-"""Linux's means of making sure that no process outlives the one that is answerable for it."""
+"""Linux process control, mainly to ensure that no process outlives the process that started it."""
 
 import ctypes
 import os
@@ -18,7 +18,10 @@ _HUGE_PAGE = 2**21
 
 
 def die_with_parent(parent: int, sent: signal.Signals) -> None:
-    """Receive this signal when the parent dies, or now if it has died already."""
+    """Have the kernel send this process the signal `sent` when its parent dies.
+
+    If the process `parent` has died already, the signal is raised now.
+    """
     if sent is not signal.SIGKILL:
         signal.signal(sent, signal.SIG_DFL)  # nohup leaves SIGHUP ignored
     _prctl(_PR_SET_PDEATHSIG, sent)
@@ -27,14 +30,15 @@ def die_with_parent(parent: int, sent: signal.Signals) -> None:
 
 
 def set_name(name: str) -> None:
-    """As `top` shows it. A fork otherwise looks just like its parent."""
+    """Set the process name that `top` shows. A forked process would otherwise have its parent's name."""
     _prctl(_PR_SET_NAME, name.encode())
 
 
 def use_huge_pages() -> None:
-    """For this process's memory as it is now. A fork then has far fewer page tables to copy and to free.
+    """Collapse this process's current anonymous memory into huge pages.
 
-    Linux before 6.1 refuses, which costs only time.
+    Forked children then have far fewer page tables to copy and free. Linux before 6.1 rejects the request,
+    which only makes forking slower.
     """
     for line in Path("/proc/self/maps").read_text().splitlines():
         span, permissions, _, _, inode = line.split()[:5]
@@ -44,12 +48,12 @@ def use_huge_pages() -> None:
 
 
 def adopt_orphans() -> None:
-    """Become the parent of every descendant whose own parent dies, even one that left its session."""
+    """Become a subreaper: the new parent of each descendant whose parent dies, in any session."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def reap_orphans(own: Container[int]) -> None:
-    """Collect adopted processes that have ended, but leave `own` children to whoever started them."""
+    """Reap adopted processes that have exited. Leave the pids in `own` for their `Popen` to reap."""
     with suppress(ChildProcessError):
         while (
             ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -58,7 +62,7 @@ def reap_orphans(own: Container[int]) -> None:
 
 
 def kill_descendants() -> None:
-    """Kill and reap all of this process's descendants. Needs `adopt_orphans` to miss none."""
+    """Kill and reap all descendants of this process. Call `adopt_orphans` earlier, or some may escape."""
     with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
@@ -70,11 +74,11 @@ def kill_descendants() -> None:
 
 
 def kill_orphans(own: Container[int]) -> None:
-    """Kill and reap all descendants but `own` children and theirs."""
+    """Kill and reap all descendants, except the children in `own` and their descendants."""
     while orphans := [child for child in psutil.Process().children() if child.pid not in own]:
         for orphan in orphans:
             orphan.kill()
-            os.waitpid(orphan.pid, 0)  # its own children are ours from here on
+            os.waitpid(orphan.pid, 0)  # this process now adopts the orphan's children
 
 
 @cache

@@ -1,4 +1,4 @@
-"""`tuner.report`, which needs no `trial` at hand, and what any report must be like."""
+"""`tuner.report`, which works without a `Trial` object, and the validation of every report."""
 
 import json
 import numbers
@@ -15,46 +15,66 @@ from tuner.metrics import Metrics
 MAX_METRICS = 1000
 MAX_NAME_LENGTH = 256
 
-# A script trial's variable. It names the pipe that is its standard output, wherever that has been redirected.
-PIPE = "TUNER_REPORT_PIPE"
-MARK = "\x1e"  # what follows on the line is a report, and no output
+# In a script trial, this environment variable names the pipe behind the script's original stdout. Reports are
+# written there, so they arrive even if the script redirects stdout.
+PIPE_VARIABLE = "TUNER_REPORT_PIPE"
+REPORT_PREFIX = "\x1e"  # the rest of the line is a report, and is kept out of the log
 
-_trials: list[Callable[[Metrics], None]] = []
+_handlers: list[Callable[[Metrics], None]] = []
 
 
 def report(metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-    """Record metrics for the trial that this process runs. Outside any trial, print them as JSON."""
-    values = checked(metrics, named)
-    if _trials:
-        _trials[-1](values)
-    elif pipe := os.environ.get(PIPE):
+    """Record metrics for the current trial, from code that has no `trial` object.
+
+    In a training function, this is the same as `trial.report`. In a script trial, it sends the metrics to
+    the service, even if stdout is redirected. Outside any trial, it prints them as one line of JSON.
+
+    Args:
+        metrics: Metrics by name. Use this for names that are not identifiers, such as "val/loss".
+        **named: More metrics. Each value is a number, or a tensor or array of one element.
+
+    Raises:
+        TrainingError: There are no metrics or more than 1,000, a name is not 1 to 256 printable characters,
+            a value is not a single number, or the call is inside `step.shards()`.
+
+    Example:
+        >>> import tuner
+        >>> tuner.report({"val/loss": 0.3}, epoch=1)
+        {"val/loss": 0.3, "epoch": 1}
+    """
+    values = validate(metrics, named)
+    if _handlers:
+        _handlers[-1](values)
+    elif pipe := os.environ.get(PIPE_VARIABLE):
         sys.stdout.flush()
         with Path(pipe).open("w") as file:
-            file.write(f"{MARK}{json.dumps(values)}\n")
+            file.write(f"{REPORT_PREFIX}{json.dumps(values)}\n")
     else:
         print(json.dumps(values), flush=True)
 
 
 @contextmanager
-def going_to(trial: Callable[[Metrics], None]) -> Iterator[None]:
-    _trials.append(trial)
+def redirect_to(handler: Callable[[Metrics], None]) -> Iterator[None]:
+    """Pass the metrics of every `tuner.report` call to `handler` for the duration of the block."""
+    _handlers.append(handler)
     try:
         yield
     finally:
-        _trials.pop()
+        _handlers.pop()
 
 
-def checked(given: Mapping[str, Any] | None, named: Mapping[str, Any]) -> Metrics:
+def validate(given: Mapping[str, Any] | None, named: Mapping[str, Any]) -> Metrics:
+    """Merge a report's arguments into one dict of Python numbers, or raise TrainingError."""
     if not isinstance(given, Mapping | None):
         raise TrainingError("give each metric a name: trial.report(loss=0.3) or ({'val/loss': 0.3})")
     values = {**(given or {}), **named}
     if not 0 < len(values) <= MAX_METRICS:
-        raise TrainingError(f"a report holds 1 to {MAX_METRICS} metrics, not {len(values)}")
+        raise TrainingError(f"a report must hold 1 to {MAX_METRICS} metrics, not {len(values)}")
     metrics: Metrics = {}
     for name, value in values.items():
         if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
             raise TrainingError(
-                f"a metric's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}"
+                f"a metric's name must be 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}"
             )
         if hasattr(value, "shape") and hasattr(value, "item") and all(size == 1 for size in value.shape):
             value = value.item()

@@ -1,4 +1,4 @@
-"""A script trial: a training function that runs the sweep's `command`, and reports what that prints."""
+"""Runs a script trial: starts the sweep's `command`, and reports the metrics that it prints."""
 
 import codecs
 import json
@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING
 
 from tuner.errors import TrainingError
 from tuner.runtime import macros, reports
-from tuner.runtime.metric_parser import LineReader
+from tuner.runtime.metric_parser import MetricParser
 from tuner.runtime.protocol import Launch
 
 if TYPE_CHECKING:
     from tuner.training.trial import Trial
 
-_LONGEST_LINE = 2**20
-_ERROR_KEPT = 8000
-_LOOK_SECONDS = 0.2
+_MAX_LINE_LENGTH = 2**20
+_STDERR_TAIL_LENGTH = 8000
+_POLL_SECONDS = 0.2
 
 
 class ScriptFailed(Exception):
-    """Its message is the trial's whole error, since our own frames would say nothing."""
+    """The script failed. The message is the trial's whole error, because our traceback would not help."""
 
 
 def run(launch: Launch, trial: "Trial") -> None:
@@ -41,7 +41,7 @@ def run(launch: Launch, trial: "Trial") -> None:
         "TUNER_TRIAL_NUMBER": str(trial.number),
         "TUNER_TRIAL_SEED": str(trial.seed),
         "TUNER_OUTPUT": str(outputs),
-        reports.PIPE: str(pipe),
+        reports.PIPE_VARIABLE: str(pipe),
     }
     try:
         arguments = macros.expand(launch.command, launch.entrypoint, trial.params, environment, params)
@@ -57,67 +57,71 @@ def _supervise(
     arguments: list[str], environment: dict[str, str], pipe: Path, metric: str | None, trial: "Trial"
 ) -> None:
     print("$", shlex.join(arguments))
-    stdout = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # so it stays open, whatever the script redirects
+    stdout = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # O_RDWR keeps the pipe open if the script closes it
     try:
         with pipe.open("wb") as writing:
             script = subprocess.Popen(arguments, env=environment, stdout=writing, stderr=subprocess.PIPE)
     except OSError as error:
         raise TrainingError(f"cannot run {arguments[0]}: {error.strerror}") from None
-    listener, errors = _Listener(trial, metric), ""
+    handler, errors = _StdoutHandler(trial, metric), ""
     try:
-        for is_stdout, text in _output(script, stdout):
+        for is_stdout, text in _read_output(script, stdout):
             if is_stdout:
-                listener.hear(text)
+                handler.feed(text)
             else:
                 sys.stderr.write(text)
-                errors = (errors + text)[-_ERROR_KEPT:]
-        listener.hear("", final=True)
+                errors = (errors + text)[-_STDERR_TAIL_LENGTH:]
+        handler.feed("", final=True)
     finally:
-        script.kill()  # it was pruned. What it has started ends with this process
-    if script.returncode in (-signal.SIGKILL, -signal.SIGTERM):  # from outside, so another try may succeed
+        script.kill()  # it is still running if the trial was pruned; its children die with this process
+    # If something external killed the script, die of the same signal, so that the trial is restarted.
+    if script.returncode in (-signal.SIGKILL, -signal.SIGTERM):
         os.kill(os.getpid(), -script.returncode)
     if code := script.returncode:
         ending = f"exited with code {code}" if code > 0 else f"crashed: {signal.strsignal(-code)}"
         raise ScriptFailed("\n".join(filter(None, [f"the script {ending}", errors.rstrip()])))
-    if metric and not listener.has_heard_metric:
-        reported = ", ".join(map(repr, sorted(listener.names)[:20])) or "nothing"
+    if metric and not handler.saw_metric:
+        reported = ", ".join(map(repr, sorted(handler.names)[:20])) or "nothing"
         raise TrainingError(
             f"the script never reported the sweep's metric. Print `{metric}=VALUE` or a line of JSON to "
             f"standard output, or call tuner.report. It reported {reported}"
         )
 
 
-class _Listener:
-    """Passes standard output on to the log, line by line, and reports what each line holds."""
+class _StdoutHandler:
+    """Copies the script's stdout to the trial's log, and reports the metrics in each line."""
 
     def __init__(self, trial: "Trial", metric: str | None) -> None:
         self.names: set[str] = set()
-        self.has_heard_metric = False
+        self.saw_metric = False
         self._trial, self._metric = trial, metric
-        self._reader = LineReader(metric)
-        self._unfinished = ""
-        self._shown = 0  # of the unfinished line
+        self._parser = MetricParser(metric)
+        self._partial_line = ""
+        self._logged_length = 0  # how much of the partial line is already in the log
 
-    def hear(self, text: str, final: bool = False) -> None:
-        ending = "\n" if final and self._unfinished else ""
-        *lines, self._unfinished = (self._unfinished + text + ending).split("\n")
+    def feed(self, text: str, final: bool = False) -> None:
+        ending = "\n" if final and self._partial_line else ""
+        *lines, self._partial_line = (self._partial_line + text + ending).split("\n")
         for line in lines:
-            printed, mark, reported = line.partition(reports.MARK + "{")
-            sys.stdout.write(printed[self._shown :] + ("" if mark else "\n"))
-            self._shown = 0
-            if metrics := self._reader.metrics("{" + reported if mark else printed):
-                self.has_heard_metric |= self._metric in metrics
+            printed, mark, reported = line.partition(reports.REPORT_PREFIX + "{")
+            sys.stdout.write(printed[self._logged_length :] + ("" if mark else "\n"))
+            self._logged_length = 0
+            if metrics := self._parser.metrics("{" + reported if mark else printed):
+                self.saw_metric |= self._metric in metrics
                 self.names.update(metrics if len(self.names) < reports.MAX_METRICS else ())
                 self._trial.report(metrics)
-        visible = self._unfinished.partition(reports.MARK)[0]  # a progress bar, say
-        sys.stdout.write(visible[self._shown :])
-        self._shown = len(visible)
-        if len(self._unfinished) > _LONGEST_LINE:
-            self._unfinished, self._shown = "", 0
+        visible = self._partial_line.partition(reports.REPORT_PREFIX)[0]  # such as a progress bar
+        sys.stdout.write(visible[self._logged_length :])
+        self._logged_length = len(visible)
+        if len(self._partial_line) > _MAX_LINE_LENGTH:
+            self._partial_line, self._logged_length = "", 0
 
 
-def _output(script: subprocess.Popen[bytes], stdout: int) -> Iterator[tuple[bool, str]]:
-    """Until the script has ended and all is read. A child that it leaves behind may hold the pipes."""
+def _read_output(script: subprocess.Popen[bytes], stdout: int) -> Iterator[tuple[bool, str]]:
+    """Yield (is_stdout, text) until the script has exited and its output has been read.
+
+    This does not wait for end of file, because a child of the script may keep the pipes open.
+    """
     assert script.stderr is not None
     os.set_blocking(stderr := script.stderr.fileno(), False)
     decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in (stdout, stderr)}
@@ -131,7 +135,7 @@ def _output(script: subprocess.Popen[bytes], stdout: int) -> Iterator[tuple[bool
                     del decoders[stream]
         if has_ended:
             return
-        if stderr not in decoders:  # it is about to end
+        if stderr not in decoders:  # stderr is closed, so the script is probably about to exit
             with suppress(subprocess.TimeoutExpired):
                 script.wait(0.01)
-        select.select(list(decoders), [], [], _LOOK_SECONDS if stderr in decoders else 0)
+        select.select(list(decoders), [], [], _POLL_SECONDS if stderr in decoders else 0)

@@ -1,1 +1,1 @@
-"""What runs inside a worker's process. `protocol` is the one module here that needs no torch."""
+"""The training library: the code that runs inside a trial's worker processes. It needs torch."""

@@ -1,4 +1,4 @@
-"""`trial.evaluate`: whole batches spread over the workers, each sample counted once."""
+"""Implements `trial.evaluate`: the workers take whole batches in turn, and each sample counts once."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from tuner.training import means, seeding
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.collate import to_device
 from tuner.training.data.sampling import Position
-from tuner.training.data.sharding import Cutting, Turns
+from tuner.training.data.sharding import Cutting, RoundRobinAssignment
 from tuner.training.distributed.process_group import ProcessGroup
 from tuner.training.state.buffers import Buffers
 from tuner.training.state.tracking import Tracked
@@ -20,8 +20,8 @@ Score = Callable[[Any], Mapping[str, Any]]
 
 
 class Evaluator:
-    def __init__(self, tracked: Tracked, seed: int, device: torch.device, most_batches: int | None) -> None:
-        self._limits = Limits(epoch_batches=most_batches)
+    def __init__(self, tracked: Tracked, seed: int, device: torch.device, max_batches: int | None) -> None:
+        self._limits = Limits(epoch_batches=max_batches)
         self._tracked = tracked
         self._seed = seed
         self._device = device
@@ -38,14 +38,15 @@ class Evaluator:
             module.eval()
         try:
             with seeding.preserved(), torch.no_grad():
-                mine = self._score(loader, score, group, seeding.derive(self._seed, "evaluate", step))
+                local_sums = self._score(loader, score, group, seeding.derive(self._seed, "evaluate", step))
         finally:
             buffers.reset(start)
             for layer, mode in zip(layers, modes, strict=True):
                 if layer.training != mode:
-                    layer.train(mode)  # parents come first, so each child ends in its own mode
+                    # Train() is recursive, but parents come first, so children are set last.
+                    layer.train(mode)
         batches = {
-            n: sums for part in group.all_gather(f"evaluation at step {step}", mine) for n, sums in part
+            n: sums for part in group.all_gather(f"evaluation at step {step}", local_sums) for n, sums in part
         }
         return means.means(batches[number] for number in sorted(batches))
 
@@ -56,11 +57,11 @@ class Evaluator:
         feed.start(seed, Position())
         results = []
         while True:
-            batch = feed.take(Turns(group.rank, group.size))
-            for whole in batch.held.values():
-                seeding.seed_all(seed, "score", batch.at.step)
+            batch = feed.take(RoundRobinAssignment(group.rank, group.size))
+            for samples in batch.local_shards.values():
+                seeding.seed_all(seed, "score", batch.position.step)
                 results.append(
-                    (batch.at.step, means.sums(score(to_device(whole, self._device)), batch.sizes[0]))
+                    (batch.position.step, means.sums(score(to_device(samples, self._device)), batch.sizes[0]))
                 )
             if batch.ends_epoch:
                 return results

@@ -1,4 +1,4 @@
-"""What `trial.save` writes for a name and an object."""
+"""Checks the file name and serializes the object for `trial.save`."""
 
 import json
 import os
@@ -12,12 +12,12 @@ import torch
 
 from tuner.errors import TrainingError
 
-_LONGEST_NAME = 200
+_MAX_NAME_BYTES = 200
 
 
 def check_name(name: object) -> None:
     plain = isinstance(name, str) and name.isprintable() and name.strip(".") and not {"/", "\\"} & set(name)
-    if not plain or len(str(name).encode()) > _LONGEST_NAME:
+    if not plain or len(str(name).encode()) > _MAX_NAME_BYTES:
         raise TrainingError(f"trial.save needs a plain file name, such as 'model.pt', not {name!r}")
 
 
@@ -31,7 +31,7 @@ def write(file: BinaryIO, name: str, value: Any) -> None:
         with Path(value).open("rb") as source:
             shutil.copyfileobj(source, file)
     elif suffix == ".json":
-        file.write(json.dumps(value, indent=2, default=_listed).encode())
+        file.write(json.dumps(value, indent=2, default=_to_list).encode())
     elif suffix in (".pt", ".pth"):
         torch.save(value, file)
     elif suffix == ".npy":
@@ -40,7 +40,7 @@ def write(file: BinaryIO, name: str, value: Any) -> None:
         pickle.dump(value, file)
 
 
-def _listed(value: Any) -> Any:
+def _to_list(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TrainingError(f"a {type(value).__name__} cannot be saved as JSON: use a name that ends in .pkl")

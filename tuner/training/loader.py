@@ -1,4 +1,4 @@
-"""`prepare_data_loader`: the reproducible loader by itself, for any PyTorch loop."""
+"""`prepare_data_loader`: a reproducible, resumable data loader for any PyTorch loop."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,18 +11,60 @@ from tuner.runtime.protocol import NUMERICS
 from tuner.training import seeding
 from tuner.training.data.batches import Feed, check_loader, open_feed
 from tuner.training.data.sampling import Position
-from tuner.training.data.sharding import Cutting, OwnPart
+from tuner.training.data.sharding import Cutting, RankAssignment
 
 
 def prepare_data_loader(loader: DataLoader[Any], seed: int = 0) -> "ReproducibleLoader":
-    """`loader`'s batches in a repeatable order, from a position that can be saved at any world size.
+    """Wrap a DataLoader so that its batches are reproducible and its position can be saved.
 
-    Under torch.distributed, `batch_size` is the global batch, and each rank gets its part of it.
+    The sample order and the random augmentation depend only on `seed` and the position. If the loader or
+    its sampler has a `generator`, that generator's seed decides the order. No service is needed.
+
+    Under `torch.distributed`, the loader's `batch_size` is the global batch size, and each rank gets its
+    part of every batch. Do not add a `DistributedSampler`. A saved position loads at any world size.
+
+    Args:
+        loader: The DataLoader to wrap. Its sampler, `collate_fn`, `worker_init_fn` and other settings
+            are kept.
+        seed: The seed for shuffling and augmentation. It must be the same on all ranks.
+
+    Returns:
+        An iterable over the batches, with `epoch`, `set_epoch`, `state_dict` and `load_state_dict`.
+
+    Raises:
+        TrainingError: `loader` is not a DataLoader, or its sampler already splits the data among ranks.
+
+    Example:
+        >>> import tuner
+        >>> from torch.utils.data import DataLoader
+        >>> loader = tuner.prepare_data_loader(DataLoader(range(6), batch_size=4), seed=1)
+        >>> [batch.tolist() for batch in loader]
+        [[0, 1, 2, 3], [4, 5]]
     """
     return ReproducibleLoader(loader, seed)
 
 
 class ReproducibleLoader:
+    """A resumable iterable over a DataLoader's batches. Create it with `tuner.prepare_data_loader`.
+
+    Unlike a DataLoader, it keeps its position: after a `break`, the next `for` loop continues the epoch.
+
+    Attributes:
+        loader: The wrapped DataLoader.
+        dataset: The wrapped DataLoader's dataset.
+
+    Example:
+        >>> import tuner
+        >>> from torch.utils.data import DataLoader
+        >>> loader = tuner.prepare_data_loader(DataLoader(range(6), batch_size=2))
+        >>> next(iter(loader))
+        tensor([0, 1])
+        >>> resumed = tuner.prepare_data_loader(DataLoader(range(6), batch_size=2))
+        >>> resumed.load_state_dict(loader.state_dict())
+        >>> list(resumed), resumed.epoch
+        ([tensor([2, 3]), tensor([4, 5])], 1)
+    """
+
     def __init__(self, loader: DataLoader[Any], seed: int) -> None:
         check_loader(loader)
         self.loader = loader
@@ -36,15 +78,28 @@ class ReproducibleLoader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next batch belongs to."""
+        """The epoch of the next batch, counted from 0. Resume with `range(loader.epoch, epochs)`."""
         return self._at.epoch
 
     def __len__(self) -> int:
-        """The batches in a whole epoch."""
+        """Return the number of batches in a whole epoch, whatever the current position.
+
+        Raises:
+            TypeError: The wrapped DataLoader has no length, as with most IterableDatasets.
+        """
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        """Goes on from the present position, to the end of its epoch."""
+        """Continue from the current position to the end of its epoch.
+
+        Yields:
+            Each collated batch, or under `torch.distributed` this rank's part of it. That part has length 0
+            if the batch is too short to give this rank any samples.
+
+        Raises:
+            TrainingError: The loader has no batches, no batch starts at the loaded position, or the loader
+                has `batch_size=None` and the world size is over 1.
+        """
         rank, world_size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         if self._feed is None or world_size != self._world_size:
             if world_size > 1 and self.loader.batch_sampler is None:
@@ -57,22 +112,50 @@ class ReproducibleLoader:
         while True:
             if self._feed_at != (self._seed, self._at):
                 feed.start(self._seed, self._at)
-            self._feed_at = None  # a failure leaves the feed who knows where
+            self._feed_at = None  # if `take` raises, the feed's position is unknown
             with seeding.preserved():
-                batch = feed.take(OwnPart(rank, world_size))
+                batch = feed.take(RankAssignment(rank, world_size))
             self._at = batch.after
             self._feed_at = self._seed, self._at
-            yield batch.held[rank]
+            yield batch.local_shards[rank]
             if batch.ends_epoch:
                 return
 
     def set_epoch(self, epoch: int) -> None:
-        """Move to the start of an epoch. A position just loaded within that epoch is kept."""
+        """Move to the start of an epoch.
+
+        You do not need to call this between epochs. If `load_state_dict` has just restored a position within
+        this epoch, that position is kept, so calling it at the top of a resumed epoch loop is safe.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> loader = tuner.prepare_data_loader(DataLoader(range(6), batch_size=2))
+            >>> loader.set_epoch(3)
+            >>> loader.epoch
+            3
+        """
         if epoch != self._at.epoch or (self._at.samples and not self._just_loaded):
             self._at = Position(epoch=epoch)
 
     def state_dict(self) -> dict[str, int]:
-        """The position after the last batch that was handed out, the same on every rank."""
+        """Return the position after the last batch that was yielded.
+
+        Returns:
+            The integers `seed`, `epoch`, `samples` (consumed in that epoch) and `numerics` (a format
+            version). They are the same on every rank.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> loader = tuner.prepare_data_loader(DataLoader(range(6), batch_size=2))
+            >>> batch = next(iter(loader))
+            >>> loader.state_dict()["samples"]
+            2
+        """
         return {
             "numerics": NUMERICS,
             "seed": self._seed,
@@ -81,6 +164,15 @@ class ReproducibleLoader:
         }
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Restore a saved seed and position. The class docstring has an example.
+
+        Args:
+            state: A result of `state_dict()`, from a loader with the same data and batch size. The world
+                size may differ.
+
+        Raises:
+            TrainingError: `state` lacks a key, or comes from a newer version of Elastic Tuner.
+        """
         if missing := self.state_dict().keys() - state.keys():
             raise TrainingError(f"this is not the state of a prepared loader: it lacks {sorted(missing)}")
         if state["numerics"] > NUMERICS:

@@ -1,4 +1,4 @@
-"""`run_local`: a trial in this process, for a debugger or a unit test."""
+"""`run_local`: runs a trial in the calling process, for a debugger or a unit test."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -16,10 +16,24 @@ from tuner.training.trial_worker import TrialWorker
 
 @dataclass(frozen=True)
 class LocalResult:
+    """The result of `tuner.run_local`.
+
+    Attributes:
+        reports: The metrics of each `trial.report` call, in order.
+        digest: The SHA-256 of the tracked modules' final tensors, or None if no module was tracked.
+        report_steps: The number of completed steps at each report.
+        files: The contents of each file from `trial.save`, by name.
+
+    Example:
+        >>> import tuner
+        >>> tuner.run_local(lambda trial: trial.report(loss=0.5), {})
+        LocalResult(reports=[{'loss': 0.5}], digest=None, report_steps=[0], files={})
+    """
+
     reports: list[Metrics]
     digest: str | None
-    report_steps: list[int]  # the count of completed steps at each report
-    files: dict[str, bytes]  # from `trial.save`
+    report_steps: list[int]
+    files: dict[str, bytes]
 
 
 def run_local(
@@ -35,9 +49,39 @@ def run_local(
     noise_scale: bool = False,
     adaptive_batch: Mapping[str, Any] | None = None,
 ) -> LocalResult:
-    """Compute what a service's trial with this seed would. Exceptions reach the caller.
+    """Run a training function in this process, on one worker, without a service.
 
-    `shards`, `sync` and the arguments after it are the sweep file's keys.
+    With the same parameters, seed and settings, the result equals that of a trial in a sweep. Nothing is
+    pruned, and no checkpoint is written. The global random generators and torch's thread count are restored
+    afterwards.
+
+    Args:
+        train: The training function. It is called with a `tuner.Trial`.
+        params: The hyperparameters, which become `trial.params`.
+        seed: The trial's seed.
+        shards: The number of shards that each batch is cut into.
+        threads: The number of torch threads, like `workers.cpus` in a sweep file.
+        device: The value of `trial.device`, such as "cpu" or "cuda:0".
+        sync: The sweep file's `sync` section, such as `{"type": "local_sgd", "period": 8}`. The default is
+            all-reduce.
+        shard_optimizer: Whether to shard the optimizer's state (ZeRO stage 1). It does not change the result.
+        noise_scale: Whether to add the gradient noise scale to the reports.
+        adaptive_batch: The sweep file's `adaptive_batch` section, such as `{"max": 512}`.
+
+    Returns:
+        The trial's reports, digest and saved files.
+
+    Raises:
+        InputError: `shards` or `threads` is not a positive integer, or a method's settings are invalid.
+        TrainingError: `train` misuses the training API, or `device` is a GPU and torch finds none.
+        Exception: Any exception from `train` propagates to the caller.
+
+    Example:
+        >>> import tuner
+        >>> def train(trial):
+        ...     trial.report(loss=(trial.params["x"] - 2) ** 2)
+        >>> tuner.run_local(train, {"x": 5}).reports
+        [{'loss': 9}]
     """
     for name, value in (("shards", shards), ("threads", threads)):
         if not isinstance(value, int) or value < 1:

@@ -1,4 +1,4 @@
-"""Means of per-sample values, which come out the same however the samples were spread over workers."""
+"""Computes means of per-sample values that do not depend on which worker held which sample."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ Sums = dict[str, tuple[float, int]]
 
 
 def sums(values: Any, samples: int) -> Sums:
-    """Each name's sum and count. A single number stands for the mean over `samples`."""
+    """Return (sum, count) for each name in `values`. A scalar counts as the mean over `samples` samples."""
     if not isinstance(values, Mapping):
         raise TrainingError(
             "return per-sample values by name, such as {'accuracy': predicted == labels}, "
@@ -33,7 +33,7 @@ def sums(values: Any, samples: int) -> Sums:
 
 
 def means(parts: Iterable[Sums]) -> dict[str, float]:
-    """`parts` must come in an order that does not depend on the workers."""
+    """Return the mean for each name. The order of `parts` must not depend on the number of workers."""
     totals: Sums = {}
     for part in parts:
         for name, (value, count) in part.items():

@@ -1,4 +1,4 @@
-"""Calls a training function, and works out how it ended."""
+"""Calls the user's training function, and returns the trial's outcome."""
 
 import inspect
 from collections.abc import Callable
@@ -15,11 +15,11 @@ TrainFunction = Callable[[Trial], object]
 
 def run(train: TrainFunction, worker: TrialWorker) -> Ended:
     if inspect.iscoroutinefunction(train) or inspect.isgeneratorfunction(train):
-        raise TrainingError("the training function must be an ordinary one, with no `async` or `yield`")
+        raise TrainingError("the training function must be a regular function, without `async` or `yield`")
     seeding.seed_all(worker.job.seed, "set-up")
     trial = Trial(worker)
     try:
-        with reports.going_to(trial.report):
+        with reports.redirect_to(trial.report):
             train(trial)
     except Interrupted:
         pass

@@ -1,4 +1,4 @@
-"""The global generators of Python, NumPy and torch, seeded from labels such as (seed, step, shard)."""
+"""Seeds the global generators of Python, NumPy and torch from labels such as (seed, step, shard)."""
 
 import hashlib
 import random
@@ -13,13 +13,14 @@ Label = int | str
 
 
 def derive(*labels: Label) -> int:
-    """A 63-bit seed that follows from the labels alone."""
-    return _words(labels)[0] >> 1
+    """Return a 63-bit seed that depends only on the labels."""
+    return _hash_labels(labels)[0] >> 1
 
 
 def seed_all(*labels: Label) -> None:
-    # Each library gets other bits: all three are Mersenne Twisters, and would draw the same numbers.
-    _, for_python, for_numpy, for_torch = _words(labels)
+    # Each library gets a different seed. All three use a Mersenne Twister, so equal seeds would give them the
+    # same numbers.
+    _, for_python, for_numpy, for_torch = _hash_labels(labels)
     random.seed(for_python)
     np.random.seed(for_numpy % 2**32)
     for generator in _torch_generators():
@@ -28,7 +29,7 @@ def seed_all(*labels: Label) -> None:
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """Whatever is seeded or drawn inside, the global generators go on afterwards as they would have."""
+    """Save the state of the global generators, and restore it when the block ends."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     torch_states = [(generator, generator.get_state()) for generator in _torch_generators()]
     try:
@@ -40,11 +41,12 @@ def preserved() -> Iterator[None]:
             generator.set_state(state)
 
 
-def _words(labels: tuple[Label, ...]) -> tuple[int, ...]:
+def _hash_labels(labels: tuple[Label, ...]) -> tuple[int, ...]:
     return struct.unpack("<4Q", hashlib.sha256("/".join(map(str, labels)).encode()).digest())
 
 
 def _torch_generators() -> tuple[torch.Generator, ...]:
-    # torch.manual_seed costs a stack trace per call for devices that are not in use.
+    # Callers seed these directly, because torch.manual_seed records a stack trace for each unused device on
+    # every call.
     cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
     return (torch.default_generator, *cuda)

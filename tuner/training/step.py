@@ -1,4 +1,4 @@
-"""One step of the loop: this worker's shards go in, and the whole batch's gradient comes out."""
+"""`Step`: runs one worker's shards of a batch, and combines the gradients of all workers."""
 
 import math
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ from tuner.training.data.collate import to_device
 from tuner.training.distributed import reduction
 from tuner.training.state.buffers import Values
 from tuner.training.state.tracking import parameters_of
-from tuner.training.strategies.base import Round, Terms, Weights
-from tuner.training.strategies.noise import Products
+from tuner.training.strategies.base import LossWeights, Reducer, TermGradients
+from tuner.training.strategies.noise import InnerProducts
 from tuner.training.trial_worker import TrialWorker
 
-# Losses weighted by sample count form term 0. A shard's n-th loss with a `weight` belongs to term n,
-# which is divided by its own total weight.
+# Losses are grouped into terms, and each term is divided by its own total weight. Term 0 holds the losses
+# that are weighted by sample count. A shard's n-th loss with an explicit `weight` belongs to term n.
 _BY_SAMPLES = 0
 
 _USE_BACKWARD = "call step.backward(loss) inside `for ... in step.shards()`"
@@ -32,96 +32,155 @@ class _ShardResult:
     number: int
     losses: list[tuple[int, float, float]] = field(default_factory=list)  # term, weight, loss
     records: list[means.Sums] = field(default_factory=list)
-    scale: float = 1.0  # a GradScaler's
-    products: Products | None = None
+    scale: float = 1.0  # the GradScaler's loss scale
+    products: InnerProducts | None = None
 
 
 @dataclass
 class _Contribution:
-    """What one worker brings to the end of a shard loop."""
+    """What one worker sends to the others at the end of a shard loop."""
 
     shards: list[_ShardResult] = field(default_factory=list)
-    offer: Any = None
+    message: Any = None
     buffers: Values = field(default_factory=dict)
 
 
 class Step:
-    """One global batch. `trial.steps` makes these."""
+    """One training step on one global batch. `trial.steps` yields these.
+
+    The batch is cut into shards, which are divided among the workers. Run the forward and backward passes
+    inside `for ... in step.shards()`, and step the optimizer after that loop. Gradients are cleared at the
+    start of every step.
+
+    Attributes:
+        index: The step's number in the whole trial, counted from 0.
+        epoch: The step's epoch, counted from 0.
+        ends_epoch: Whether this is the last step of its epoch.
+        is_last: Whether this is the last step of the loop.
+        batch_size: The number of samples in the global batch.
+        metrics: After the shard loop, the batch mean of each value passed to `record`.
+
+    Example:
+        >>> import torch, tuner
+        >>> from torch.utils.data import DataLoader
+        >>> def train(trial):
+        ...     model = torch.nn.Linear(3, 1)
+        ...     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        ...     trial.track(model=model, optimizer=optimizer)
+        ...     for step in trial.steps(DataLoader(torch.randn(16, 3), batch_size=8), epochs=1):
+        ...         for inputs in step.shards():
+        ...             step.backward(model(inputs).square().mean())
+        ...         optimizer.step()
+        ...         trial.report(loss=step.loss)
+        >>> tuner.run_local(train, {}).report_steps
+        [1, 2]
+    """
 
     def __init__(
         self, worker: TrialWorker, batch: Batch, is_last: bool, is_idle: bool, device: torch.device
     ) -> None:
-        self.index = batch.at.step
-        self.epoch = batch.at.epoch
+        self.index = batch.position.step
+        self.epoch = batch.position.epoch
         self.ends_epoch = batch.ends_epoch
         self.is_last = is_last
         self.batch_size = sum(batch.sizes)
         self.metrics: dict[str, float] = {}
         self._sizes = batch.sizes
-        self._held = {number: to_device(shard, device) for number, shard in batch.held.items()}
-        self._after = batch.after
-        self._is_idle = is_idle  # then its shard, if it has one, is a stand-in
+        self._local_shards = {
+            number: to_device(shard, device) for number, shard in batch.local_shards.items()
+        }
+        self._next_position = batch.after
+        self._is_idle = is_idle  # an idle worker may run a duplicate shard, whose results are discarded
         self._worker = worker
         self._tracked = worker.tracked
         self._seed = worker.job.seed
         self._parameters = self._tracked.parameters()
         self._loops = 0
         self._loss: float | None = None
-        self._over = False
-        self._reached: set[Tensor] = set()  # by the first step's gradients
+        self._finished = False
+        self._has_gradient: set[Tensor] = set()  # the parameters that got a gradient in step 0
         self._shard: _ShardResult | None = None
-        self._gradients: Terms = {}
-        self._pools_losses = False
+        self._gradients: TermGradients = {}
+        self._scales_by_batch_fraction = False
         self._set_gradients({})
         seeding.seed_all(self._seed, "step", self.index, 0)
 
     @property
     def loss(self) -> float:
-        """The whole batch's loss, from the latest shard loop that called `backward`."""
+        """The mean loss of the global batch, which is the same on all workers.
+
+        It comes from this step's latest shard loop that called `backward`, and is NaN if none did. The
+        class docstring has an example.
+
+        Raises:
+            TrainingError: No shard loop of this step has finished yet, or one is still running.
+        """
         self._check_outside_shards("step.loss")
         if not self._loops:
             raise TrainingError("step.loss is known only after the shard loop")
         return math.nan if self._loss is None else self._loss
 
     def shards(self) -> Iterator[Any]:
-        """This worker's part of the batch. When the loop ends, gradients are those of the whole batch."""
+        """Iterate over this worker's shards of the batch.
+
+        When the loop ends, the workers combine their gradients, and each parameter's `.grad` holds the
+        gradient of the global batch. So always run the loop to its end. A step may have several shard loops,
+        as for a GAN. Each loop that calls `backward` replaces the gradients.
+
+        Yields:
+            Each shard, collated by the loader's `collate_fn` and moved to `trial.device`.
+
+        Raises:
+            TrainingError: An earlier shard loop has not finished, or the step is over. It is also raised if
+                the loop's body calls `loss.backward()` or `optimizer.step()`, or changes a tracked value.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> def train(trial):
+            ...     for step in trial.steps(DataLoader(range(6), batch_size=6), steps=1):
+            ...         print([shard.tolist() for shard in step.shards()])
+            >>> result = tuner.run_local(train, {}, shards=2)
+            [[0, 1, 2], [3, 4, 5]]
+        """
         self._check_outside_shards("step.shards()")
-        if self._over:
+        if self._finished:
             raise TrainingError(f"step {self.index} is over: use the step that trial.steps has just yielded")
         self._parameters = self._tracked.parameters()
-        earlier = {index: p.grad for index, p in enumerate(self._parameters) if p.grad is not None}
+        previous_gradients = {index: p.grad for index, p in enumerate(self._parameters) if p.grad is not None}
         self._set_gradients({})
         signatures = self._tracked.signatures()
         shares_buffers = len(self._sizes) > 1 or self._worker.group.size > 1
         start = self._tracked.buffers.copy() if shares_buffers else {}
         sync = self._worker.methods.sync
-        round_, mine = sync.round(self.index, self._loops), _Contribution()
-        self._pools_losses = round_.pools_losses and len(self._sizes) > 1
+        reducer, contribution = sync.reducer(self.index, self._loops), _Contribution()
+        self._scales_by_batch_fraction = reducer.scales_by_batch_fraction and len(self._sizes) > 1
         if noise := self._worker.methods.noise if self._loss is None else None:
             noise.prepare()
 
-        for number, shard in self._held.items():
-            round_.enter(number)
+        for number, shard in self._local_shards.items():
+            reducer.begin_shard(number)
             self._shard, self._gradients = _ShardResult(number), {}
             seeding.seed_all(self._seed, "shard", self.index, self._loops, number)
             yield shard
             self._check_no_stray_gradients()
             if not self._is_idle:
                 self._shard.products = noise.measure(self._gradients) if noise else None
-                mine.shards.append(self._shard)
-                round_.add(number, self._gradients)
+                contribution.shards.append(self._shard)
+                reducer.add(number, self._gradients)
             self._shard, self._gradients = None, {}
             if shares_buffers:
                 if number == 0 and not self._is_idle:
-                    mine.buffers = self._tracked.buffers.changes(start)
+                    contribution.buffers = self._tracked.buffers.changes(start)
                 self._tracked.buffers.reset(start)
 
         self._check_values_unchanged(signatures)
-        mine.offer = round_.offer()
+        contribution.message = reducer.message()
         topic = f"shard loop {self._loops} of step {self.index}{sync.path()}"
-        self._combine(self._worker.group.all_gather(topic, mine), round_, earlier)
+        self._combine(self._worker.group.all_gather(topic, contribution), reducer, previous_gradients)
         self._loops += 1
-        self._worker.position = self._after  # from here the step counts, for reports and after a `break`
+        # The step now counts as completed, for reports and after a `break`.
+        self._worker.position = self._next_position
         seeding.seed_all(self._seed, "step", self.index, self._loops)
 
     def backward(
@@ -132,7 +191,33 @@ class Step:
         *,
         retain_graph: bool = False,
     ) -> None:
-        """Add this shard's gradient. `loss` is an unscaled mean, over its samples or over `weight` units."""
+        """Compute the gradient of the current shard. Use this in place of `loss.backward()`.
+
+        The gradients appear in `.grad` after the shard loop. Several calls for one shard add up.
+
+        Args:
+            loss: The shard's mean loss, as a tensor of one element. Do not scale it.
+            weight: The number of units that `loss` is a mean over, such as the shard's tokens. The default
+                is the shard's sample count. A loss with weight 0 is ignored.
+            scaler: A tracked GradScaler, which scales the loss for mixed precision.
+            retain_graph: Passed on to `Tensor.backward`.
+
+        Raises:
+            TrainingError: The call is outside `step.shards()`, `loss` is not a tensor of one element,
+                `weight` is negative or not finite, no parameter is tracked, or `scaler` is not tracked.
+
+        Example:
+            >>> import torch, tuner
+            >>> from torch.utils.data import DataLoader
+            >>> def train(trial):
+            ...     w = trial.track(w=torch.ones((), requires_grad=True)).w
+            ...     for step in trial.steps(DataLoader([1.0, 2.0, 3.0, 6.0], batch_size=4), steps=1):
+            ...         for x in step.shards():
+            ...             step.backward((w * x).mean())
+            ...         print(step.loss, w.grad)
+            >>> result = tuner.run_local(train, {})
+            3.0 tensor(3.)
+        """
         shard = self._current_shard("step.backward")
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise TrainingError("step.backward needs the shard's mean loss, as a tensor of one element")
@@ -146,15 +231,15 @@ class Step:
         if not 0 <= units < math.inf:
             raise TrainingError(f"weight must be a finite number, 0 or more, not {units}")
         shard.losses.append((term, units, float(loss.detach()) if units else 0.0))
-        if not units:  # a mean over nothing is NaN, and must not reach the gradient
+        if not units:  # a mean over zero units is NaN, which must not get into the gradient
             return
         if scaler is not None:
             shard.scale = scaler.get_scale()
-        if self._pools_losses:
+        if self._scales_by_batch_fraction:
             loss = (loss.float() if loss.element_size() < 4 else loss) * (units / sum(self._sizes))
         self._check_no_stray_gradients()
         (loss if scaler is None else scaler.scale(loss)).backward(retain_graph=retain_graph)
-        # Taken out of .grad at once, where a habitual zero_grad() cannot reach them.
+        # Move the gradients out of .grad now, so that a zero_grad() in the shard loop cannot erase them.
         found = {}
         for index, parameter in enumerate(self._parameters):
             if (gradient := parameter.grad) is not None:
@@ -163,18 +248,44 @@ class Step:
         self._gradients = reduction.add(self._gradients, found)
 
     def record(self, values: dict[str, Any] | None = None, /, **named: Any) -> None:
-        """Note per-sample values. After the shard loop, `metrics` has their means over the whole batch."""
+        """Record per-sample values of the current shard, such as which predictions were correct.
+
+        After the shard loop, `step.metrics` holds the mean of each name over the global batch. To store it
+        with the trial, pass it to `trial.report`.
+
+        Args:
+            values: Values by name. Use this for names that are not identifiers.
+            **named: More values. Each is a tensor, array or list. A scalar counts as the shard's mean.
+
+        Raises:
+            TrainingError: The call is outside `step.shards()`, or a value is not numeric.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> def train(trial):
+            ...     for step in trial.steps(DataLoader(range(8), batch_size=8), steps=1):
+            ...         for labels in step.shards():
+            ...             step.record(correct=labels < 6)
+            ...         trial.report(step.metrics)
+            >>> tuner.run_local(train, {}).reports
+            [{'correct': 0.75}]
+        """
         shard = self._current_shard("step.record")
         shard.records.append(means.sums((values or {}) | named, self._sizes[shard.number]))
 
-    def _combine(self, everyone: list[_Contribution], round_: Round, earlier: dict[int, Tensor]) -> None:
-        shards = sorted((shard for worker in everyone for shard in worker.shards), key=lambda s: s.number)
+    def _combine(
+        self, contributions: list[_Contribution], reducer: Reducer, previous_gradients: dict[int, Tensor]
+    ) -> None:
+        shards = sorted(
+            (shard for worker in contributions for shard in worker.shards), key=lambda s: s.number
+        )
         self.metrics |= means.means(record for shard in shards for record in shard.records)
-        for worker in everyone:
+        for worker in contributions:
             self._tracked.buffers.assign(worker.buffers)
         losses = [loss for shard in shards for loss in shard.losses]
         if not losses:
-            self._set_gradients(earlier)
+            self._set_gradients(previous_gradients)
             return
         samples = sum(self._sizes)
         totals: dict[int, float] = {}
@@ -184,10 +295,11 @@ class Step:
         for term, units, loss in losses:  # not sum(), whose rounding changed with Python 3.12
             self._loss += loss * (units / totals[term]) if units else 0.0
         factors = {
-            term: samples / total if self._pools_losses and total else 1.0 for term, total in totals.items()
+            term: samples / total if self._scales_by_batch_fraction and total else 1.0
+            for term, total in totals.items()
         }
-        weights = Weights(factors, next((shard.scale for shard in shards if shard.scale != 1), 1.0))
-        gradients = round_.finish([worker.offer for worker in everyone], weights)
+        weights = LossWeights(factors, next((shard.scale for shard in shards if shard.scale != 1), 1.0))
+        gradients = reducer.finish([worker.message for worker in contributions], weights)
         if self._worker.methods.noise and shards[0].products is not None:
             shares = [math.fsum(units / totals[term] for term, units, _ in s.losses if units) for s in shards]
             whole = math.fsum(shares) or 1.0
@@ -195,7 +307,7 @@ class Step:
             self._worker.methods.noise.observe(measured, gradients, weights, samples)
         self._set_gradients(gradients)
         if self.index == 0:
-            self._reached = {self._parameters[index] for index in gradients}
+            self._has_gradient = {self._parameters[index] for index in gradients}
 
     def _set_gradients(self, gradients: dict[int, Tensor]) -> None:
         for index, parameter in enumerate(self._parameters):
@@ -225,14 +337,14 @@ class Step:
             if signature != before.get(name):
                 raise TrainingError(
                     f"state.{name} changed inside step.shards(), where each worker sees only its own shards. "
-                    "Change it after that loop, from step.loss or from values noted with step.record"
+                    "Change it after that loop, from step.loss or from values passed to step.record"
                 )
 
     def _check_optimizer(self, optimizer: Optimizer) -> None:
-        """Runs before every optimizer's step."""
+        """Reject a misplaced or untracked `optimizer.step()`. It runs as a pre-hook of every optimizer."""
         if self._shard is not None:
-            ours = set(self._parameters)
-            if any(p in ours for p in parameters_of(optimizer)):
+            tracked_parameters = set(self._parameters)
+            if any(p in tracked_parameters for p in parameters_of(optimizer)):
                 self._check_outside_shards("optimizer.step()")
         elif optimizer not in self._tracked.optimizers:
             raise TrainingError(
@@ -240,9 +352,10 @@ class Step:
                 "its state: add it to trial.track(optimizer=optimizer)"
             )
         elif self.index == 0 and self._loss is not None and math.isfinite(self._loss):
-            # Later, or after a NaN, clearing the gradients may be how the user skips a batch.
-            reached = [p for p in parameters_of(optimizer) if p in self._reached]
-            if reached and all(parameter.grad is None for parameter in reached):
+            # Check only step 0 with a finite loss. Otherwise the user may be clearing the gradients on
+            # purpose, to skip a batch.
+            expected = [p for p in parameters_of(optimizer) if p in self._has_gradient]
+            if expected and all(parameter.grad is None for parameter in expected):
                 raise TrainingError(
                     "the gradients were cleared between the shard loop and optimizer.step(), so nothing "
                     "would be learnt: remove that zero_grad(), since gradients are cleared for you"
@@ -250,7 +363,8 @@ class Step:
 
     def _finish(self) -> None:
         self._check_outside_shards("the next step")
-        # Later steps may skip a batch on purpose. A function that lacks the call shows it in the first.
+        # Check only step 0, where a missing step.backward already shows. Later steps may skip a batch on
+        # purpose.
         if self.index == 0 and self._loss is None and self._parameters:
             raise TrainingError(f"the first step computed no gradient: {_USE_BACKWARD}")
-        self._over = True
+        self._finished = True

@@ -1,4 +1,4 @@
-"""The object that a training function receives."""
+"""`Trial`, the object that a training function receives."""
 
 import copy
 import operator
@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from tuner.errors import TrainingError
 from tuner.runtime import reports
 from tuner.training.data.batches import Feed, Limits, open_feed
-from tuner.training.data.sampling import Position, likely_last_step
+from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
 from tuner.training.evaluation import Evaluator, Score
 from tuner.training.state import hashes
@@ -27,7 +27,35 @@ _ABRIDGED_EVALUATION_BATCHES = 4
 
 
 class Trial:
-    """One run of a training function, on however many workers it has at the moment."""
+    """The argument of a training function: its hyperparameters, its training loop and its reports.
+
+    The service or `tuner.run_local` creates it. The function runs from the top in every worker that joins or
+    resumes the trial, and `steps` then restores the tracked state. Code after the loop runs on one worker.
+
+    Attributes:
+        params: This trial's hyperparameters, by name.
+        number: The trial's index in its sweep, counted from 0.
+        seed: The trial's seed. Python, NumPy and torch are already seeded from it.
+        device: The `torch.device` to put the model on.
+
+    Example:
+        >>> import torch, tuner
+        >>> from torch.utils.data import DataLoader, TensorDataset
+        >>> def train(trial):
+        ...     inputs = torch.randn(64, 3)
+        ...     loader = DataLoader(TensorDataset(inputs, inputs.sum(1, keepdim=True)), batch_size=16)
+        ...     model = torch.nn.Linear(3, 1).to(trial.device)
+        ...     optimizer = torch.optim.SGD(model.parameters(), lr=trial.params["lr"])
+        ...     trial.track(model=model, optimizer=optimizer)
+        ...     for step in trial.steps(loader, epochs=2):
+        ...         for x, y in step.shards():
+        ...             step.backward(torch.nn.functional.mse_loss(model(x), y))
+        ...         optimizer.step()
+        ...         if step.ends_epoch:
+        ...             trial.report(loss=step.loss)
+        >>> tuner.run_local(train, {"lr": 0.1}).report_steps
+        [4, 8]
+    """
 
     def __init__(self, worker: TrialWorker) -> None:
         self.params: dict[str, Any] = copy.deepcopy(worker.job.params)
@@ -35,14 +63,42 @@ class Trial:
         self.seed = worker.job.seed
         self.device = torch.device(worker.job.device)
         self._worker = worker
-        most_batches = _ABRIDGED_EVALUATION_BATCHES if worker.job.abridged else None
-        self._evaluator = Evaluator(worker.tracked, self.seed, self.device, most_batches)
-        # Weak, because it is dropping the last reference that closes the loop after a `break`.
+        max_batches = _ABRIDGED_EVALUATION_BATCHES if worker.job.abridged else None
+        self._evaluator = Evaluator(worker.tracked, self.seed, self.device, max_batches)
+        # A weak reference: after a `break`, Python closes the generator only when its last reference is
+        # dropped.
         self._loop: weakref.ref[Generator[Step, None, None]] | None = None
         self._step: Step | None = None
 
     def track(self, **things: Any) -> TrackedState:
-        """Name all that must survive a pause or reach a new worker: objects with `state_dict`, and values."""
+        """Register the state to save in checkpoints and to send to workers that join.
+
+        Track everything that carries over from one step to the next. You may call this several times, but
+        only before `steps`.
+
+        Args:
+            **things: Objects with `state_dict` and `load_state_dict`, such as models, optimizers and
+                schedulers, and picklable values. Lists, dicts, tensors and random generators are restored
+                in place.
+
+        Returns:
+            An object with one attribute for each tracked name. Read and assign immutable values, such as
+            numbers, through it.
+
+        Raises:
+            TrainingError: `steps` was already called, a name is already tracked, a value cannot be pickled,
+                a list, tuple or dict holds objects with state dicts, or an object is a distributed wrapper
+                such as DistributedDataParallel.
+
+        Example:
+            >>> import torch, tuner
+            >>> def train(trial):
+            ...     state = trial.track(model=torch.nn.Linear(3, 1), best=0.0)
+            ...     state.best = max(state.best, 0.9)
+            ...     trial.report(best=state.best)
+            >>> tuner.run_local(train, {}).reports
+            [{'best': 0.9}]
+        """
         if self._loop is not None:
             raise TrainingError("call trial.track before trial.steps, which restores what is tracked")
         self._worker.tracked.add(things)
@@ -51,7 +107,36 @@ class Trial:
     def steps(
         self, loader: DataLoader[Any], *, epochs: int | None = None, steps: int | None = None
     ) -> Iterator[Step]:
-        """The one loop. Restores tracked state, then yields a step for each of the loader's batches."""
+        """Return the training loop, which yields one `Step` for each batch of `loader`.
+
+        A trial has one such loop. Before the first step it restores the tracked state and the loader's
+        position, if the trial is resuming or this worker is joining. Resizing, pausing and pruning happen
+        between steps. You may `break`, on a condition that is the same on all workers.
+
+        Args:
+            loader: A DataLoader whose `batch_size` is the global batch size, with no `DistributedSampler`.
+            epochs: The number of epochs to run. Give either this or `steps`.
+            steps: The number of steps to run, over as many epochs as that takes.
+
+        Returns:
+            An iterator over the steps.
+
+        Raises:
+            TrainingError: This is the second call, not exactly one of `epochs` and `steps` is given, the
+                count is negative or fractional, or `loader` is not a suitable DataLoader. The iterator
+                raises it if the loader has no batches, or its data differs from when the trial began.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> def train(trial):
+            ...     for step in trial.steps(DataLoader(range(10), batch_size=6), steps=3):
+            ...         print(step.index, step.epoch, step.batch_size)
+            >>> result = tuner.run_local(train, {})
+            0 0 6
+            1 0 4
+            2 1 6
+        """
         if self._loop is not None:
             raise TrainingError(
                 "a trial has one trial.steps loop: give it epochs=N, and tell phases apart by step.epoch"
@@ -59,7 +144,11 @@ class Trial:
         if (epochs is None) == (steps is None):
             raise TrainingError("trial.steps needs either epochs=N or steps=N")
         job = self._worker.job
-        epochs, steps, epoch_batches = _count("epochs", epochs), _count("steps", steps), None
+        epochs, steps, epoch_batches = (
+            _validate_count("epochs", epochs),
+            _validate_count("steps", steps),
+            None,
+        )
         if job.abridged:
             steps = job.abridged if steps is None else min(steps, job.abridged)
             epoch_batches = -(-steps // min(epochs or _ABRIDGED_EPOCHS, _ABRIDGED_EPOCHS))
@@ -74,23 +163,79 @@ class Trial:
         return loop
 
     def evaluate(self, loader: DataLoader[Any], fn: Score) -> dict[str, float]:
-        """The mean of each per-sample value that `fn(batch)` returns, in eval mode without gradients."""
+        """Compute mean metrics over a dataset, with tracked modules in eval mode and gradients off.
+
+        Inside the step loop the workers split the batches among them, so all workers must make the same call.
+        Evaluating does not affect training: module modes, buffers and the global generators are restored.
+
+        Args:
+            loader: A DataLoader over the evaluation data.
+            fn: Takes a batch, already on `trial.device`, and returns per-sample values by name. A scalar
+                counts as the mean over its batch.
+
+        Returns:
+            The mean of each name over all samples. It is the same on every worker.
+
+        Raises:
+            TrainingError: The call is inside `step.shards()`, `loader` is not a suitable DataLoader or has
+                no batches, or `fn` does not return a mapping of numeric values.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> def train(trial):
+            ...     loader = DataLoader(range(10), batch_size=4)
+            ...     trial.report(trial.evaluate(loader, lambda batch: {"accuracy": batch < 7}))
+            >>> tuner.run_local(train, {}).reports
+            [{'accuracy': 0.7}]
+        """
         step = self._completed_steps("trial.evaluate")
         with self._worker.methods.sync.evaluating():
             return self._evaluator.evaluate(loader, fn, self._worker.group, step)
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """Record metrics at the present count of completed steps. Early stopping acts on these."""
-        values, step = reports.checked(metrics, named), self._completed_steps("trial.report")
+        """Record metrics, together with the number of completed steps.
+
+        The search and early stopping use the reports that hold the sweep's metric. If a report gets the trial
+        pruned, the function stops at the end of the current step, or at once outside the step loop. Only the
+        first worker's values are recorded.
+
+        Args:
+            metrics: Metrics by name. Use this for names that are not identifiers, such as "val/loss".
+            **named: More metrics. Each value is a number, or a tensor or array of one element.
+
+        Raises:
+            TrainingError: The call is inside `step.shards()`, there are no metrics or more than 1,000, a
+                name is not 1 to 256 printable characters, or a value is not a single number.
+
+        Example:
+            >>> import tuner
+            >>> tuner.run_local(lambda trial: trial.report({"val/loss": 0.3}, epoch=1), {}).reports
+            [{'val/loss': 0.3, 'epoch': 1}]
+        """
+        values, step = reports.validate(metrics, named), self._completed_steps("trial.report")
         self._worker.reporter.report(values, step, self._worker.methods.metrics())
-        if self._step is None:  # within the loop, the step is finished first
+        if self._step is None:  # inside the step loop, a pruned trial finishes its step first
             self._worker.stop_if_pruned()
 
     def save(self, name: str, obj: Any) -> None:
-        """Keep a file with the trial, for download. Saving under the same name again replaces it.
+        """Store a file with the trial, for later download. It replaces any earlier file of that name.
 
-        Bytes and text are written as they are, and a `Path` is copied. For anything else the name's
-        ending decides: .json, .pt or .pth (torch.save), .npy, and otherwise pickle.
+        Args:
+            name: A file name without a directory, of at most 200 bytes.
+            obj: The contents. Bytes and strings are written as they are, and a `Path` is copied. For other
+                objects, the suffix of `name` selects the format: JSON for .json, `torch.save` for .pt and
+                .pth, `numpy.save` for .npy, and pickle for the rest.
+
+        Raises:
+            TrainingError: The call is inside `step.shards()`, `name` is not a plain file name, or a .json
+                file is given a value that JSON cannot hold.
+            OSError: `obj` is a path that cannot be read.
+
+        Example:
+            >>> import tuner
+            >>> tuner.run_local(lambda trial: trial.save("notes.txt", "converged"), {}).files
+            {'notes.txt': b'converged'}
         """
         self._completed_steps("trial.save")
         self._worker.save_file(name, obj)
@@ -117,10 +262,10 @@ class Trial:
 
         def last_step() -> int | None:
             growth = batching.growth if batching else 1
-            return steps or likely_last_step(loader, worker.position, epochs or 0, growth)
+            return steps or estimate_last_step(loader, worker.position, epochs or 0, growth)
 
         batching = worker.methods.batch
-        worker.enter_loop(hashes.of_loader(loader), last_step)
+        worker.enter_loop(hashes.loader_fingerprint(loader), last_step)
         first = worker.position.step
         feed.start(self.seed, worker.position)
         hook = register_optimizer_step_pre_hook(
@@ -129,10 +274,10 @@ class Trial:
         try:
             while not is_end(worker.position):
                 feed.growth = batching.growth if batching else 1
-                share = worker.methods.sync.share(first)
-                batch = feed.take(share)
+                assignment = worker.methods.sync.assignment(first)
+                batch = feed.take(assignment)
                 worker.step_begins(batch)
-                is_idle = share.is_idle(batch.at.step, len(batch.sizes))
+                is_idle = assignment.is_idle(batch.position.step, len(batch.sizes))
                 step = self._step = Step(worker, batch, is_end(batch.after), is_idle, self.device)
                 yield step
                 step._finish()
@@ -149,7 +294,7 @@ class Trial:
             worker.leave_loop()
 
 
-def _count(name: str, value: Any) -> int | None:
+def _validate_count(name: str, value: Any) -> int | None:
     if value is None:
         return None
     whole = int(value) if isinstance(value, float) and value.is_integer() else value

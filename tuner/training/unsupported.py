@@ -1,4 +1,4 @@
-"""PyTorch's own wrappers, which are bound to one process group and so cannot follow a resize."""
+"""Rejects DDP, FSDP and similar wrappers. They are bound to one process group and cannot be resized."""
 
 import traceback
 from collections.abc import Iterable
@@ -6,12 +6,12 @@ from typing import Any
 
 from tuner.errors import TrainingError
 
-_PLAIN_MODEL = "track the plain model, since trial.steps spreads the work itself"
+_PLAIN_MODEL = "track the plain model, since trial.steps already distributes the work"
 _ZERO = "track a plain optimizer, and set `shard_optimizer: true` in the sweep file"
 _LOCAL_SGD = "track a plain optimizer, and set `sync: {type: local_sgd}` in the sweep file"
 
-# By name, because importing them all would take a second.
-_INSTEAD = {
+# The classes are matched by name, because importing them all would take a second.
+_ADVICE = {
     "DataParallel": _PLAIN_MODEL,
     "DistributedDataParallel": _PLAIN_MODEL,
     "FullyShardedDataParallel": f"{_PLAIN_MODEL}, and set `shard_optimizer: true` to save memory",
@@ -23,25 +23,29 @@ _INSTEAD = {
 }
 
 
-def refuse(name: str, things: Iterable[Any]) -> None:
-    """`things` are what is tracked under this name, and all within it."""
-    for thing in things:
-        if kind := _kind(thing):
-            raise TrainingError(f"{name!r} is wrapped in {kind}: {_INSTEAD[kind]}")
+def check_not_wrapped(name: str, objects: Iterable[Any]) -> None:
+    """Raise TrainingError if `objects`, the object tracked as `name` and its submodules, has a wrapper."""
+    for obj in objects:
+        if kind := _wrapper_name(obj):
+            raise TrainingError(f"{name!r} is wrapped in {kind}: {_ADVICE[kind]}")
 
 
 def explain(error: Exception) -> TrainingError | None:
-    """Most never get as far as being tracked, since they find no default process group to be built on."""
+    """Return a clearer error if `error` was raised inside an unsupported wrapper, and otherwise None.
+
+    Most wrappers fail in their constructor, before `trial.track` sees them, because a trial has no default
+    process group.
+    """
     if not any(words in str(error).lower() for words in ("process group", "value was none")):
         return None
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if kind := _kind(frame.f_locals.get("self")):
+        if kind := _wrapper_name(frame.f_locals.get("self")):
             return TrainingError(
-                f"{kind} is bound to a process group, and cannot be resized: {_INSTEAD[kind]}"
+                f"{kind} is bound to a process group, and cannot be resized: {_ADVICE[kind]}"
             )
     return None
 
 
-def _kind(thing: Any) -> str | None:
-    kinds = (kind.__name__ for kind in type(thing).__mro__ if kind.__module__.startswith("torch."))
-    return next((kind for kind in kinds if kind in _INSTEAD), None)
+def _wrapper_name(obj: Any) -> str | None:
+    kinds = (kind.__name__ for kind in type(obj).__mro__ if kind.__module__.startswith("torch."))
+    return next((kind for kind in kinds if kind in _ADVICE), None)

@@ -1,4 +1,4 @@
-"""The plain values that a trial tracks: guarded inside the shard loop, and restored in place."""
+"""Tracked values that have no `state_dict`: detects changes to them, and restores them in place."""
 
 import pickle
 import random
@@ -11,13 +11,34 @@ from torch import Tensor
 
 from tuner.errors import TrainingError
 
-_ENDS_WATCHED = 16
+_ITEMS_AT_EACH_END = 16
 
 
 class TrackedState:
-    """What `trial.track` returns. Its attributes survive pauses and reach every new worker."""
+    """The object that `trial.track` returns. It has one attribute for each tracked name.
 
-    # Present for type checkers, which would otherwise refuse attributes that they cannot see.
+    The attributes are saved in checkpoints and sent to workers that join the trial. Read and assign
+    immutable values, such as numbers, through this object: a local variable would not be restored.
+
+    Assign attributes only outside `step.shards()`. Do not replace an object that has a `state_dict`, such
+    as the model; call its `load_state_dict`. Either mistake fails the trial with a `TrainingError`.
+
+    Raises:
+        AttributeError: On reading a name that is not tracked.
+
+    Example:
+        >>> import tuner
+        >>> from torch.utils.data import DataLoader
+        >>> def train(trial):
+        ...     state = trial.track(samples=0)
+        ...     for step in trial.steps(DataLoader(range(10), batch_size=4), epochs=1):
+        ...         state.samples += step.batch_size
+        ...     trial.report(samples=state.samples)
+        >>> tuner.run_local(train, {}).reports
+        [{'samples': 10}]
+    """
+
+    # These two methods tell type checkers that any attribute may exist.
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"nothing is tracked as {name!r}: add it to trial.track({name}=...)")
 
@@ -29,7 +50,10 @@ class TrackedState:
 
 
 def signature(value: Any) -> Any:
-    """Something cheap that changes when the value does. Of a long list it sees the length and the ends."""
+    """Return a cheap fingerprint that changes when `value` changes.
+
+    For a long sequence, the fingerprint covers only the length and the items at both ends.
+    """
     if value is None or isinstance(value, int | float | str | bytes):
         return repr(value)
     if isinstance(value, Tensor):
@@ -38,8 +62,8 @@ def signature(value: Any) -> Any:
         return signature(list(value)), signature(list(value.values()))
     if isinstance(value, list | tuple | deque):
         items = list(value)
-        if len(items) > 2 * _ENDS_WATCHED:
-            items = items[:_ENDS_WATCHED] + items[-_ENDS_WATCHED:]
+        if len(items) > 2 * _ITEMS_AT_EACH_END:
+            items = items[:_ITEMS_AT_EACH_END] + items[-_ITEMS_AT_EACH_END:]
         return len(value), [signature(item) for item in items]
     if isinstance(value, torch.Generator):
         return value.get_state().numpy().tobytes()
@@ -50,9 +74,9 @@ def signature(value: Any) -> Any:
 
 
 def restore_into(target: Any, saved: Any) -> Any:
-    """Give `target` the saved contents, since the user's own variables may point at it too.
+    """Copy `saved` into `target` in place, because the user's variables may also refer to `target`.
 
-    Returns the object that now holds them: `saved` itself, if `target` cannot be changed.
+    Returns `target`, or `saved` if `target` cannot be changed in place.
     """
     if isinstance(target, Tensor):
         target.data = saved.detach().to(target.device, copy=True)

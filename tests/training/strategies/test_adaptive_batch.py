@@ -59,7 +59,7 @@ def test_the_noise_scale_is_within_a_tenth_of_the_known_value(params):
     assert reports[-1]["noise_scale"] == pytest.approx(params["spread"] ** 2, rel=0.1)
 
 
-def test_measuring_it_or_a_batch_that_may_not_grow_changes_nothing():
+def test_measuring_noise_or_a_batch_that_cannot_grow_does_not_change_the_digest():
     options = [{}, {"noise_scale": True}, {"adaptive_batch": {"max": 31}}]
     assert (
         len({tuner.run_local(methodical.train, {"optimizer": "adam"}, **each).digest for each in options})
@@ -79,7 +79,7 @@ def test_the_batch_grows_as_far_as_the_noise_and_the_limit_allow(spread, most, s
     assert steps[-2]["gain"] == pytest.approx(growth * (noise + 32) / (noise + size))
 
 
-def test_with_a_number_of_steps_a_schedule_gets_one_for_each():
+def test_with_steps_given_a_scheduler_is_stepped_once_per_step():
     params = {"spread": 20, "length": {"steps": 50}}
     end = tuner.run_local(linear, params, adaptive_batch={"max": 64}).reports[-1]
     assert (end["batch_size"], end["per_step"]) == (64, 50)

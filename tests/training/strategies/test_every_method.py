@@ -1,4 +1,4 @@
-"""Under each training method, the workers leave no trace in the result."""
+"""Under each training method, the result does not depend on the number of workers."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch
 import habits
 import methodical
 import tuner
-from exactness import RESTLESS, assert_same
+from exactness import RESIZES_AND_RESTARTS, assert_same
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
@@ -16,11 +16,11 @@ LOCAL = {"sync": {"type": "local_sgd", "period": 4, "warmup_steps": 3}}
 TOPK = {"sync": {"type": "ok_topk", "density": 0.1, "warmup_steps": 3}}
 ADAPTIVE = {"adaptive_batch": {"max": 64, "efficiency": 0.6}}
 METHODS = {"zero": ZERO, "local_sgd": LOCAL, "ok_topk": TOPK, "adaptive": ADAPTIVE}
-SPREAD = ["zero", "local_sgd", "ok_topk"]
+WITH_SHARDED_STATE = ["zero", "local_sgd", "ok_topk"]
 
 
 def schedule(most):
-    """Resizes and resumes in warm-up, at its end, in mid-period, between thresholds and after growth."""
+    """Resize and restart during and after warm-up, in mid-period, between thresholds and after growth."""
     sizes = {1: 2, 2: -3, 3: 5, 5: 3, 6: -2, 9: 1, 11: 5, 13: 4, 17: -5, 21: 2, 23: -3, 25: 4, 37: 2, 38: -1}
     return {step: Change(min(abs(size), most), restart=size < 0) for step, size in sizes.items()}
 
@@ -40,13 +40,13 @@ def test_the_digest_is_the_same_on_any_number_of_workers_and_across_changes(perf
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_large_gradients_which_take_other_paths_between_workers_give_the_same(perform, name):
+def test_large_gradients_which_use_reduce_scatter_give_the_same_result(perform, name):
     params = {"width": 20_000, "epochs": 1, "optimizer": "adam"}
-    performance = perform("methodical.py:train", {2: Change(3), 4: Change(2)}, params, 4, **METHODS[name])
-    assert_same(performance, tuner.run_local(methodical.train, params, **METHODS[name]))
+    result = perform("methodical.py:train", {2: Change(3), 4: Change(2)}, params, 4, **METHODS[name])
+    assert_same(result, tuner.run_local(methodical.train, params, **METHODS[name]))
 
 
-def test_each_method_but_zero_computes_something_of_its_own():
+def test_every_method_except_zero_changes_the_digest():
     digests = [tuner.run_local(methodical.train, {}, **keys).digest for keys in ({}, *METHODS.values())]
     assert digests[0] == digests[1]
     assert len(set(digests)) == 4
@@ -61,10 +61,10 @@ def test_the_warm_up_is_all_reduce(keys):
 @pytest.mark.parametrize(
     ("function", "params", "keys"),
     [
-        *[("habits.gan", {}, METHODS[name]) for name in SPREAD],
-        *[("methodical.adds_a_group", {}, METHODS[name]) for name in SPREAD],
-        *[("methodical.train", {"break_at": 9}, METHODS[name]) for name in SPREAD],
-        *[("methodical.scaled", {"optimizer": "fused"}, METHODS[name]) for name in SPREAD],
+        *[("habits.gan", {}, METHODS[name]) for name in WITH_SHARDED_STATE],
+        *[("methodical.adds_a_group", {}, METHODS[name]) for name in WITH_SHARDED_STATE],
+        *[("methodical.train", {"break_at": 9}, METHODS[name]) for name in WITH_SHARDED_STATE],
+        *[("methodical.scaled", {"optimizer": "fused"}, METHODS[name]) for name in WITH_SHARDED_STATE],
         *[("methodical.hooked", {}, keys) for keys in (ZERO, LOCAL)],
         *[("habits.tokens", {}, keys) for keys in (ZERO, LOCAL, {"noise_scale": True})],
         ("methodical.scaled", {"optimizer": "sgd"}, LOCAL),
@@ -81,11 +81,11 @@ def test_ordinary_loops_work_unchanged(perform, function, params, keys):
     local = tuner.run_local(
         getattr({"habits": habits, "methodical": methodical}[module], name), params, **keys
     )
-    assert_same(perform(f"{module}.py:{name}", RESTLESS, params, **keys), local)
+    assert_same(perform(f"{module}.py:{name}", RESIZES_AND_RESTARTS, params, **keys), local)
 
 
-@pytest.mark.parametrize("name", SPREAD)
-def test_a_crash_goes_on_from_a_checkpoint_that_was_taken_in_passing(perform, tmp_path, name):
+@pytest.mark.parametrize("name", WITH_SHARDED_STATE)
+def test_a_crashed_trial_resumes_from_a_periodic_checkpoint(perform, tmp_path, name):
     params, keys = {"optimizer": "adam", "epochs": 2, "marker": str(tmp_path / "crashed")}, METHODS[name]
     crashed = perform("methodical.py:crashes", {}, params, 3, **keys)
     assert crashed.ended.outcome is Outcome.LOST
@@ -102,7 +102,7 @@ def test_one_workers_exception_is_still_the_trials_error(perform, tmp_path, lead
     assert ended.error.endswith("ValueError: bad shard")
 
 
-def test_a_leader_that_leaves_alone_is_an_error_where_it_needs_the_others(perform, tmp_path):
+def test_a_break_on_only_the_leader_fails_if_it_needs_the_followers_state(perform, tmp_path):
     ended = perform("methodical.py:leader_breaks", {}, {"folder": str(tmp_path)}, 3, **LOCAL).ended
     assert "one worker left the step loop" in ended.error
 
@@ -135,7 +135,7 @@ class TestOptimizersThatCannotBeSplit:
         with pytest.raises(TrainingError, match=f"cannot work with LBFGS.*{instead}"):
             tuner.run_local(methodical.train, {"optimizer": "lbfgs"}, **keys)
 
-    def test_one_that_counts_in_its_groups(self, monkeypatch, keys, instead):
+    def test_an_optimizer_with_a_counter_in_its_param_groups(self, monkeypatch, keys, instead):
         class Counting(torch.optim.SGD):
             def step(self):
                 self.param_groups[0]["k"] = self.param_groups[0].get("k", 0) + 1
@@ -150,7 +150,7 @@ class TestOptimizersThatCannotBeSplit:
 @pytest.mark.parametrize(
     ("wrapper", "setting"), [("zero", "shard_optimizer: true"), ("local", "type: local_sgd")]
 )
-def test_pytorchs_own_wrappers_get_the_setting_to_use(request, wrapper, setting, has_group):
+def test_the_error_for_a_pytorch_wrapper_names_the_setting_to_use(request, wrapper, setting, has_group):
     from torch.distributed.algorithms.model_averaging.averagers import PeriodicModelAverager
     from torch.distributed.optim import PostLocalSGDOptimizer, ZeroRedundancyOptimizer
 

@@ -48,7 +48,9 @@ def test_applied_updates_and_residuals_add_up_to_the_gradients(scale):
                 continue
             assert model.weight.grad.count_nonzero() <= 1.25 * 5
             applied = applied + model.weight.grad / scale
-            waiting = sum(loops[0]["residuals"][0] for loops in trial._worker.methods.sync.parts().values())
+            waiting = sum(
+                loops[0]["residuals"][0] for loops in trial._worker.methods.sync.local_parts().values()
+            )
             torch.testing.assert_close(applied + waiting, computed)
         trial.report(applied=applied.abs().sum(), waiting=waiting.abs().sum())
 
@@ -78,7 +80,7 @@ def test_one_shard_works():
     assert tuner.run_local(methodical.flat, {}, shards=1, sync=sync(0.4)).reports[3] == {"entries": 2}
 
 
-def test_indices_beyond_what_a_float_can_count_stay_exact():
+def test_indices_above_float32_precision_stay_exact():
     vector = torch.zeros(2**24 + 2)
     vector[-1] = 3
     assert sparse_sum.select(vector, 1, None)[0].indices.tolist() == [2**24 + 1]

@@ -6,7 +6,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import methodical
 import tuner
-from exactness import RESTLESS, assert_same
+from exactness import RESIZES_AND_RESTARTS, assert_same
 from tuner.training.strategies.sharded_state import partition
 
 
@@ -32,7 +32,8 @@ def test_the_partition_is_pytorchs(request, workers):
 def test_the_result_and_the_final_checkpoint_are_the_unsharded_runs(perform, tmp_path, function):
     entrypoint, params = f"methodical.py:{function.__name__}", {"optimizer": "adam", "epochs": 2}
     assert_same(
-        perform(entrypoint, RESTLESS, params, shard_optimizer=True), tuner.run_local(function, params)
+        perform(entrypoint, RESIZES_AND_RESTARTS, params, shard_optimizer=True),
+        tuner.run_local(function, params),
     )
     perform(entrypoint, {}, params)
     sharded, whole = (torch.load(tmp_path / f"run-{run}/final.pt")["state"]["optimizer"] for run in (0, 1))

@@ -1,4 +1,4 @@
-"""A worker's shards of each batch, loaded with the settings of the user's DataLoader."""
+"""Loads one worker's shards of each batch, with the settings of the user's DataLoader."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -12,54 +12,63 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from tuner.errors import TrainingError
 from tuner.training import seeding
-from tuner.training.data.collate import CutAndCollate, ShardDataset, Task, init_loader_process
-from tuner.training.data.sampling import Position, SampleOrder, placed
-from tuner.training.data.sharding import Cutting, Share
+from tuner.training.data.collate import CutAndCollate, LoadTask, ShardDataset, init_loader_process
+from tuner.training.data.sampling import Position, SampleOrder, with_positions
+from tuner.training.data.sharding import Cutting, ShardAssignment
 
 
 @dataclass(frozen=True)
 class Batch:
-    at: Position
+    """One global batch, as one worker sees it."""
+
+    position: Position
     ends_epoch: bool
-    sizes: list[int]  # samples in every shard, whoever holds it
-    held: dict[int, Any]  # this worker's shards, collated, by their number
-    merged: int = 1  # of the loader's own batches
+    sizes: list[int]  # the sample count of every shard, including those of other workers
+    local_shards: dict[int, Any]  # this worker's collated shards, by shard number
+    merged: int = 1  # how many of the loader's batches were merged into this one
 
     @property
     def after(self) -> Position:
-        return self.at.after(sum(self.sizes), self.ends_epoch)
+        """The position of the next batch."""
+        return self.position.after(sum(self.sizes), self.ends_epoch)
 
 
 @dataclass(frozen=True)
 class Limits:
-    last_step: int | None = None  # nothing is loaded ahead from this step on
-    epoch_batches: int | None = None  # cuts every epoch short
+    last_step: int | None = None  # batches are not prefetched from this step on
+    epoch_batches: int | None = None  # every epoch ends after at most this many batches
 
 
 class Feed(ABC):
-    """Gives one batch after another, from any position, to a worker whose share may change."""
+    """Base class for a source of batches that can start at any position.
+
+    The caller passes its shard assignment for each batch, because a resize changes the assignment.
+    """
 
     grows_mid_epoch: ClassVar[bool]
 
     def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
-        # A copy, so that a feed cached under its loader does not keep that loader alive.
+        # Copy the loader, so that a feed which is cached under its loader as a weak key does not keep that
+        # loader alive.
         self._user = copy.copy(loader)
         self._cutting = cutting
         self._limits = limits
-        self.growth = 1  # so many of the loader's batches make one
+        self.growth = 1  # how many of the loader's batches to merge into one, for `adaptive_batch`
         self._generator = torch.Generator()
         self._own_seed = loader.generator.initial_seed() if loader.generator else None
         self.start(0, Position())
 
-    def start(self, seed: int, at: Position) -> None:
+    def start(self, seed: int, position: Position) -> None:
+        """Make the batch at `position` the next one that `take` returns."""
         self._seed = seed
-        self._at = at
+        self._at = position
         self._epoch: Iterator[tuple[Position, bool, Any]] | None = None
 
-    def take(self, share: Share) -> Batch:
+    def take(self, assignment: ShardAssignment) -> Batch:
+        """Return the next batch, with the shards that `assignment` gives to this worker."""
         if self._epoch is None:
-            self._epoch = placed(islice(self._begin_epoch(), self._limits.epoch_batches), self._at)
-        batch = self._take(self._epoch, share)
+            self._epoch = with_positions(islice(self._begin_epoch(), self._limits.epoch_batches), self._at)
+        batch = self._take(self._epoch, assignment)
         self._at = batch.after
         if batch.ends_epoch:
             self._epoch = None
@@ -67,12 +76,12 @@ class Feed(ABC):
 
     @abstractmethod
     def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
-        """The present epoch's batches from its start, each with its size."""
+        """Return (sample count, batch) for each batch of the current epoch, from the epoch's start."""
 
     @abstractmethod
-    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch: ...
+    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], assignment: ShardAssignment) -> Batch: ...
 
-    def _loader(self, dataset: Dataset[Any], **settings: Any) -> DataLoader[Any]:
+    def _make_loader(self, dataset: Dataset[Any], **settings: Any) -> DataLoader[Any]:
         user = self._user
         return DataLoader(
             dataset,
@@ -85,8 +94,8 @@ class Feed(ABC):
             **settings,
         )
 
-    def _seed_processes(self) -> None:
-        """Settle what `get_worker_info().seed` will be in the loader processes that start next."""
+    def _seed_loader_processes(self) -> None:
+        """Fix the value of `get_worker_info().seed` in the loader processes that start next."""
         seed = self._seed if self._own_seed is None else self._own_seed
         self._generator.manual_seed(seeding.derive(seed, "processes", self._at.epoch))
 
@@ -107,35 +116,35 @@ def check_loader(loader: object) -> None:
         )
 
 
-class _Tasks:
-    """A sampler whose contents can be replaced, so that persistent loader processes can stay."""
+class _TaskSampler:
+    """A sampler whose tasks can be replaced without restarting persistent loader processes."""
 
     def __init__(self) -> None:
-        self.current: Iterable[Task] = ()
+        self.current: Iterable[LoadTask] = ()
 
-    def __iter__(self) -> Iterator[Task]:
+    def __iter__(self) -> Iterator[LoadTask]:
         return iter(self.current)
 
 
-def _unchanged(item: Any) -> Any:
+def _identity(item: Any) -> Any:
     return item
 
 
 class _IndexFeed(Feed):
-    """For a map-style dataset: a worker loads its own shards and nothing else."""
+    """The feed for a map-style dataset. Each worker loads only its own shards."""
 
     grows_mid_epoch = True
 
     def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
         super().__init__(loader, cutting, limits)
         self._order = SampleOrder(loader, limits.epoch_batches)
-        self._tasks = _Tasks()
-        self._loading: tuple[tuple[Share, int], Iterator[dict[int, Any]]] | None = None
-        self._shard_loader = self._loader(
+        self._tasks = _TaskSampler()
+        self._loading: tuple[tuple[ShardAssignment, int], Iterator[dict[int, Any]]] | None = None
+        self._shard_loader = self._make_loader(
             ShardDataset(loader, cutting),
             batch_size=None,
             sampler=self._tasks,
-            collate_fn=_unchanged,
+            collate_fn=_identity,
             worker_init_fn=init_loader_process,
             persistent_workers=loader.persistent_workers,
         )
@@ -144,64 +153,77 @@ class _IndexFeed(Feed):
         self._loading = None
         return ((len(indices), indices) for indices in self._order.epoch(self._seed, self._at.epoch))
 
-    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch:
-        # Locals, because a generator that held `self` would keep the loader processes alive in a cycle.
+    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], assignment: ShardAssignment) -> Batch:
+        # Use locals: a generator that referred to `self` would form a reference cycle and keep the loader
+        # processes alive.
         seed, cutting, last_step = self._seed, self._cutting, self._limits.last_step
-        if self._loading is None or self._loading[0] != (share, self.growth):
-            self._loading = None  # the old processes end before the new ones start
+        if self._loading is None or self._loading[0] != (assignment, self.growth):
+            self._loading = None  # stop the old loader processes before starting new ones
             epoch, ahead = tee(epoch)
             self._epoch = epoch
-            plan = _merged(ahead, self._at, self.growth)
+            plan = _merge_batches(ahead, self._at, self.growth)
             self._tasks.current = (
-                Task(seed, at, indices, share.shards(at.step, len(cutting.parts(len(indices)))))
-                for at, _, indices, _ in takewhile(lambda planned: planned[0].step != last_step, plan)
+                LoadTask(
+                    seed,
+                    position,
+                    indices,
+                    assignment.shards(position.step, len(cutting.parts(len(indices)))),
+                )
+                for position, _, indices, _ in takewhile(lambda planned: planned[0].step != last_step, plan)
             )
-            self._seed_processes()
-            self._loading = (share, self.growth), iter(self._shard_loader)
-        at, ends_epoch, indices, merged = next(_merged(epoch, self._at, self.growth))
-        held = next(self._loading[1])
+            self._seed_loader_processes()
+            self._loading = (assignment, self.growth), iter(self._shard_loader)
+        position, ends_epoch, indices, merged = next(_merge_batches(epoch, self._at, self.growth))
+        local_shards = next(self._loading[1])
         if ends_epoch:
             self._loading = None
         sizes = [part.stop - part.start for part in cutting.parts(len(indices))]
-        return Batch(at, ends_epoch, sizes, held, merged)
+        return Batch(position, ends_epoch, sizes, local_shards, merged)
 
 
-def _merged(
-    batches: Iterator[tuple[Position, bool, Any]], at: Position, growth: int
+def _merge_batches(
+    batches: Iterator[tuple[Position, bool, Any]], position: Position, growth: int
 ) -> Iterator[tuple[Position, bool, list[Any], int]]:
-    while run := list(islice(batches, growth)):
-        indices, ends_epoch = [index for _, _, batch in run for index in batch], run[-1][1]
-        yield at, ends_epoch, indices, len(run)
-        at = at.after(len(indices), ends_epoch)
+    while group := list(islice(batches, growth)):
+        indices, ends_epoch = [index for _, _, batch in group for index in batch], group[-1][1]
+        yield position, ends_epoch, indices, len(group)
+        position = position.after(len(indices), ends_epoch)
 
 
 class _StreamFeed(Feed):
-    """For an IterableDataset: every worker reads all of it, and keeps its own shards."""
+    """The feed for an IterableDataset. Each worker reads the whole stream and keeps its own shards."""
 
-    grows_mid_epoch = False  # its loader processes batch for themselves
+    grows_mid_epoch = False  # the loader processes form the batches, at a size that is fixed for the epoch
 
     def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
         user = self._user
-        self._seed_processes()
+        self._seed_loader_processes()
         if hasattr(user.dataset, "set_epoch"):
             user.dataset.set_epoch(self._at.epoch)
-        # Never persistent: a process that outlived an epoch would hold state that no resume can rebuild.
-        loader = self._loader(
+        # Loader processes are never persistent here. A process that outlived an epoch would hold state that a
+        # resumed trial could not rebuild.
+        loader = self._make_loader(
             user.dataset,
             batch_size=user.batch_size and user.batch_size * self.growth,
             drop_last=user.drop_last,
             collate_fn=CutAndCollate(user.collate_fn, self._cutting, user.batch_size is not None),
             worker_init_fn=user.worker_init_fn,
         )
-        return _read(loader, self._seed, self._at.epoch)
+        return _read_stream(loader, self._seed, self._at.epoch)
 
-    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], share: Share) -> Batch:
-        at, ends_epoch, (sizes, shards) = next(epoch)
+    def _take(self, epoch: Iterator[tuple[Position, bool, Any]], assignment: ShardAssignment) -> Batch:
+        position, ends_epoch, (sizes, shards) = next(epoch)
         merged = -(-sum(sizes) // (self._user.batch_size or 1))
-        return Batch(at, ends_epoch, sizes, {i: shards[i] for i in share.shards(at.step, len(sizes))}, merged)
+        return Batch(
+            position,
+            ends_epoch,
+            sizes,
+            {i: shards[i] for i in assignment.shards(position.step, len(sizes))},
+            merged,
+        )
 
 
-def _read(loader: DataLoader[Any], seed: int, epoch: int) -> Iterator[tuple[int, Any]]:
+def _read_stream(loader: DataLoader[Any], seed: int, epoch: int) -> Iterator[tuple[int, Any]]:
     seeding.seed_all(seed, "stream", epoch, "start")
     batches = iter(loader)
     for number in count():

@@ -1,4 +1,4 @@
-"""Samples into batches, in the main process or a loader process, under seeds that do not depend on which."""
+"""Loads and collates samples, with the same seeds in the main process as in a loader process."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -17,17 +17,17 @@ Collate = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Task:
-    """Some shards of one batch."""
+class LoadTask:
+    """A request to load the given shards of one batch."""
 
     seed: int
-    at: Position
+    position: Position
     indices: list[Any]
     shards: range
 
 
 class ShardDataset(Dataset[dict[int, Any]]):
-    """Wraps a map-style dataset: its items are whole tasks."""
+    """Wraps a map-style dataset. Indexing it with a LoadTask returns that task's collated shards."""
 
     def __init__(self, loader: DataLoader[Any], cutting: Cutting) -> None:
         self.dataset = loader.dataset
@@ -36,9 +36,9 @@ class ShardDataset(Dataset[dict[int, Any]]):
         self._batched = loader.batch_sampler is not None
         self._cutting = cutting
 
-    def __getitem__(self, task: Task) -> dict[int, Any]:
+    def __getitem__(self, task: LoadTask) -> dict[int, Any]:
         parts = self._cutting.parts(len(task.indices))
-        # A loader process has one thread, and the thread count changes the bits of large transforms.
+        # Use one thread, as a loader process does. The thread count changes the rounding of large transforms.
         threads = torch.get_num_threads()
         if threads > 1:
             torch.set_num_threads(1)
@@ -48,14 +48,14 @@ class ShardDataset(Dataset[dict[int, Any]]):
             if threads > 1:
                 torch.set_num_threads(threads)
 
-    def _load(self, task: Task, shard: int, part: slice) -> Any:
+    def _load(self, task: LoadTask, shard: int, part: slice) -> Any:
         if not self._cutting.by_rank:
-            seeding.seed_all(task.seed, "load", task.at.step, shard)
+            seeding.seed_all(task.seed, "load", task.position.step, shard)
             samples = self._fetch(task.indices[part])
-        else:  # the cut changes with the world size, so each sample needs a seed of its own
+        else:  # shard boundaries depend on the world size, so each sample gets its own seed
             samples = []
             for offset in range(part.start, part.stop) or [0]:
-                seeding.seed_all(task.seed, "sample", task.at.epoch, task.at.samples + offset)
+                seeding.seed_all(task.seed, "sample", task.position.epoch, task.position.samples + offset)
                 samples += self._fetch([task.indices[offset]])
             if part.start == part.stop:
                 return empty_batch(self._collate, samples[0])
@@ -72,7 +72,7 @@ def init_loader_process(worker_id: int) -> None:
     assert info is not None
     wrapper = info.dataset
     assert isinstance(wrapper, ShardDataset)
-    # Users' code reaches its own dataset through get_worker_info(), to open files in it for example.
+    # The user's code expects its own dataset in get_worker_info(), for example to open files on it.
     object.__setattr__(info, "dataset", wrapper.dataset)
     if wrapper.user_init is not None:
         wrapper.user_init(worker_id)
@@ -80,7 +80,7 @@ def init_loader_process(worker_id: int) -> None:
 
 @dataclass(frozen=True)
 class CutAndCollate:
-    """The `collate_fn` for a stream: every shard's size, and every shard."""
+    """The `collate_fn` for an IterableDataset. It returns the shard sizes and the collated shards."""
 
     collate: Collate
     cutting: Cutting
@@ -90,7 +90,8 @@ class CutAndCollate:
         if not self.batched:
             return [1], [self.collate(samples)]
         parts = [samples[part] for part in self.cutting.parts(len(samples))]
-        # How many draws collating takes depends on the cut, and must not shift the stream's own.
+        # The number of random draws in collate_fn depends on the shard boundaries. Keep those draws from
+        # advancing the generators that the dataset uses.
         seed = int(torch.randint(2**62, ()))
         with seeding.preserved():
             seeding.seed_all(seed)
@@ -99,32 +100,35 @@ class CutAndCollate:
 
 
 def empty_batch(collate: Collate, sample: Any) -> Any:
-    """A batch of no samples. Whatever grows from one sample to two is where the samples lie."""
-    return _emptied(collate([sample]), collate([sample, sample]))
+    """Return a batch of zero samples, with the structure that `collate` produces.
+
+    The batch dimension is found by comparing a batch of one sample with a batch of two.
+    """
+    return _make_empty(collate([sample]), collate([sample, sample]))
 
 
-def _emptied(one: Any, two: Any) -> Any:
+def _make_empty(one: Any, two: Any) -> Any:
     if isinstance(one, torch.Tensor | np.ndarray):
         return one[tuple(slice(None if a == b else 0) for a, b in zip(one.shape, two.shape, strict=False))]
     if isinstance(one, list | tuple):
-        return _like(
-            one, [_emptied(a, b) for a, b in zip(one, two, strict=True)] if len(one) == len(two) else []
+        return _same_type(
+            one, [_make_empty(a, b) for a, b in zip(one, two, strict=True)] if len(one) == len(two) else []
         )
-    return _with_fields(one, lambda key, item: _emptied(item, _fields(two)[key]))
+    return _with_fields(one, lambda key, item: _make_empty(item, _fields(two)[key]))
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    """The batch in the same structure, with its tensors on the device."""
+    """Move the batch's tensors to `device`, and keep the batch's structure."""
     if device.type == "cpu":
         return batch
     if hasattr(batch, "to"):
         return batch.to(device)
     if isinstance(batch, list | tuple):
-        return _like(batch, [to_device(item, device) for item in batch])
+        return _same_type(batch, [to_device(item, device) for item in batch])
     return _with_fields(batch, lambda _, item: to_device(item, device))
 
 
-def _like(sequence: Any, items: list[Any]) -> Any:
+def _same_type(sequence: Any, items: list[Any]) -> Any:
     return type(sequence)(*items) if hasattr(sequence, "_fields") else type(sequence)(items)
 
 
@@ -135,7 +139,7 @@ def _fields(value: Any) -> Mapping[Any, Any]:
 
 
 def _with_fields(value: Any, convert: Callable[[Any, Any], Any]) -> Any:
-    """A copy of a mapping or a dataclass with each item converted. Anything else stays as it is."""
+    """Copy a mapping or a dataclass, with `convert` applied to each item. Return other values as is."""
     result: Any = copy.copy(value) if _fields(value) else value
     for key, item in _fields(value).items():
         if isinstance(value, Mapping):

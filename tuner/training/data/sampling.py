@@ -1,4 +1,4 @@
-"""Which samples make up each batch, as a function of (seed, epoch) and the user's own sampler."""
+"""Chooses the samples of each batch from the seed, the epoch and the user's sampler."""
 
 import math
 from collections.abc import Iterable, Iterator, Sized
@@ -15,7 +15,7 @@ from tuner.training import seeding
 
 T = TypeVar("T")
 
-# Batches are drawn this many at a time: an endless sampler works, and seeding costs next to nothing.
+# Batches are sampled in chunks, so that an endless sampler works and reseeding is rare.
 _CHUNK = 256
 
 _STATELESS_SAMPLERS = (
@@ -30,41 +30,43 @@ _STATELESS_SAMPLERS = (
 
 @dataclass(frozen=True)
 class Position:
-    """How far a loop has come. `samples` counts within the epoch."""
+    """A position in the training loop: completed steps, completed epochs, and samples into this epoch."""
 
     step: int = 0
     epoch: int = 0
     samples: int = 0
 
     def after(self, samples: int, ends_epoch: bool) -> "Position":
+        """Return the position after one more batch of `samples` samples."""
         if ends_epoch:
             return Position(self.step + 1, self.epoch + 1, 0)
         return Position(self.step + 1, self.epoch, self.samples + samples)
 
 
 class SampleOrder:
-    """The batches of indices that a map-style loader's sampler gives, made repeatable."""
+    """Runs the sampler of a map-style loader under fixed seeds, so that its batches are repeatable."""
 
     def __init__(self, loader: data.DataLoader[Any], epoch_batches: int | None) -> None:
         self._epoch_batches = epoch_batches
         self._batched = loader.batch_sampler is not None
         self._sampler: Iterable[Any] = loader.batch_sampler if self._batched else loader.sampler  # type: ignore[assignment]
-        self._chain = list(_wrapped_samplers(self._sampler))
+        self._chain = list(_sampler_chain(self._sampler))
         self._epochs_begun = 0
-        # Read now: the generator may be seeded again later, at a moment that a resumed trial skips.
+        # Read the initial seeds now. The user may reseed a generator later, in a step that a resumed trial
+        # skips.
         found = (getattr(sampler, "generator", None) for sampler in self._chain)
         self._own_seeds = {g: g.initial_seed() for g in found if isinstance(g, torch.Generator)}
 
     def epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
         if not all(type(sampler) in _STATELESS_SAMPLERS for sampler in self._chain):
-            # It may keep state of its own from epoch to epoch, so it lives through the missed ones too.
+            # A custom sampler may keep state between epochs, so run it through the skipped epochs too.
             for missed in range(self._epochs_begun, epoch):
-                for _ in islice(self._draw(seed, missed), self._epoch_batches):
+                for _ in islice(self._sample_epoch(seed, missed), self._epoch_batches):
                     pass
         self._epochs_begun = epoch + 1
-        return self._draw(seed, epoch)
+        return self._sample_epoch(seed, epoch)
 
-    def _draw(self, seed: int, epoch: int) -> Iterator[list[Any]]:
+    def _sample_epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
         with self._seeded(seed, epoch, "start"):
             for sampler in self._chain:
                 if hasattr(sampler, "set_epoch"):
@@ -79,7 +81,11 @@ class SampleOrder:
 
     @contextmanager
     def _seeded(self, seed: int, *labels: seeding.Label) -> Iterator[None]:
-        """A sampler's own generator starts from its own seed, so trials that share it share the order."""
+        """Seed the global generators and the sampler's own generators, and restore them afterwards.
+
+        A sampler's own generator is seeded from its initial seed, not from the trial's seed. Trials that use
+        the same initial seed therefore see the same order.
+        """
         states = {generator: generator.get_state() for generator in self._own_seeds}
         with seeding.preserved():
             seeding.seed_all(seed, "order", *labels)
@@ -92,8 +98,8 @@ class SampleOrder:
                     generator.set_state(state)
 
 
-def placed(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[Position, bool, T]]:
-    """An epoch's (size, batch) pairs from `start` on, each with its position and whether it is the last."""
+def with_positions(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[Position, bool, T]]:
+    """Skip an epoch's (size, batch) pairs up to `start`, and then yield (position, ends_epoch, batch)."""
     remaining = iter(batches)
     skipped = 0
     while skipped < start.samples and (passed := next(remaining, None)):
@@ -114,8 +120,13 @@ def placed(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[
         start, current = start.after(current[0], False), following
 
 
-def likely_last_step(loader: data.DataLoader[Any], at: Position, epochs: int, growth: int) -> int | None:
-    """A custom sampler's `__len__` may draw or keep state, so it is not called."""
+def estimate_last_step(
+    loader: data.DataLoader[Any], position: Position, epochs: int, growth: int
+) -> int | None:
+    """Estimate the step count at which the loop will end, or return None if the size is unknown.
+
+    This does not call a custom sampler's `__len__`, which may draw random numbers or change state.
+    """
     if not isinstance(loader.dataset, Sized) or not loader.batch_size:
         return None
     sampler, samples = loader.sampler, len(loader.dataset)
@@ -124,11 +135,11 @@ def likely_last_step(loader: data.DataLoader[Any], at: Position, epochs: int, gr
     elif isinstance(sampler, data.SubsetRandomSampler):
         samples = len(sampler.indices)
     size = growth * loader.batch_size
-    whole_epochs = (epochs - at.epoch - 1) * math.ceil(samples / size)
-    return at.step + math.ceil((samples - at.samples) / size) + whole_epochs
+    whole_epochs = (epochs - position.epoch - 1) * math.ceil(samples / size)
+    return position.step + math.ceil((samples - position.samples) / size) + whole_epochs
 
 
-def _wrapped_samplers(sampler: Any) -> Iterator[Any]:
+def _sampler_chain(sampler: Any) -> Iterator[Any]:
     seen: set[int] = set()
     while sampler is not None and id(sampler) not in seen:
         seen.add(id(sampler))

@@ -1,4 +1,4 @@
-"""Hashes of tensors and datasets: a trial's digest, and the cheap checks that its workers agree."""
+"""Hashes tensors and datasets, for a trial's digest and for checking that its workers agree."""
 
 import hashlib
 import zlib
@@ -15,16 +15,16 @@ _ROWS_SAMPLED = 32
 
 
 def raw_bytes(tensor: Tensor) -> NDArray[np.uint8]:
-    """The elements in row-major order. No copy is made of a contiguous CPU tensor."""
+    """Return the tensor's bytes in row-major order. A contiguous CPU tensor is not copied."""
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     dense = tensor.detach().to_dense().resolve_conj().cpu().contiguous()
-    # as_strided, because a tensor of one element counts as contiguous whatever its stride.
+    # Use as_strided, because a tensor of one element counts as contiguous with any stride.
     return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
 
 
 def digest(modules: Mapping[str, nn.Module]) -> str | None:
-    """SHA-256 over the name, type, shape and bytes of every tensor in the modules' state."""
+    """Return the SHA-256 of the name, dtype, shape and bytes of each tensor in the modules' state dicts."""
     if not modules:
         return None
     sha = hashlib.sha256()
@@ -37,23 +37,23 @@ def digest(modules: Mapping[str, nn.Module]) -> str | None:
 
 
 def checksum(tensor: Tensor) -> int:
-    """Far faster than a hash, and enough to notice copies that have drifted apart."""
+    """Return a sum of the tensor's bytes. It is much faster than a hash, and detects diverged copies."""
     raw = raw_bytes(tensor)
     whole = len(raw) // 8 * 8
     return int(raw[:whole].view(np.uint64).sum()) + int(raw[whole:].sum())
 
 
-def of_loader(loader: DataLoader[Any]) -> dict[str, int]:
-    """What can be seen of a loader's data without loading a sample."""
-    marks = dict(_of_dataset(loader.dataset, "dataset"))
-    marks["batch_size"] = loader.batch_size or 0
+def loader_fingerprint(loader: DataLoader[Any]) -> dict[str, int]:
+    """Return lengths, seeds and checksums that identify the loader's data, without loading a sample."""
+    fingerprint = dict(_dataset_fingerprint(loader.dataset, "dataset"))
+    fingerprint["batch_size"] = loader.batch_size or 0
     for name, owner in (("generator", loader), ("sampler.generator", loader.sampler)):
         if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
-            marks[f"{name}.initial_seed()"] = generator.initial_seed()
-    return marks
+            fingerprint[f"{name}.initial_seed()"] = generator.initial_seed()
+    return fingerprint
 
 
-def _of_dataset(dataset: Any, name: str) -> Iterator[tuple[str, int]]:
+def _dataset_fingerprint(dataset: Any, name: str) -> Iterator[tuple[str, int]]:
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
         return
     yield f"len({name})", len(dataset)
@@ -63,14 +63,14 @@ def _of_dataset(dataset: Any, name: str) -> Iterator[tuple[str, int]]:
     arrays |= {f"{name}.tensors[{i}]": item for i, item in enumerate(arrays.get(f"{name}.tensors", ()))}
     if isinstance(dataset, Subset):
         arrays[f"{name}.indices"] = np.asarray(dataset.indices)
-        yield from _of_dataset(dataset.dataset, f"{name}.dataset")
+        yield from _dataset_fingerprint(dataset.dataset, f"{name}.dataset")
     elif isinstance(dataset, ConcatDataset):
         for index, part in enumerate(dataset.datasets):
-            yield from _of_dataset(part, f"{name}.datasets[{index}]")
+            yield from _dataset_fingerprint(part, f"{name}.datasets[{index}]")
     stride = max(1, len(dataset) // _ROWS_SAMPLED)
     for key, array in arrays.items():
-        # Private attributes and caches may rightly differ between processes.
-        if "._" in key or "cache" in key or not _has_a_row_each(array, len(dataset)):
+        # Private attributes and caches are allowed to differ between processes.
+        if "._" in key or "cache" in key or not _has_one_row_per_sample(array, len(dataset)):
             continue
         if isinstance(array, Tensor) and array.layout == torch.strided:
             yield key, zlib.crc32(raw_bytes(array[::stride]).data)
@@ -78,5 +78,5 @@ def _of_dataset(dataset: Any, name: str) -> Iterator[tuple[str, int]]:
             yield key, zlib.crc32(array[::stride].tobytes())
 
 
-def _has_a_row_each(array: Any, samples: int) -> bool:
+def _has_one_row_per_sample(array: Any, samples: int) -> bool:
     return isinstance(array, Tensor | np.ndarray) and array.shape[:1] == (samples,)

@@ -1,7 +1,8 @@
-"""Taking over another trial's state under new parameters, as population-based training does.
+"""Restores another trial's state under new hyperparameters, for population-based training (PBT).
 
-A restored optimizer or scheduler would bring the old learning rate back. So the settings that set-up
-gave the donor are compared with those it gives now, and each difference is carried into the state.
+Loading the source trial's optimizer or scheduler would bring its learning rate back. So this module compares
+the tracked state of the source and target trials as it was before their first step. Each setting that differs
+there comes from a changed hyperparameter, and is updated in the restored state.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,30 +15,41 @@ Settings = dict[Path, Any]
 
 
 def settings_in(value: Any, path: Path = ()) -> Settings:
-    """Every single number, text or flag within tracked state."""
+    """Return every number, string, boolean and None in nested tracked state, keyed by its path."""
     return dict(_leaves(value, path))
 
 
-def adapted(state: Mapping[str, Any], theirs: Settings, ours: Settings) -> dict[str, Any]:
-    """The donor's state, with our set-up's settings in place of its own."""
-    now = settings_in(state)
-    changed = {path for path in theirs.keys() & ours.keys() & now.keys() if theirs[path] != ours[path]}
-    new = {path: _carried(now[path], theirs[path], ours[path]) for path in changed}
+def adapted(state: Mapping[str, Any], source_initial: Settings, target_initial: Settings) -> dict[str, Any]:
+    """Update the source trial's `state` wherever the two trials' initial settings differ, and return it."""
+    current = settings_in(state)
+    changed = {
+        path
+        for path in source_initial.keys() & target_initial.keys() & current.keys()
+        if source_initial[path] != target_initial[path]
+    }
+    new = {path: _adapt_value(current[path], source_initial[path], target_initial[path]) for path in changed}
     for path in changed:
-        # Under a warm-up that starts from 0, set-up leaves the same `lr` whatever the rate.
+        # With a warm-up that starts from 0, both trials start at `lr` 0, and only `initial_lr` shows the
+        # change.
         rate = (*path[:-1], "lr")
-        if path[-1] == "initial_lr" and rate in now and rate not in changed and theirs[path]:
-            new[rate] = now[rate] * (ours[path] / theirs[path])
-    result: dict[str, Any] = _replaced(state, new, ())
+        if path[-1] == "initial_lr" and rate in current and rate not in changed and source_initial[path]:
+            new[rate] = current[rate] * (target_initial[path] / source_initial[path])
+    result: dict[str, Any] = _replace_leaves(state, new, ())
     return result
 
 
-def _carried(now: Any, theirs: Any, ours: Any) -> Any:
-    """A setting that training has moved, as a schedule moves a rate, keeps its ratio to where it began."""
-    if now == theirs:
-        return ours
-    is_scalable = isinstance(now, float) and all(isinstance(each, int | float) for each in (theirs, ours))
-    return now * (ours / theirs) if is_scalable and theirs else now
+def _adapt_value(current: Any, source_initial: Any, target_initial: Any) -> Any:
+    """Return the new value of one setting.
+
+    If training has changed the setting, as a scheduler changes a learning rate, the setting keeps its ratio
+    to its initial value.
+    """
+    if current == source_initial:
+        return target_initial
+    is_scalable = isinstance(current, float) and all(
+        isinstance(each, int | float) for each in (source_initial, target_initial)
+    )
+    return current * (target_initial / source_initial) if is_scalable and source_initial else current
 
 
 def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
@@ -51,15 +63,16 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def _replaced(value: Any, new: Settings, path: Path) -> Any:
+def _replace_leaves(value: Any, new: Settings, path: Path) -> Any:
     if path in new:
         return value.new_tensor(new[path]) if isinstance(value, Tensor) else new[path]
     if not any(other[: len(path)] == path for other in new):
         return value
     if isinstance(value, tuple):
-        items = [_replaced(item, new, (*path, index)) for index, item in enumerate(value)]
+        items = [_replace_leaves(item, new, (*path, index)) for index, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    # In place, which keeps the container's type and a state dict's metadata. It was loaded for this alone.
+    # Update in place, which keeps the container's type and a state dict's metadata. This is safe because
+    # nothing else uses the loaded checkpoint.
     for key in list(value) if isinstance(value, Mapping) else range(len(value)):
-        value[key] = _replaced(value[key], new, (*path, key))
+        value[key] = _replace_leaves(value[key], new, (*path, key))
     return value

@@ -1,4 +1,4 @@
-"""Everything that a trial asked to have kept, and its snapshot for checkpoints and joining workers."""
+"""Holds the objects and values that were passed to `trial.track`, and saves and restores their state."""
 
 from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
@@ -20,64 +20,71 @@ class Tracked:
     def __init__(self) -> None:
         self.state = TrackedState()
         self._objects: dict[str, Any] = {}
-        self._first_values: dict[str, Any] = {}
+        self._initial_values: dict[str, Any] = {}
 
-    def add(self, things: Mapping[str, Any]) -> None:
-        for name, thing in things.items():
+    def add(self, objects: Mapping[str, Any]) -> None:
+        for name, obj in objects.items():
             if name in vars(self.state):
                 raise TrainingError(f"{name!r} is tracked already: choose another name")
-            _check(name, thing)
-            (self._objects if _is_stateful(thing) else self._first_values)[name] = thing
-            setattr(self.state, name, thing)
+            _check_trackable(name, obj)
+            (self._objects if _is_stateful(obj) else self._initial_values)[name] = obj
+            setattr(self.state, name, obj)
 
     def freeze(self) -> None:
-        """The loop begins: nothing more is added, and the modules keep their structure from here on."""
+        """Index the parameters and buffers as the step loop starts. The modules' structure is then fixed."""
         for name, module in self.modules.items():
             if any(map(nn.parameter.is_lazy, module.state_dict().values())):
                 raise TrainingError(f"{name!r} has lazy layers: pass one batch through it before trial.steps")
-        self._named: dict[Tensor, str] = {
+        self._parameter_names: dict[Tensor, str] = {
             parameter: f"{name}.{key}"
             for name, module in self.modules.items()
             for key, parameter in module.named_parameters()
         }
-        self._named |= {
-            v: n for n, v in self._first_values.items() if isinstance(v, Tensor) and v.requires_grad
+        self._parameter_names |= {
+            v: n for n, v in self._initial_values.items() if isinstance(v, Tensor) and v.requires_grad
         }
         self.buffers = Buffers(self.layers)
-        for thing in self._objects.values():
-            if isinstance(thing, torch.amp.GradScaler):
-                # It makes its scale on first use, which a worker that holds no shard never gets to.
-                thing.scale(torch.zeros((), device=thing._device if thing.is_enabled() else "cpu"))
+        for obj in self._objects.values():
+            if isinstance(obj, torch.amp.GradScaler):
+                # A GradScaler creates its scale on first use. Force that now, because a worker without a
+                # shard never calls scale().
+                obj.scale(torch.zeros((), device=obj._device if obj.is_enabled() else "cpu"))
 
     @property
     def modules(self) -> dict[str, nn.Module]:
-        return {name: thing for name, thing in self._objects.items() if isinstance(thing, nn.Module)}
+        return {name: obj for name, obj in self._objects.items() if isinstance(obj, nn.Module)}
 
     @property
     def layers(self) -> list[nn.Module]:
-        """The tracked modules and all modules within them, each once."""
+        """The tracked modules and all their submodules, without duplicates."""
         return list(dict.fromkeys(layer for module in self.modules.values() for layer in module.modules()))
 
     @cached_property
     def optimizers(self) -> list[Optimizer]:
-        """The tracked optimizers, and those that tracked objects wrap. A scheduler saves none."""
+        """The tracked optimizers, and the optimizers that tracked objects wrap.
+
+        An LR scheduler's optimizer does not count, because the scheduler's state dict does not include it.
+        """
         found = []
-        for thing in self._objects.values():
-            wrapped = () if isinstance(thing, LRScheduler) else getattr(thing, "__dict__", {}).values()
-            found += [item for item in (thing, *wrapped) if isinstance(item, Optimizer)]
+        for obj in self._objects.values():
+            wrapped = () if isinstance(obj, LRScheduler) else getattr(obj, "__dict__", {}).values()
+            found += [item for item in (obj, *wrapped) if isinstance(item, Optimizer)]
         return list(dict.fromkeys(found))
 
-    def has(self, thing: object) -> bool:
-        return any(thing is tracked for tracked in self._objects.values())
+    def has(self, obj: object) -> bool:
+        return any(obj is tracked for tracked in self._objects.values())
 
     def parameters(self) -> list[Tensor]:
-        """Whatever can receive a gradient, in an order that all workers share."""
-        return [*self._named, *self._loose()]
+        """Return every tensor that can receive a gradient, in the same order on all workers."""
+        return [*self._parameter_names, *self._optimizer_only_parameters()]
 
     def names(self) -> list[str]:
-        return [self._named.get(p, f"optimized tensor {i}") for i, p in enumerate(self.parameters())]
+        return [
+            self._parameter_names.get(p, f"optimized tensor {i}") for i, p in enumerate(self.parameters())
+        ]
 
     def checksums(self, but: Container[int] = ()) -> dict[str, int]:
+        """Return a checksum for each parameter, by name, except for the parameter indices in `but`."""
         named = enumerate(zip(self.names(), self.parameters(), strict=True))
         return {name: hashes.checksum(parameter) for i, (name, parameter) in named if i not in but}
 
@@ -88,12 +95,12 @@ class Tracked:
         return hashes.digest(self.modules)
 
     def contents(self) -> dict[str, Any]:
-        """Each tracked name's state dict or value. Nothing is copied."""
-        state_dicts = {name: thing.state_dict() for name, thing in self._objects.items()}
+        """Return the state dict or value of each tracked name, without copying it."""
+        state_dicts = {name: obj.state_dict() for name, obj in self._objects.items()}
         return state_dicts | {n: v.detach() if isinstance(v, Tensor) else v for n, v in self._values()}
 
     def details(self) -> dict[str, Any]:
-        """What state dicts leave out, though the next step depends on it."""
+        """Return the state that the next step depends on but that state dicts leave out."""
         indices = {parameter: index for index, parameter in enumerate(self.parameters())}
         return {
             "groups": [
@@ -102,11 +109,14 @@ class Tracked:
             "training": [layer.training for layer in self.layers],
             "requires_grad": [parameter.requires_grad for parameter in self.parameters()],
             "buffers": self.buffers.current(),
-            "loose": [parameter.detach() for parameter in self._loose()],
-            "rebound": [name for name, value in self._values() if value is not self._first_values.get(name)],
+            "loose": [parameter.detach() for parameter in self._optimizer_only_parameters()],
+            "rebound": [
+                name for name, value in self._values() if value is not self._initial_values.get(name)
+            ],
         }
 
     def restore(self, contents: Mapping[str, Any], details: Mapping[str, Any]) -> None:
+        """Load the state that `contents()` and `details()` returned."""
         if missing := self._objects.keys() - contents.keys():
             raise TrainingError(f"{sorted(missing)} were not tracked when this trial last ran")
         self.buffers.reset(details["buffers"])
@@ -115,11 +125,11 @@ class Tracked:
         for name, saved in contents.items():
             if name in self._objects:
                 self._objects[name].load_state_dict(saved)
-            elif name in details["rebound"] or name not in self._first_values:
+            elif name in details["rebound"] or name not in self._initial_values:
                 setattr(self.state, name, saved)
             else:
-                setattr(self.state, name, restore_into(self._first_values[name], saved))
-        for parameter, saved in zip(self._loose(), details["loose"], strict=True):
+                setattr(self.state, name, restore_into(self._initial_values[name], saved))
+        for parameter, saved in zip(self._optimizer_only_parameters(), details["loose"], strict=True):
             parameter.data.copy_(saved)
         for layer, training in zip(self.layers, details["training"], strict=True):
             layer.training = training
@@ -127,7 +137,7 @@ class Tracked:
             parameter.requires_grad = trainable
 
     def _add_groups(self, optimizer: Optimizer, groups: list[list[int]]) -> None:
-        """Those that the loop had added, by `add_param_group`."""
+        """Recreate the parameter groups that the user added with `add_param_group` in the step loop."""
         parameters = self.parameters()
         for indices in groups:
             if max(indices, default=0) >= len(parameters):
@@ -137,10 +147,12 @@ class Tracked:
                 )
             optimizer.add_param_group({"params": [parameters[index] for index in indices]})
 
-    def _loose(self) -> list[Tensor]:
-        """Tensors that an optimizer updates, though no tracked module holds them."""
+    def _optimizer_only_parameters(self) -> list[Tensor]:
+        """Return the tensors that an optimizer updates but that no tracked module holds."""
         optimized = (p for optimizer in self.optimizers for p in parameters_of(optimizer))
-        return list(dict.fromkeys(parameter for parameter in optimized if parameter not in self._named))
+        return list(
+            dict.fromkeys(parameter for parameter in optimized if parameter not in self._parameter_names)
+        )
 
     def _values(self) -> Iterator[tuple[str, Any]]:
         for name, value in vars(self.state).items():
@@ -154,19 +166,17 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _is_stateful(thing: Any) -> bool:
-    return hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
+def _is_stateful(obj: Any) -> bool:
+    return hasattr(obj, "state_dict") and hasattr(obj, "load_state_dict")
 
 
-def _check(name: str, thing: Any) -> None:
-    unsupported.refuse(name, thing.modules() if isinstance(thing, nn.Module) else [thing])
-    if not _is_stateful(thing):
-        items = (
-            thing.values() if isinstance(thing, dict) else thing if isinstance(thing, list | tuple) else ()
-        )
+def _check_trackable(name: str, obj: Any) -> None:
+    unsupported.check_not_wrapped(name, obj.modules() if isinstance(obj, nn.Module) else [obj])
+    if not _is_stateful(obj):
+        items = obj.values() if isinstance(obj, dict) else obj if isinstance(obj, list | tuple) else ()
         if any(map(_is_stateful, items)):
             raise TrainingError(
-                f"{name!r} is a {type(thing).__name__} of objects with state dicts: "
+                f"{name!r} is a {type(obj).__name__} of objects with state dicts: "
                 "track each under its own name, or put modules in an nn.ModuleList"
             )
-        signature(thing)  # fails now, and not at the first pause, if it cannot be saved
+        signature(obj)  # raises now, and not at the first checkpoint, if the value cannot be pickled

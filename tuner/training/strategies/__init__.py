@@ -1,1 +1,4 @@
-"""The training methods that a sweep file can choose. Each is defined over shards, and never over workers."""
+"""The training methods that a sweep file can select.
+
+Each method is defined in terms of shards, so its result does not depend on the number of workers.
+"""

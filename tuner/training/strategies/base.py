@@ -1,4 +1,4 @@
-"""What every way to synchronise has in common. `Step` drives it, and knows none of them by name."""
+"""Base classes for the strategies that synchronize gradients. `Step` uses only these interfaces."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from tuner.runtime.protocol import Job
-from tuner.training.data.sharding import AtHome, Share, home
+from tuner.training.data.sharding import PinnedAssignment, ShardAssignment, owned_shards
 from tuner.training.distributed import reduction
 from tuner.training.distributed.process_group import ProcessGroup
 from tuner.training.state.tracking import Tracked
-from tuner.training.strategies.sharded_state import Parts, Spread
+from tuner.training.strategies.sharded_state import Parts, ShardedState
 
-Gradients = dict[int, Tensor]  # by the parameter's index
-Terms = dict[tuple[int, int], Tensor]  # by the loss's term, and the parameter's index
+Gradients = dict[int, Tensor]  # by parameter index
+TermGradients = dict[tuple[int, int], Tensor]  # by (loss term, parameter index); step.py defines the terms
 
 
 @dataclass
 class Setting:
-    """What a method works on. The group changes with every resize."""
+    """The job, tracked state and process group that a strategy works on. A resize replaces `group`."""
 
     job: Job
     tracked: Tracked
@@ -30,83 +30,100 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Weights:
-    """What is known only once all workers have been through their shards."""
+class LossWeights:
+    """Scale factors for the gradients, which are known only after all workers have run their shards."""
 
-    factors: dict[int, float]  # for each term, from the batch's sample count to the term's own total
-    scale: float  # a GradScaler's, which the gradients are multiplied by
+    factors: dict[int, float]  # for each loss term, the batch's sample count / the term's total weight
+    scale: float  # the GradScaler's loss scale, which the gradients still include
 
-    def applied(self, terms: Terms) -> Gradients:
+    def apply(self, terms: TermGradients) -> Gradients:
+        """Multiply each term's gradients by the term's factor, and sum over the terms."""
         gradients: Gradients = {}
         for term, factor in sorted(self.factors.items()):
-            part = {index: g if factor == 1 else g * factor for (of, index), g in terms.items() if of == term}
+            part = {
+                index: g if factor == 1 else g * factor
+                for (gradient_term, index), g in terms.items()
+                if gradient_term == term
+            }
             gradients = reduction.add(gradients, part)
         return gradients
 
 
-class Round(ABC):
-    """One shard loop."""
+class Reducer(ABC):
+    """Collects the gradients of one shard loop, and combines them across the workers."""
 
-    # Whether a shard's loss counts by its share of the batch, or stands alone.
-    pools_losses: ClassVar[bool] = True
+    # If true, `Step` multiplies each shard's loss by the shard's fraction of the batch.
+    scales_by_batch_fraction: ClassVar[bool] = True
 
-    def enter(self, shard: int) -> None:  # noqa: B027
-        """The user's code is about to see this shard."""
-
-    @abstractmethod
-    def add(self, shard: int, terms: Terms) -> None: ...
+    def begin_shard(self, shard: int) -> None:  # noqa: B027
+        """Called just before the user's code receives this shard."""
 
     @abstractmethod
-    def offer(self) -> Any:
-        """It travels with the losses, in the one exchange that every shard loop ends with."""
+    def add(self, shard: int, terms: TermGradients) -> None:
+        """Take the gradients of one of this worker's shards."""
 
     @abstractmethod
-    def finish(self, offers: list[Any], weights: Weights) -> Gradients:
-        """What the user finds in `.grad`. Not called for a loop without a `backward`."""
+    def message(self) -> Any:
+        """Return this worker's value for the all-gather that ends every shard loop."""
+
+    @abstractmethod
+    def finish(self, messages: list[Any], weights: LossWeights) -> Gradients:
+        """Return the gradients to store in `.grad`, given the `message()` of every worker.
+
+        This is not called if the shard loop had no `step.backward`.
+        """
 
 
-class ApartRound(Round):
-    """Shards' gradients are kept apart, and stay with their worker."""
+class PerShardReducer(Reducer):
+    """Base class for reducers that keep each shard's gradients separate, on the shard's worker."""
 
     def __init__(self) -> None:
-        self._terms: dict[int, Terms] = {}
+        self._terms: dict[int, TermGradients] = {}
 
-    def add(self, shard: int, terms: Terms) -> None:
+    def add(self, shard: int, terms: TermGradients) -> None:
         self._terms[shard] = terms
 
-    def offer(self) -> Any:
+    def message(self) -> Any:
         gradients = [gradient for terms in self._terms.values() for gradient in terms.values()]
-        # Far faster than isfinite. The sum of a half-precision tensor could overflow by itself.
+        # Checking a sum is much faster than calling isfinite on every element. Half-precision tensors are
+        # summed in float32, so that the sum itself does not overflow.
         sums = [g.sum(dtype=torch.float32 if g.element_size() < 4 else None) for g in gradients]
         return {index for terms in self._terms.values() for _, index in terms}, all(map(torch.isfinite, sums))
 
-    def finish(self, offers: list[Any], weights: Weights) -> Gradients:
-        gradients = {shard: weights.applied(terms) for shard, terms in self._terms.items()}
-        reached = {index for theirs, _ in offers for index in theirs}
-        return self.combine(gradients, reached, all(finite for _, finite in offers), weights.scale)
+    def finish(self, messages: list[Any], weights: LossWeights) -> Gradients:
+        gradients = {shard: weights.apply(terms) for shard, terms in self._terms.items()}
+        has_gradient = {index for indices, _ in messages for index in indices}
+        return self.combine(gradients, has_gradient, all(finite for _, finite in messages), weights.scale)
 
     @abstractmethod
     def combine(
-        self, gradients: dict[int, Gradients], reached: set[int], finite: bool, scale: float
+        self, gradients: dict[int, Gradients], has_gradient: set[int], finite: bool, scale: float
     ) -> Gradients:
-        """`reached` and `finite` speak of all workers' shards."""
+        """Return the gradients to store in `.grad`, given this worker's gradients by shard.
+
+        `has_gradient` holds the indices of the parameters that got a gradient on any worker. `finite` is true
+        if the gradients on all workers are finite.
+        """
 
 
-class Sync(Spread, ABC):
-    # Whether the model that the loop leaves behind depends on the parts.
-    concludes_from_parts: ClassVar[bool] = False
+class SyncStrategy(ShardedState, ABC):
+    """Base class for the values of `sync.type` in a sweep file."""
 
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
+    # If true, the leader needs every worker's parts to compute the final model.
+    needs_parts_at_end: ClassVar[bool] = False
+
+    def __init__(self, context: Setting) -> None:
+        self._context = context
 
     @abstractmethod
-    def round(self, step: int, loop: int) -> Round: ...
+    def reducer(self, step: int, loop: int) -> Reducer:
+        """Return a new reducer for shard loop number `loop` of this step."""
 
-    def share(self, first_batch: int) -> Share:
-        return Share(self._setting.group.rank, self._setting.group.size, first_batch)
+    def assignment(self, first_batch: int) -> ShardAssignment:
+        return ShardAssignment(self._context.group.rank, self._context.group.size, first_batch)
 
     def attach(self, hooks: ExitStack) -> None:
-        """The loop begins, and whatever is put on `hooks` is undone at its end."""
+        """Install optimizer hooks as the step loop starts. `hooks` is closed when the loop ends."""
 
     def begin_step(self, step: int) -> None:
         pass
@@ -115,46 +132,54 @@ class Sync(Spread, ABC):
         pass
 
     def path(self) -> str:
-        """What this worker has done in this step that no exchange shows. It must be the same in all."""
+        """Describe this worker's actions in the current step that involve no communication.
+
+        The text is appended to the topics of collective calls, so workers that acted differently get an
+        error.
+        """
         return ""
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
+        """Load the parameters that `trial.evaluate` should use, for the duration of the block."""
         yield
 
     def conclude(self) -> None:
-        """The loop is over, and this is the leader."""
+        """Produce the final model. Called on the leader after the step loop."""
 
     def differing(self) -> set[int]:
-        """The parameters that may rightly differ between workers."""
+        """Return the indices of the parameters that are allowed to differ between workers."""
         return set()
 
     def state_dict(self) -> dict[str, Any]:
-        """What all workers share, and the parts that this one holds."""
+        """Return the state that all workers share, and the parts that this worker holds."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         pass
 
 
-class SyncWithShardState(Sync):
-    """After an all-reduce warm-up, each shard has state of its own: a part, under the shard's number."""
+class PerShardStateStrategy(SyncStrategy):
+    """Base class for strategies that keep state for each shard, after a warm-up with all-reduce.
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self._methods = setting.job.methods
-        self._shards = setting.job.shards
-        self._held: Parts = {}
+    Each shard's state is one part, whose key is the shard number.
+    """
 
-    def share(self, first_batch: int) -> Share:
-        group = self._setting.group
-        return AtHome(group.rank, group.size, first_batch, self._shards, self._methods.warmup_steps)
+    def __init__(self, context: Setting) -> None:
+        super().__init__(context)
+        self._methods = context.job.methods
+        self._shards = context.job.shards
+        self._local_parts: Parts = {}
 
-    def parts(self) -> Parts:
-        return dict(self._held)
+    def assignment(self, first_batch: int) -> ShardAssignment:
+        group = self._context.group
+        return PinnedAssignment(group.rank, group.size, first_batch, self._shards, self._methods.warmup_steps)
 
-    def hold(self, parts: Parts) -> None:
-        self._held = dict(parts)
+    def local_parts(self) -> Parts:
+        return dict(self._local_parts)
+
+    def set_local_parts(self, parts: Parts) -> None:
+        self._local_parts = dict(parts)
 
     def owners(self, workers: int) -> dict[Any, int]:
-        return {shard: rank for rank in range(workers) for shard in home(rank, workers, self._shards)}
+        return {shard: rank for rank in range(workers) for shard in owned_shards(rank, workers, self._shards)}

@@ -1,8 +1,8 @@
-"""The gradient noise scale (McCandlish et al., 2018), estimated from how the shards' gradients differ.
+"""Estimates the gradient noise scale (McCandlish et al., 2018) from the differences between shards.
 
-With L the weighted mean of their squared norms and T the squared norm of their mean, n shards give
-`signal = (nT - L) / (n - 1)` for the true gradient's squared norm, and `(L - T) / (n - 1)` for the variance
-of the batch's. None of this is ever kept in the optimizer's state.
+Let L be the weighted mean of the n shard gradients' squared norms, and T the squared norm of their mean. Then
+`(nT - L) / (n - 1)` estimates the squared norm of the true gradient (the signal), and `(L - T) / (n - 1)`
+estimates the variance of the batch gradient. The estimates are never stored in the optimizer's state.
 """
 
 import math
@@ -14,41 +14,42 @@ import torch
 from torch import Tensor
 
 from tuner.training.strategies import optimizer_hooks
-from tuner.training.strategies.base import Gradients, Setting, Terms, Weights
+from tuner.training.strategies.base import Gradients, LossWeights, Setting, TermGradients
 
-Products = dict[tuple[int, int], float]  # of one shard's gradients, for each pair of its losses' terms
+InnerProducts = dict[tuple[int, int], float]  # one shard's gradient inner products, by pair of loss terms
 
 _DECAY = 0.999
-_LEAST_VARIANCE = 1e-6
-_STEPS_TO_TRUST_MOMENTS = 5
-# Of a tensor's mean divisor. A unit that comes to life would otherwise outweigh a thousand steps.
-_LEAST_DIVISOR = 0.01
+_MIN_VARIANCE = 1e-6
+_MIN_STEPS_FOR_MOMENTS = 5
+# The floor for a divisor, relative to its tensor's mean. Without it, the first gradient of a formerly dead
+# unit would outweigh a thousand steps.
+_MIN_RELATIVE_DIVISOR = 0.01
 
 
 class NoiseScale:
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
+    def __init__(self, context: Setting) -> None:
+        self._context = context
         self._divisors: Gradients = {}
         self._signal = self._variance = self._weight = 0.0
-        self.first_batch = 0  # samples
+        self.first_batch = 0  # the batch size of the first step, in samples
         self.observations = 0
 
     @property
     def value(self) -> float | None:
-        """In samples: the batch size at which noise and signal are equally large."""
+        """The batch size at which the gradient's noise equals its signal, or None before any estimate."""
         if not self.observations:
             return None
         signal, variance = self._smoothed()
         return self.first_batch * variance / signal if signal else math.inf
 
     def gain(self, growth: float) -> float:
-        """AdaScale's: a step on `growth` times the first batch gets as far as this many steps on that."""
+        """Return AdaScale's gain: how many steps at the first batch size equal one at `growth` times it."""
         signal, variance = self._smoothed()
         return (variance + signal) / (variance / growth + signal)
 
     def prepare(self) -> None:
-        """Adam's noise is that of the gradients as it rescales them."""
-        tracked, job = self._setting.tracked, self._setting.job
+        """Compute the divisors of Adam or RMSprop, so that noise is measured on preconditioned gradients."""
+        tracked, job = self._context.tracked, self._context.job
         indices = {parameter: index for index, parameter in enumerate(tracked.parameters())}
         self._divisors = {
             indices[parameter]: divisor
@@ -59,10 +60,13 @@ class NoiseScale:
             if (divisor := _divisor(group, optimizer.state.get(parameter, {}))) is not None
         }
         if job.methods.shard_optimizer:
-            everyone = self._setting.group.all_gather("Adam's second moments", self._divisors)
-            self._divisors = {index: divisor for theirs in everyone for index, divisor in theirs.items()}
+            per_worker = self._context.group.all_gather("Adam's second moments", self._divisors)
+            self._divisors = {
+                index: divisor for divisors in per_worker for index, divisor in divisors.items()
+            }
 
-    def measure(self, terms: Terms) -> Products:
+    def measure(self, terms: TermGradients) -> InnerProducts:
+        """Return the inner products of one shard's preconditioned gradients, for each pair of loss terms."""
         rescaled = {key: self._rescaled(key[1], gradient) for key, gradient in sorted(terms.items())}
         numbers = sorted({term for term, _ in terms})
         return {
@@ -77,9 +81,17 @@ class NoiseScale:
         }
 
     def observe(
-        self, shards: Sequence[tuple[float, Products]], mean: Gradients, weights: Weights, samples: int
+        self,
+        shards: Sequence[tuple[float, InnerProducts]],
+        mean: Gradients,
+        weights: LossWeights,
+        samples: int,
     ) -> None:
-        """Each shard comes with its share of the batch's weight, which its gradient was multiplied by."""
+        """Update the moving averages from one batch.
+
+        Each item of `shards` is a shard's fraction of the batch's weight, and the result of `measure`. The
+        shard's gradient has already been multiplied by that fraction.
+        """
         rescaled = [self._rescaled(index, gradient) for index, gradient in sorted(mean.items())]
         self._divisors = {}
         shards, factors = [shard for shard in shards if shard[0]], weights.factors
@@ -106,7 +118,7 @@ class NoiseScale:
 
     def _smoothed(self) -> tuple[float, float]:
         weight = self._weight or 1.0
-        return max(self._signal / weight, 0.0), max(self._variance / weight, _LEAST_VARIANCE)
+        return max(self._signal / weight, 0.0), max(self._variance / weight, _MIN_VARIANCE)
 
     def _rescaled(self, index: int, gradient: Tensor) -> Tensor:
         dense = _real(gradient.to_dense())
@@ -115,11 +127,11 @@ class NoiseScale:
 
 def _divisor(group: dict[str, Any], state: dict[str, Any]) -> Tensor | None:
     moment = state.get("exp_avg_sq", state.get("square_avg"))
-    if moment is None or (steps := float(state.get("step", math.inf))) < _STEPS_TO_TRUST_MOMENTS:
+    if moment is None or (steps := float(state.get("step", math.inf))) < _MIN_STEPS_FOR_MOMENTS:
         return None
     correction = 1 - float(group["betas"][1]) ** steps if "betas" in group else 1.0
     root = (_real(moment) / correction).sqrt_()
-    return root.add_(_LEAST_DIVISOR * root.mean() + group.get("eps", 1e-8))
+    return root.add_(_MIN_RELATIVE_DIVISOR * root.mean() + group.get("eps", 1e-8))
 
 
 def _real(tensor: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""`sync: {type: ok_topk}`: only the largest entries of the gradient are sent, and the rest wait in residuals.
+"""`sync: {type: ok_topk}`: sends only the largest gradient entries, and keeps the rest as residuals.
 
-Each shard loop of a step has residuals and thresholds of its own, so a GAN's two losses do not mix.
+Each shard loop of a step has its own residuals and thresholds, so a GAN's two losses do not mix.
 """
 
 from dataclasses import dataclass
@@ -13,23 +13,30 @@ from torch import Tensor
 from tuner.errors import TrainingError
 from tuner.training.distributed.process_group import ProcessGroup
 from tuner.training.strategies import sparse_sum
-from tuner.training.strategies.all_reduce import DenseRound
-from tuner.training.strategies.base import ApartRound, Gradients, Round, Setting, SyncWithShardState, Terms
+from tuner.training.strategies.all_reduce import DenseReducer
+from tuner.training.strategies.base import (
+    Gradients,
+    PerShardReducer,
+    PerShardStateStrategy,
+    Reducer,
+    Setting,
+    TermGradients,
+)
 from tuner.training.strategies.sparse_sum import Sparse
 
 _STEPS_BETWEEN_THRESHOLDS = 32
 _STEPS_BETWEEN_REGIONS = 64
 
 
-class Remainder(TypedDict):
-    """One shard's, in one shard loop."""
+class ShardResiduals(TypedDict):
+    """The residuals and the selection threshold of one shard in one shard loop."""
 
-    residuals: Gradients  # never scaled by a GradScaler
+    residuals: Gradients  # stored without the GradScaler's loss scale
     threshold: float | None
 
 
 class _Layout:
-    """The parameters that have a gradient in this step, end to end as one vector."""
+    """Maps the parameters that have a gradient in this step onto one flat vector."""
 
     def __init__(self, parameters: dict[int, Tensor]) -> None:
         self.parameters = parameters
@@ -53,76 +60,79 @@ class _Regions:
     ends: list[int]
 
 
-class OkTopk(SyncWithShardState):
-    _held: dict[int, dict[int, Remainder]]  # by shard and loop
+class OkTopk(PerShardStateStrategy):
+    _local_parts: dict[int, dict[int, ShardResiduals]]  # by shard and loop
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self._thresholds: dict[int, tuple[list[int], float]] = {}  # by loop, with the parameters it is for
+    def __init__(self, context: Setting) -> None:
+        super().__init__(context)
+        self._thresholds: dict[int, tuple[list[int], float]] = {}  # by loop: (parameter indices, threshold)
         self._regions: dict[int, _Regions] = {}
 
-    def round(self, step: int, loop: int) -> Round:
+    def reducer(self, step: int, loop: int) -> Reducer:
         return (
-            DenseRound(self._setting.group)
+            DenseReducer(self._context.group)
             if step < self._methods.warmup_steps
-            else _SparseRound(self, step, loop)
+            else _SparseReducer(self, step, loop)
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"remainders": self.parts(), "thresholds": self._thresholds}
+        return {"remainders": self.local_parts(), "thresholds": self._thresholds}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._thresholds = state["thresholds"]
-        self.hold(state["remainders"])
+        self.set_local_parts(state["remainders"])
 
     def reduce(
-        self, step: int, loop: int, gradients: dict[int, Gradients], reached: list[int], scale: float
+        self, step: int, loop: int, gradients: dict[int, Gradients], has_gradient: list[int], scale: float
     ) -> Gradients:
-        """`gradients` are those of this worker's shards, and add up to the batch's with the others'."""
-        parameters = self._setting.tracked.parameters()
-        layout = _Layout({index: parameters[index] for index in reached})
+        """Return the sparsified gradient of the global batch, and update the residuals.
+
+        `gradients` holds this worker's shards. The gradients of all shards add up to the batch's gradient.
+        """
+        parameters = self._context.tracked.parameters()
+        layout = _Layout({index: parameters[index] for index in has_gradient})
         k = max(1, round(self._methods.density * layout.length))
         since_warm_up = step - self._methods.warmup_steps
-        earlier, threshold = self._thresholds.get(loop, (None, None))
-        exact = since_warm_up % _STEPS_BETWEEN_THRESHOLDS == 0 or earlier != reached
+        previous_indices, threshold = self._thresholds.get(loop, (None, None))
+        exact = since_warm_up % _STEPS_BETWEEN_THRESHOLDS == 0 or previous_indices != has_gradient
 
         vectors, selections = {}, {}
         for shard, own in gradients.items():
-            remainder = self._held.setdefault(shard, {}).setdefault(
-                loop, Remainder(residuals={}, threshold=None)
+            shard_state = self._local_parts.setdefault(shard, {}).setdefault(
+                loop, ShardResiduals(residuals={}, threshold=None)
             )
-            vectors[shard] = self._accumulate(layout, remainder, own, scale)
-            selections[shard], remainder["threshold"] = sparse_sum.select(
-                vectors[shard], k, None if exact else remainder["threshold"]
+            vectors[shard] = self._accumulate(layout, shard_state, own, scale)
+            selections[shard], shard_state["threshold"] = sparse_sum.select(
+                vectors[shard], k, None if exact else shard_state["threshold"]
             )
-        group, regions = self._setting.group, self._regions.get(loop)
+        group, regions = self._context.group, self._regions.get(loop)
         is_due = since_warm_up % _STEPS_BETWEEN_REGIONS == 0
-        if is_due or regions is None or (regions.group, regions.indices) != (group, reached):
+        if is_due or regions is None or (regions.group, regions.indices) != (group, has_gradient):
             ends = sparse_sum.cut_regions(group, selections.values(), layout.length)
-            regions = self._regions[loop] = _Regions(group, reached, ends)
+            regions = self._regions[loop] = _Regions(group, has_gradient, ends)
         largest, threshold = sparse_sum.largest_of_sum(
             group, selections, regions.ends, k, None if exact else threshold
         )
-        self._thresholds[loop] = reached, threshold
+        self._thresholds[loop] = has_gradient, threshold
 
         result = layout.zeros()
         result[largest.indices] = largest.values
         for shard, selection in selections.items():
             _clear_what_was_applied(vectors[shard], selection, result)
         views = layout.views(result if scale == 1 else result * scale)
-        # In each parameter's own type and memory order, which fused optimizers rely on.
+        # Fused optimizers need each gradient to have its parameter's dtype and memory layout.
         return {index: torch.empty_like(p).copy_(views[index]) for index, p in layout.parameters.items()}
 
-    def overflowed(self, reached: set[int]) -> Gradients:
-        """A GradScaler finds the overflow and skips the step. Residuals stay as they are."""
-        parameters = self._setting.tracked.parameters()
-        return {index: torch.full_like(parameters[index], torch.nan) for index in reached}
+    def overflowed(self, has_gradient: set[int]) -> Gradients:
+        """Return NaN gradients, so that a GradScaler skips the step. The residuals do not change."""
+        parameters = self._context.tracked.parameters()
+        return {index: torch.full_like(parameters[index], torch.nan) for index in has_gradient}
 
     def _accumulate(
-        self, layout: _Layout, remainder: Remainder, gradients: Gradients, scale: float
+        self, layout: _Layout, shard_state: ShardResiduals, gradients: Gradients, scale: float
     ) -> Tensor:
-        """Residuals plus gradients, as a vector whose views are the residuals from now on."""
-        vector, residuals = layout.zeros(), remainder["residuals"]
+        """Return residuals plus gradients as a flat vector, and make the residuals views of that vector."""
+        vector, residuals = layout.zeros(), shard_state["residuals"]
         for index, view in layout.views(vector).items():
             if index in gradients:
                 view.copy_(gradients[index])
@@ -134,12 +144,12 @@ class OkTopk(SyncWithShardState):
         return vector
 
 
-class _SparseRound(ApartRound):
+class _SparseReducer(PerShardReducer):
     def __init__(self, sync: OkTopk, step: int, loop: int) -> None:
         super().__init__()
         self._sync, self._step, self._loop = sync, step, loop
 
-    def add(self, shard: int, terms: Terms) -> None:
+    def add(self, shard: int, terms: TermGradients) -> None:
         if any(gradient.is_sparse or gradient.is_complex() for gradient in terms.values()):
             raise TrainingError(
                 "ok_topk needs dense, real gradients, and the model has sparse or complex ones: "
@@ -148,13 +158,16 @@ class _SparseRound(ApartRound):
         super().add(shard, terms)
 
     def combine(
-        self, gradients: dict[int, Gradients], reached: set[int], finite: bool, scale: float
+        self, gradients: dict[int, Gradients], has_gradient: set[int], finite: bool, scale: float
     ) -> Gradients:
-        if finite and reached:
-            return self._sync.reduce(self._step, self._loop, gradients, sorted(reached), scale)
-        return self._sync.overflowed(reached)
+        if finite and has_gradient:
+            return self._sync.reduce(self._step, self._loop, gradients, sorted(has_gradient), scale)
+        return self._sync.overflowed(has_gradient)
 
 
 def _clear_what_was_applied(vector: Tensor, selection: Sparse, result: Tensor) -> None:
-    """That is, what was selected both by this shard and from the sum. No selected sum is 0."""
+    """Zero the residuals that this shard sent and that were also selected from the global sum.
+
+    A selected sum is never 0, so the nonzero entries of `result` are exactly the selected ones.
+    """
     vector[selection.indices[result[selection.indices] != 0]] = 0

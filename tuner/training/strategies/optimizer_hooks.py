@@ -1,4 +1,4 @@
-"""Running code around the user's own `optimizer.step()`, and what an optimizer must be like for that."""
+"""Runs code around the user's `optimizer.step()`, and checks that an optimizer is supported."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -9,13 +9,16 @@ from torch.optim import LBFGS, Optimizer
 
 from tuner.errors import TrainingError
 
-Around = Callable[[Optimizer], AbstractContextManager[None]]
+StepWrapper = Callable[[Optimizer], AbstractContextManager[None]]
 
 
-def surround(optimizer: Optimizer, around: Around, hooks: ExitStack, *, innermost: bool = False) -> None:
-    """Each step runs within `around`, and so do the hooks that it has already, unless `innermost`.
+def wrap_step(
+    optimizer: Optimizer, wrapper: StepWrapper, hooks: ExitStack, *, innermost: bool = False
+) -> None:
+    """Run every `optimizer.step()` inside the context manager `wrapper(optimizer)`.
 
-    A step within a step does not: a subclass's call of its parent, or one that `around` makes itself.
+    The optimizer's existing hooks also run inside it, unless `innermost` is true. Nested calls of `step` are
+    not wrapped again, whether a subclass calls its parent or `wrapper` calls `step` itself.
     """
     depth, stack = 0, ExitStack()
 
@@ -23,7 +26,7 @@ def surround(optimizer: Optimizer, around: Around, hooks: ExitStack, *, innermos
         nonlocal depth
         depth += 1
         if depth == 1:
-            stack.enter_context(around(optimizer))
+            stack.enter_context(wrapper(optimizer))
 
     def after(*_: Any) -> None:
         nonlocal depth
@@ -33,7 +36,7 @@ def surround(optimizer: Optimizer, around: Around, hooks: ExitStack, *, innermos
 
     pre = hooks.enter_context(optimizer.register_step_pre_hook(before))
     post = hooks.enter_context(optimizer.register_step_post_hook(after))
-    first: Any = post if innermost else pre  # optimizers have no `prepend`
+    first: Any = post if innermost else pre  # optimizer hooks have no `prepend` option
     first.hooks_dict_ref().move_to_end(first.id, last=False)
 
 
@@ -41,35 +44,39 @@ def is_wrapper(optimizer: Optimizer) -> bool:
     return any(isinstance(value, Optimizer) for value in vars(optimizer).values())
 
 
-def require_separable(optimizer: Optimizer, hooks: ExitStack, setting: str, instead: str) -> None:
-    """All that it remembers must lie in `state`, by parameter, so that it can be split or swapped."""
+def require_per_parameter_state(optimizer: Optimizer, hooks: ExitStack, method: str, instead: str) -> None:
+    """Raise TrainingError, now or in a later step, unless the optimizer keeps all its state per parameter.
 
-    def refusal(why: str) -> TrainingError:
+    Only per-parameter state can be sharded or swapped. `method` and `instead` are the sweep file settings
+    that the error names as the cause and as the alternative.
+    """
+
+    def unsupported(why: str) -> TrainingError:
         return TrainingError(
-            f"{setting} cannot work with {type(optimizer).__name__}, which {why}. "
+            f"{method} cannot work with {type(optimizer).__name__}, which {why}. "
             f"Set {instead}, or use an optimizer such as SGD or AdamW"
         )
 
-    def no_closure(_: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def reject_closure(_: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if any(map(callable, [*args[1:], *kwargs.values()])):
-            raise refusal("is given a closure here")
+            raise unsupported("is given a closure here")
 
     @contextmanager
-    def keeps_state_apart(_: Optimizer) -> Iterator[None]:
-        before = _numbers(optimizer)
+    def check_no_shared_state(_: Optimizer) -> Iterator[None]:
+        before = _group_scalars(optimizer)
         yield
-        if before != _numbers(optimizer) or not all(isinstance(key, Tensor) for key in optimizer.state):
-            raise refusal("keeps state that all its parameters share")
+        if before != _group_scalars(optimizer) or not all(isinstance(key, Tensor) for key in optimizer.state):
+            raise unsupported("keeps state that all its parameters share")
 
     if isinstance(optimizer, LBFGS):
-        raise refusal("treats all its parameters as one vector")
+        raise unsupported("treats all its parameters as one vector")
     if is_wrapper(optimizer):
-        raise refusal("wraps another optimizer")
-    hooks.enter_context(optimizer.register_step_pre_hook(no_closure))
-    surround(optimizer, keeps_state_apart, hooks, innermost=True)
+        raise unsupported("wraps another optimizer")
+    hooks.enter_context(optimizer.register_step_pre_hook(reject_closure))
+    wrap_step(optimizer, check_no_shared_state, hooks, innermost=True)
 
 
-def _numbers(optimizer: Optimizer) -> list[tuple[str, str]]:
+def _group_scalars(optimizer: Optimizer) -> list[tuple[str, str]]:
     return [
         (key, repr(value))
         for group in optimizer.param_groups

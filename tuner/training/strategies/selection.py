@@ -1,4 +1,4 @@
-"""The methods that one trial has chosen, as one thing for its loop to call."""
+"""Builds the training methods that a trial's job selects, and gives the step loop one interface to them."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,32 +8,32 @@ from tuner.metrics import Metrics
 from tuner.training.data.batches import Batch
 from tuner.training.strategies.adaptive_batch import AdaptiveBatch
 from tuner.training.strategies.all_reduce import AllReduce
-from tuner.training.strategies.base import Setting, Sync
+from tuner.training.strategies.base import Setting, SyncStrategy
 from tuner.training.strategies.local_sgd import LocalSgd
 from tuner.training.strategies.noise import NoiseScale
 from tuner.training.strategies.ok_topk import OkTopk
-from tuner.training.strategies.sharded_state import Parts, Spread
+from tuner.training.strategies.sharded_state import Parts, ShardedState
 from tuner.training.strategies.zero import ShardedOptimizers
 
-_SYNCS: dict[str, type[Sync]] = {"all_reduce": AllReduce, "local_sgd": LocalSgd, "ok_topk": OkTopk}
+_SYNCS: dict[str, type[SyncStrategy]] = {"all_reduce": AllReduce, "local_sgd": LocalSgd, "ok_topk": OkTopk}
 
 
 class Strategies:
-    def __init__(self, setting: Setting) -> None:
-        methods = setting.job.methods
-        self._setting = setting
+    def __init__(self, context: Setting) -> None:
+        methods = context.job.methods
+        self._context = context
         self._hooks = ExitStack()
-        self.sync = _SYNCS[methods.sync](setting)
-        self.noise = NoiseScale(setting) if methods.noise_scale else None
-        self.batch = AdaptiveBatch(setting, self.noise) if self.noise and methods.max_batch else None
-        self._zero = ShardedOptimizers(setting) if methods.shard_optimizer else None
-        sharded: list[Spread] = [self._zero] if self._zero else []
-        self._spreads = sharded + ([self.sync] if methods.sync != "all_reduce" else [])
-        self._needed_at_end = sharded + ([self.sync] if self.sync.concludes_from_parts else [])
+        self.sync = _SYNCS[methods.sync](context)
+        self.noise = NoiseScale(context) if methods.noise_scale else None
+        self.batch = AdaptiveBatch(context, self.noise) if self.noise and methods.max_batch else None
+        self._zero = ShardedOptimizers(context) if methods.shard_optimizer else None
+        sharded: list[ShardedState] = [self._zero] if self._zero else []
+        self._sharded_states = sharded + ([self.sync] if methods.sync != "all_reduce" else [])
+        self._needed_at_end = sharded + ([self.sync] if self.sync.needs_parts_at_end else [])
 
     @property
     def ends_together(self) -> bool:
-        """Whether the leader needs its followers' parts to go on alone after the loop."""
+        """Whether the leader must collect the followers' sharded state when the step loop ends."""
         return bool(self._needed_at_end)
 
     def attach(self) -> None:
@@ -45,43 +45,52 @@ class Strategies:
         self._hooks.close()
 
     def begin_step(self, batch: Batch) -> None:
-        self.sync.begin_step(batch.at.step)
+        self.sync.begin_step(batch.position.step)
         if self.noise:
             self.noise.first_batch = self.noise.first_batch or sum(batch.sizes)
         if self.batch:
             self.batch.begin_step(batch)
 
     def metrics(self) -> Metrics:
-        """For every report, once there is an estimate."""
+        """Return the metrics to add to every report. There are none until the noise scale is estimated."""
         if self.noise is None or (value := self.noise.value) is None:
             return {}
         return {"noise_scale": value} | ({"batch_size": self.batch.size} if self.batch else {})
 
     def move(self, workers: int) -> None:
-        for spread in self._spreads if self._setting.group.size > 1 else ():
-            spread.move(self._setting.group, workers)
+        """Redistribute all sharded state among the first `workers` ranks. All ranks must call this."""
+        for state in self._sharded_states if self._context.group.size > 1 else ():
+            state.reshard(self._context.group, workers)
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
+        """Give the leader all sharded state for the duration of the block. All ranks must call this."""
         with ExitStack() as stack:
-            for spread in self._spreads if self._setting.group.size > 1 else ():
-                stack.enter_context(spread.gathered(self._setting.group))
+            for state in self._sharded_states if self._context.group.size > 1 else ():
+                stack.enter_context(state.gathered(self._context.group))
             yield
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:
-        """For a joiner's snapshot, which is to hold only what all workers share."""
+        """Remove this worker's sharded state for the duration of the block.
+
+        The snapshot for a joining worker is taken inside it, because that must hold only replicated state.
+        """
         with ExitStack() as stack:
-            for spread in self._spreads:
-                stack.enter_context(spread.set_aside())
+            for state in self._sharded_states:
+                stack.enter_context(state.without_local_parts())
             yield
 
     def parting(self) -> list[Parts]:
-        return [spread.parts() for spread in self._needed_at_end]
+        """On a follower: return the sharded state that the leader needs after the step loop."""
+        return [state.local_parts() for state in self._needed_at_end]
 
-    def take_over(self, partings: list[list[Parts]]) -> None:
-        for spread, *theirs in zip(self._needed_at_end, *partings, strict=True):
-            spread.hold({key: part for parts in (spread.parts(), *theirs) for key, part in parts.items()})
+    def take_over(self, follower_parts: list[list[Parts]]) -> None:
+        """On the leader: merge the followers' sharded state into its own."""
+        for state, *others in zip(self._needed_at_end, *follower_parts, strict=True):
+            state.set_local_parts(
+                {key: part for parts in (state.local_parts(), *others) for key, part in parts.items()}
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {name: method.state_dict() for name, method in self._stateful().items()}
@@ -90,6 +99,6 @@ class Strategies:
         for name, saved in state.items():
             self._stateful()[name].load_state_dict(saved)
 
-    def _stateful(self) -> dict[str, Sync | NoiseScale | AdaptiveBatch]:
+    def _stateful(self) -> dict[str, SyncStrategy | NoiseScale | AdaptiveBatch]:
         named: dict[str, Any] = {"sync": self.sync, "noise": self.noise, "batch": self.batch}
         return {name: method for name, method in named.items() if method}

@@ -1,4 +1,4 @@
-"""`shard_optimizer: true`, ZeRO stage 1: each worker keeps the state of, and updates, some parameters."""
+"""`shard_optimizer: true` (ZeRO stage 1): each worker updates only the parameters that it owns."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,74 +10,79 @@ from torch.optim import Optimizer
 from tuner.training.state.tracking import parameters_of
 from tuner.training.strategies import optimizer_hooks
 from tuner.training.strategies.base import Setting
-from tuner.training.strategies.sharded_state import Parts, Spread, partition
+from tuner.training.strategies.sharded_state import Parts, ShardedState, partition
 
 
-class ShardedOptimizers(Spread):
-    """A part is one parameter's state, by (optimizer, place in it). It stays in the user's optimizer."""
+class ShardedOptimizers(ShardedState):
+    """Partitions the state of the tracked optimizers among the workers.
 
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
-        self._settled: tuple[object, list[list[int]]] | None = None
+    One part is one parameter's state, and its key is (optimizer index, parameter index in that optimizer).
+    The parts are stored in the user's own `optimizer.state`.
+    """
+
+    def __init__(self, context: Setting) -> None:
+        self._context = context
+        self._sharded_for: tuple[object, list[list[int]]] | None = None
 
     def attach(self, hooks: ExitStack) -> None:
         for optimizer in self._optimizers:
-            optimizer_hooks.require_separable(
+            optimizer_hooks.require_per_parameter_state(
                 optimizer, hooks, "shard_optimizer: true", "shard_optimizer: false"
             )
-            # Innermost, so that a hook of the user's, which may clip, sees all gradients and all new values.
-            optimizer_hooks.surround(optimizer, self._updating, hooks, innermost=True)
+            # This wrapper is innermost, so that the user's hooks, which may clip gradients, see all gradients
+            # and all updated parameters.
+            optimizer_hooks.wrap_step(optimizer, self._step_owned_parameters, hooks, innermost=True)
 
-    def parts(self) -> Parts:
+    def local_parts(self) -> Parts:
         return {
-            (number, place): optimizer.state[parameter]
+            (number, index): optimizer.state[parameter]
             for number, optimizer in enumerate(self._optimizers)
-            for place, parameter in enumerate(parameters_of(optimizer))
+            for index, parameter in enumerate(parameters_of(optimizer))
             if optimizer.state.get(parameter)
         }
 
-    def hold(self, parts: Parts) -> None:
+    def set_local_parts(self, parts: Parts) -> None:
         for number, optimizer in enumerate(self._optimizers):
             optimizer.state.clear()
-            for place, parameter in enumerate(parameters_of(optimizer)):
-                if (number, place) in parts:
-                    optimizer.state[parameter] = parts[number, place]
+            for index, parameter in enumerate(parameters_of(optimizer)):
+                if (number, index) in parts:
+                    optimizer.state[parameter] = parts[number, index]
 
     def owners(self, workers: int) -> dict[Any, int]:
         return {
-            (number, place): owner
+            (number, index): owner
             for number, optimizer in enumerate(self._optimizers)
-            for place, owner in enumerate(_partition_of(optimizer, workers))
+            for index, owner in enumerate(_partition_of(optimizer, workers))
         }
 
     @property
     def _optimizers(self) -> list[Optimizer]:
-        return self._setting.tracked.optimizers
+        return self._context.tracked.optimizers
 
     @contextmanager
-    def _updating(self, optimizer: Optimizer) -> Iterator[None]:
-        group = self._setting.group
+    def _step_owned_parameters(self, optimizer: Optimizer) -> Iterator[None]:
+        group = self._context.group
         if group.size == 1:
             yield
             return
-        # Parameters that were added or removed may have given others a new owner.
+        # Adding or removing parameters may change the owners of the other parameters.
         layout = group, [list(map(id, parameters_of(each))) for each in self._optimizers]
-        if layout != self._settled:
-            self.move(group, group.size)
-            self._settled = layout
+        if layout != self._sharded_for:
+            self.reshard(group, group.size)
+            self._sharded_for = layout
         parameters = parameters_of(optimizer)
         owners = _partition_of(optimizer, group.size)
         hidden = {p: p.grad for p, owner in zip(parameters, owners, strict=True) if owner != group.rank}
         for parameter in hidden:
             parameter.grad = None
         yield
-        updated = {place: p.detach() for place, p in enumerate(parameters) if p.grad is not None}
+        updated = {index: p.detach() for index, p in enumerate(parameters) if p.grad is not None}
         for parameter, gradient in hidden.items():
             parameter.grad = gradient
         with torch.no_grad():
-            for rank, theirs in enumerate(group.all_gather("an optimizer's step", updated)):
-                for place, value in theirs.items() if rank != group.rank else ():
-                    parameters[place].copy_(value)
+            for rank, values in enumerate(group.all_gather("an optimizer's step", updated)):
+                for index, value in values.items() if rank != group.rank else ():
+                    parameters[index].copy_(value)
 
 
 def _partition_of(optimizer: Optimizer, workers: int) -> list[int]:

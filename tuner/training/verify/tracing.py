@@ -1,4 +1,4 @@
-"""For `tuner verify`: a hash of all tracked state after each step, and a search for untracked state."""
+"""For `tuner verify`: hashes all tracked state after each step, and searches for untracked state."""
 
 import inspect
 import random
@@ -21,44 +21,50 @@ from tuner.training.values import signature
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _VALUES = (int, float, np.generic, np.ndarray, Tensor, list, dict, set, deque)
-_DEEPEST = 4
-_WIDEST = 50
-_LARGEST_ARRAY = 100_000
+_MAX_DEPTH = 4
+_MAX_CHILDREN = 50
+_MAX_ARRAY_BYTES = 100_000
 
 
 class Tracer:
-    """Made where the user's function calls `trial.steps`, when its variables hold their first values."""
+    """Finds the user's untracked variables that change during the step loop.
+
+    Create it inside the user's call of `trial.steps`, while the variables still hold their initial values.
+    """
 
     def __init__(self, tracked: Tracked) -> None:
         self._tracked = tracked
-        self._frames = list(_users_frames())
-        self._first = {name: mark for name, _, mark in self._untracked()}
+        self._frames = list(_user_frames())
+        self._initial = {name: fingerprint for name, _, fingerprint in self._untracked()}
         self._suspects: dict[str, Suspect] = {}
 
     def trace(self, step: int) -> Traced:
-        for name, value, mark in self._untracked():
+        for name, value, fingerprint in self._untracked():
             is_generator = isinstance(value, _GENERATORS)
-            # A dataset's generator may be drawn from in loader processes, where no change shows here.
-            if name in self._first and (mark != self._first[name] or (is_generator and "dataset" in name)):
+            # Always suspect a dataset's generator. Loader processes may draw from it, and that change would
+            # not be visible in this process.
+            if name in self._initial and (
+                fingerprint != self._initial[name] or (is_generator and "dataset" in name)
+            ):
                 self._suspects[name] = Suspect(name, type(value).__name__, is_generator)
         return Traced(step, dict(hashes("", self._tracked.contents())), list(self._suspects.values()))
 
     def _untracked(self) -> Iterator[tuple[str, Any, Any]]:
-        things = vars(self._tracked.state)
+        objects = vars(self._tracked.state)
         parameters: list[Tensor] = [
             p for module in self._tracked.modules.values() for p in module.parameters()
         ]
         parameters += [p for o in self._tracked.optimizers for p in parameters_of(o)]
-        seen = {id(self._tracked.state), *map(id, [*things.values(), *parameters])}
+        seen = {id(self._tracked.state), *map(id, [*objects.values(), *parameters])}
         roots: dict[str, Any] = {}
         for frame in self._frames:
             roots |= {name: value for name, value in frame.f_locals.items() if name not in roots}
         for frame in self._frames:
             roots |= {name: value for name, value in frame.f_globals.items() if name not in roots}
-        for name, module in self._tracked.modules.items():  # what a module keeps outside its state dict
+        for name, module in self._tracked.modules.items():  # attributes outside the state dict
             for path, layer in module.named_modules(prefix=name):
                 roots |= {f"{path}.{key}": value for key, value in vars(layer).items() if key != "training"}
-        # Loaders first, so that a generator within a dataset is known by that path.
+        # Search loaders first, so that a dataset's generator is named by its path from the loader.
         for name, value in sorted(roots.items(), key=lambda root: not isinstance(root[1], DataLoader)):
             if not name.rpartition(".")[2].startswith("_"):
                 yield from _search(name, value, seen, 0)
@@ -76,11 +82,11 @@ def hashes(name: str, value: Any) -> Iterator[tuple[str, int]]:
             yield from hashes(f"{name}[{index}]", item)
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield name, zlib.crc32(value.tobytes())
-    elif isinstance(value, int | float | str | np.generic):  # equal objects need not pickle alike
+    elif isinstance(value, int | float | str | np.generic):  # use repr: equal values may pickle differently
         yield name, zlib.crc32(repr(value).encode())
 
 
-def _users_frames() -> Iterator[FrameType]:
+def _user_frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__") != "tuner.training.runner":
         if not str(frame.f_globals.get("__name__")).startswith("tuner."):
@@ -89,7 +95,7 @@ def _users_frames() -> Iterator[FrameType]:
 
 
 def _search(name: str, value: Any, seen: set[int], depth: int) -> Iterator[tuple[str, Any, Any]]:
-    """Whatever could carry state, with a mark that changes when that state does."""
+    """Yield (path, value, fingerprint) for `value` and for each object in it that could hold state."""
     if isinstance(value, int | float):
         yield name, value, repr(value)
         return
@@ -100,28 +106,28 @@ def _search(name: str, value: Any, seen: set[int], depth: int) -> Iterator[tuple
     if isinstance(value, nn.Module):
         yield name, value, dict(hashes("", value.state_dict()))
     elif hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
-        yield name, value, _mark(value.state_dict())
+        yield name, value, _fingerprint(value.state_dict())
         return
-    elif isinstance(value, _GENERATORS + _VALUES) and getattr(value, "nbytes", 0) < _LARGEST_ARRAY:
-        yield name, value, _mark(value)
-    if depth < _DEEPEST:
-        for path, part in _parts(name, value):
+    elif isinstance(value, _GENERATORS + _VALUES) and getattr(value, "nbytes", 0) < _MAX_ARRAY_BYTES:
+        yield name, value, _fingerprint(value)
+    if depth < _MAX_DEPTH:
+        for path, part in _children(name, value):
             yield from _search(path, part, seen, depth + 1)
 
 
-def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, DataLoader):  # its samplers are made repeatable for it
+def _children(name: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, DataLoader):  # skip its samplers, which the trial seeds itself
         return [(f"{name}.dataset", value.dataset), (f"{name}.collate_fn", value.collate_fn)]
     if isinstance(value, list | tuple | dict):
-        keys = list(value if isinstance(value, dict) else range(len(value)))[:_WIDEST]
+        keys = list(value if isinstance(value, dict) else range(len(value)))[:_MAX_CHILDREN]
         return [(f"{name}[{key!r}]", value[key]) for key in keys if not isinstance(value[key], int | float)]
     if isinstance(value, _GENERATORS):
         return []
     attributes = list(getattr(value, "__dict__", {}).items())
-    return [(f"{name}.{key}", part) for key, part in attributes if not key.startswith("_")][:_WIDEST]
+    return [(f"{name}.{key}", part) for key, part in attributes if not key.startswith("_")][:_MAX_CHILDREN]
 
 
-def _mark(value: Any) -> Any:
+def _fingerprint(value: Any) -> Any:
     try:
         return signature(value)
     except TrainingError:

@@ -1,4 +1,4 @@
-"""`tuner verify`: a short trial run straight, resized and resumed, and what differs between the runs."""
+"""`tuner verify`: runs a short trial uninterrupted, resized and resumed, and compares the runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +14,10 @@ MOST_WORKERS = 3
 
 @dataclass(frozen=True)
 class Difference:
-    """`step` counts completed steps. It is None where the run failed before anything differed."""
+    """The first difference between two runs.
+
+    `step` is the number of completed steps. It is None if the run failed at an unknown step.
+    """
 
     step: int | None
     what: str
@@ -37,55 +40,72 @@ class Verification:
 
 
 def verify(
-    rehearsal: LocalCluster, launch: Launch, steps: int, announce: Callable[[str], None] = lambda _: None
+    cluster: LocalCluster, launch: Launch, steps: int, announce: Callable[[str], None] = lambda _: None
 ) -> Verification:
-    """The trial's epochs are cut short, so that code for an epoch's end runs too, and so is a warm-up."""
+    """Check that resizing and resuming do not change the first `steps` steps of a trial.
+
+    Epochs and a method's warm-up are shortened, so that the code which follows them also runs.
+    """
     folder = launch.job.folder
     assert folder is not None
     runs, methods = count(), replace(launch.job.methods, warmup_steps=min(launch.job.methods.warmup_steps, 1))
 
-    def perform(description: str, changes: dict[int, Change]) -> LocalRun:
+    def run_with(description: str, changes: dict[int, Change]) -> LocalRun:
         announce(description)
         job = replace(launch.job, abridged=steps, methods=methods, folder=folder / str(next(runs)))
-        return rehearsal.run(replace(launch, job=job), changes)
+        return cluster.run(replace(launch, job=job), changes)
 
-    straight = perform("straight through, on one worker", {})
-    if straight.ended.outcome is not Outcome.COMPLETED:
-        raise TrainingError(f"the trial fails even when it is left alone:\n{straight.ended.error}")
-    taken = straight.ended.step or 0
+    baseline = run_with("straight through, on one worker", {})
+    if baseline.ended.outcome is not Outcome.COMPLETED:
+        raise TrainingError(f"the trial fails even without a resize or a pause:\n{baseline.ended.error}")
+    total_steps = baseline.ended.step or 0
     comparisons = []
 
     def compare(run: str, description: str, changes: dict[int, Change]) -> None:
-        comparisons.append(Comparison(run, description, _compare(straight, perform(description, changes))))
+        comparisons.append(Comparison(run, description, _compare(baseline, run_with(description, changes))))
 
-    most = min(launch.job.shards, MOST_WORKERS)
-    # Early, at the first epoch's end, and well into later epochs.
-    stops = sorted({stop for stop in (1, taken // 3, taken // 2, taken * 3 // 4) if 0 < stop < taken})
-    if stops and most > 1:
-        sizes = dict(zip(stops, [2, 3, 1, 2] if most > 2 else [2, 1, 2, 1], strict=False))
+    max_workers = min(launch.job.shards, MOST_WORKERS)
+    # Interrupt the run after the first step, at the end of the first epoch, and in later epochs.
+    change_steps = sorted(
+        {
+            stop
+            for stop in (1, total_steps // 3, total_steps // 2, total_steps * 3 // 4)
+            if 0 < stop < total_steps
+        }
+    )
+    if change_steps and max_workers > 1:
+        sizes = dict(zip(change_steps, [2, 3, 1, 2] if max_workers > 2 else [2, 1, 2, 1], strict=False))
         path = " -> ".join(map(str, [1, *sizes.values()]))
         compare("resized", f"resized {path}", {stop: Change(size) for stop, size in sizes.items()})
-    if stops:
-        at = ", ".join(map(str, stops))
+    if change_steps:
+        at = ", ".join(map(str, change_steps))
         compare(
             "resumed",
             f"paused and resumed in new processes at steps {at}",
-            dict.fromkeys(stops, Change(1, True)),
+            dict.fromkeys(change_steps, Change(1, True)),
         )
-    # A plain rerun is needed only to tell randomness from lost state, or where nothing else could run.
+    # An uninterrupted rerun is needed only to tell unseeded randomness from lost state, or if there was no
+    # other run to compare.
     if not comparisons or any(comparison.difference for comparison in comparisons):
         compare("repeated", "straight through again", {})
     differing = {comparison.run for comparison in comparisons if comparison.difference}
-    suspects = straight.traces[max(straight.traces)].suspects if straight.traces else []
+    suspects = baseline.traces[max(baseline.traces)].suspects if baseline.traces else []
     cause = _cause(differing, suspects) if differing else None
-    return Verification(not differing, taken, straight.ended.digest, comparisons, cause)
+    return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause)
 
 
 def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
     differences = []
     for step in sorted(expected.traces.keys() & found.traces.keys()):
-        ours, theirs = expected.traces[step].hashes, found.traces[step].hashes
-        if name := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None):
+        expected_hashes, found_hashes = expected.traces[step].hashes, found.traces[step].hashes
+        if name := next(
+            (
+                name
+                for name in expected_hashes | found_hashes
+                if expected_hashes.get(name) != found_hashes.get(name)
+            ),
+            None,
+        ):
             differences.append(Difference(step, f"{name} differs"))
             break
     failed = found.ended.outcome is not Outcome.COMPLETED
