@@ -102,3 +102,85 @@ def test_destructive_actions_ask_first_and_a_read_only_token_sees_none(api, visi
     page.get_by_role("button", name="Cancel the sweep").click()
     expect(page.locator("#heading")).to_contain_text("cancelling…")
     assert client.sweep(sweep_id).data["request"] == "cancel"
+
+
+def test_updates_keep_open_details_inner_scroll_and_selected_text_when_a_section_appears(api, visit):
+    sweep_id, _ = api.odd_sweep("a parameter with a rather long name")
+    page = visit(f"{api.url}/sweeps/{sweep_id}", viewport={"width": 360, "height": 700}, **SIGNED_IN)
+    page.locator("#file summary").click()
+    table = page.get_by_role("region", name="Trials")
+    table.evaluate("table => table.scrollLeft = 50")
+    page.locator("#file pre").select_text()
+    selected = page.evaluate("getSelection().toString()")
+    assert "entrypoint" in selected
+
+    for reason, notices in (("it waits for slots", 1), (None, 0)):
+        with api.database.writing() as session:
+            queries.sweep(session, sweep_id).reason = reason
+        expect(page.locator("#reason")).to_have_count(notices)
+
+        expect(page.locator("#file pre")).to_be_visible()
+        assert table.evaluate("table => table.scrollLeft") == 50
+        assert page.evaluate("getSelection().toString()") == selected
+
+
+def test_updates_keep_the_log_with_its_scroll_position_and_the_text_in_a_dialog(api, visit):
+    trial_id = api.add_trial(api.submit())
+    with api.database.writing() as session:
+        writes.add_output(session, queries.trial(session, trial_id), "a line\n" * 200)
+    page = visit(f"{api.url}/trials/{trial_id}", **SIGNED_IN)
+    log = page.get_by_role("log")
+    expect(log).to_contain_text("a line")
+    log.evaluate("log => log.scrollTop = 100")
+    page.get_by_role("button", name="Resize…").click()
+    page.get_by_label("Workers", exact=True).fill("2")
+
+    with api.database.writing() as session:
+        trial = queries.trial(session, trial_id)
+        writes.add_report(session, trial, 0, 1, {"loss": 1.0}, None)
+        writes.add_output(session, trial, "the end\n")
+
+    expect(page.locator("#curves")).to_contain_text("loss")
+    expect(log).to_have_text("a line\n" * 200 + "the end")
+    assert log.evaluate("log => log.scrollTop") == 100
+    expect(page.get_by_label("Workers", exact=True)).to_have_value("2")
+
+
+def test_updates_keep_typed_text_and_going_back_restores_the_filters(api, visit):
+    api.submit(name="first")
+    page = visit(f"{api.url}/?q=s", **SIGNED_IN)
+    search, state, rows = page.get_by_label("Search"), page.get_by_label("State"), page.locator("tbody tr")
+    search.focus()
+    # Without an input event the URL keeps the old text, as it does between two keystrokes.
+    search.evaluate("box => { box.value = 'sec'; box.setSelectionRange(1, 2) }")
+
+    api.submit(name="second")
+
+    expect(rows).to_have_count(2)
+    expect(search).to_be_focused()
+    assert search.evaluate("box => [box.value, box.selectionStart, box.selectionEnd]") == ["sec", 1, 2]
+    state.select_option("failed")
+    expect(rows).to_have_count(0)
+    for move, text, chosen in ((page.go_back, "s", ""), (page.go_forward, "sec", "failed")):
+        move()
+        expect(search).to_have_value(text)
+        expect(state).to_have_value(chosen)
+
+
+def test_the_submit_form_opens_utf_8_and_utf_16_and_rejects_other_encodings(api, visit):
+    page = visit(f"{api.url}/submit", "secret")
+
+    def choose(content):
+        file = {"name": "sweep.yaml", "mimeType": "application/yaml", "buffer": content}
+        page.get_by_label("Open one").set_input_files(file)
+
+    for mark, encoding in (
+        ("", "utf-8"),
+        *(("\ufeff", each) for each in ("utf-8", "utf-16-le", "utf-16-be")),
+    ):
+        text = f"name: caf\u00e9 {encoding} {len(mark)}\nentrypoint: a:b\nmethod: grid"
+        choose((mark + text).encode(encoding))
+        expect(page.get_by_label("or write it here")).to_have_value(text)
+    expect(page.locator("#findings")).to_have_text("The sweep file is valid, and plans 1 trial.")
+    choose("name: caf\u00e9".encode("latin-1"))
+    expect(page.get_by_role("alert")).to_contain_text("save it as UTF-8")

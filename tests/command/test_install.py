@@ -61,6 +61,8 @@ def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, or
         "tuner/cli/starter/sweep.yaml",
         "tuner_api/templates/sweep.html",
         "tuner_api/static/style.css",
+        "tuner_api/static/vendor/idiomorph-0.8.0/idiomorph.esm.js",
+        "tuner_api/static/vendor/idiomorph-0.8.0/LICENSE",
         "tuner/py.typed",
     ):
         assert (packages / data).exists()

@@ -3,7 +3,7 @@
 import { watchActions } from "./actions.js";
 import { refreshCharts } from "./charts.js";
 import { refreshLog } from "./log.js";
-import { morph } from "./morph.js";
+import { updateInPlace } from "./update.js";
 
 const INTERVAL_MS = 2000;
 const PATIENCE_MS = 10000;
@@ -39,11 +39,9 @@ async function refresh() {
     offline.hidden = response.ok;
     if (!response.ok) return;
     const fresh = new DOMParser().parseFromString(html, "text/html");
-    const focused = document.activeElement;
     localiseTimes(fresh);
     document.title = fresh.title;
-    for (const part of document.querySelectorAll("[data-live]")) morph(part, fresh.getElementById(part.id));
-    if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+    for (const part of document.querySelectorAll("[data-live]")) updateInPlace(part, fresh.getElementById(part.id));
     showTicks();
     await Promise.all([refreshCharts(), refreshLog()]);
   } catch (error) {

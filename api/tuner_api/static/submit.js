@@ -29,7 +29,7 @@ function show({ errors = [], warnings = [], trials }) {
   findings.replaceChildren(
     ...errors.map(({ key, line, message }) => item("error", ...(line ? [lineButton(line), " "] : []), key ? `${key}: ${message}` : message)),
     ...warnings.map((warning) => item("notice", warning)),
-    ...(trials ? [item("good", `The file is sound, and plans ${trials.toLocaleString()} trial${trials > 1 ? "s" : ""}.`)] : []),
+    ...(trials ? [item("good", `The sweep file is valid, and plans ${trials.toLocaleString()} trial${trials > 1 ? "s" : ""}.`)] : []),
   );
   text.setAttribute("aria-invalid", errors.length > 0);
 }
