@@ -1,17 +1,17 @@
 """Settings from the environment, and the files that a service keeps in TUNER_HOME."""
 
-import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tuner.errors import InputError
 
 DEFAULT_PORT = 8470
 
 _SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL", "PGPASSWORD", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+_EXPECTED = {"TUNER_NCCL": "true, false, yes, no, on, off, 1 or 0", "TUNER_IDLE_SECONDS": "a whole number"}
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
@@ -45,22 +45,13 @@ class Settings:
 
     @classmethod
     def from_environment(cls) -> Self:
-        def read(name: str) -> str | None:
-            return os.environ.get(name, "").strip() or None
+        """Read the `TUNER_*` variables. A blank variable counts as unset, and unknown ones are ignored.
 
-        if not (idle_seconds := read("TUNER_IDLE_SECONDS") or "120").isdecimal():
-            raise InputError(f"TUNER_IDLE_SECONDS must be a whole number, not {idle_seconds!r}")
-        return cls(
-            home=Path(read("TUNER_HOME") or "~/.tuner").expanduser().absolute(),
-            url=read("TUNER_URL"),
-            token=read("TUNER_TOKEN"),
-            database_url=read("TUNER_DATABASE_URL"),
-            storage=read("TUNER_STORAGE"),
-            ray_address=read("TUNER_RAY_ADDRESS"),
-            allocation_function=read("TUNER_ALLOCATION_FUNCTION"),
-            nccl=read("TUNER_NCCL") != "0",
-            idle_seconds=int(idle_seconds),
-        )
+        Raises:
+            InputError: A variable has an invalid value. The message names the variable.
+        """
+        values = _read_environment()
+        return cls(home=_absolute("TUNER_HOME", values.pop("home", "~/.tuner")), **values)
 
     @property
     def database(self) -> str | Path:
@@ -72,7 +63,7 @@ class Settings:
         """A bucket's URL, or a folder."""
         if self.storage and "://" in self.storage:
             return self.storage
-        return Path(self.storage).expanduser().absolute() if self.storage else self.home / "storage"
+        return _absolute("TUNER_STORAGE", self.storage) if self.storage else self.home / "storage"
 
     @property
     def token_file(self) -> Path:
@@ -112,6 +103,51 @@ class Settings:
         self.token_file.touch(mode=0o600)
         self.token_file.write_text(token + "\n")
         return token
+
+
+def _read_environment() -> dict[str, Any]:
+    """Return the parsed value of each variable that is set, under the name of its field in `Settings`."""
+    # Imported here because `tuner --help` and every Ray worker import this module, and need no pydantic.
+    from pydantic import Field, ValidationError, model_validator
+    from pydantic_settings import BaseSettings, SettingsConfigDict
+
+    class Environment(BaseSettings):
+        model_config = SettingsConfigDict(
+            alias_generator=lambda name: f"TUNER_{name.upper()}", case_sensitive=True
+        )
+
+        home: str | None = None
+        url: str | None = None
+        token: str | None = None
+        database_url: str | None = None
+        storage: str | None = None
+        ray_address: str | None = None
+        allocation_function: str | None = None
+        nccl: bool | None = None
+        idle_seconds: int | None = Field(default=None, ge=0)
+
+        @model_validator(mode="before")
+        @classmethod
+        def _strip_and_drop_blanks(cls, values: dict[str, str]) -> dict[str, str]:
+            return {name: value.strip() for name, value in values.items() if value.strip()}
+
+    try:
+        return Environment().model_dump(exclude_unset=True)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        name = str(first["loc"][0])
+        # Only the variables in _EXPECTED are quoted, because another one may hold a token or a password.
+        problem = (
+            f"must be {_EXPECTED[name]}, not {first['input']!r}" if name in _EXPECTED else "is not valid"
+        )
+        raise InputError(f"{name} {problem}") from None
+
+
+def _absolute(variable: str, path: str) -> Path:
+    try:
+        return Path(path).expanduser().absolute()
+    except RuntimeError:
+        raise InputError(f"{variable} cannot be {path}: that user's home folder is unknown") from None
 
 
 def _read(path: Path) -> str | None:
