@@ -1,27 +1,48 @@
-"""The API within a client's own process, so that a home's results can be read while no service runs on it."""
+"""Runs the API inside a client's process, so that the client can read TUNER_HOME while no service runs."""
 
 import atexit
 import secrets
-import socket
-import threading
 from functools import cache
+from typing import cast
 
-import uvicorn
+import httpx
+from starlette.testclient import TestClient
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database
+from tuner.errors import ServiceError
 from tuner.settings import Settings
 from tuner_api.app import create_app
 
 
+def client(settings: Settings) -> httpx.Client:
+    """Return an HTTP client that calls the API directly, without a socket.
+
+    Starlette's client runs the API in another thread, so it also works where the caller's thread has an event
+    loop, as in a notebook. It streams response bodies. httpx's own ASGI transport would hold a whole
+    checkpoint in memory.
+    """
+    app, token = _app_and_token(settings)
+    # Starlette's client is built on httpx2, which has the same interface as httpx.
+    return cast(
+        httpx.Client,
+        TestClient(app, base_url="http://offline/api/v1", headers={"Authorization": f"Bearer {token}"}),
+    )
+
+
 @cache
-def serve(settings: Settings) -> tuple[str, str]:
-    """Its address, and a token that nobody else knows."""
+def _app_and_token(settings: Settings) -> tuple[ASGIApp, str]:
     database, token = Database(settings.database), secrets.token_urlsafe(32)
     database.migrate()
     atexit.register(database.close)
-    app = create_app(database, Storage(settings.storage_root), token)
-    listener = socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", loop="asyncio"))
-    threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
-    return f"http://127.0.0.1:{listener.getsockname()[1]}", token
+    api = create_app(database, Storage(settings.storage_root), token)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # The client raises this exception in the caller, so a download that fails halfway is never saved.
+        try:
+            await api(scope, receive, send)
+        except Exception as error:
+            raise ServiceError(f"cannot read the results in {settings.home}: {error}") from error
+
+    return app, token

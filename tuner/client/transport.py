@@ -125,11 +125,7 @@ class Transport:
         if self._offline is None and home and is_used and find_spec("fastapi") and find_spec("alembic"):
             from tuner_api import offline
 
-            url, token = offline.serve(home)
-            headers = {"Authorization": f"Bearer {token}"}
-            self._offline = httpx.Client(
-                base_url=f"{url}/api/v1", headers=headers, timeout=self._http.timeout, trust_env=False
-            )
+            self._offline = offline.client(home)
         return self._offline
 
     def _error(self, response: httpx.Response) -> errors.TunerError:
