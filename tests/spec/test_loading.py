@@ -82,6 +82,7 @@ def test_defaults_and_merge_keys():
     [
         FULL.encode("utf-8-sig"),
         FULL.encode("utf-16"),
+        f"\ufeff{FULL}".encode("utf-16-be"),
         FULL.replace("\n", "\r\n").encode(),
         f"---\n{FULL}...\n",
     ],

@@ -3,7 +3,6 @@
 Scalars follow YAML 1.2's core schema, so `1e-4` is a number while `no` and `2024-01-01` are text.
 """
 
-import codecs
 import json
 import re
 import warnings
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+import webencodings
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
@@ -68,9 +68,9 @@ def read(content: bytes | str) -> Document:
 
 
 def _decode(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Decode UTF-8, or UTF-16 if the file starts with a byte-order mark."""
     try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
+        return webencodings.decode(content, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise SpecError([Mistake("", "the sweep file is not UTF-8: save it as UTF-8", line)]) from None
