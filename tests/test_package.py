@@ -1,9 +1,12 @@
 import ast
+import inspect
 import re
 import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
+
+import pytest
 
 import tuner
 import tuner.errors
@@ -32,6 +35,23 @@ def test_the_public_names():
     }
     assert all(issubclass(getattr(tuner, name), tuner.TunerError) for name in errors)
     assert [getattr(tuner, name).__name__ for name in tuner.__all__] == tuner.__all__
+
+
+@pytest.mark.parametrize("name", tuner.__all__)
+def test_every_public_name_and_member_has_a_docstring_of_its_own(name):
+    public = getattr(tuner, name)
+    docstrings = {name: public.__doc__}
+    if inspect.isclass(public):
+        # `__doc__` will not do for a class: a dataclass without a docstring is given its signature as one.
+        docstrings[name] = ast.get_docstring(ast.parse(inspect.getsource(public)).body[0])
+        for base in reversed([base for base in public.__mro__ if base.__module__.startswith("tuner.")]):
+            docstrings |= {
+                f"{name}.{attribute}": member.__doc__
+                for attribute, member in vars(base).items()
+                if not attribute.startswith("_")
+                and (inspect.isroutine(member) or isinstance(member, property))
+            }
+    assert [member for member, docstring in docstrings.items() if not docstring] == []
 
 
 def test_the_sdk_and_the_command_load_nothing_heavy():

@@ -1,6 +1,7 @@
 """Elastic Tuner: the SDK and the training library.
 
-Names load on first use, so that importing the package costs nothing and needs no torch.
+`Client` submits sweeps to a service and reads their results. `Trial` and `Step` are what a training
+function uses. Each name is imported on first use, so `import tuner` is fast and does not need torch.
 """
 
 from importlib import import_module

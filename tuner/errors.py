@@ -1,16 +1,16 @@
 """Every error that the package raises on purpose.
 
 TunerError
-├── InputError            the caller can mend it: exit 2, HTTP 4xx
-│   ├── SpecError         mistakes in a sweep file, each with its key
-│   ├── TooLargeError     a body or an archive over its limit
-│   └── NotFoundError     no such sweep, trial or checkpoint
-├── ConflictError         not possible in the present state
+├── InputError            the caller's input is invalid: exit code 2, HTTP 4xx
+│   ├── SpecError         a sweep file is invalid
+│   ├── TooLargeError     a request or the uploaded code exceeds a size limit
+│   └── NotFoundError     the sweep, trial, checkpoint, file or token does not exist
+├── ConflictError         the current state does not allow the action
 ├── AuthenticationError   the token is missing or wrong
-│   └── ForbiddenError    the token may not do this
+│   └── ForbiddenError    the token lacks the permission
 ├── ServiceError          the service failed, or could not start
-│   └── UnreachableError  nothing answers at its address
-├── WaitTimeoutError      a sweep did not end in the time given
+│   └── UnreachableError  the service does not answer
+├── WaitTimeoutError      a sweep or trial did not end before the timeout
 └── TrainingError         a training function misuses the training API
 """
 
@@ -20,7 +20,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Mistake:
-    """One thing wrong in a sweep file. `key` is a dotted path, empty for the file as a whole."""
+    """One validation error in a sweep file.
+
+    Attributes:
+        key: The dotted path of the key, such as `parameters.lr.min`. Empty if the whole file is at fault.
+        message: What is wrong.
+        line: The line in the file, counted from 1, or None if it is unknown.
+    """
 
     key: str
     message: str
@@ -33,14 +39,43 @@ class Mistake:
 
 
 class TunerError(Exception):
-    pass
+    """The base class of every error that Elastic Tuner raises on purpose.
+
+    Example:
+        >>> try:
+        ...     sweep = tuner.Client().submit("sweep.yaml")
+        ... except tuner.TunerError as error:
+        ...     print(error)
+    """
 
 
 class InputError(TunerError):
-    pass
+    """An argument, a file or a setting is invalid. The `tuner` command exits with code 2.
+
+    Example:
+        >>> try:
+        ...     trial.resize(0)
+        ... except tuner.InputError as error:
+        ...     print(error)  # gives the allowed range
+    """
 
 
 class SpecError(InputError):
+    """A sweep file is invalid, or a request has an invalid field.
+
+    Args:
+        mistakes: The validation errors.
+
+    Attributes:
+        mistakes: Every validation error that was found. Each has a `key`, a `message` and a `line`.
+
+    Example:
+        >>> try:
+        ...     client.validate("sweep.yaml")
+        ... except tuner.SpecError as error:
+        ...     print([(each.key, each.line) for each in error.mistakes])
+    """
+
     def __init__(self, mistakes: Sequence[Mistake]) -> None:
         super().__init__(mistakes)
         self.mistakes = list(mistakes)
@@ -50,36 +85,103 @@ class SpecError(InputError):
 
 
 class TooLargeError(InputError):
-    pass
+    """A request or the uploaded code exceeds a size limit. The message gives the limit.
+
+    Example:
+        >>> try:
+        ...     client.submit("sweep.yaml")
+        ... except tuner.TooLargeError:
+        ...     client.submit("sweep.yaml", code="train.py")  # upload one file, not the whole folder
+    """
 
 
 class NotFoundError(InputError):
-    pass
+    """The sweep, trial, checkpoint, file or token does not exist.
+
+    Example:
+        >>> try:
+        ...     sweep = client.find("spirals", "sweep")
+        ... except tuner.NotFoundError:
+        ...     sweep = client.submit("sweep.yaml")
+    """
 
 
 class ConflictError(TunerError):
-    pass
+    """The current state does not allow the action. For example, a completed sweep cannot be paused.
+
+    Example:
+        >>> with contextlib.suppress(tuner.ConflictError):  # the sweep may have ended already
+        ...     sweep.cancel()
+    """
 
 
 class AuthenticationError(TunerError):
-    pass
+    """The token is missing, wrong or revoked.
+
+    Example:
+        >>> try:
+        ...     tuner.Client(url, token).sweeps()
+        ... except tuner.AuthenticationError:
+        ...     print("Ask for a new token.")
+    """
 
 
 class ForbiddenError(AuthenticationError):
-    pass
+    """The token is valid but lacks the permission.
+
+    A read-only token cannot change anything, and only the service's own token can manage tokens.
+
+    Example:
+        >>> try:
+        ...     client.create_token("nightly")
+        ... except tuner.ForbiddenError:
+        ...     print("Use the service's own token.")
+    """
 
 
 class ServiceError(TunerError):
-    pass
+    """The service failed or could not start, for example because its database is down.
+
+    Example:
+        >>> try:
+        ...     sweep.refresh()
+        ... except tuner.ServiceError as error:
+        ...     print(f"Try again later: {error}")
+    """
 
 
 class UnreachableError(ServiceError):
-    pass
+    """The service does not answer at its URL.
+
+    Example:
+        >>> try:
+        ...     client.submit("sweep.yaml")
+        ... except tuner.UnreachableError:
+        ...     print("Start the service with `tuner serve`.")
+    """
 
 
 class WaitTimeoutError(TunerError, TimeoutError):
-    pass
+    """A sweep or a trial did not end before the timeout. The timeout does not stop it.
+
+    This is also a built-in `TimeoutError`.
+
+    Example:
+        >>> try:
+        ...     sweep.wait(timeout=600)
+        ... except tuner.WaitTimeoutError:
+        ...     sweep.cancel()
+    """
 
 
 class TrainingError(TunerError):
-    pass
+    """A training function used the training API incorrectly. The message says what to change.
+
+    Under a service, the trial fails and `SweepTrial.error` holds the message.
+
+    Example:
+        >>> try:
+        ...     tuner.run_local(train, {"lr": 0.1})
+        ... except tuner.TrainingError as error:
+        ...     print(error)
+    """

@@ -1,4 +1,7 @@
-"""Metric values: as strict JSON holds them (the non-finite ones are strings), shown, and compared."""
+"""Encodes, formats and compares metric values.
+
+JSON has no NaN or infinity, so those are encoded as strings.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +9,7 @@ from itertools import zip_longest
 
 Metrics = dict[str, float]
 EncodedMetrics = dict[str, float | str]
-Report = tuple[int, Metrics]  # with the count of completed steps
+Report = tuple[int, Metrics]  # the number of completed steps, and the metrics
 
 
 def encode(metrics: Mapping[str, float]) -> EncodedMetrics:
@@ -18,7 +21,7 @@ def decode(metrics: Mapping[str, float | str]) -> Metrics:
 
 
 def display(value: object) -> str:
-    """A metric or parameter value, short enough for a table."""
+    """Format a metric or parameter value briefly, for a table."""
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
@@ -27,16 +30,19 @@ def display_all(values: Mapping[str, object]) -> str:
 
 
 def first_difference(expected: Sequence[Report], found: Sequence[Report]) -> tuple[int, str] | None:
-    """The step at which two runs' reports part, and how. NaN equals NaN."""
-    for ours, theirs in zip_longest(expected, found):
-        if ours is None or theirs is None or ours[0] != theirs[0]:
+    """Return the first step at which two runs' reports differ, with a description, or None.
+
+    NaN equals NaN.
+    """
+    for left, right in zip_longest(expected, found):
+        if left is None or right is None or left[0] != right[0]:
             return min(
-                report[0] for report in (ours, theirs) if report
+                report[0] for report in (left, right) if report
             ), "one run has a report that the other lacks"
-        for name in {**ours[1], **theirs[1]}:
-            was, now = (repr(metrics.get(name)) for metrics in (ours[1], theirs[1]))
+        for name in {**left[1], **right[1]}:
+            was, now = (repr(metrics.get(name)) for metrics in (left[1], right[1]))
             if was != now:
-                return ours[0], f"the metric {name!r} is {now} in place of {was}"
+                return left[0], f"the metric {name!r} is {now} in place of {was}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""An amount of CPUs and GPUs: a worker's, or a whole service's. A slot is one CPU."""
+"""A number of CPUs and GPUs, as a worker needs or a node provides. One slot is one CPU."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,6 @@ class Resources:
         return Resources(self.cpus * count, self.gpus * count)
 
     def room_for(self, worker: "Resources") -> int:
-        """How many such workers fit."""
+        """Return how many workers of the given size fit into these resources."""
         by_cpus = self.cpus // worker.cpus
         return max(0, min(by_cpus, self.gpus // worker.gpus) if worker.gpus else by_cpus)

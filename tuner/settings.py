@@ -15,12 +15,13 @@ _EXPECTED = {"TUNER_NCCL": "true, false, yes, no, on, off, 1 or 0", "TUNER_IDLE_
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return a copy of the environment for users' code, without the service's tokens and passwords."""
     return {name: value for name, value in environment.items() if name not in _SECRETS}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What the command line says of a service."""
+    """The command-line options that a service is started with."""
 
     slots: int
     gpus: int | None = None
@@ -33,15 +34,21 @@ class Plan:
 
 @dataclass(frozen=True)
 class Settings:
+    """The values of the `TUNER_*` environment variables, and the paths that follow from them.
+
+    This is a plain dataclass, so a Ray actor that unpickles it gets the sender's values and does not read
+    its own environment.
+    """
+
     home: Path
     url: str | None = None
     token: str | None = field(default=None, repr=False)
     database_url: str | None = field(default=None, repr=False)
     storage: str | None = None
     ray_address: str | None = None
-    allocation_function: str | None = None  # MODULE:FUNCTION, in place of the built-in one
+    allocation_function: str | None = None  # MODULE:FUNCTION, which replaces the built-in allocator
     nccl: bool = True
-    idle_seconds: float = 120  # after which a worker goes back to a cluster that others run
+    idle_seconds: float = 120  # a worker that is idle this long is released to an external Ray cluster
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -60,7 +67,7 @@ class Settings:
 
     @property
     def storage_root(self) -> str | Path:
-        """A bucket's URL, or a folder."""
+        """The bucket URL or the folder in which code and checkpoints are stored."""
         if self.storage and "://" in self.storage:
             return self.storage
         return _absolute("TUNER_STORAGE", self.storage) if self.storage else self.home / "storage"
@@ -71,12 +78,12 @@ class Settings:
 
     @property
     def url_file(self) -> Path:
-        """Holds the address of the service while one runs on this home."""
+        """The file that holds the service's URL while a service runs on this TUNER_HOME."""
         return self.home / "url"
 
     @property
     def scratch_file(self) -> Path:
-        """Names the engine's temporary folder, so that one which a killed service has left can be removed."""
+        """The file that names the engine's temporary folder, so that it can be removed after a crash."""
         return self.home / "engine.scratch"
 
     @property
@@ -85,7 +92,10 @@ class Settings:
 
     @property
     def own_paths(self) -> list[Path]:
-        """The home, and what a service keeps in it, in case the home is a project's own folder."""
+        """The service's paths, which are never uploaded as code.
+
+        The files are listed separately because TUNER_HOME may be the project's folder itself.
+        """
         database = [self.home / f"tuner.db{suffix}" for suffix in ("", "-wal", "-shm")]
         return [self.home, Path(self.storage_root), self.token_file, self.url_file, self.log_file, *database]
 
@@ -96,7 +106,7 @@ class Settings:
         return _read(self.url_file)
 
     def service_token(self) -> str:
-        """TUNER_TOKEN, else the token in this home, which is made on first use."""
+        """Return TUNER_TOKEN, or else the token stored in TUNER_HOME, which the first call creates."""
         if token := self.token or self.stored_token():
             return token
         token = secrets.token_urlsafe(32)

@@ -1,31 +1,59 @@
-"""The states of sweeps and trials, and the one table of moves between them."""
+"""The states of sweeps and trials, and the allowed transitions between them."""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
+    """The state of a sweep or a trial. Each member equals its lowercase name as a string.
+
+    Attributes:
+        QUEUED: It is waiting for workers.
+        RUNNING: It is training.
+        PAUSED: It has released its workers, and waits to be resumed.
+        COMPLETED: It finished normally.
+        FAILED: It ended with an error, which its `error` attribute holds.
+        CANCELLED: It was cancelled before it finished.
+        PRUNED: Early stopping ended it. Only a trial can be pruned.
+
+    Example:
+        >>> sweep.wait().state == tuner.State.COMPLETED == "completed"
+        True
+    """
+
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
-    PRUNED = "pruned"  # trials only
+    PRUNED = "pruned"
 
     @property
     def ended(self) -> bool:
+        """Whether the state is final: completed, failed, cancelled or pruned.
+
+        Example:
+            >>> tuner.State.PAUSED.ended
+            False
+        """
         return self not in MOVES
 
 
 class Request(StrEnum):
-    """What a user wants of a sweep or a trial. The state follows once the engine has acted."""
+    """The action that a user has requested for a sweep or a trial.
+
+    The state changes once the engine has carried it out.
+    """
 
     RUN = "run"
     PAUSE = "pause"
     CANCEL = "cancel"
 
     def within(self, sweep: "Request") -> "Request":
-        """What applies to a trial with this request, given its sweep's."""
+        """Combine this trial request with its sweep's request.
+
+        Cancel overrides pause, and pause overrides run.
+        """
         return max(self, sweep, key=list(Request).index)
 
 
@@ -38,7 +66,7 @@ MOVES: dict[State, frozenset[State]] = {
 
 UNFINISHED = tuple(MOVES)
 
-# The one way out of a final state: `extend` queues such a sweep again.
+# `extend` queues a sweep in one of these states again. No other transition leaves a final state.
 REOPENED = (State.COMPLETED, State.FAILED, State.CANCELLED)
 
 

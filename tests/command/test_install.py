@@ -1,4 +1,7 @@
-"""The package as users get it. The new environments borrow this one's libraries, which are several GB."""
+"""Builds and installs the package as users do.
+
+The test environments reuse this one's libraries, which take several GB.
+"""
 
 import json
 import shutil
@@ -22,7 +25,7 @@ def call(*arguments, **options):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A repository of the working tree's files, less those that git ignores."""
+    """A git repository that holds the working tree's files, except those that git ignores."""
     folder = tmp_path_factory.mktemp("source")
     shutil.copytree(
         ROOT,
@@ -41,14 +44,14 @@ def source(tmp_path_factory):
 def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, origin):
     requirement = f"git+{source.as_uri()}"
     if origin == "wheel":
-        call(
-            sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source
-        )  # by way of the sdist
+        # This builds the wheel from the sdist, so it checks both.
+        call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)
         (requirement,) = tmp_path.glob("*.whl")
     prefix = tmp_path / "venv"
     venv.create(prefix)
     packages = Path(sysconfig.get_path("purelib", vars={"base": prefix}))
-    # A folder that a .pth file names has its own .pth files ignored, so the editable install stays out.
+    # Python ignores .pth files inside a folder that a .pth file adds, so the editable install is not
+    # visible.
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     options = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
     call(prefix / "bin/python", "-m", "pip", "install", *options, requirement, cwd=tmp_path)

@@ -33,7 +33,7 @@ def test_init_overwrites_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("verb", ["validate", "submit", "run", "verify"])
-def test_a_mistake_in_the_file_exits_2_names_the_key_and_stores_nothing(tmp_path, verb):
+def test_an_invalid_file_exits_2_names_the_key_and_stores_nothing(tmp_path, verb):
     (tmp_path / "s.yaml").write_text(BAD)
     done = command(tmp_path / "home", verb, tmp_path / "s.yaml", "--json")
     assert (done.returncode, done.stdout) == (2, "")
@@ -70,14 +70,14 @@ def test_an_unreachable_service_and_a_taken_port_are_one_line_each(tmp_path):
         assert fix in done.stderr
 
 
-def test_verify_exits_0_for_a_sound_trial_and_1_with_the_cause_for_another(tmp_path):
+def test_verify_exits_0_for_a_reproducible_trial_and_otherwise_1_with_the_cause(tmp_path):
     shutil.copytree(TRIALS, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "sound.yaml").write_text("entrypoint: habits.py:schedules\nmethod: random\nshards: 2")
+    (tmp_path / "correct.yaml").write_text("entrypoint: habits.py:schedules\nmethod: random\nshards: 2")
     (tmp_path / "faulty.yaml").write_text("entrypoint: faults.py:untracked_schedule\nmethod: grid\nshards: 1")
 
-    sound = command(tmp_path / "home", "verify", tmp_path / "sound.yaml", "--json")
-    result = json.loads(sound.stdout)
-    assert (sound.returncode, result["reproducible"], result["steps"]) == (0, True, 12)
+    correct = command(tmp_path / "home", "verify", tmp_path / "correct.yaml", "--json")
+    result = json.loads(correct.stdout)
+    assert (correct.returncode, result["reproducible"], result["steps"]) == (0, True, 12)
     assert [run["run"] for run in result["runs"]] == ["resized", "resumed"]
 
     faulty = command(tmp_path / "home", "verify", tmp_path / "faulty.yaml")

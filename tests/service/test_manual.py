@@ -12,7 +12,7 @@ from support import ROOT, environment
 from tuner.spec import loading, reader
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# They start or install what this test has already.
+# These commands install the package or start a service, which the test has already done.
 NOT_RUN = ("make ", "pip ", "source ", "tuner serve", "tuner --install-completion")
 
 
@@ -33,9 +33,12 @@ def blocks(page):
     ],
 )
 def test_a_pages_examples_run_in_order(service, tmp_path, name):
-    """A block that begins with a file's name is that file. The Python blocks are one session."""
+    """A block that starts with a file name is written to that file.
+
+    The other Python blocks run as one script.
+    """
     for earlier in service.client.sweeps(search="spirals"):
-        earlier.delete()  # so that the name fits one sweep
+        earlier.delete()  # the examples need the name to be unique
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     settings = environment(service.home, PATH=path, TUNER_URL=service.url, TUNER_TOKEN=service.token)
     before, session = {sweep.id for sweep in service.client.sweeps()}, ""
@@ -58,7 +61,7 @@ def test_a_pages_examples_run_in_order(service, tmp_path, name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_piece_of_a_sweep_file_is_valid_and_every_link_leads_somewhere(page):
+def test_every_yaml_example_is_valid_and_every_link_resolves(page):
     for language, text in blocks(page):
         if language == "yaml":
             keys = reader.read(text).data

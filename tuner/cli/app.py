@@ -1,4 +1,7 @@
-"""The commands and their options. Each imports what it needs as it runs, to keep `--help` quick."""
+"""The commands and their options.
+
+Each command imports its code only when it runs, so that `--help` stays fast.
+"""
 
 import signal
 import sys
@@ -16,13 +19,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"max_content_width": 120},
-    rich_markup_mode=None,  # plain help, which imports far less
+    rich_markup_mode=None,  # plain help is much faster to import than Rich's
 )
 
-tokens = typer.Typer(
-    help="Named tokens. Needs the service's own token.", no_args_is_help=True, rich_markup_mode=None
+token_app = typer.Typer(
+    help="Manage named tokens. This needs the service's own token.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
-app.add_typer(tokens, name="token")
+app.add_typer(token_app, name="token")
 
 File = Annotated[Path, typer.Argument(help="The sweep file, YAML or JSON.", show_default=False)]
 
@@ -33,21 +38,25 @@ def _complete(incomplete: str) -> list[tuple[str, str]]:
     return finding.completions(incomplete)
 
 
-def _named(metavar: str, what: str) -> Any:
+def _id_argument(metavar: str, what: str) -> Any:
     return typer.Argument(metavar=metavar, help=what, show_default=False, autocompletion=_complete)
 
 
 AnyId = Annotated[
-    str, _named("ID", "A sweep or a trial: its id, the start of that, a name, or SWEEP/NUMBER.")
+    str, _id_argument("ID", "A sweep or a trial: an id, an id prefix, a sweep's name, or SWEEP/NUMBER.")
 ]
-SweepId = Annotated[str, _named("SWEEP", "A sweep's id, the start of that, or its name.")]
-TrialId = Annotated[str, _named("TRIAL", "A trial's id, the start of that, or SWEEP/NUMBER.")]
-BestOrTrialId = Annotated[str, _named("ID", "A trial, or a sweep for its best trial.")]
-Code = Annotated[Path | None, typer.Option(help="The folder to upload.", show_default="the sweep file's")]
+SweepId = Annotated[str, _id_argument("SWEEP", "A sweep's id, an id prefix, or its name.")]
+TrialId = Annotated[str, _id_argument("TRIAL", "A trial's id, an id prefix, or SWEEP/NUMBER.")]
+BestOrTrialId = Annotated[str, _id_argument("ID", "A trial. If you name a sweep, its best trial is used.")]
+Code = Annotated[
+    Path | None, typer.Option(help="The folder to upload.", show_default="the sweep file's folder")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
-RunCap = Annotated[int | None, typer.Option(min=1, help="The number of trials, in place of the file's.")]
+RunCap = Annotated[
+    int | None, typer.Option(min=1, help="The number of trials. Overrides the file's run_cap.")
+]
 Slots = Annotated[
-    int | None, typer.Option(min=1, help="Room for this many workers.", show_default="one per CPU")
+    int | None, typer.Option(min=1, help="The number of CPU slots for workers.", show_default="one per CPU")
 ]
 
 
@@ -62,7 +71,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", help="Print it.", callback=_show_version, is_eager=True)
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
     pass
@@ -70,9 +79,10 @@ def _options(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path(), json: Json = False
+    folder: Annotated[Path, typer.Argument(help="The folder to write the files in.")] = Path(),
+    json: Json = False,
 ) -> None:
-    """Write a working train.py and sweep.yaml, to edit."""
+    """Write an example train.py and sweep.yaml, ready to run and edit."""
     from tuner.cli import starting
 
     starting.init(folder, json)
@@ -82,7 +92,7 @@ def init(
 def run(
     file: File, slots: Slots = None, run_cap: RunCap = None, code: Code = None, json: Json = False
 ) -> None:
-    """Run a sweep to its end. It starts a service of its own, and shows live progress."""
+    """Run one sweep in a temporary service, and show live progress."""
     from tuner.cli import hosting
 
     raise typer.Exit(hosting.run(file, code, slots, run_cap, json))
@@ -91,13 +101,17 @@ def run(
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free port.")
+    ] = DEFAULT_PORT,
     slots: Slots = None,
     gpus: Annotated[int | None, typer.Option(min=0, help="Use this many GPUs.", show_default="all")] = None,
     only: Annotated[
-        Literal["api", "engine"] | None, typer.Option(help="Run one half of the service.")
+        Literal["api", "engine"] | None, typer.Option(help="Run only the API or only the engine.")
     ] = None,
-    log_to_stderr: Annotated[bool, typer.Option("--log-to-stderr", help="In place of service.log.")] = False,
+    log_to_stderr: Annotated[
+        bool, typer.Option("--log-to-stderr", help="Log to standard error instead of service.log.")
+    ] = False,
 ) -> None:
     """Run the service: API, page and engine."""
     from tuner.cli import hosting
@@ -112,7 +126,7 @@ def validate(
     sample: Annotated[int, typer.Option(min=0, help="Also show this many trials' parameters.")] = 0,
     json: Json = False,
 ) -> None:
-    """Check a sweep file. Needs no service, and imports none of your code."""
+    """Check a sweep file. This needs no service, and does not import your code."""
     from tuner.cli import validation
 
     validation.validate(file, run_cap, sample, json)
@@ -130,11 +144,11 @@ def schema(json: Json = False) -> None:
 def verify(
     file: File,
     trial: Annotated[int, typer.Option(min=0, help="The trial whose parameters are used.")] = 0,
-    steps: Annotated[int, typer.Option(min=2, help="The length of each run.")] = 12,
+    steps: Annotated[int, typer.Option(min=2, help="The number of training steps in each run.")] = 12,
     code: Code = None,
     json: Json = False,
 ) -> None:
-    """Check that a trial is reproducible. It is resized and resumed, with no service."""
+    """Check that a trial is reproducible. This resizes and resumes the trial locally, without a service."""
     from tuner.cli import verifying
 
     raise typer.Exit(verifying.verify(file, code, trial, steps, json))
@@ -156,7 +170,7 @@ def submit(
 
 @app.command("list")
 def list_sweeps(
-    search: Annotated[str, typer.Argument(help="Words in the name, id, owner or labels.")] = "",
+    search: Annotated[str, typer.Argument(help="Words to find in the name, id, owner or labels.")] = "",
     state: Annotated[State | None, typer.Option(help="Only sweeps in this state.")] = None,
     json: Json = False,
 ) -> None:
@@ -168,7 +182,9 @@ def list_sweeps(
 
 @app.command()
 def status(
-    id: Annotated[str | None, _named("[ID]", "A sweep or a trial. By default the newest sweep.")] = None,
+    id: Annotated[
+        str | None, _id_argument("[ID]", "A sweep or a trial. By default the newest sweep.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show a sweep with its trials, or a trial with its events."""
@@ -180,10 +196,12 @@ def status(
 @app.command()
 def logs(
     trial: BestOrTrialId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the trial ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the trial ends.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Print what a trial's workers printed."""
+    """Print a trial's log."""
     from tuner.cli import remote
 
     remote.logs(trial, follow, json)
@@ -191,10 +209,10 @@ def logs(
 
 @app.command()
 def pause(id: AnyId, json: Json = False) -> None:
-    """Pause a sweep or a trial between two steps, and free its slots."""
+    """Pause a sweep or a trial. It frees its slots after the current step."""
     from tuner.cli import remote
 
-    remote.steer(id, "pause", json)
+    remote.request_state(id, "pause", json)
 
 
 @app.command()
@@ -202,21 +220,21 @@ def resume(id: AnyId, json: Json = False) -> None:
     """Resume a paused sweep or trial."""
     from tuner.cli import remote
 
-    remote.steer(id, "resume", json)
+    remote.request_state(id, "resume", json)
 
 
 @app.command()
 def cancel(id: AnyId, json: Json = False) -> None:
-    """End a sweep or a trial for good."""
+    """Cancel a sweep or a trial."""
     from tuner.cli import remote
 
-    remote.steer(id, "cancel", json)
+    remote.request_state(id, "cancel", json)
 
 
 @app.command()
 def resize(
     trial: TrialId,
-    workers: Annotated[str, typer.Argument(help="A number, or `auto` to leave it to the allocator.")],
+    workers: Annotated[str, typer.Argument(help="A number, or `auto` to let the allocator choose.")],
     json: Json = False,
 ) -> None:
     """Pin a trial's number of workers."""
@@ -229,10 +247,12 @@ def resize(
 def extend(
     id: SweepId,
     trials: Annotated[int, typer.Argument(min=0, help="The number of trials to add.")] = 0,
-    time: Annotated[str | None, typer.Option(help="Add this to its time budget: 90s, 15m, 2h.")] = None,
+    time: Annotated[
+        str | None, typer.Option(help="Time to add to its budget, such as 90s, 15m or 2h.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Add trials to a sweep, also one that has ended. The search keeps what it has learnt."""
+    """Add trials or time to a sweep, even if it has ended. The search continues from its results."""
     from tuner.cli import remote
 
     remote.extend(id, trials, time, json)
@@ -240,7 +260,7 @@ def extend(
 
 @app.command()
 def replay(id: BestOrTrialId, json: Json = False) -> None:
-    """Run a finished trial again, and say whether it matches."""
+    """Rerun a finished trial, and check that the results match."""
     from tuner.cli import remote
 
     raise typer.Exit(remote.replay(id, json))
@@ -250,10 +270,12 @@ def replay(id: BestOrTrialId, json: Json = False) -> None:
 def download(
     id: BestOrTrialId,
     path: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")] = Path(),
-    file: Annotated[str | None, typer.Option(help="Fetch this file from `trial.save` instead.")] = None,
+    file: Annotated[
+        str | None, typer.Option(help="Download this file, which the trial saved with `trial.save`, instead.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Save a trial's latest checkpoint."""
+    """Download a trial's latest checkpoint."""
     from tuner.cli import remote
 
     remote.download(id, path, file, json)
@@ -266,10 +288,10 @@ def export(
         Path | None, typer.Argument(help="A .csv or .json file.", show_default="standard output")
     ] = None,
     format: Annotated[
-        Literal["csv", "json"] | None, typer.Option(help="In place of the file's ending.")
+        Literal["csv", "json"] | None, typer.Option(help="Overrides the file's extension.")
     ] = None,
     reports: Annotated[
-        bool, typer.Option("--reports", help="A row for each report, and not each trial.")
+        bool, typer.Option("--reports", help="Write a row for each report instead of each trial.")
     ] = False,
     json: Json = False,
 ) -> None:
@@ -284,42 +306,44 @@ def delete(
     id: SweepId,
     json: Json = False,
 ) -> None:
-    """Remove a sweep that has ended. Its trials, logs and checkpoints go too."""
+    """Delete a sweep that has ended. This deletes its trials, logs and checkpoints too."""
     from tuner.cli import remote
 
     remote.delete(id, json)
 
 
-@tokens.command("create")
+@token_app.command("create")
 def create_token(
-    name: Annotated[str, typer.Argument(help="Sweeps that it submits carry this name.", show_default=False)],
-    read_only: Annotated[bool, typer.Option("--read-only", help="It can look, and change nothing.")] = False,
+    name: Annotated[
+        str, typer.Argument(help="Recorded as the owner of the token's sweeps.", show_default=False)
+    ],
+    read_only: Annotated[bool, typer.Option("--read-only", help="The token can read but not write.")] = False,
     json: Json = False,
 ) -> None:
-    """Make a token, and print it this once."""
-    from tuner.cli import access
+    """Create a token and print it. It cannot be shown again."""
+    from tuner.cli import tokens
 
-    access.create(name, read_only, json)
+    tokens.create(name, read_only, json)
 
 
-@tokens.command("list")
+@token_app.command("list")
 def list_tokens(json: Json = False) -> None:
     """List the named tokens."""
-    from tuner.cli import access
+    from tuner.cli import tokens
 
-    access.list_tokens(json)
+    tokens.list_tokens(json)
 
 
-@tokens.command("revoke")
+@token_app.command("revoke")
 def revoke_token(name: str, json: Json = False) -> None:
-    """Stop a token from working, at once."""
-    from tuner.cli import access
+    """Revoke a token. It stops working immediately."""
+    from tuner.cli import tokens
 
-    access.revoke(name, json)
+    tokens.revoke(name, json)
 
 
 def main() -> None:
-    # A shell starts background jobs with SIGINT ignored. These commands must still be stoppable by it.
+    # A shell starts background jobs with SIGINT ignored. Restore the handler, so that SIGINT stops them too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         app(prog_name="tuner")

@@ -22,7 +22,7 @@ def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, js
     if kind == "csv":
         flat.write_csv(text, rows, flat.REPORT_COLUMNS if reports else flat.TRIAL_COLUMNS)
     else:
-        print(dumps(flat.strict(rows), indent=2, allow_nan=False), file=text)
+        print(dumps(flat.json_safe(rows), indent=2, allow_nan=False), file=text)
     if path is None:
         shown = (
             output.plain(text.getvalue().replace("\r\n", "\n")).plain
@@ -33,7 +33,7 @@ def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, js
         return
     try:
         with write_atomically(path) as file:
-            # Without a byte-order mark, Excel misreads whatever is not ASCII.
+            # Excel misreads non-ASCII text unless the file has a byte-order mark.
             file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

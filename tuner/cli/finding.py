@@ -1,4 +1,4 @@
-"""The sweep or trial that an argument stands for."""
+"""Resolves a command-line argument to a sweep or a trial."""
 
 import re
 from contextlib import suppress
@@ -21,13 +21,16 @@ def best_or_trial(text: str) -> SweepTrial:
     raise NotFoundError(f"sweep {text} has no best trial: name one of its trials, as {found.id}/0")
 
 
-def completions(begun: str) -> list[tuple[str, str]]:
-    """Each with its description. The shell gets no text of users' that it could read as anything else."""
+def completions(prefix: str) -> list[tuple[str, str]]:
+    """Return shell completions with their descriptions.
+
+    Names with special characters are left out, because the shell could interpret them.
+    """
     words: dict[str, str] = {}
     with suppress(TunerError):
-        for match in Client(timeout=2, retries=0).lookup(begun):
+        for match in Client(timeout=2, retries=0).lookup(prefix):
             name = match["name"] if re.fullmatch(r"[\w./-]+", match["name"]) else ""
             for word in filter(None, (match["id"], name)):
-                if word.startswith(begun):
+                if word.startswith(prefix):
                     words.setdefault(word, f"{name} {match['state']}".strip())
     return list(words.items())

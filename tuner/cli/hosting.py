@@ -38,37 +38,37 @@ def serve(plan: Plan) -> None:
             output.note(f"The log is {service.log_file}.", "dim")
         try:
             if plan.api and plan.engine:
-                _await_ready(service, settings)
+                _wait_until_ready(service, settings)
                 output.note("Ready for sweeps.")
             while True:
-                _check(service)
+                _restart_dead_processes(service)
                 time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
-            output.note("Stopping. Unfinished sweeps go on when the service next starts.")
+            output.note("Stopping. Unfinished sweeps continue when the service next starts.")
 
 
 def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, json: bool) -> int:
     settings = Settings.from_environment()
     slots = _slots(settings, slots, None)
     submission = Submission.prepare(file, code, run_cap)
-    mistake = submission.spec.workers.shortage([Resources(slots)], gpus_known=False)
-    if mistake and not settings.ray_address:
-        raise SpecError([mistake])
+    shortage = submission.spec.workers.shortage([Resources(slots)], gpus_known=False)
+    if shortage and not settings.ray_address:
+        raise SpecError([shortage])
     output.warn(submission.warnings)
     with suppress(KeyboardInterrupt), _service(settings, Plan(slots)) as service:
-        starting = f"Starting Ray and {slots} warm worker{'s' * (slots > 1)}..."
+        starting = f"Starting Ray and {slots} worker{'s' * (slots > 1)}..."
         output.note(f"Joining Ray at {settings.ray_address}..." if settings.ray_address else starting, "dim")
-        client = _await_ready(service, settings)
+        client = _wait_until_ready(service, settings)
         if earlier := [sweep.id for sweep in client.sweeps() if sweep.state in ("queued", "running")]:
-            output.note(f"Unfinished sweeps in {settings.home} go on beside this one: {', '.join(earlier)}")
+            output.note(f"Unfinished sweeps in {settings.home} will also run: {', '.join(earlier)}")
         sweep = client.send(submission)
         try:
             output.note(f"Status page: {service.url}/sweeps/{sweep.id}", "dim")
-            watching.watch(sweep, lambda: _check(service))
+            watching.watch(sweep, lambda: _restart_dead_processes(service))
         except KeyboardInterrupt:
-            with suppress(ConflictError):  # it has just ended
+            with suppress(ConflictError):  # the sweep has just ended
                 sweep.pause()
-                output.note(f"Pausing. To go on, start `tuner serve` and run `tuner resume {sweep.id}`.")
+                output.note(f"Pausing. To continue, start `tuner serve` and run `tuner resume {sweep.id}`.")
             return 1
         exit_code = watching.summarise(sweep, json)
         best = sweep.data["best"]
@@ -78,7 +78,7 @@ def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, j
             output.say(f"Checkpoint: {root}/{layout.trial_folder(best['id']) / best['checkpoint']}")
         if not json:
             output.note(
-                f"Results stay in {settings.home}, for `tuner status`, `export` and `download`.",
+                f"Results are in {settings.home}. Read them with `tuner status`, `export` or `download`.",
                 "dim",
             )
         return exit_code
@@ -87,9 +87,9 @@ def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, j
 
 @contextmanager
 def _service(settings: Settings, plan: Plan) -> Iterator["Service"]:
-    """A service that any signal to stop ends in order, by way of one KeyboardInterrupt."""
+    """Run a service. The first stop signal raises KeyboardInterrupt, which shuts the service down cleanly."""
     if sys.platform != "linux":
-        raise ServiceError("the service runs on Linux only. From here, use TUNER_URL to reach one")
+        raise ServiceError("the service runs on Linux only. Set TUNER_URL to use a remote service")
     if missing := [name for name in ("ray", "torch", "fastapi", "sqlalchemy") if not find_spec(name)]:
         raise ServiceError(
             f"a service needs {', '.join(missing)}: install elastic-tuner with its [server] extra"
@@ -105,39 +105,39 @@ def _service(settings: Settings, plan: Plan) -> Iterator["Service"]:
         try:
             yield service
         except UnreachableError:
-            service.check()  # which may know the cause
+            service.check()  # raises a more specific error if the service has died
             raise
         finally:
-            # From here a signal only hurries things: the clearing up itself must not be cut short.
+            # During shutdown, a signal kills the service's processes but must not interrupt the cleanup.
             _on_stop_signal(lambda *_: service.kill())
 
 
 def _on_stop_signal(handler: "signal._HANDLER") -> None:
     for name in _STOP_SIGNALS:
         number = signal.Signals[name]
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(number, handler)
 
 
-def _check(service: "Service") -> None:
+def _restart_dead_processes(service: "Service") -> None:
     for name in service.check():
-        output.warn([f"the {name} died, and has been started again"])
+        output.warn([f"the {name} died and was restarted"])
 
 
-def _await_ready(service: "Service", settings: Settings) -> Client:
-    # Soon given up, because an API that has died is found only between two requests.
-    with Client(service.url, settings.service_token(), timeout=2, retries=0) as impatient:
+def _wait_until_ready(service: "Service", settings: Settings) -> Client:
+    # The timeout is short because a dead API process is only detected between two requests.
+    with Client(service.url, settings.service_token(), timeout=2, retries=0) as probe:
         while True:
             with suppress(ServiceError):
-                if impatient.cluster()["ready"]:
+                if probe.cluster()["ready"]:
                     return Client(service.url, settings.service_token())
-            _check(service)
+            _restart_dead_processes(service)
             time.sleep(_POLL_SECONDS)
 
 
 def _slots(settings: Settings, slots: int | None, gpus: int | None) -> int:
     if settings.ray_address and (slots or gpus is not None):
         raise InputError(
-            "with TUNER_RAY_ADDRESS, the cluster's nodes give the slots and GPUs: drop the option"
+            "with TUNER_RAY_ADDRESS, the cluster's nodes give the slots and GPUs: remove --slots and --gpus"
         )
     return slots or (len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1)

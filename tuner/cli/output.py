@@ -1,4 +1,7 @@
-"""The two streams. Users' text is printed as text: never as markup, nor as terminal controls."""
+"""Writes to standard output and standard error.
+
+Users' text is never interpreted as Rich markup or as terminal control codes.
+"""
 
 import json
 import re
@@ -17,7 +20,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNWRAPPED_WIDTH = 250
 
 for _console in (out, err):
-    if not _console.is_terminal:  # a pipe has no width to fit
+    if not _console.is_terminal:  # do not wrap tables in a pipe
         _console.width = _UNWRAPPED_WIDTH
 
 
@@ -42,6 +45,6 @@ def warn(warnings: Iterable[str]) -> None:
         note(f"warning: {warning}", "yellow")
 
 
-def error(problem: TunerError) -> None:
-    for message in problem.mistakes if isinstance(problem, SpecError) else [problem]:
+def error(failure: TunerError) -> None:
+    for message in failure.mistakes if isinstance(failure, SpecError) else [failure]:
         note(f"error: {message}", "red")

@@ -24,7 +24,7 @@ def submit(file: Path, code: Path | None, run_cap: int | None, wait: bool, json:
         try:
             watching.watch(sweep)
         except KeyboardInterrupt:
-            output.note(f"The sweep goes on. To end it: tuner cancel {sweep.id}")
+            output.note(f"The sweep keeps running. To cancel it: tuner cancel {sweep.id}")
             return 1
         return watching.summarise(sweep, json)
     if json:
@@ -71,7 +71,7 @@ def logs(any_id: str, follow: bool, json: bool) -> None:
             )
 
 
-def steer(any_id: str, action: Literal["pause", "resume", "cancel"], json: bool) -> None:
+def request_state(any_id: str, action: Literal["pause", "resume", "cancel"], json: bool) -> None:
     found = Client().find(any_id)
     {"pause": found.pause, "resume": found.resume, "cancel": found.cancel}[action]()
     kind = "sweep" if isinstance(found, Sweep) else "trial"
@@ -82,13 +82,19 @@ def resize(trial_id: str, workers: str, json: bool) -> None:
     if workers != "auto" and not workers.isdecimal():
         raise InputError(f"WORKERS must be a number or `auto`, not {workers!r}")
     trial = Client().find(trial_id, "trial").resize(None if workers == "auto" else int(workers))
-    change = "is sized by the allocator" if workers == "auto" else f"is pinned to {workers}"
+    change = (
+        "is sized by the allocator"
+        if workers == "auto"
+        else f"is pinned to {workers} worker{'s' * (workers != '1')}"
+    )
     _confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
 def extend(sweep_id: str, trials: int, time: str | None, json: bool) -> None:
     sweep = Client().find(sweep_id, "sweep").extend(trials, time=time)
-    _confirm(sweep, f"Sweep {sweep.id} goes on, to {sweep.data['planned_trials']} trials.", json)
+    _confirm(
+        sweep, f"Sweep {sweep.id} was extended, and now plans {sweep.data['planned_trials']} trials.", json
+    )
 
 
 def delete(sweep_id: str, json: bool) -> None:
@@ -104,7 +110,7 @@ def replay(any_id: str, json: bool) -> int:
     try:
         result = rerun.wait(progress=not json).data["replay"]
     except KeyboardInterrupt:
-        output.note(f"The replay goes on. To end it: tuner cancel {rerun.id}")
+        output.note(f"The replay keeps running. To cancel it: tuner cancel {rerun.id}")
         return 1
     if json:
         output.as_json(result | {"original_digest": original.digest, "rerun_digest": rerun.digest})

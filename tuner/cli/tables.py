@@ -1,4 +1,4 @@
-"""Sweeps, trials and events as text and tables."""
+"""Formats sweeps, trials and events for the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -27,7 +27,12 @@ def headline(sweep: Sweep) -> Text:
 
 def sweeps(rows: Iterable[Sweep]) -> Table:
     table = _table(
-        _whole("id"), _folded("name"), _whole("state"), _whole("trials"), _folded("best"), _whole("submitted")
+        _unwrapped("id"),
+        _wrapped("name"),
+        _unwrapped("state"),
+        _unwrapped("trials"),
+        _wrapped("best"),
+        _unwrapped("submitted"),
     )
     for sweep in rows:
         best = sweep.data["best"]
@@ -41,18 +46,18 @@ def sweeps(rows: Iterable[Sweep]) -> Table:
 def trials(
     sweep: Sweep, rows: Iterable[SweepTrial], sizes: Mapping[str, Sequence[int]], ids: bool = False
 ) -> Table:
-    """`sizes` holds the numbers of workers that each trial has had."""
+    """Build the table of trials. `sizes` maps each trial's id to the worker counts that it has had."""
     metric = sweep.spec.get("metric", {}).get("name")
-    # A constant is the same in every row, and says nothing there.
+    # Constant parameters are left out, because they are the same in every row.
     constants = {name for name, p in sweep.spec["parameters"].items() if p.get("distribution") == "constant"}
     table = _table(
-        _whole("trial", right=True),
-        *([_whole("id")] if ids else []),
-        _whole("state"),
-        _whole("step", right=True),
-        _whole("workers"),
-        _folded(metric or "metrics"),
-        _folded("parameters"),
+        _unwrapped("trial", right=True),
+        *([_unwrapped("id")] if ids else []),
+        _unwrapped("state"),
+        _unwrapped("step", right=True),
+        _unwrapped("workers"),
+        _wrapped(metric or "metrics"),
+        _wrapped("parameters"),
     )
     for trial in rows:
         history = list(sizes.get(trial.id, ()))
@@ -99,9 +104,9 @@ def _table(*columns: Column) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
-def _whole(header: str, right: bool = False) -> Column:
+def _unwrapped(header: str, right: bool = False) -> Column:
     return Column(header, no_wrap=True, justify="right" if right else "left")
 
 
-def _folded(header: str) -> Column:
+def _wrapped(header: str) -> Column:
     return Column(plain(header), overflow="fold")

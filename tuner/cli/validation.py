@@ -11,9 +11,9 @@ from tuner.spec import loading, sampling
 def validate(file: Path, run_cap: int | None, sample: int, json: bool) -> None:
     loaded = loading.load_file(file, run_cap=run_cap)
     spec, warnings = loaded.spec, loaded.warnings
-    # Only a warning: the file may be meant for code that is uploaded apart from it.
-    if not spec.code and (mistake := loading.missing_entry_file(spec, file.parent)):
-        warnings = [*warnings, str(mistake)]
+    # A missing file is only a warning, because the code may be uploaded from another folder.
+    if not spec.code and (missing := loading.missing_entry_file(spec, file.parent)):
+        warnings = [*warnings, str(missing)]
     grid_size = spec.grid_size
     samples = list(islice(sampling.samples(spec), sample))
     if json:

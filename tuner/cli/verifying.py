@@ -18,14 +18,14 @@ from tuner.spec.sweep import MAX_TRIALS
 
 
 def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -> int:
-    # A search needs no `run_cap` to be verified.
+    # Override `run_cap`, so that a file without one can be verified too.
     submission = Submission.prepare(file, code, run_cap=MAX_TRIALS)
     spec = submission.spec
     if number >= spec.trial_count:
         raise InputError(f"--trial must be below {spec.trial_count}, the size of the grid")
     if submission.archive is None:
         raise InputError(
-            "the sweep file names uploaded `code`: remove that key, to verify the file's own folder"
+            "the sweep file refers to uploaded `code`: remove that key to verify the local folder"
         )
     if sys.platform != "linux" or not (find_spec("torch") and find_spec("psutil")):
         raise TunerError("tuner verify needs Linux, and elastic-tuner installed with its [train] extra")
@@ -37,10 +37,11 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
     output.note(f"Trial {number}: {display_all(params)}")
     with (
         tempfile.TemporaryDirectory(prefix="tuner-") as scratch,
-        local_cluster_of(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as rehearsal,
+        local_cluster_of(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as cluster,
     ):
         folder = Path(scratch)
-        # The trial sees what a service would be sent, and writes nothing into the user's folder.
+        # Run on an unpacked copy, so that the trial sees the files that a service would get and cannot write
+        # to the user's folder.
         (folder / "code.zip").write_bytes(submission.archive)
         archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
         seed = sampling.trial_seed(spec, number)
@@ -50,7 +51,7 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         )
         launch = Launch(job, spec.target, spec.entry_file, None, folder / "code", spec.script_command)
         result = verification.verify(
-            rehearsal, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
+            cluster, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
         )
 
     if json:
@@ -68,5 +69,8 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
             f"Reproducible: tracked state and reports were equal over {result.steps} steps.", "bold green"
         )
     else:
-        output.say("Reproducible. It takes no steps, so it is never resized or paused.", "bold green")
+        output.say(
+            "Reproducible. The trial does not use trial.steps, so it is never resized or paused.",
+            "bold green",
+        )
     return 0

@@ -1,4 +1,4 @@
-"""Follows a sweep to its end: a live table on a terminal, and a line for each event anywhere."""
+"""Shows a sweep's progress until it ends: a live table in a terminal, and otherwise a line for each event."""
 
 import time
 from collections.abc import Callable
@@ -13,12 +13,15 @@ from tuner.metrics import display_all
 from tuner.states import State
 
 _POLL_SECONDS = 0.25
-_MOST_ROWS = 20
-_NOTABLE = ("resized", "inherited", "failed", "retried", "interrupted")
+_MAX_ROWS = 20
+_NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted")
 
 
 def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
-    """`check` is called now and then, and may raise to give up."""
+    """Show progress until the sweep ends.
+
+    `check` is called before each poll, and may raise to stop watching.
+    """
     trials: dict[str, SweepTrial] = {}
     events: list[dict[str, Any]] = []
     console = output.err
@@ -26,18 +29,20 @@ def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
         while True:
             check()
             sweep.refresh()
-            news = sweep.events(after=events[-1]["id"] if events else 0)
-            events += news
+            new_events = sweep.events(after=events[-1]["id"] if events else 0)
+            events += new_events
             # Trials that have ended no longer change, so they are not fetched again.
-            first_open = min((t.number for t in trials.values() if not t.state.ended), default=len(trials))
-            trials |= {trial.id: trial for trial in sweep.trials(start=first_open)}
-            for event in news:
-                if event["type"] in _NOTABLE or not console.is_terminal:
+            first_unfinished = min(
+                (t.number for t in trials.values() if not t.state.ended), default=len(trials)
+            )
+            trials |= {trial.id: trial for trial in sweep.trials(start=first_unfinished)}
+            for event in new_events:
+                if event["type"] in _NOTABLE_EVENTS or not console.is_terminal:
                     console.print(tables.event(event, trials[event["trial_id"]].number), soft_wrap=True)
             if sweep.state.ended:
                 return
             if console.is_terminal:
-                rows = _telling(sweep, list(trials.values()), max(3, console.height - 6))
+                rows = _trials_to_show(sweep, list(trials.values()), max(3, console.height - 6))
                 table = tables.trials(sweep, rows, tables.sizes(events))
                 live.update(Group(tables.headline(sweep), table), refresh=True)
             time.sleep(_POLL_SECONDS)
@@ -49,7 +54,7 @@ def summarise(sweep: Sweep, json: bool) -> int:
     if json:
         output.as_json(sweep.data | {"trials": [trial.data for trial in trials]})
     else:
-        rows = _telling(sweep, trials, _MOST_ROWS)
+        rows = _trials_to_show(sweep, trials, _MAX_ROWS)
         output.out.print(tables.headline(sweep), soft_wrap=True)
         output.out.print(tables.trials(sweep, rows, tables.sizes(sweep.events())))
         if len(rows) < len(trials):
@@ -60,7 +65,7 @@ def summarise(sweep: Sweep, json: bool) -> int:
         output.note(f"error: {sweep.error}", "red")
     elif failed:
         output.warn(
-            [f"{len(failed)} of the trials failed. Trial {failed[0].number} with:\n{failed[0].error}"]
+            [f"{len(failed)} of the trials failed. Trial {failed[0].number} failed with:\n{failed[0].error}"]
         )
     return 0 if sweep.state is State.COMPLETED else 1
 
@@ -71,8 +76,8 @@ def describe_best(sweep: Sweep) -> None:
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
 
 
-def _telling(sweep: Sweep, trials: list[SweepTrial], most: int) -> list[SweepTrial]:
-    """The best trial, the unfinished ones and then the newest, in order of number."""
+def _trials_to_show(sweep: Sweep, trials: list[SweepTrial], limit: int) -> list[SweepTrial]:
+    """Choose up to `limit` trials: the best, then the unfinished, then the newest. Sort them by number."""
     best = sweep.data["best"] and sweep.data["best"]["id"]
-    chosen = sorted(trials, key=lambda trial: (trial.id != best, trial.state.ended, -trial.number))[:most]
+    chosen = sorted(trials, key=lambda trial: (trial.id != best, trial.state.ended, -trial.number))[:limit]
     return sorted(chosen, key=lambda trial: trial.number)

@@ -1,1 +1,1 @@
-"""The SDK. It speaks HTTP, and needs nothing of the service installed."""
+"""The Python SDK. It talks to a service over HTTP, and works without the `server` extra."""

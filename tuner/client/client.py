@@ -1,4 +1,4 @@
-"""The way in to a service."""
+"""`Client`, the entry point of the SDK."""
 
 import uuid
 from collections.abc import Mapping
@@ -15,9 +15,29 @@ from tuner.spec import loading
 
 
 class Client:
-    """Without `url` and `token`, it uses TUNER_URL and TUNER_TOKEN, or else the service in TUNER_HOME.
+    """A connection to an Elastic Tuner service. Creating a client sends no request.
 
-    `timeout` is for each request. One that fails is sent up to `retries` times more, where that is safe.
+    If no URL is set and no service runs on TUNER_HOME, as after `tuner run`, methods that only read use the
+    database in TUNER_HOME directly. That needs the `server` extra.
+
+    Every method that sends a request, here and on `Sweep` and `SweepTrial`, can raise `AuthenticationError`
+    if the token is wrong, `UnreachableError` if the service does not answer, and `ServiceError` if the
+    service fails. With a read-only token, every method but those that only fetch raises `ForbiddenError`.
+
+    Args:
+        url: The service's URL. The default is TUNER_URL, then the service that runs on TUNER_HOME, then
+            http://127.0.0.1:8470.
+        token: The access token. The default is TUNER_TOKEN. For a service on this machine, the token in
+            TUNER_HOME is the last fallback.
+        timeout: The timeout of each request, in seconds.
+        retries: How often a failed request is retried. A request is retried only if that is safe.
+
+    Raises:
+        InputError: The URL, the token or a `TUNER_*` variable is malformed.
+
+    Example:
+        >>> with tuner.Client() as client:
+        ...     best = client.submit("sweep.yaml").wait().best()
     """
 
     def __init__(
@@ -27,6 +47,12 @@ class Client:
 
     @property
     def url(self) -> str:
+        """The base URL of the service, which is also the URL of its status page.
+
+        Example:
+            >>> tuner.Client("localhost:8470").url
+            'http://localhost:8470'
+        """
         return self._transport.url
 
     def submit(
@@ -37,14 +63,48 @@ class Client:
         run_cap: int | None = None,
         idempotency_key: str | None = None,
     ) -> Sweep:
-        """Submit a sweep file with its folder as the code, or a dict with `code`, a folder or one file.
+        """Upload the code and submit a sweep. This returns without waiting for any trial.
 
-        With the `idempotency_key` of an earlier call, it returns that call's sweep.
+        Args:
+            sweep: The path of a sweep file, or a dict with the same keys.
+            code: The folder or the single file to upload. For a sweep file, the default is the file's
+                folder. For a dict, nothing is uploaded by default.
+            run_cap: The number of trials. It overrides the sweep's `run_cap`.
+            idempotency_key: If an earlier call used this key, that call's sweep is returned and no new
+                sweep is created.
+
+        Returns:
+            The submitted sweep.
+
+        Raises:
+            SpecError: The sweep is invalid, the code lacks the file that the sweep runs, or the service is
+                too small for one trial.
+            TooLargeError: The code exceeds the upload limit.
+            InputError: A file cannot be read, or the key was already used for a different sweep.
+
+        Example:
+            >>> sweep = client.submit("sweep.yaml", run_cap=20)
         """
         return self.send(Submission.prepare(sweep, code, run_cap), idempotency_key)
 
     def validate(self, sweep: StrPath | Mapping[str, Any], *, run_cap: int | None = None) -> list[str]:
-        """The service's warnings about a sweep. Its mistakes are raised, as a SpecError."""
+        """Check a sweep without submitting it. The code is neither uploaded nor checked.
+
+        Args:
+            sweep: The path of a sweep file, or a dict with the same keys.
+            run_cap: The number of trials. It overrides the sweep's `run_cap`.
+
+        Returns:
+            The service's warnings about settings that are valid but probably unintended.
+
+        Raises:
+            SpecError: The sweep is invalid.
+            InputError: The file cannot be read.
+
+        Example:
+            >>> client.validate("sweep.yaml")
+            []
+        """
         spec = loading.load(sweep, run_cap=run_cap).spec
         found = self._transport.json("POST", "/sweeps/validate", json=spec.to_json(), repeatable=True)
         if found["errors"]:
@@ -52,7 +112,25 @@ class Client:
         return list(found["warnings"])
 
     def send(self, submission: Submission, idempotency_key: str | None = None) -> Sweep:
-        """The second half of `submit`, for a caller that wants mistakes found before a service exists."""
+        """Upload and submit a sweep that has already been validated and packed. Most callers want `submit`.
+
+        `tuner run` uses this to report an invalid sweep file before it starts a service.
+
+        Args:
+            submission: The result of `Submission.prepare`.
+            idempotency_key: The same as in `submit`.
+
+        Returns:
+            The submitted sweep.
+
+        Raises:
+            SpecError: The service is too small for one trial, or it lacks the sweep's `code`.
+            InputError: The key was already used for a different sweep.
+
+        Example:
+            >>> from tuner.client.submission import Submission
+            >>> sweep = client.send(Submission.prepare("sweep.yaml", code=None, run_cap=None))
+        """
         spec = submission.spec.to_json()
         if submission.archive is not None:
             headers = {"Content-Type": "application/zip"}
@@ -64,6 +142,20 @@ class Client:
         return Sweep(self._transport, data)
 
     def sweep(self, sweep_id: str) -> Sweep:
+        """Fetch a sweep by its id. To use a name or an id prefix, call `find`.
+
+        Args:
+            sweep_id: The sweep's full id.
+
+        Returns:
+            The sweep.
+
+        Raises:
+            NotFoundError: No sweep has this id.
+
+        Example:
+            >>> sweep = client.sweep("3f9a1c07b2de")
+        """
         return Sweep(self._transport, self._transport.json("GET", route("sweeps", sweep_id)))
 
     def sweeps(
@@ -74,12 +166,43 @@ class Client:
         state: str | None = None,
         owner: str | None = None,
     ) -> list[Sweep]:
-        """Newest first. Each word of `search` must be in the name, id, owner or labels."""
+        """List sweeps, newest first.
+
+        Args:
+            limit: The maximum number of sweeps. By default, all are returned.
+            search: Words that must each occur in the sweep's name, id, owner, project, entity or
+                description. Case is ignored.
+            state: Return only sweeps in this state.
+            owner: Return only sweeps that were submitted with the token of this name.
+
+        Returns:
+            The matching sweeps.
+
+        Raises:
+            InputError: `state` is not the name of a state, or `limit` is negative.
+
+        Example:
+            >>> running = client.sweeps(state="running")
+        """
         wanted = {"limit": limit, "q": search, "state": state, "owner": owner}
         items = self._transport.items("/sweeps", **{key: value for key, value in wanted.items() if value})
         return [Sweep(self._transport, data) for data in islice(items, limit)]
 
     def trial(self, trial_id: str) -> SweepTrial:
+        """Fetch a trial by its id. To use an id prefix or `SWEEP/NUMBER`, call `find`.
+
+        Args:
+            trial_id: The trial's full id.
+
+        Returns:
+            The trial.
+
+        Raises:
+            NotFoundError: No trial has this id.
+
+        Example:
+            >>> trial = client.trial("b41e77c09a35")
+        """
         return SweepTrial(self._transport, self._transport.json("GET", route("trials", trial_id)))
 
     @overload
@@ -92,7 +215,22 @@ class Client:
     def find(self, text: str, kind: None = None) -> Sweep | SweepTrial: ...
 
     def find(self, text: str, kind: Literal["sweep", "trial"] | None = None) -> Sweep | SweepTrial:
-        """By id, the start of an id, a sweep's name, or `SWEEP/3` for a trial. It must fit only one."""
+        """Fetch the one sweep or trial that `text` identifies.
+
+        Args:
+            text: An id, an id prefix, a sweep's name, or `SWEEP/NUMBER` for a trial.
+            kind: "sweep" or "trial", to accept only that kind.
+
+        Returns:
+            The sweep or the trial.
+
+        Raises:
+            NotFoundError: Nothing matches.
+            InputError: More than one sweep or trial matches.
+
+        Example:
+            >>> trial = client.find("spirals/3", "trial")
+        """
         found = [match for match in self.lookup(text) if match["fits"] and kind in (None, match["kind"])]
         if not found:
             raise NotFoundError(
@@ -100,30 +238,100 @@ class Client:
             )
         if len(found) > 1:
             listed = ", ".join(f"{match['id']} ({match['name']}, {match['state']})" for match in found[:5])
-            raise InputError(
-                f"{text!r} fits more than one, so give an id: {listed}{', ...' * (len(found) > 5)}"
-            )
+            more = ", ..." if len(found) > 5 else ""
+            raise InputError(f"{text!r} matches more than one sweep or trial, so give an id: {listed}{more}")
         return (self.sweep if found[0]["kind"] == "sweep" else self.trial)(found[0]["id"])
 
     def lookup(self, text: str) -> list[dict[str, Any]]:
-        """What `text` fits or begins: `kind`, `id`, `name`, `state` and `fits`."""
+        """List the sweeps and trials that `text` could refer to. Shell completion uses this.
+
+        Args:
+            text: Anything that `find` accepts, or the start of a sweep's name.
+
+        Returns:
+            A dict for each match, with `kind`, `id`, `name`, `state` and `fits`. `fits` is False if `text`
+            is only the start of the sweep's name, which `find` does not accept.
+
+        Example:
+            >>> [match["name"] for match in client.lookup("spi")]
+            ['spirals']
+        """
         return list(self._transport.json("GET", "/lookup", params={"text": text})["items"])
 
     def cluster(self) -> dict[str, Any]:
-        """`slots`, `free_slots`, `ready` and `holders`."""
+        """Fetch the service's capacity and its current use.
+
+        Returns:
+            A dict with the counts `slots`, `free_slots` and `gpus`, with `ready`, which says whether sweeps
+            can run, and with `holders`, which lists the trials that occupy slots.
+
+        Example:
+            >>> client.cluster()["free_slots"]
+            2
+        """
         return dict(self._transport.json("GET", "/cluster"))
 
     def create_token(self, name: str, *, read_only: bool = False) -> dict[str, Any]:
-        """The secret is under "token", and is never given again. This needs the service's own token."""
+        """Create a named access token.
+
+        Args:
+            name: Up to 64 letters, digits and `._+-`, starting with a letter or a digit. The name is
+                recorded as the owner of each sweep that the token submits.
+            read_only: If True, the token can read everything and change nothing.
+
+        Returns:
+            A dict with `name`, `read_only`, `created_at` and the secret `token`. The service stores only a
+            hash of the secret, so it cannot be fetched again.
+
+        Raises:
+            ForbiddenError: This client does not use the service's own token.
+            ConflictError: A token with this name exists.
+            InputError: The name is invalid.
+
+        Example:
+            >>> secret = client.create_token("dashboard", read_only=True)["token"]
+        """
         return dict(self._transport.json("POST", "/tokens", json={"name": name, "read_only": read_only}))
 
     def tokens(self) -> list[dict[str, Any]]:
+        """List the named tokens, without their secrets.
+
+        Returns:
+            A dict for each token, with `name`, `read_only` and `created_at`, sorted by name.
+
+        Raises:
+            ForbiddenError: This client does not use the service's own token.
+
+        Example:
+            >>> [token["name"] for token in client.tokens()]
+            ['dashboard']
+        """
         return list(self._transport.items("/tokens"))
 
     def revoke_token(self, name: str) -> None:
+        """Revoke a named token. It stops working immediately.
+
+        Args:
+            name: The token's name.
+
+        Raises:
+            ForbiddenError: This client does not use the service's own token.
+            NotFoundError: No named token has this name.
+
+        Example:
+            >>> client.revoke_token("dashboard")
+        """
         self._transport.json("DELETE", route("tokens", name))
 
     def close(self) -> None:
+        """Close the client's connections. Leaving a `with` block does the same.
+
+        Sweeps keep running, but the `Sweep` and `SweepTrial` objects of this client can send no more
+        requests.
+
+        Example:
+            >>> client.close()
+        """
         self._transport.close()
 
     def __enter__(self) -> Self:

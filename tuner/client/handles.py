@@ -1,4 +1,4 @@
-"""Sweeps and trials as the SDK gives them. Attributes are as of the last call that fetched them."""
+"""The SDK's objects for sweeps, trials and reports."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from tuner import metrics
 from tuner.artifacts.atomic import write_atomically
-from tuner.client import progress as bars
+from tuner.client import progress as progress_bars
 from tuner.client import rows as flat
 from tuner.client import weights
 from tuner.client.transport import Transport
@@ -25,22 +25,35 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model")
 
-_OUTAGE_SECONDS = 60
+_MAX_OUTAGE_SECONDS = 60
 
 
 def route(collection: str, item: str, action: str = "") -> str:
-    if not item.strip(".") or "/" in item:  # it would name another route
+    if not item.strip(".") or "/" in item:  # such an id would make the URL point at another route
         raise NotFoundError(f"there is no {collection[:-1]} {item!r}")
     return f"/{collection}/{quote(item, safe='')}{action}"
 
 
 @dataclass(frozen=True)
 class Report:
+    """The metrics that a trial reported in one call of `trial.report`.
+
+    Attributes:
+        step: The number of training steps that the trial had completed. It is 0 for a script, and for a
+            function that does not use `trial.steps`.
+        metrics: The reported values by name. They may be NaN or infinite.
+
+    Example:
+        >>> curve = [(report.step, report.metrics["loss"]) for report in trial.reports()]
+    """
+
     step: int
     metrics: Metrics
 
 
 class _Handle(ABC):
+    """The methods that `Sweep` and `SweepTrial` share."""
+
     _collection: ClassVar[str]
 
     def __init__(self, transport: Transport, data: dict[str, Any]) -> None:
@@ -48,48 +61,127 @@ class _Handle(ABC):
         self._load(data)
 
     def refresh(self) -> Self:
+        """Fetch the current values of this object's attributes from the service.
+
+        Returns:
+            This object.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> sweep.refresh().state
+            <State.RUNNING: 'running'>
+        """
         return self._load(self._transport.json("GET", self._route()))
 
     def pause(self) -> Self:
-        """Ask for a pause. `state` follows once the workers have saved, between two steps."""
-        return self._ask("/pause")
+        """Request a pause, and return without waiting for it.
+
+        A running trial saves a checkpoint after its current step, and then releases its workers. `state`
+        changes only after that. A script, or a function without `trial.steps`, runs to its end.
+
+        Returns:
+            This object.
+
+        Raises:
+            ConflictError: The sweep or trial has ended, or is being cancelled.
+
+        Example:
+            >>> sweep.pause()
+        """
+        return self._request_state("/pause")
 
     def resume(self) -> Self:
-        return self._ask("/resume")
+        """Request that a paused sweep or trial continues, and return without waiting for it.
+
+        Returns:
+            This object.
+
+        Raises:
+            ConflictError: The sweep or trial has ended or is being cancelled, or the trial is paused only
+                because its whole sweep is.
+
+        Example:
+            >>> sweep.resume().wait()
+        """
+        return self._request_state("/resume")
 
     def cancel(self) -> Self:
-        return self._ask("/cancel")
+        """Request cancellation, and return without waiting for it. Cancelling twice is not an error.
+
+        Returns:
+            This object.
+
+        Raises:
+            ConflictError: The sweep or trial has already ended in another state.
+
+        Example:
+            >>> sweep.cancel().wait().state
+            <State.CANCELLED: 'cancelled'>
+        """
+        return self._request_state("/cancel")
 
     def wait(self, timeout: float | None = None, *, progress: bool = True) -> Self:
-        """Block until it has ended, in whatever state. A paused one has not ended.
+        """Block until the sweep or trial reaches a final state.
 
-        A terminal or a notebook shows a progress bar. The service may be away for a minute meanwhile.
+        A failure does not raise, so check `state` afterwards. A pause is not a final state.
+
+        Args:
+            timeout: The longest time to wait, in seconds. By default there is no limit.
+            progress: Whether to show a progress bar. It appears only in a terminal or a notebook.
+
+        Returns:
+            This object, refreshed.
+
+        Raises:
+            WaitTimeoutError: The timeout has passed.
+            ServiceError: The service has been failing or unreachable for a minute.
+            UnreachableError: The sweep or trial is unfinished, and no service runs on TUNER_HOME.
+
+        Example:
+            >>> sweep.wait(timeout=600).state
+            <State.COMPLETED: 'completed'>
         """
-        with bars.bar(progress) as show:
-            for _ in self._polls(timeout):
-                show(self._standing())
+        with progress_bars.bar(progress) as show:
+            for _ in self._poll_until_ended(timeout):
+                show(self._progress())
         return self
 
     def events(self, after: int = 0) -> list[dict[str, Any]]:
-        """Oldest first: all, or those after the one with this `id`."""
+        """Fetch the events of the trial, or of all the sweep's trials, oldest first.
+
+        Args:
+            after: Return only the events after the one with this `id`.
+
+        Returns:
+            A dict for each event, with `id`, `trial_id`, `type`, `time`, `step`, `workers` and `reason`.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> [event["type"] for event in trial.events()]
+            ['started', 'resized', 'completed']
+        """
         return list(self._transport.items(self._route("/events"), cursor=after))
 
-    def _ask(self, action: str, **options: Any) -> Self:
-        """For a state to be in, so asking twice does no harm."""
+    def _request_state(self, action: str, **options: Any) -> Self:
+        """Send a request that sets a target state. Such a request is idempotent, so it may be retried."""
         return self._load(self._transport.json("POST", self._route(action), repeatable=True, **options))
 
-    def _polls(self, timeout: float | None) -> Iterator[None]:
-        """Yields after each refresh, the last time once it has ended."""
-        began = answered = time.monotonic()
+    def _poll_until_ended(self, timeout: float | None) -> Iterator[None]:
+        """Refresh repeatedly, and yield after each refresh. Stop after the one that finds a final state."""
+        began = last_success = time.monotonic()
         pause = 0.02
         while True:
             try:
                 self.refresh()
             except ServiceError:
-                if time.monotonic() - answered > _OUTAGE_SECONDS:
+                if time.monotonic() - last_success > _MAX_OUTAGE_SECONDS:
                     raise
             else:
-                answered = time.monotonic()
+                last_success = time.monotonic()
                 yield
                 if self.state.ended:
                     return
@@ -106,10 +198,10 @@ class _Handle(ABC):
             pause = min(pause * 1.2, 0.5)
 
     @abstractmethod
-    def _standing(self) -> bars.Standing: ...
+    def _progress(self) -> progress_bars.Status: ...
 
     def _load(self, data: dict[str, Any]) -> Self:
-        self.data = data  # the JSON, as the service gave it
+        self.data = data
         self.id: str = data["id"]
         self.state = State(data["state"])
         self.error: str | None = data["error"]
@@ -120,45 +212,178 @@ class _Handle(ABC):
 
 
 class SweepTrial(_Handle):
-    """A trial of a sweep, seen from outside. (`tuner.Trial` is what its training function is given.)"""
+    """One trial of a sweep, as the SDK sees it. The training function receives a `tuner.Trial` instead.
+
+    Get one from `Sweep.trials`, `Sweep.best`, `Client.trial` or `Client.find`. The attributes are a
+    snapshot, which `refresh` updates.
+
+    Attributes:
+        id: The trial's unique id.
+        number: Its position in the sweep, counted from 0.
+        seed: Its random seed.
+        params: Its hyperparameters.
+        state: Its `State`.
+        error: Why it failed, or None.
+        step: The number of training steps that it has completed.
+        workers: Its current number of workers.
+        metrics: The last reported value of each metric.
+        digest: A hash of its final tracked state, or None. Equal digests mean bit-identical results.
+        conditions: The library versions, device and thread count that it started with.
+        lineage: Under population-based training, the trials whose training produced its state, oldest first.
+        files: The size in bytes of each file that it saved with `trial.save`, by name.
+        bytes_sent: The bytes that its workers have sent to each other.
+        communication_seconds: The time that its first worker has spent communicating, including waiting.
+        matched: Whether its latest replay reproduced it, or None if no replay has a result.
+        data: The JSON object that the REST API returned.
+
+    Example:
+        >>> best = sweep.best()
+        >>> model = best.load(build_model(best.params))
+    """
 
     _collection = "trials"
 
     def resize(self, workers: int | None) -> Self:
-        """Pin the number of workers, or with None hand it back to the allocator."""
-        return self._ask("/resize", json={"workers": workers})
+        """Pin the trial's number of workers. This returns before the resize, which does not change results.
+
+        Args:
+            workers: The number of workers, or None to let the allocator choose again.
+
+        Returns:
+            This trial.
+
+        Raises:
+            InputError: The number is outside the sweep's `workers.min` and `workers.max`, or the service is
+                too small for it.
+            ConflictError: The trial has ended.
+
+        Example:
+            >>> trial.resize(2)
+        """
+        return self._request_state("/resize", json={"workers": workers})
 
     def reports(self) -> list[Report]:
+        """Fetch everything that the trial has reported.
+
+        Returns:
+            The reports, oldest first.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> losses = [report.metrics["loss"] for report in trial.reports()]
+        """
         items = self._transport.items(self._route("/reports"))
         return [Report(item["step"], metrics.decode(item["metrics"])) for item in items]
 
     def logs(self) -> str:
+        """Fetch the trial's log.
+
+        Returns:
+            What its workers have written to standard output and standard error so far.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> print(trial.logs())
+        """
         return self._transport.text(self._route("/logs"))[0]
 
     def follow_logs(self, timeout: float | None = None) -> Iterator[str]:
-        """What it has printed, and then what it prints, until it has ended."""
+        """Stream the trial's log from its beginning, until the trial ends.
+
+        Args:
+            timeout: The longest time to follow the log, in seconds. By default there is no limit.
+
+        Yields:
+            Pieces of the log. A piece may hold several lines.
+
+        Raises:
+            WaitTimeoutError: The timeout has passed.
+            UnreachableError: The trial is unfinished, and no service runs on TUNER_HOME.
+
+        Example:
+            >>> for text in trial.follow_logs():
+            ...     print(text, end="")
+        """
         cursor = "0"
-        for _ in self._polls(timeout):
+        for _ in self._poll_until_ended(timeout):
             text, cursor = self._transport.text(self._route("/logs"), cursor=cursor)
             if text:
                 yield text
 
     def checkpoint(self) -> dict[str, Any]:
-        """The latest one, on the CPU. What the trial tracked is under "state"."""
+        """Download the latest checkpoint, and load it onto the CPU with `weights_only=True`.
+
+        Returns:
+            The checkpoint. Its "state" entry holds each tracked object, under its name in `trial.track`.
+
+        Raises:
+            NotFoundError: The trial has saved no checkpoint, or `keep_checkpoints` has removed it.
+            TunerError: PyTorch is not installed.
+
+        Example:
+            >>> state_dict = trial.checkpoint()["state"]["model"]
+        """
         with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
             return weights.read(self.download(folder))
 
     def load(self, model: Model, name: str | None = None) -> Model:
-        """Put the trial's weights into this model. `name` is what `trial.track` called it, if several fit."""
+        """Load the weights in the trial's latest checkpoint into a model.
+
+        Args:
+            model: A module with the same architecture as the one that the trial trained.
+            name: The module's name in `trial.track`. The default is the one tracked module whose state dict
+                has the same keys as the model's, or else the module named "model".
+
+        Returns:
+            The same model.
+
+        Raises:
+            NotFoundError: The trial has saved no checkpoint, or `keep_checkpoints` has removed it.
+            InputError: No tracked module can be chosen, or its weights do not fit the model.
+
+        Example:
+            >>> model = trial.load(build_model(trial.params))
+        """
         weights.load_into(model, self.checkpoint()["state"], name)
         return model
 
     def replay(self) -> "SweepTrial":
-        """Run this finished trial again. Once the returned rerun has ended, its `matched` has the answer."""
+        """Run the trial again, as a new sweep, to check that it gives the same result.
+
+        Returns:
+            The new trial. After it has ended, its `matched` says whether it reproduced this one.
+
+        Raises:
+            ConflictError: This trial is neither completed nor pruned.
+            SpecError: The service is too small for the trial.
+
+        Example:
+            >>> trial.replay().wait().matched
+            True
+        """
         return SweepTrial(self._transport, self._transport.json("POST", self._route("/replay")))
 
     def download(self, path: str | os.PathLike[str], name: str | None = None) -> Path:
-        """Fetch the latest checkpoint, or one of `files` by name, to this file or into this folder."""
+        """Download the latest checkpoint, or a file that the trial saved.
+
+        Args:
+            path: The file to write, or an existing folder to write into. An existing file is replaced.
+            name: The name of one of `files`. By default the checkpoint is downloaded.
+
+        Returns:
+            The path of the written file. In a folder, a checkpoint is named after the trial's id.
+
+        Raises:
+            NotFoundError: The trial has no such file, or no checkpoint.
+            InputError: The path cannot be written.
+
+        Example:
+            >>> trial.download("best.pt")
+        """
         source = self._route("/checkpoint" if name is None else route("files", name))
         target = Path(path) / (name or f"{self.id}.pt") if Path(path).is_dir() else Path(path)
         try:
@@ -171,12 +396,12 @@ class SweepTrial(_Handle):
             raise InputError(f"cannot write {target}: {error.strerror}") from error
         return target
 
-    def _standing(self) -> bars.Standing:
+    def _progress(self) -> progress_bars.Status:
         ended, detail = (
             int(self.state.ended),
             f"{self.state}, step {self.step} {metrics.display_all(self.metrics)}",
         )
-        return bars.Standing(f"trial {self.number}", ended, ended or None, detail)
+        return progress_bars.Status(f"trial {self.number}", ended, ended or None, detail)
 
     def _load(self, data: dict[str, Any]) -> Self:
         self.number: int = data["number"]
@@ -199,27 +424,95 @@ class SweepTrial(_Handle):
 
 
 class Sweep(_Handle):
+    """A submitted sweep.
+
+    Get one from `Client.submit`, `Client.sweep`, `Client.sweeps` or `Client.find`. The attributes are a
+    snapshot, which `refresh` updates.
+
+    Attributes:
+        id: The sweep's unique id.
+        name: Its name, which need not be unique.
+        state: Its `State`.
+        spec: The sweep file as a dict, with defaults filled in.
+        reason: Why it is waiting, or which limit ended it, or None.
+        error: Why it failed, or None.
+        data: The JSON object that the REST API returned.
+
+    Example:
+        >>> sweep = tuner.Client().submit("sweep.yaml").wait()
+        >>> print(sweep.best().params)
+    """
+
     _collection = "sweeps"
 
     @property
     def ended_trials(self) -> int:
+        """The number of trials that had reached a final state at the last refresh.
+
+        Example:
+            >>> sweep.refresh().ended_trials
+            12
+        """
         return sum(count for name, count in self.data["trial_counts"].items() if State(name).ended)
 
     def trials(self, start: int = 0, *, state: str | None = None) -> list[SweepTrial]:
-        """In order of number: all, or those from number `start` on."""
-        wanted: dict[str, Any] = ({"cursor": start - 1} if start else {}) | (
+        """Fetch the sweep's trials. A trial exists only once it has first been given workers.
+
+        Args:
+            start: Skip the trials whose number is below this.
+            state: Return only trials in this state.
+
+        Returns:
+            The trials, sorted by number.
+
+        Raises:
+            InputError: `state` is not the name of a state, or `start` is negative.
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> errors = [trial.error for trial in sweep.trials(state="failed")]
+        """
+        filters: dict[str, Any] = ({"cursor": start - 1} if start else {}) | (
             {"state": state} if state else {}
         )
-        items = self._transport.items(self._route("/trials"), **wanted)
+        items = self._transport.items(self._route("/trials"), **filters)
         return [SweepTrial(self._transport, item) for item in items]
 
     def best(self) -> SweepTrial | None:
-        """The completed trial with the best last value. Until one has completed, the best of all."""
+        """Refresh the sweep, and return the trial whose last value of the sweep's metric is best.
+
+        Only completed trials are compared. If no completed trial has a value, all trials are compared.
+
+        Returns:
+            The best trial, or None if the sweep has no `metric` or no trial has a value for it.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> sweep.best().params
+            {'lr': 0.01, 'width': 64}
+        """
         best = self.refresh().data["best"]
         return SweepTrial(self._transport, best) if best else None
 
     def rows(self, *, reports: bool = False) -> list[dict[str, Any]]:
-        """A flat dict for each trial or each report, with keys such as `params.lr` and `metrics.loss`."""
+        """Fetch the results as flat dicts. Unlike `to_dataframe`, this does not need pandas.
+
+        Args:
+            reports: If True, return a row for each report instead of a row for each trial.
+
+        Returns:
+            The rows. Each has `number`, `id`, `step`, `params.NAME` and `metrics.NAME`. A trial's row also
+            has `state`, `seconds`, `seed`, `digest` and `error`.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> [row["params.lr"] for row in sweep.rows()]
+            [0.001, 0.01]
+        """
         if not reports:
             return [flat.of_trial(trial.data) for trial in self.trials()]
         return [
@@ -227,26 +520,68 @@ class Sweep(_Handle):
         ]
 
     def to_dataframe(self, *, reports: bool = False) -> "pandas.DataFrame":
+        """Fetch the results as a pandas DataFrame.
+
+        Args:
+            reports: If True, return a row for each report instead of a row for each trial.
+
+        Returns:
+            A DataFrame with the columns that `rows` describes.
+
+        Raises:
+            TunerError: pandas is not installed.
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> sweep.to_dataframe().sort_values("metrics.loss").head()
+        """
         return flat.data_frame(
             self.rows(reports=reports), flat.REPORT_COLUMNS if reports else flat.TRIAL_COLUMNS
         )
 
     def extend(self, trials: int = 0, *, time: float | str | None = None) -> Self:
-        """Add trials, or time to its budget, also after it has ended. The search keeps what it has learnt."""
+        """Add trials or time to the sweep. If it has ended, it is queued again.
+
+        The search continues from the results that it already has.
+
+        Args:
+            trials: The number of trials to add.
+            time: The time to add to `time_budget`, in seconds or as text such as "30m".
+
+        Returns:
+            This sweep.
+
+        Raises:
+            InputError: Neither argument is given, one is invalid, or `time` is given for a sweep that has no
+                `time_budget`.
+            ConflictError: The sweep is a replay or is being cancelled, its grid has no points left, or it
+                needs both more trials and more time and was given only one.
+
+        Example:
+            >>> sweep.extend(10).wait()
+        """
         more = {"trials": trials, "time": time}
         return self._load(self._transport.json("POST", self._route("/extend"), json=more))
 
     def delete(self) -> None:
-        """Remove a sweep that has ended, with its trials and their checkpoints."""
+        """Delete the sweep permanently, with its trials, logs and checkpoints.
+
+        Raises:
+            ConflictError: The sweep has not ended.
+            NotFoundError: The sweep has already been deleted.
+
+        Example:
+            >>> sweep.cancel().wait().delete()
+        """
         self._transport.json("DELETE", self._route())
 
-    def _standing(self) -> bars.Standing:
+    def _progress(self) -> progress_bars.Status:
         ended = self.ended_trials
         detail = f"{self.state}, {ended} of {self.data['planned_trials']} trials"
         if best := self.data["best"]:
             metric = self.spec["metric"]["name"]
             detail += f", best {metric} {metrics.display(best['metrics'][metric])}"
-        return bars.Standing(self.name, ended, self.data["planned_trials"], detail)
+        return progress_bars.Status(self.name, ended, self.data["planned_trials"], detail)
 
     def _load(self, data: dict[str, Any]) -> Self:
         self.name: str = data["name"]

@@ -1,4 +1,4 @@
-"""A progress bar for `wait`: in a notebook, in a terminal, and nowhere else."""
+"""The progress bar of `wait`. It is shown only in a notebook or a terminal."""
 
 import html
 import sys
@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     label: str
     done: int
     total: int | None
     detail: str
 
 
-Show = Callable[[Standing], None]
+Show = Callable[[Status], None]
 
 
 @contextmanager
-def bar(wanted: bool) -> Iterator[Show]:
-    if wanted and _is_in_notebook():
+def bar(enabled: bool) -> Iterator[Show]:
+    if enabled and _is_in_notebook():
         yield _in_notebook()
-    elif wanted and sys.stderr is not None and sys.stderr.isatty():
+    elif enabled and sys.stderr is not None and sys.stderr.isatty():
         with _in_terminal() as show:
             yield show
     else:
@@ -34,22 +34,22 @@ def _is_in_notebook() -> bool:
 
 
 def _in_notebook() -> Show:
-    """Plain HTML, which needs no widgets."""
+    """Draw the bar as plain HTML, so that ipywidgets is not needed."""
     from IPython.display import DisplayHandle
 
     handle: Any = DisplayHandle()
     shown = None
 
-    def show(standing: Standing) -> None:
+    def show(status: Status) -> None:
         nonlocal shown
-        label, done, total, detail = standing
+        label, done, total, detail = status
         amount = f'value="{done}" max="{total}"' if total else ""
         markup = f"<b>{html.escape(label)}</b> <progress {amount}></progress> {html.escape(detail)}"
-        if standing != shown:
+        if status != shown:
             (handle.update if shown else handle.display)(
                 {"text/html": markup, "text/plain": f"{label}: {detail}"}, raw=True
             )
-        shown = standing
+        shown = status
 
     return show
 
@@ -66,9 +66,13 @@ def _in_terminal() -> Iterator[Show]:
     ) as progress:
         task = progress.add_task("", label="", detail="")
         yield lambda now: progress.update(
-            task, completed=now.done, total=now.total, label=_plain(now.label), detail=_plain(now.detail)
+            task,
+            completed=now.done,
+            total=now.total,
+            label=_printable(now.label),
+            detail=_printable(now.detail),
         )
 
 
-def _plain(text: str) -> str:
+def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,4 +1,4 @@
-"""Trials and reports as flat rows, for a data frame or a spreadsheet."""
+"""Flattens trials and reports into rows, for a DataFrame, CSV or JSON."""
 
 import csv
 import math
@@ -18,7 +18,8 @@ Row = dict[str, Any]
 TRIAL_COLUMNS = ("number", "id", "state", "step", "seconds", "seed", "digest", "error")
 REPORT_COLUMNS = ("number", "id", "step")
 
-# Also after a separator at which another locale's spreadsheet would split the cell, and in full width.
+# Matches where a spreadsheet would start a formula: at the start of a cell, or after a character that some
+# locales treat as a cell separator. The full-width forms of = + - and @ start a formula too.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])')
 
 
@@ -26,52 +27,52 @@ def of_trial(trial: Mapping[str, Any]) -> Row:
     row = {name: trial[name] for name in TRIAL_COLUMNS}
     return (
         row
-        | dict(_flat("params", trial["params"]))
-        | dict(_flat("metrics", metrics.decode(trial["metrics"])))
+        | dict(_flatten("params", trial["params"]))
+        | dict(_flatten("metrics", metrics.decode(trial["metrics"])))
     )
 
 
 def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> Row:
     row = {"number": trial["number"], "id": trial["id"], "step": step}
-    return row | dict(_flat("params", trial["params"])) | dict(_flat("metrics", values))
+    return row | dict(_flatten("params", trial["params"])) | dict(_flatten("metrics", values))
 
 
-def columns(rows: Sequence[Row], own: Sequence[str]) -> list[str]:
-    names = dict.fromkeys([*own, *(name for row in rows for name in row)])
-    return sorted(names, key=lambda name: (name not in own, name.startswith("metrics.")))
+def columns(rows: Sequence[Row], fixed: Sequence[str]) -> list[str]:
+    names = dict.fromkeys([*fixed, *(name for row in rows for name in row)])
+    return sorted(names, key=lambda name: (name not in fixed, name.startswith("metrics.")))
 
 
-def data_frame(rows: Sequence[Row], own: Sequence[str]) -> "pandas.DataFrame":
+def data_frame(rows: Sequence[Row], fixed: Sequence[str]) -> "pandas.DataFrame":
     try:
         import pandas
     except ModuleNotFoundError:
         raise TunerError(
             "to_dataframe needs pandas: install elastic-tuner with its [notebook] extra"
         ) from None
-    return pandas.DataFrame(list(rows), columns=columns(rows, own))
+    return pandas.DataFrame(list(rows), columns=columns(rows, fixed))
 
 
-def write_csv(file: TextIO, rows: Sequence[Row], own: Sequence[str]) -> None:
-    names, writer = columns(rows, own), csv.writer(file)
+def write_csv(file: TextIO, rows: Sequence[Row], fixed: Sequence[str]) -> None:
+    names, writer = columns(rows, fixed), csv.writer(file)
     writer.writerow(map(_cell, names))
     writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
 
 
-def strict(rows: Sequence[Row]) -> list[Row]:
-    """For JSON."""
+def json_safe(rows: Sequence[Row]) -> list[Row]:
+    """Replace NaN and infinite values by strings, because JSON has no numbers for them."""
     return [row | metrics.encode({k: v for k, v in row.items() if isinstance(v, float)}) for row in rows]
 
 
-def _flat(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _flatten(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, Mapping) and value:
-            yield from _flat(f"{prefix}.{name}", value)
+            yield from _flatten(f"{prefix}.{name}", value)
         else:
             yield f"{prefix}.{name}", value
 
 
 def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would run gets a quote in front."""
+    """Format a CSV cell. Text that a spreadsheet would run as a formula is prefixed with an apostrophe."""
     if value is None or (isinstance(value, int | float) and math.isfinite(value)):
         return value
     text = value if isinstance(value, str) else dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""A sweep checked and its code packed, before anything is sent."""
+"""Validates a sweep and packs its code, without contacting a service."""
 
 import io
 import os
@@ -37,14 +37,15 @@ class Submission:
                     [Mistake(spec.entry_key, f'pass code="the folder that holds {spec.entry_file}"')]
                 )
             return cls(spec, loaded.warnings, None)
-        if mistake := loading.missing_entry_file(spec, source):
-            raise SpecError([mistake])
-        # A service's own files may lie within the folder, and its token is among them.
+        if missing := loading.missing_entry_file(spec, source):
+            raise SpecError([missing])
+        # TUNER_HOME may be inside the code folder, and its token must not be uploaded.
         settings = Settings.from_environment()
         packed = archive.pack(source, leave_out=settings.own_paths)
         if spec.entry_file and not archive.holds(io.BytesIO(packed), spec.entry_file):
             message = (
-                f"{spec.entry_file} would not be uploaded: a .gitignore or its folder's kind leaves it out"
+                f"{spec.entry_file} would not be uploaded: "
+                "a .gitignore matches it, or it is in a folder that is never uploaded"
             )
             raise SpecError([Mistake(spec.entry_key, message)])
         return cls(spec, loaded.warnings, packed)

@@ -1,4 +1,6 @@
-"""The SDK's one seam for I/O: requests, retries, paging, and problem documents as exceptions."""
+"""All of the SDK's HTTP: it sends requests, retries them, follows pages, and raises error responses as
+exceptions.
+"""
 
 import ipaddress
 import time
@@ -21,31 +23,33 @@ _ERRORS = {
     413: errors.TooLargeError,
     422: errors.InputError,
 }
-_TRY_AGAIN = (502, 503, 504)
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 5.0
+_RETRY_STATUSES = (502, 503, 504)
+_FIRST_BACKOFF_SECONDS = 0.1
+_MAX_BACKOFF_SECONDS = 5.0
 
 
 class Transport:
     def __init__(
         self, url: str | None, token: str | None, settings: Settings, timeout: float, retries: int
     ) -> None:
-        own_url = settings.stored_url()
-        self.is_offline = False  # the latest answer came from the home's files, and not from a service
+        stored_url = settings.stored_url()
+        self.is_offline = False  # True if the last response came from TUNER_HOME instead of a service
         self._retries = retries
-        self._home = None if url or settings.url or own_url else settings
+        self._offline_settings = None if url or settings.url or stored_url else settings
         self._offline: httpx.Client | None = None
-        address = (url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
+        address = (url or settings.url or stored_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
         self.url = address if "://" in address else f"http://{address}"
         try:
             host = httpx.URL(self.url).host
         except httpx.InvalidURL as error:
             raise errors.InputError(f"{self.url!r} is not a URL: {error}") from None
         local = _is_loopback(host)
-        # The token in TUNER_HOME belongs to this machine's service, and is sent to no other.
-        token = token or settings.token or (settings.stored_token() if local or self.url == own_url else None)
+        # The token in TUNER_HOME belongs to this machine's service, so it is never sent to another service.
+        token = (
+            token or settings.token or (settings.stored_token() if local or self.url == stored_url else None)
+        )
         if token and not (token.isascii() and token.isprintable()):
-            raise errors.InputError("the token holds characters that no token has: check TUNER_TOKEN")
+            raise errors.InputError("the token must be printable ASCII: check TUNER_TOKEN")
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
@@ -57,7 +61,10 @@ class Transport:
     def stream(
         self, method: str, path: str, *, repeatable: bool = False, **options: Any
     ) -> Iterator[httpx.Response]:
-        """A request that may have arrived is sent again only if it is a GET, or `repeatable`."""
+        """Send a request and yield the open response.
+
+        A request that may have reached the service is retried only if it is a GET or `repeatable`.
+        """
         try:
             with closing(self._send(method, path, repeatable or method == "GET", options)) as response:
                 if not response.is_success:
@@ -71,7 +78,7 @@ class Transport:
             ) from None
 
     def text(self, path: str, **params: Any) -> tuple[str, str]:
-        """And the cursor for what follows it."""
+        """Fetch a log, and return its text with the cursor for the next request."""
         with self.stream("GET", path, params=params) as response:
             return response.read().decode(), response.headers.get("X-Next-Cursor", "0")
 
@@ -101,8 +108,8 @@ class Transport:
             is_last = attempt >= self._retries
             try:
                 response = self._http.send(self._http.build_request(method, path, **options), stream=True)
-            except (httpx.ConnectError, httpx.ConnectTimeout):  # so nothing was sent
-                if method == "GET" and (offline := self._open_home()):
+            except (httpx.ConnectError, httpx.ConnectTimeout):  # nothing was sent, so a retry is safe
+                if method == "GET" and (offline := self._offline_client()):
                     self.is_offline = True
                     return offline.send(offline.build_request(method, path, **options), stream=True)
                 if is_last:
@@ -111,31 +118,35 @@ class Transport:
                 if is_last or not repeatable:
                     raise
             else:
-                if is_last or not repeatable or response.status_code not in _TRY_AGAIN:
+                if is_last or not repeatable or response.status_code not in _RETRY_STATUSES:
                     self.is_offline = False
                     return response
                 response.close()
-            time.sleep(min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS))
+            time.sleep(min(_FIRST_BACKOFF_SECONDS * 2**attempt, _MAX_BACKOFF_SECONDS))
             attempt += 1
 
-    def _open_home(self) -> httpx.Client | None:
-        """`tuner run` leaves its results in the home, and no service behind."""
-        home = self._home
-        is_used = home and isinstance(home.database, Path) and home.database.exists()
-        if self._offline is None and home and is_used and find_spec("fastapi") and find_spec("alembic"):
+    def _offline_client(self) -> httpx.Client | None:
+        """Return a client that reads TUNER_HOME directly, if possible.
+
+        `tuner run` leaves results there and stops its service.
+        """
+        settings = self._offline_settings
+        has_database = settings and isinstance(settings.database, Path) and settings.database.exists()
+        if not self._offline and settings and has_database and find_spec("fastapi") and find_spec("alembic"):
             from tuner_api import offline
 
-            self._offline = offline.client(home)
+            self._offline = offline.client(settings)
         return self._offline
 
     def _error(self, response: httpx.Response) -> errors.TunerError:
         if response.headers.get("content-type") != "application/problem+json":
-            if response.status_code in _TRY_AGAIN:
+            if response.status_code in _RETRY_STATUSES:
                 return errors.UnreachableError(
                     f"a proxy at {self.url} cannot reach the service (HTTP {response.status_code})"
                 )
             return errors.ServiceError(
-                f"{self.url} answered HTTP {response.status_code}, but not as Elastic Tuner: check TUNER_URL"
+                f"{self.url} answered HTTP {response.status_code}, "
+                "but does not look like an Elastic Tuner service: check TUNER_URL"
             )
         problem = response.json()
         if "errors" in problem:
@@ -144,7 +155,8 @@ class Transport:
             )
         if response.status_code == 401:
             return errors.AuthenticationError(
-                f"{self.url} needs one of its tokens: set TUNER_TOKEN, or TUNER_HOME to the service's"
+                f"{self.url} needs one of its tokens: "
+                "set TUNER_TOKEN, or set TUNER_HOME to the service's folder"
             )
         return _ERRORS.get(response.status_code, errors.ServiceError)(problem["detail"])
 

@@ -1,4 +1,4 @@
-"""Opening a trial's checkpoint. Nothing in it is unpickled, since another user may have made it."""
+"""Loads a trial's checkpoint. It uses `weights_only=True`, because another user may have written the file."""
 
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,13 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def load_into(model: Any, state: dict[str, Any], name: str | None) -> None:
-    """Without a name, the one tracked module whose tensors have the model's names, or else `model`."""
+    """Load the tracked module `name`.
+
+    The default is the one module whose keys equal the model's, or else "model".
+    """
     keys = model.state_dict().keys()
-    fitting = [each for each, saved in state.items() if isinstance(saved, dict) and saved.keys() == keys]
-    chosen = name or (fitting[0] if len(fitting) == 1 else "model")
+    matching = [each for each, saved in state.items() if isinstance(saved, dict) and saved.keys() == keys]
+    chosen = name or (matching[0] if len(matching) == 1 else "model")
     if not isinstance(state.get(chosen), dict):
         raise InputError(
             f"say which tracked object to load, with name=. The trial tracked: {', '.join(state)}"

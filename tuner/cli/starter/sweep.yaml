@@ -3,10 +3,10 @@ name: spirals
 entrypoint: train.py:train
 method: bayes  # or grid, random, pbt
 metric: {name: accuracy, goal: maximize}
-run_cap: 12  # trials
+run_cap: 12  # the number of trials
 parameters:
   lr: {distribution: log_uniform_values, min: 1e-4, max: 1e-1}
   width: {values: [16, 64]}
   batch_size: {value: 128}
   epochs: {value: 10}
-early_terminate: {type: hyperband, min_iter: 2, eta: 3}  # after 2 and 6 reports, the best third goes on
+early_terminate: {type: hyperband, min_iter: 2, eta: 3}  # after 2 and 6 reports, only the best third continues

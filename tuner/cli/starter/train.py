@@ -1,4 +1,4 @@
-"""Tells three spirals apart. Put your own data and model in their place."""
+"""Classifies points on three spirals. Replace the data and the model with your own."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def train(trial: tuner.Trial) -> None:
     validation = DataLoader(spirals(512, seed=1), batch_size=256)
     model = build_model(trial.params).to(trial.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=trial.params["lr"])
-    trial.track(model=model, optimizer=optimizer)  # all that must survive a resize or a pause
+    trial.track(model=model, optimizer=optimizer)  # the state that must survive a resize or a pause
 
     def score(batch: list[Tensor]) -> dict[str, Tensor]:
         points, labels = batch

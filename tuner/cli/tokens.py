@@ -9,7 +9,7 @@ def create(name: str, read_only: bool, json: bool) -> None:
     if json:
         output.as_json(created)
     else:
-        output.note(f"Give this to {name}, for TUNER_TOKEN. It cannot be shown again.", "dim")
+        output.note(f"Set TUNER_TOKEN to this token to act as {name}. It cannot be shown again.", "dim")
         output.say(created["token"])
 
 
@@ -22,7 +22,7 @@ def list_tokens(json: bool) -> None:
         f"{t['name']}: {'read-only' if t['read_only'] else 'full'}, since {t['created_at'][:10]}"
         for t in tokens
     ]
-    output.say("\n".join(lines) or "No named tokens yet. Make one with `tuner token create NAME`.")
+    output.say("\n".join(lines) or "No named tokens yet. Create one with `tuner token create NAME`.")
 
 
 def revoke(name: str, json: bool) -> None:
