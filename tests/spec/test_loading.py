@@ -33,7 +33,7 @@ project: vision
 """
 
 
-def mistakes(text):
+def errors_in(text):
     with pytest.raises(SpecError) as caught:
         loading.load_text(text)
     return caught.value.mistakes
@@ -65,7 +65,7 @@ def test_scalars_follow_yaml_1_2():
     assert typed(values) == typed(expected)
 
 
-def test_defaults_and_merge_keys():
+def test_defaults_and_merge_keys_are_applied():
     spec = loading.load_text(FULL).spec
     assert spec.parameters["decay"].keys == {"min": 1e-4, "max": 1e-2}
     minimal = loading.load_text(HEAD + "shards: 6\nmetric: {name: loss}").spec
@@ -89,6 +89,12 @@ def test_defaults_and_merge_keys():
 )
 def test_other_encodings_and_line_ends_give_the_same_sweep(content):
     assert loading.load_text(content) == loading.load_text(FULL)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_byte_that_cannot_be_decoded_is_reported_with_its_line(encoding):
+    (error,) = errors_in(HEAD.encode(encoding) + b"\xe9")
+    assert str(error) == "line 4: the sweep file is not UTF-8: save it as UTF-8"
 
 
 def test_a_stored_spec_reads_back_the_same():
@@ -143,8 +149,8 @@ def test_a_dict_may_hold_numpy_values_and_ranges():
         ("sync: {type: local_sgd, period: [2, 4]}", "sync.period", 4, "write {values: [...]}"),
         ("sync: {type: local_sgd, period: {min: 1.0, max: 4.0}}", "sync.period", 4, "use whole bounds"),
         ("sync: {type: local_sgd, warmup_steps: -1}", "sync.warmup_steps", 4, "0 or more"),
-        ("sync: {type: local_sgd}\nshard_optimizer: true", "shard_optimizer", 5, "cannot go with local_sgd"),
-        ("sync: {type: ok_topk}\nnoise_scale: true", "noise_scale", 5, "which ok_topk never forms"),
+        ("sync: {type: local_sgd}\nshard_optimizer: true", "shard_optimizer", 5, "combined with local_sgd"),
+        ("sync: {type: ok_topk}\nnoise_scale: true", "noise_scale", 5, "which ok_topk never computes"),
         ("shards: 1\nadaptive_batch: {max: 64}", "adaptive_batch", 5, "`shards` of 2 or more"),
         ("adaptive_batch: {}", "adaptive_batch.max", 4, "is required"),
         ("adaptive_batch: {max: null}", "adaptive_batch.max", 4, "not null"),
@@ -198,10 +204,10 @@ def test_a_dict_may_hold_numpy_values_and_ranges():
         ('name: "a\\0b"', "name", 4, "NUL"),
     ],
 )
-def test_a_mistake_is_named_by_key_and_line(text, key, line, message):
-    (mistake,) = mistakes(HEAD + text)
-    assert (mistake.key, mistake.line) == (key, line)
-    assert message in mistake.message
+def test_an_error_has_its_key_and_line(text, key, line, message):
+    (error,) = errors_in(HEAD + text)
+    assert (error.key, error.line) == (key, line)
+    assert message in error.message
 
 
 @pytest.mark.parametrize(
@@ -240,14 +246,14 @@ def test_a_mistake_is_named_by_key_and_line(text, key, line, message):
         ),
     ],
 )
-def test_a_file_that_is_wrong_as_a_whole(text, key, message):
-    (mistake,) = mistakes(text)
-    assert mistake.key == key
-    assert message in mistake.message
+def test_a_file_that_is_invalid_as_a_whole_is_rejected(text, key, message):
+    (error,) = errors_in(text)
+    assert error.key == key
+    assert message in error.message
 
 
-def test_several_mistakes_are_listed_at_once():
-    assert [mistake.key for mistake in mistakes("method: grid\nseed: x\nshardz: 1")] == [
+def test_several_errors_are_listed_at_once():
+    assert [error.key for error in errors_in("method: grid\nseed: x\nshardz: 1")] == [
         "entrypoint",
         "seed",
         "shardz",
@@ -261,25 +267,25 @@ parameters:
   rate: {value: 1, when: {depth: 1}}
 workers: {max: 2}
 """
-    assert [(mistake.key, mistake.line) for mistake in mistakes(text)] == [
+    assert [(error.key, error.line) for error in errors_in(text)] == [
         ("metric", None),
         ("run_cap", None),
         ("parameters.lr.min", 4),
         ("parameters.depth.vales", 5),
         ("workers.max", 7),
     ]
-    assert [mistake.key for mistake in mistakes("entrypiont: a:b\nmethod: grid")] == ["entrypiont"]
+    assert [error.key for error in errors_in("entrypiont: a:b\nmethod: grid")] == ["entrypiont"]
 
 
-def test_a_mistake_in_a_json_file_has_its_line():
-    (mistake,) = mistakes(json.dumps({"entrypoint": "a:b", "method": "grid", "sede": 1}, indent="\t"))
-    assert (mistake.key, mistake.line) == ("sede", 4)
+def test_an_error_in_a_json_file_has_its_line():
+    (error,) = errors_in(json.dumps({"entrypoint": "a:b", "method": "grid", "sede": 1}, indent="\t"))
+    assert (error.key, error.line) == ("sede", 4)
 
 
 @pytest.mark.parametrize(
     ("text", "key", "message"),
     [
-        ("entrypoint: a:b\nprogram: a.py", "program", "beside `entrypoint`"),
+        ("entrypoint: a:b\nprogram: a.py", "program", "combined with `entrypoint`"),
         ("entrypoint: a.py", "entrypoint", "write program: a.py"),
         ("program: ../a.py", "program", "--code"),
         ("command: python a.py", "command", "one argument on each line"),
@@ -290,8 +296,8 @@ def test_a_mistake_in_a_json_file_has_its_line():
     ],
 )
 def test_a_script_that_could_not_run_is_refused(text, key, message):
-    (mistake,) = mistakes(f"method: grid\n{text}")
-    assert (mistake.key, message in mistake.message) == (key, True)
+    (error,) = errors_in(f"method: grid\n{text}")
+    assert (error.key, message in error.message) == (key, True)
 
 
 def test_the_published_schema_is_current_and_takes_what_the_service_takes():
@@ -305,7 +311,7 @@ def test_the_published_schema_is_current_and_takes_what_the_service_takes():
         assert not editor.is_valid(reader.read(HEAD + wrong).data)
 
 
-def test_run_cap_can_be_given_from_outside():
+def test_run_cap_can_be_overridden():
     assert loading.load_text("entrypoint: a.py:f\nmethod: random", run_cap=3).spec.run_cap == 3
 
 
@@ -331,6 +337,6 @@ def test_what_is_legal_but_probably_unintended_gets_a_warning():
         ("max_iter: 27, s: 2", [3, 9]),
     ],
 )
-def test_rungs(keys, rungs):
+def test_hyperband_keys_determine_the_rungs(keys, rungs):
     text = f"{HEAD}metric: {{name: a}}\nearly_terminate: {{type: hyperband, {keys}}}"
     assert loading.load_text(text).spec.rungs[:4] == rungs

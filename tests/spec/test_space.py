@@ -19,7 +19,10 @@ def sweep(parameters, method="random", **keys):
 
 
 def draws(count=10_000, **parameter):
-    """Beside a parameter that never repeats, so that `x` may."""
+    """Sample the parameter `x`.
+
+    A second, continuous parameter makes every point unique, so that `x` can repeat.
+    """
     return [params["x"] for params in first(sweep({"x": parameter, "y": {"min": 0.0, "max": 1.0}}), count)]
 
 
@@ -110,7 +113,7 @@ def test_a_trial_depends_on_the_seed_and_its_number_alone():
     assert len({sampling.trial_seed(s, n) for s in (spec, reseeded) for n in range(100)}) == 200
 
 
-def test_seeds_and_draws_are_a_stored_format():
+def test_seeds_and_draws_match_their_golden_values():
     spec = sweep({"a": {"min": 0.0, "max": 1.0}, "b": {"min": 0, "max": 999}, "c": {"values": list("wxyz")}})
     assert [(sampling.trial_seed(spec, n), params_of(spec, n)) for n in range(2)] == [
         (775064679, {"a": 0.4331251592919029, "b": 220, "c": "x"}),
@@ -201,7 +204,7 @@ def test_a_random_search_repeats_nothing_while_a_point_is_untried(parameter, siz
     assert len(set(drawn[:size])) == len(set(drawn)) == size
 
 
-def test_a_search_rebuilt_from_its_trials_goes_on_as_it_would_have():
+def test_a_sampler_rebuilt_from_stored_trials_suggests_the_same_next_point():
     spec = sweep(OPTIMIZERS)
     sampler, expected = sampling.Sampler(spec), first(spec, 6)
     for params in json.loads(json.dumps(expected[:5])):
@@ -245,9 +248,9 @@ METRIC = {"metric": {"name": "m"}}
             {"a": {"value": 1, "when": {"b": 1}}, "b": {"value": 1, "when": {"a": 1}}},
             {},
             "parameters.a",
-            "circle",
+            "form a cycle",
         ),
-        ({"a": {"value": 1, "when": {"a": 1}}}, {}, "parameters.a", "circle"),
+        ({"a": {"value": 1, "when": {"a": 1}}}, {}, "parameters.a", "form a cycle"),
         (REAL, {"try_first": [{"lr": 2}]}, "try_first[0].lr", "from 0 to 1"),
         (REAL, {"try_first": [{"lr": "big"}]}, "try_first[0].lr", "from 0 to 1"),
         (REAL, {"try_first": [{"rl": 1}]}, "try_first[0].rl", "not a parameter"),
@@ -271,14 +274,14 @@ METRIC = {"metric": {"name": "m"}}
         (REAL, {"priority": 0}, "priority", "greater than"),
     ],
 )
-def test_a_search_that_makes_no_sense_is_refused_with_its_key(parameters, keys, key, message):
-    with pytest.raises(SpecError) as error:
+def test_an_invalid_search_is_rejected_with_its_key(parameters, keys, key, message):
+    with pytest.raises(SpecError) as caught:
         sweep(parameters, **keys)
-    (mistake,) = error.value.mistakes
-    assert (mistake.key, message in mistake.message) == (key, True), mistake
+    (error,) = caught.value.mistakes
+    assert (error.key, message in error.message) == (key, True), error
 
 
-def test_a_sweep_with_every_new_key_is_stored_and_read_back_unchanged():
+def test_a_sweep_with_search_and_limit_keys_is_stored_and_read_back_unchanged():
     keys = {"try_first": [{"z": None}], "time_budget": "1h 30m", "trial_timeout": 5, "retries": 2} | METRIC
     spec = sweep(OPTIMIZERS | {"z": {"values": [None, 1]}}, "pbt", early_terminate={"type": "median"}, **keys)
     assert (spec.time_budget, [leaf.label for leaf in spec.pbt.mutated(spec.space)]) == (5400, ["momentum"])

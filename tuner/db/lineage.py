@@ -1,8 +1,8 @@
-"""Where a trial's state came from, under population-based training.
+"""Records which trials' training produced a trial's state, under population-based training.
 
-A lineage is the stretches of training that made the state, oldest first. Each has the `trial` that ran
-it, its `params`, and where it began: the `generation`, the `step`, and that trial's next `report`. All
-run under the first one's seed, so a lineage alone says how to compute the state again.
+A lineage is a list of training segments (`Stretch`), oldest first. Each segment has the `trial` that ran
+it and its `params`. It also has its start: the `generation`, the `step`, and that trial's next `report`.
+Every segment runs under the first segment's seed, so the lineage is enough to recompute the state.
 """
 
 from typing import Any
@@ -25,7 +25,10 @@ def inherit(
     params: dict[str, Any],
     checkpoint: str,
 ) -> None:
-    """`checkpoint` is the heir's copy of the donor's."""
+    """Record that `heir` continues from the state of `donor`.
+
+    `checkpoint` names the heir's copy of the donor's checkpoint.
+    """
     assert spec.metric is not None
     name = spec.metric.name
     scores = f"{name} {display(donor.metrics.get(name))} against {display(heir.metrics.get(name))}"
@@ -45,5 +48,8 @@ def begin_stretch(trial: TrialRow, stretch: Stretch) -> None:
 
 
 def first_own_report(trial: TrialRow) -> int:
-    """Earlier ones describe state that the trial has given up."""
+    """Return the number of the trial's first report since it last inherited.
+
+    Earlier reports describe discarded state.
+    """
     return int(trial.lineage[-1]["report"]) if trial.lineage else 0

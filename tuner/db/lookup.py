@@ -1,4 +1,4 @@
-"""Sweeps and trials by name, or by the start of their id."""
+"""Finds sweeps and trials by name or by id prefix."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Match:
 
 
 def matches(session: Session, text: str) -> list[Match]:
-    """A whole id comes before a name, and a name before the start of an id."""
+    """Find what `text` refers to. A full id takes precedence over a name, and a name over an id prefix."""
     sweep, _, number = text.rpartition("/")
     found = (
         _sweeps(session, SweepRow.id == text)
@@ -42,7 +42,10 @@ def matches(session: Session, text: str) -> list[Match]:
 
 
 def _begins(column: InstrumentedAttribute[str], text: str) -> ColumnElement[bool]:
-    """The range lets the index serve. Ids are hexadecimal."""
+    """Match an id prefix.
+
+    The range lets the database use the index, and ends at "g" because ids are hexadecimal.
+    """
     return and_(
         column >= text, column < text + "g", column.startswith(text.replace("\0", "\ufffd"), autoescape=True)
     )

@@ -1,4 +1,4 @@
-"""Reads. Lists are paged by key, so a page costs the same wherever it lies."""
+"""Read-only queries. Lists use keyset pagination, so a late page costs no more than the first."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _MOST_WORDS = 20
 
 @dataclass(frozen=True)
 class Window:
-    """Up to `limit` rows, after the one whose key is `cursor`."""
+    """Selects one page: up to `limit` rows that follow the row whose key is `cursor`."""
 
     limit: int
     cursor: int | None = None
@@ -28,7 +28,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Search:
-    words: str = ""  # each must be in the sweep's name, id, owner or labels
+    words: str = ""  # each word must occur in the sweep's name, id, owner or labels
     states: Collection[State] = ()
     owner: str | None = None
 
@@ -52,7 +52,7 @@ def trial(session: Session, trial_id: str) -> TrialRow:
 
 
 def sweeps(session: Session, window: Window, search: Search | None = None) -> Page[SweepRow]:
-    """Newest first."""
+    """Return a page of the matching sweeps, newest first."""
     query, search = select(SweepRow), search or Search()
     labels = [SweepRow.spec[key].as_string() for key in ("project", "entity", "description")]
     texts = [SweepRow.name, SweepRow.id, SweepRow.submitted_by, *labels]
@@ -95,7 +95,10 @@ def sweep_events(session: Session, sweep_id: str, window: Window) -> Page[EventR
 
 
 def log(session: Session, trial_id: str, cursor: int = 0, tail: int | None = None) -> tuple[str, int]:
-    """What was printed after `cursor`, or the last `tail` characters of that, and the next cursor."""
+    """Return the log after `cursor`, and the next cursor.
+
+    With `tail`, return only that many final characters.
+    """
     query = select(LogRow.serial, LogRow.text).order_by(LogRow.serial.desc())
     query = query.where(LogRow.trial_id == trial(session, trial_id).id, LogRow.serial > cursor)
     parts, length = [], 0
@@ -109,7 +112,10 @@ def log(session: Session, trial_id: str, cursor: int = 0, tail: int | None = Non
 
 
 def best_trial(session: Session, sweep_id: str) -> TrialRow | None:
-    """Completed trials are ranked by their last value. While none has one, all trials that do."""
+    """Return the completed trial with the best last value.
+
+    If no completed trial has a value, compare all trials.
+    """
     ranked = (
         select(TrialRow)
         .where(TrialRow.sweep_id == sweep_id, TrialRow.score.is_not(None))
@@ -128,7 +134,7 @@ def state_counts(session: Session, table: type[SweepRow | TrialRow]) -> dict[Sta
     return dict(session.execute(select(table.state, func.count()).group_by(table.state)).all())
 
 
-# Of the unfinished sweeps, oldest first.
+# Selects the id and revision of each unfinished sweep, oldest first.
 REVISIONS = (
     select(SweepRow.id, SweepRow.revision).where(SweepRow.state.in_(UNFINISHED)).order_by(SweepRow.serial)
 )
@@ -140,7 +146,7 @@ def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:
 
 
 def numbered_trials(session: Session, sweep_id: str, numbers: Collection[int] | None) -> Sequence[TrialRow]:
-    """With no `numbers`, all."""
+    """Return the sweep's trials with these numbers, or all its trials if `numbers` is None."""
     query = select(TrialRow).where(TrialRow.sweep_id == sweep_id).order_by(TrialRow.number)
     return session.scalars(query if numbers is None else query.where(TrialRow.number.in_(numbers))).all()
 
@@ -160,7 +166,7 @@ def slot_holders(session: Session) -> Sequence[TrialRow]:
 
 
 def engine(session: Session) -> EngineRow | None:
-    """The engine, if it has been heard from lately."""
+    """Return the engine's row, or None if the engine has not written a heartbeat recently."""
     return session.scalar(select(EngineRow).where(EngineRow.seen_at > now() - _ENGINE_SILENT_FOR))
 
 

@@ -1,4 +1,4 @@
-"""A replay: a finished trial run again as a sweep of its own, and compared with the original."""
+"""Replays: a finished trial runs again in a new sweep, and the rerun is compared with the original."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from tuner.states import State
 
 
 def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialRow:
-    """Returns the rerun, which waits for workers like any other trial."""
+    """Create the rerun and return it. It waits for workers like any other trial."""
     original = queries.trial(session, trial_id)
     if original.state not in (State.COMPLETED, State.PRUNED):
         raise ConflictError(
@@ -30,7 +30,7 @@ def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialR
     rerun = writes.add_trial(
         session, replay.id, original.number, original.seed, original.params, original.numerics
     )
-    # With the original's verdicts, it passes the same rungs and ends at the same one.
+    # Copy the early-stopping decisions, so that the rerun stops at the same rung as the original.
     for verdict in queries.trial_verdicts(session, trial_id):
         session.add(
             VerdictRow(trial_id=rerun.id, rung=verdict.rung, value=verdict.value, pruned=verdict.pruned)
@@ -45,17 +45,20 @@ def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialR
 
 
 def script(rerun: TrialRow) -> list[lineage.Stretch]:
-    """The original's lineage, which the rerun follows."""
+    """Return the original's lineage, whose segments the rerun trains in order."""
     return list((rerun.replay or {}).get("lineage", ()))
 
 
 def follow_script(rerun: TrialRow) -> None:
-    """The rerun stands where the next stretch begins."""
+    """Move the rerun to the next segment of the original's lineage.
+
+    The rerun must be at that segment's first step.
+    """
     lineage.begin_stretch(rerun, script(rerun)[len(rerun.lineage)])
 
 
 def conclude(session: Session, rerun: TrialRow) -> None:
-    """Record on both trials whether the rerun, which has ended, matched."""
+    """Compare an ended rerun with its original, and record the result on both trials."""
     assert rerun.replay is not None
     original = session.get(TrialRow, rerun.replay["original"])
     if original is None or rerun.state is State.CANCELLED:

@@ -1,4 +1,4 @@
-"""What users want, as the API writes it. Only `extend` changes a state: the engine does the rest."""
+"""Stores users' requests for the engine to carry out. Only `extend` changes a state itself."""
 
 import json
 import secrets
@@ -66,7 +66,7 @@ def ask_trial(session: Session, trial_id: str, request: Request) -> TrialRow:
 
 
 def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
-    """Fix a trial's size, or with None hand it back to the allocator."""
+    """Pin a trial's number of workers. With None, the allocator chooses the number again."""
     trial = queries.trial(session, trial_id)
     sweep = queries.sweep(session, trial.sweep_id)
     if workers is not None:
@@ -83,12 +83,16 @@ def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
 
 
 def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> SweepRow:
-    """Grant more trials or more time. A sweep that has ended is queued at once, so that `wait` waits."""
+    """Add trials or time.
+
+    An ended sweep is queued immediately, so that a following `wait` does not return early.
+    """
     sweep = queries.sweep(session, sweep_id)
     spec = SweepSpec.model_validate(sweep.spec)
     counts = queries.trial_counts(session, sweep_id)
     created = sum(counts.values())
-    # More time alone goes to the trials that were planned. A number of trials counts from where it ended.
+    # Trials added to an ended sweep count from the number that it created. Otherwise the planned trials are
+    # kept.
     planned = (created if trials and sweep.state.ended else sweep.planned_trials) + trials
     planned = min(planned, spec.grid_size or planned)
     if not trials and not seconds:
@@ -123,7 +127,10 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> Swee
 
 
 def delete(session: Session, sweep_id: str) -> tuple[Sequence[str], str | None]:
-    """Remove a sweep that has ended. Returns its trials' ids, and its code if no other sweep has that."""
+    """Delete an ended sweep.
+
+    Return its trials' ids, and its code's digest if no other sweep uses that code.
+    """
     sweep = queries.sweep(session, sweep_id)
     if not sweep.state.ended:
         raise ConflictError(f"{_name(sweep)} is {sweep.state}: cancel it before deleting it")

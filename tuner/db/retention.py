@@ -1,4 +1,4 @@
-"""Which of a sweep's checkpoints are kept: those of unfinished trials, and of the best that have ended."""
+"""Decides which checkpoints a sweep keeps: those of its unfinished trials and of its best ended trials."""
 
 from sqlalchemy import case, select
 from sqlalchemy.orm import Session
@@ -8,12 +8,15 @@ from tuner.states import UNFINISHED, State
 
 
 def expire(session: Session, sweep_id: str, keep: int) -> list[str]:
-    """Returns the trials whose checkpoints are no longer named, so that their files can go."""
+    """Clear the checkpoint of each ended trial beyond the best `keep`.
+
+    Return those trials' ids, so that the caller can delete the files.
+    """
     unscored = TrialRow.score.is_(None)
     ranked = (
         select(TrialRow)
         .where(TrialRow.sweep_id == sweep_id, TrialRow.checkpoint > "", TrialRow.state.not_in(UNFINISHED))
-        # As `best` ranks them. Without a score, the newest go first.
+        # The order is that of `queries.best_trial`. Among trials without a score, the newest are kept.
         .order_by(unscored, TrialRow.state != State.COMPLETED, TrialRow.score.desc())
         .order_by(case((unscored, -TrialRow.number), else_=TrialRow.number))
     )

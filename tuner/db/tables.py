@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration: a test compares the two."""
+"""The database tables. Every change here needs a migration, and a test checks that the two agree."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -44,7 +44,10 @@ class _UtcTime(TypeDecorator[datetime]):
 
 
 class _Text(TypeDecorator[str]):
-    """PostgreSQL refuses the character NUL, and both databases refuse half of a surrogate pair."""
+    """Replaces characters that cannot be stored.
+
+    PostgreSQL rejects NUL, and both databases reject lone surrogates.
+    """
 
     impl = Text
     cache_ok = True
@@ -60,7 +63,7 @@ def _as_text(kind: type[StrEnum]) -> Enum:
 
 
 class Table(DeclarativeBase):
-    # Named constraints, because SQLite's migrations cannot alter unnamed ones.
+    # Constraints need names, because a migration on SQLite cannot alter an unnamed one.
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -87,19 +90,20 @@ class SweepRow(Table):
     name: Mapped[str]
     state: Mapped[State] = mapped_column(default=State.QUEUED, index=True)
     request: Mapped[Request] = mapped_column(default=Request.RUN)
-    # Counts users' requests about the sweep and its trials, so that the engine polls one small query.
+    # Incremented by each user request about the sweep or its trials, so the engine can poll with one small
+    # query.
     revision: Mapped[int] = mapped_column(default=0)
-    # JSON and never JSONB: the order of `parameters` is the order of a grid.
+    # JSONB would reorder keys, and the order of `parameters` determines the order of a grid.
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
     code: Mapped[str | None] = mapped_column(index=True)
-    submitted_by: Mapped[str | None]  # a token's name
+    submitted_by: Mapped[str | None]  # the name of the token that submitted it
     warnings: Mapped[list[str]] = mapped_column(JSON)
     planned_trials: Mapped[int]
-    seconds: Mapped[float] = mapped_column(default=0.0)  # for which it has held workers
-    # What `extend` has granted beyond the file's `time_budget` and `max_failures`.
+    seconds: Mapped[float] = mapped_column(default=0.0)  # how long it has held workers
+    # What `extend` has added to the file's `time_budget` and `max_failures`.
     extra_seconds: Mapped[float] = mapped_column(default=0.0)
     excused_failures: Mapped[int] = mapped_column(default=0)
-    target_reached_by: Mapped[int | None]  # a trial's number
+    target_reached_by: Mapped[int | None]  # the number of the trial that reached `metric.target`
     reason: Mapped[str | None]  # why it waits, or why it ended before its last trial
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     error: Mapped[str | None]
@@ -127,30 +131,31 @@ class TrialRow(Table):
     pinned_workers: Mapped[int | None]
     step: Mapped[int] = mapped_column(default=0)
     workers: Mapped[int] = mapped_column(default=0)
-    # Also counts workers that are joining or leaving.
+    # Includes the slots of workers that are still joining or leaving.
     slots: Mapped[int] = mapped_column(default=0, index=True)
     reports: Mapped[int] = mapped_column(default=0)
     metrics: Mapped[EncodedMetrics] = mapped_column(JSON, default=dict)
-    # The last value of the sweep's metric, negated if it is minimised. NaN is NULL.
+    # The last value of the sweep's metric, negated if the goal is to minimize. NaN is stored as NULL.
     score: Mapped[float | None]
     checkpoint: Mapped[str | None]
-    files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # sizes by name
+    files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # each saved file's size, by name
     digest: Mapped[str | None]
-    conditions: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)  # under which it began
+    # Library versions, device and threads.
+    conditions: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)
     replay: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     error: Mapped[str | None]
-    losses: Mapped[int] = mapped_column(default=0)  # of a worker, since the last checkpoint
+    losses: Mapped[int] = mapped_column(default=0)  # worker failures since the last checkpoint
     retries: Mapped[int] = mapped_column(default=0)
-    seconds: Mapped[float] = mapped_column(default=0.0)  # for which it has run
+    seconds: Mapped[float] = mapped_column(default=0.0)  # how long it has run
     bytes_sent: Mapped[int] = mapped_column(default=0, server_default="0")
     communication_seconds: Mapped[float] = mapped_column(default=0.0, server_default="0")
-    generation: Mapped[int | None]  # at which it waits for the rest of its population
+    generation: Mapped[int | None]  # the PBT generation at which it waits for the other trials
     lineage: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
-    inherited: Mapped[bool] = mapped_column(default=False)  # its checkpoint was saved under other parameters
+    inherited: Mapped[bool] = mapped_column(default=False)  # its checkpoint was saved with other parameters
     log_length: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
-    alone_since: Mapped[datetime | None]  # its loop ended, and all workers but the first left
+    alone_since: Mapped[datetime | None]  # when its training loop ended and all workers but the first left
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
 
     @property
@@ -169,7 +174,10 @@ class ReportRow(Table):
 
 
 class VerdictRow(Table):
-    """What early stopping decided at a rung. Replayed in order, these rebuild the rungs."""
+    """An early-stopping decision at a rung.
+
+    The engine rebuilds the pruner's state by replaying these in order.
+    """
 
     __tablename__ = "verdicts"
     __table_args__ = (UniqueConstraint("trial_id", "rung"),)
@@ -186,7 +194,7 @@ class EventRow(Table):
     __table_args__ = (Index(None, "sweep_id", "id"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    sweep_id: Mapped[str]  # its trial's
+    sweep_id: Mapped[str]  # copied from the trial, so that a sweep's events need no join
     trial_id: Mapped[str] = mapped_column(ForeignKey("trials.id", ondelete="CASCADE"), index=True)
     type: Mapped[str]
     time: Mapped[datetime] = mapped_column(default=now)
@@ -214,18 +222,17 @@ class TokenRow(Table):
 
 
 class EngineRow(Table):
-    """One row, while an engine is starting or running."""
+    """The engine's status. The table has one row while an engine is starting or running."""
 
     __tablename__ = "engine"
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
-    nodes: Mapped[list[list[int]]] = mapped_column(
-        JSON
-    )  # each one's slots and GPUs, which count once `ready`
+    # Each node's slots and GPUs. The GPU counts are valid only once `ready` is true.
+    nodes: Mapped[list[list[int]]] = mapped_column(JSON)
     can_grow: Mapped[bool]
-    holder: Mapped[str]  # its host and home
-    tenure: Mapped[str]
-    commits: Mapped[int]  # in this tenure
+    holder: Mapped[str]  # the engine's host name and TUNER_HOME
+    tenure: Mapped[str]  # identifies this run of the engine, so that a replaced engine can no longer write
+    commits: Mapped[int]  # the number of transactions that this run has committed
     ready: Mapped[bool]
     seen_at: Mapped[datetime]
 

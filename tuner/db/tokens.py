@@ -1,4 +1,4 @@
-"""Named tokens. Only their hashes are kept."""
+"""Named access tokens. The database stores only their hashes."""
 
 import hashlib
 import secrets
@@ -34,9 +34,10 @@ def every(session: Session) -> Sequence[TokenRow]:
 
 
 def holding(session: Session, secret: str) -> TokenRow | None:
+    """Return the token that has this secret, or None."""
     return session.scalar(select(TokenRow).where(TokenRow.digest == digest(secret)))
 
 
 def digest(secret: str) -> str:
-    """A fast hash will do: a secret is 256 random bits, which no guessing finds."""
+    """Hash a secret. A fast hash is safe here, because a secret has 256 random bits and cannot be guessed."""
     return hashlib.sha256(secret.encode()).hexdigest()

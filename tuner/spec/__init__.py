@@ -1,1 +1,1 @@
-"""The sweep file: reading it, checking it, and the parameters that it gives each trial."""
+"""Reads and validates the sweep file, and samples each trial's parameters from it."""

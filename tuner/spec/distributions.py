@@ -79,5 +79,6 @@ DISTRIBUTIONS |= {
     for name in ("uniform", "log_uniform", "log_uniform_values", "normal", "log_normal", "beta")
 }
 
-# Their min and max are natural logarithms, which people rarely expect.
+# For these distributions, min and max are natural logarithms. Users rarely expect that, so they get a
+# warning.
 EXPONENT_BOUNDS = ("log_uniform", "q_log_uniform", "inv_log_uniform")

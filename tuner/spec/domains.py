@@ -13,7 +13,7 @@ from tuner.spec.parameters import Parameter
 
 @dataclass(frozen=True)
 class Axis:
-    """A finite list of values, which may be far too long to write out."""
+    """A finite sequence of values that is indexed on demand, because it may be too long to store."""
 
     length: int
     at: Callable[[int], Any]
@@ -21,7 +21,7 @@ class Axis:
 
 
 def key(value: Any) -> str:
-    """Equal for equal values. 1, 1.0 and true are three values."""
+    """Return a string that is equal for equal values. It distinguishes 1, 1.0 and true."""
     return json.dumps(value, sort_keys=True)
 
 
@@ -30,7 +30,10 @@ def distinct(values: Sequence[Any]) -> list[Any]:
 
 
 def axis(parameter: Parameter, *, drawable: bool = False) -> Axis | None:
-    """All its values, if there is an end to them. With `drawable`, not those of probability 0."""
+    """Return the parameter's values, or None if there are infinitely many.
+
+    With `drawable`, values of probability 0 are left out.
+    """
     if (choices := parameter.choices) is not None:
         if drawable and parameter.probabilities:
             choices = [c for c, chance in zip(choices, parameter.probabilities, strict=True) if chance]
@@ -42,21 +45,21 @@ def axis(parameter: Parameter, *, drawable: bool = False) -> Axis | None:
         return None
     if parameter.step is None:
         return _listed([low]) if low == high else None
-    # Not a multiple that only the very end of the range would round to.
+    # Leave out a multiple of q that only an exact bound would round to.
     half, q = Decimal("0.5"), Decimal(str(parameter.step))
     first, last = math.floor(Decimal(str(low)) / q + half), math.ceil(Decimal(str(high)) / q - half)
     return _multiples(first, last, parameter.step) if first <= last else _listed([nearest(parameter, low)])
 
 
 def bounds(parameter: Parameter) -> tuple[float, float]:
-    """Of a numeric distribution's values, before any rounding to `q`."""
+    """Return the lowest and highest value of a numeric distribution, before any rounding to `q`."""
     name = parameter.distribution.removeprefix("q_")
     if name in ("log_uniform", "inv_log_uniform"):
         sign = -1 if name.startswith("inv") else 1
         low, high = sorted(math.exp(sign * bound) for bound in (parameter.min, parameter.max))
         return low, high
-    unstated = {"normal": (-math.inf, math.inf), "log_normal": (0.0, math.inf), "beta": (0.0, 1.0)}
-    return unstated.get(name) or (float(parameter.min), float(parameter.max))
+    implicit = {"normal": (-math.inf, math.inf), "log_normal": (0.0, math.inf), "beta": (0.0, 1.0)}
+    return implicit.get(name) or (float(parameter.min), float(parameter.max))
 
 
 def nearest(parameter: Parameter, number: float) -> float:
@@ -69,7 +72,10 @@ def nearest(parameter: Parameter, number: float) -> float:
 
 
 def checked(parameter: Parameter, value: Any) -> Any:
-    """The parameter's own form of a value that a user wrote. ValueError if it has none."""
+    """Return the parameter's value that equals one that a user wrote, such as 0.0 for 0.
+
+    Raise ValueError if there is none.
+    """
     if (values := axis(parameter)) and (position := values.position(value)) is not None:
         return values.at(position)
     if parameter.choices is not None:
@@ -87,7 +93,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _listed(values: list[Any]) -> Axis:
-    # For a user who writes 0 where the list has 0.0.
+    # Numbers are also indexed as floats, so that a user's 0 matches the list's 0.0.
     positions = {key(float(value)): index for index, value in enumerate(values) if _is_number(value)}
     positions |= {key(value): index for index, value in enumerate(values)}
 

@@ -1,4 +1,4 @@
-"""Lengths of time as people write them: 90, "90s", "15m", "1h30m", "2d"."""
+"""Parses and formats durations, such as 90, "90s", "15m", "1h30m" and "2d"."""
 
 import re
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from pydantic import PlainValidator
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
-_LONGEST = 1e9
+_MAX_SECONDS = 1e9
 
 
 def seconds(written: Any) -> float:
@@ -17,7 +17,7 @@ def seconds(written: Any) -> float:
             value = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, written))
         elif re.fullmatch(r"\d+(\.\d+)?", written):
             value = float(written)
-    if type(value) not in (int, float) or not 0 < value <= _LONGEST:
+    if type(value) not in (int, float) or not 0 < value <= _MAX_SECONDS:
         raise ValueError(f"must be a time above 0, in seconds or as 90s, 15m or 1h30m, not {written!r}")
     return float(value)
 

@@ -6,14 +6,16 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from tuner.runtime import macros
-from tuner.spec.section import KeyMistake, Section, suggest
+from tuner.spec.section import InvalidKeyError, Section, suggest
 
 
 class EntryKeys(Section):
     entrypoint: str | None = Field(default=None, description="train.py:train, or package.module:function.")
-    program: str | None = Field(default=None, min_length=1, description="A script, in place of `entrypoint`.")
+    program: str | None = Field(
+        default=None, min_length=1, description="A script to run instead of an `entrypoint`."
+    )
     command: list[str | int | float | bool] | None = Field(
-        default=None, min_length=1, description="How the script is run."
+        default=None, min_length=1, description="The command that runs the script, as a list."
     )
 
     @property
@@ -22,7 +24,7 @@ class EntryKeys(Section):
 
     @property
     def script_command(self) -> tuple[str, ...]:
-        """Empty for a function."""
+        """The command that runs the script, or an empty tuple if the trial is a function."""
         return () if self.entrypoint else tuple(map(str, self.command or macros.DEFAULT_COMMAND))
 
     @property
@@ -31,7 +33,7 @@ class EntryKeys(Section):
 
     @property
     def entry_file(self) -> str | None:
-        """The file that the uploaded code must hold. None for a module, or a program that is installed."""
+        """The file that the uploaded code must contain, or None for a module or an installed program."""
         source = self.entrypoint.rpartition(":")[0] if self.entrypoint else self.program or ""
         if not self.entrypoint and (
             source.startswith("/") or not any("${program}" in word for word in self.script_command)
@@ -45,7 +47,7 @@ class EntryKeys(Section):
 
     @field_validator("entrypoint")
     @classmethod
-    def _names_a_function(cls, entrypoint: str | None) -> str | None:
+    def _check_entrypoint(cls, entrypoint: str | None) -> str | None:
         if entrypoint is None:
             return None
         source, _, function = entrypoint.rpartition(":")
@@ -63,40 +65,40 @@ class EntryKeys(Section):
 
     @field_validator("program")
     @classmethod
-    def _is_uploaded(cls, program: str | None) -> str | None:
+    def _check_program(cls, program: str | None) -> str | None:
         if program and posixpath.normpath(program).startswith("../"):
             raise ValueError(
-                "lies outside the upload: give its path from the project's root, and pass --code ROOT"
+                "is outside the uploaded folder: give its path from the project's root, and pass --code ROOT"
             )
         return program
 
     @field_validator("command", mode="before")
     @classmethod
-    def _is_a_list_of_words(cls, command: Any) -> Any:
+    def _check_command(cls, command: Any) -> Any:
         if isinstance(command, str):
             raise ValueError("must be a list with one argument on each line, since no shell splits it")
         for index, word in enumerate(command if isinstance(command, list) else ()):
             if not isinstance(word, str | int | float):
-                raise KeyMistake(index, message="must be one argument: put it in quotes")
+                raise InvalidKeyError(index, message="must be one argument: put it in quotes")
             for name in macros.named_in(str(word)):
                 is_whole = word == f"${{{name}}}"
                 if name in macros.SEVERAL and not is_whole:
-                    raise KeyMistake(
+                    raise InvalidKeyError(
                         index, message=f"${{{name}}} gives several arguments, so it needs a line of its own"
                     )
                 if is_whole and name not in (known := macros.SINGLE + macros.SEVERAL) and ":" not in name:
-                    raise KeyMistake(index, message=f"unknown macro: {suggest(name, known)}")
+                    raise InvalidKeyError(index, message=f"unknown macro: {suggest(name, known)}")
         return command
 
     @model_validator(mode="after")
-    def _names_one_thing(self) -> Self:
+    def _check_function_or_script(self) -> Self:
         if self.entrypoint and (self.program or self.command):
             key = "program" if self.program else "command"
-            raise KeyMistake(key, message="is for a script, and cannot stand beside `entrypoint`")
+            raise InvalidKeyError(key, message="is for a script, and cannot be combined with `entrypoint`")
         if not (self.entrypoint or self.program or self.command):
-            raise KeyMistake(
+            raise InvalidKeyError(
                 "entrypoint", message="is required: name a function, or give a script as `program`"
             )
         if not self.target and any("${program}" in word for word in self.script_command):
-            raise KeyMistake("program", message="is required by ${program} in `command`")
+            raise InvalidKeyError("program", message="is required by ${program} in `command`")
         return self

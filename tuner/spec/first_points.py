@@ -1,23 +1,27 @@
-"""`try_first`: points that a user names, checked against the space."""
+"""Validates the points under `try_first` against the search space."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.spec import domains
-from tuner.spec.section import KeyMistake
+from tuner.spec.section import InvalidKeyError
 from tuner.spec.space import Leaf, Point, Space, identity
 
 
 def checked(space: Space, entries: Sequence[Mapping[str, Any]], *, for_grid: bool) -> list[Point]:
-    """For a grid, parameters that an entry leaves out take their first value. Otherwise they stay out."""
+    """Return the entries as points.
+
+    A parameter that an entry omits takes its first value in a grid, and is otherwise left for the search
+    to sample.
+    """
     points: dict[str, Point] = {}
     for number, entry in enumerate(entries):
         try:
             point = _point(space, space.point(entry), for_grid)
-        except KeyMistake as mistake:
-            raise KeyMistake("try_first", number, *mistake.path, message=str(mistake)) from None
+        except InvalidKeyError as error:
+            raise InvalidKeyError("try_first", number, *error.path, message=str(error)) from None
         if points.setdefault(identity(point), point) is not point:
-            raise KeyMistake("try_first", number, message="repeats an earlier entry")
+            raise InvalidKeyError("try_first", number, message="repeats an earlier entry")
     return list(points.values())
 
 
@@ -29,7 +33,7 @@ def _point(space: Space, given: Point, for_grid: bool) -> Point:
         if leaf.names in given:
             if unmet:
                 other, values = ".".join(unmet[0].on), " or ".join(sorted(unmet[0].allowed))
-                raise KeyMistake(
+                raise InvalidKeyError(
                     *leaf.names, message=f"is present only when {other} is {values}: give that too"
                 )
             point[leaf.names] = _value(leaf, given[leaf.names], axis)
@@ -42,7 +46,7 @@ def _value(leaf: Leaf, written: Any, axis: domains.Axis | None) -> Any:
     try:
         value = domains.checked(leaf.parameter, written)
     except ValueError as error:
-        raise KeyMistake(*leaf.names, message=str(error)) from None
+        raise InvalidKeyError(*leaf.names, message=str(error)) from None
     if axis and axis.position(value) is None:
-        raise KeyMistake(*leaf.names, message="has probability 0")
+        raise InvalidKeyError(*leaf.names, message="has probability 0")
     return value

@@ -1,20 +1,23 @@
-"""The points of a finite space, counted and numbered without being listed."""
+"""Counts and indexes the points of a finite search space, without listing them."""
 
 from collections.abc import Iterator, Mapping
 
 from tuner.spec import domains
 from tuner.spec.domains import Axis
-from tuner.spec.section import KeyMistake
+from tuner.spec.section import InvalidKeyError
 from tuner.spec.space import Leaf, Names, Point, Space
 
-# The later leaves that the values so far have made absent.
+# The later parameters whose `when` conditions the values chosen so far have ruled out.
 _Absent = frozenset[Leaf]
 
-_MOST_BRANCHES = 200_000
+_MAX_BRANCHES = 200_000
 
 
 class Lattice:
-    """The last leaf changes fastest."""
+    """Maps between the points of a finite search space and their indexes.
+
+    The last parameter changes fastest.
+    """
 
     def __init__(self, space: Space, axes: Mapping[Names, Axis]) -> None:
         self._leaves = space.leaves
@@ -31,8 +34,10 @@ class Lattice:
             levels.append({})
             for absent in reached:
                 levels[-1][absent] = list(self._branches(leaf, absent))
-                if (branches := branches + len(levels[-1][absent])) > _MOST_BRANCHES:
-                    raise KeyMistake("parameters", message="too many `when` conditions depend on each other")
+                if (branches := branches + len(levels[-1][absent])) > _MAX_BRANCHES:
+                    raise InvalidKeyError(
+                        "parameters", message="too many `when` conditions depend on each other"
+                    )
             reached = {after for ways in levels[-1].values() for _, after in ways}
         self._levels = levels
         self._counts: list[dict[_Absent, int]] = [{frozenset(): 1}]
@@ -44,7 +49,7 @@ class Lattice:
 
     @classmethod
     def of(cls, space: Space, *, drawable: bool) -> "Lattice | None":
-        """None if some parameter has no end of values."""
+        """Build the lattice, or return None if a parameter has infinitely many values."""
         axes = {}
         for leaf in space.leaves:
             if (axis := domains.axis(leaf.parameter, drawable=drawable)) is None:
@@ -83,7 +88,10 @@ class Lattice:
         return index
 
     def _branches(self, leaf: Leaf, absent: _Absent) -> Iterator[tuple[int, _Absent]]:
-        """Runs of the leaf's values: how many, and which leaves are absent after them."""
+        """Split the leaf's values into consecutive groups.
+
+        Yield each group's size and the leaves that it rules out.
+        """
         dependents, axis = self._dependents.get(leaf.names, []), self._axes[leaf.names]
         if leaf in absent:
             yield 1, absent.union(dependents) - {leaf}

@@ -1,4 +1,4 @@
-"""From a file, a text or a dict to a checked sweep, with every mistake named by key and line."""
+"""Loads a sweep from a file, a text or a dict, and reports every validation error with its key and line."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.runtime import macros
 from tuner.runtime.methods import Methods
-from tuner.spec import domains, mistakes, reader
+from tuner.spec import domains, messages, reader
 from tuner.spec.distributions import EXPONENT_BOUNDS
 from tuner.spec.methods import MethodKeys
 from tuner.spec.reader import Document
@@ -41,7 +41,7 @@ def load_file(path: Path, *, run_cap: int | None = None) -> Loaded:
 
 
 def load_dict(data: Mapping[str, Any], *, run_cap: int | None = None) -> Loaded:
-    def plain(value: Any) -> Any:
+    def to_json_value(value: Any) -> Any:
         if hasattr(value, "tolist"):  # NumPy's arrays and scalars
             return value.tolist()
         if isinstance(value, os.PathLike):
@@ -51,9 +51,9 @@ def load_dict(data: Mapping[str, Any], *, run_cap: int | None = None) -> Loaded:
         raise TypeError(f"{value!r} cannot be written as JSON")
 
     try:
-        text = json.dumps(dict(data), default=plain)
+        text = json.dumps(dict(data), default=to_json_value)
     except (TypeError, ValueError) as error:
-        raise SpecError([Mistake("", f"a sweep holds only plain data: {error}")]) from error
+        raise SpecError([Mistake("", f"a sweep can hold only plain data: {error}")]) from error
     return load_text(text, run_cap=run_cap)
 
 
@@ -67,25 +67,27 @@ def load_text(content: bytes | str, *, run_cap: int | None = None, code: str | N
     try:
         spec = SweepSpec.model_validate(document.data | overrides)
     except ValidationError as invalid:
-        found = [document.mistake(*each) for each in mistakes.all_in(document.data | overrides, invalid)]
-        raise SpecError(sorted(found, key=lambda mistake: mistake.line or 0)) from None
+        found = [document.error_at(*each) for each in messages.all_errors(document.data | overrides, invalid)]
+        raise SpecError(sorted(found, key=lambda error: error.line or 0)) from None
     return Loaded(spec, document.warnings + list(_warnings(spec, document)))
 
 
 def load_methods(keys: Mapping[str, Any]) -> Methods:
-    """For one trial outside any sweep."""
+    """Validate the training-method keys of a single trial that runs outside a sweep."""
     try:
         checked = MethodKeys.model_validate(keys)
     except ValidationError as invalid:
-        explained = map(mistakes.explain, invalid.errors())
+        explained = map(messages.explain, invalid.errors())
         raise SpecError([Mistake(".".join(map(str, path)), text) for path, text in explained]) from None
     if swept := checked.swept_settings:
-        raise SpecError([Mistake(name, "must be one number here, for one trial") for name in swept])
+        raise SpecError(
+            [Mistake(name, "must be one number, because a single trial cannot sweep it") for name in swept]
+        )
     return checked.methods({})
 
 
 def missing_entry_file(spec: SweepSpec, code: Path) -> Mistake | None:
-    """Catch a mistyped file name before anything is uploaded. `code` is a folder or one file."""
+    """Return an error if `code`, a folder or one file, lacks the file that the sweep runs."""
     if not spec.entry_file:
         return None
     found = code.name == spec.entry_file if code.is_file() else (code / spec.entry_file).is_file()
@@ -98,17 +100,19 @@ def missing_entry_file(spec: SweepSpec, code: Path) -> Mistake | None:
 def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
     if len(spec.first_points) > spec.trial_count:
         message = f"only the first {spec.trial_count} will run, since that is the `run_cap`"
-        yield str(document.mistake(("try_first",), message))
+        yield str(document.error_at(("try_first",), message))
     if spec.early_terminate and spec.early_terminate.strict is not None:
-        yield str(document.mistake(("early_terminate", "strict"), "has no effect here"))
+        yield str(document.error_at(("early_terminate", "strict"), "has no effect here"))
     if (
         spec.script_command
         and spec.parameters
         and not any(name.startswith("args") for word in spec.script_command for name in macros.named_in(word))
     ):
-        yield str(document.mistake(("command",), "passes no parameters to the script: add ${args}"))
+        yield str(document.error_at(("command",), "passes no parameters to the script: add ${args}"))
     if spec.pbt and spec.trial_count == 1:
-        yield str(document.mistake(("run_cap",), "is the size of the population, and one trial has no rival"))
+        yield str(
+            document.error_at(("run_cap",), "is the size of the population, and pbt needs at least 2 trials")
+        )
     for leaf in spec.space.leaves:
         path, parameter, name = spec.path_of(leaf), leaf.parameter, leaf.parameter.distribution
         if name in EXPONENT_BOUNDS:
@@ -117,7 +121,7 @@ def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
                 f"{name} takes natural logarithms as bounds, so values run from {low:.4g} to {high:.4g}. "
                 f"To give the values themselves, use {name}_values"
             )
-            yield str(document.mistake(path, message))
+            yield str(document.error_at(path, message))
         if len(domains.distinct(parameter.values)) < len(parameter.values):
             effect = "a grid runs it once" if spec.method == "grid" else "it will be drawn more often"
-            yield str(document.mistake((*path, "values"), f"a choice is repeated; {effect}"))
+            yield str(document.error_at((*path, "values"), f"a choice is repeated; {effect}"))

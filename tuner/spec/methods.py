@@ -1,4 +1,4 @@
-"""The keys that choose training methods, whose numbers may be swept like parameters."""
+"""The keys that configure training methods. Their numeric settings can be swept like parameters."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,18 +10,18 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from tuner.runtime.methods import Methods, SyncType
 from tuner.spec import domains
 from tuner.spec.parameters import Parameter
-from tuner.spec.section import KeyMistake, Section
+from tuner.spec.section import InvalidKeyError, Section
 
 
 @dataclass(frozen=True)
 class _Range:
-    words: str
-    least: float
-    most: float = 2**53
+    description: str
+    minimum: float
+    maximum: float = 2**53
     whole: bool = False
 
-    def holds(self, value: Any) -> bool:
-        if type(value) not in (int, float) or not self.least <= value <= self.most:
+    def allows(self, value: Any) -> bool:
+        if type(value) not in (int, float) or not self.minimum <= value <= self.maximum:
             return False
         return not self.whole or value == int(value)
 
@@ -32,23 +32,25 @@ class _Range:
             raise ValueError("to sweep it, write {values: [...]}")
         if given is None:
             return None
-        if not self.holds(given):
-            raise ValueError(f"must be {self.words}, not {given!r}")
+        if not self.allows(given):
+            raise ValueError(f"must be {self.description}, not {given!r}")
         return int(given) if self.whole else float(given)
 
     def _swept(self, parameter: Parameter) -> Parameter:
         if parameter.parameters or parameter.when:
             key = "when" if parameter.when else "parameters"
-            raise KeyMistake(key, message="cannot stand here: every trial needs one number for this setting")
+            raise InvalidKeyError(
+                key, message="is not allowed here: every trial needs one number for this setting"
+            )
         values = parameter.choices
         if values is None:
             if self.whole and (parameter.step is None or parameter.step % 1):
-                raise ValueError(f"must be {self.words}: use whole bounds, `values`, or a whole `q`")
+                raise ValueError(f"must be {self.description}: use whole bounds, `values`, or a whole `q`")
             bounds = domains.bounds(parameter)
             values = [domains.nearest(parameter, end) if math.isfinite(end) else end for end in bounds]
         for value in values:
-            if not self.holds(value):
-                raise ValueError(f"must be {self.words}, and could be {value!r}")
+            if not self.allows(value):
+                raise ValueError(f"must be {self.description}, and could be {value!r}")
         return parameter
 
 
@@ -74,18 +76,20 @@ class Sync(Section):
     }
 
     type: SyncType = "all_reduce"
-    period: _Count = Field(default=None, description="Steps between two averagings of the replicas.")
-    density: _Fraction = Field(default=None, description="The share of the gradient that is sent.")
-    warmup_steps: _Steps = Field(default=None, description="Steps of all-reduce at the start.")
-    clip_norm: _Positive = Field(default=None, description="The largest norm of a replica's gradient.")
+    period: _Count = Field(default=None, description="The replicas are averaged once in this many steps.")
+    density: _Fraction = Field(
+        default=None, description="The fraction of the gradient's entries that is sent."
+    )
+    warmup_steps: _Steps = Field(default=None, description="The number of initial steps that use all-reduce.")
+    clip_norm: _Positive = Field(default=None, description="Each replica's gradient is clipped to this norm.")
 
     @model_validator(mode="after")
-    def _has_its_own_keys(self) -> Self:
+    def _check_keys_match_type(self) -> Self:
         takes = self.KEYS_OF[self.type]
         for key, value in self:
             if value is not None and key not in ("type", *takes):
-                owners = " or ".join(kind for kind, keys in self.KEYS_OF.items() if key in keys)
-                raise KeyMistake(key, message=f"not a key of {self.type}: it belongs to type: {owners}")
+                types = " or ".join(kind for kind, keys in self.KEYS_OF.items() if key in keys)
+                raise InvalidKeyError(key, message=f"not a key of {self.type}: it belongs to type: {types}")
             if value is None and key in takes:
                 setattr(self, key, getattr(Methods, key))
         return self
@@ -95,29 +99,31 @@ class AdaptiveBatch(Section):
     max: _Count = Field(description="The batch doubles up to this many samples.")
     efficiency: _Fraction = Field(
         default=Methods.efficiency,
-        description="It doubles once a sample would still teach this share of what it does at first.",
+        description="The batch doubles when the doubled batch would keep this statistical efficiency.",
     )
 
     @model_validator(mode="after")
-    def _has_numbers(self) -> Self:
+    def _check_not_null(self) -> Self:
         for key, value in self:
             if value is None:
-                raise KeyMistake(key, message="must be a number, not null")
+                raise InvalidKeyError(key, message="must be a number, not null")
         return self
 
 
 class MethodKeys(Section):
-    """The part of a sweep file that `run_local` takes too."""
+    """The keys of a sweep file that `run_local` also accepts."""
 
-    shards: int = Field(default=4, ge=1, le=1024, description="The logical parts of every batch.")
+    shards: int = Field(
+        default=4, ge=1, le=1024, description="The number of parts that each batch is split into."
+    )
     sync: Sync = Field(default_factory=Sync)
-    shard_optimizer: bool = Field(default=False, description="ZeRO stage 1.")
+    shard_optimizer: bool = Field(default=False, description="Shard the optimizer's state (ZeRO stage 1).")
     noise_scale: bool = Field(default=False, description="Adds the gradient noise scale to every report.")
     adaptive_batch: AdaptiveBatch | None = None
 
     @property
     def swept_settings(self) -> dict[str, Parameter]:
-        """Each is a parameter of the trial, under its dotted key."""
+        """The settings that are swept. Each becomes a parameter of the trial, named by its dotted key."""
         return {name: value for name, value in self._settings() if isinstance(value, Parameter)}
 
     def methods(self, params: Mapping[str, Any]) -> Methods:
@@ -139,15 +145,15 @@ class MethodKeys(Section):
             yield from ((f"{name}.{key}", value) for key, value in section or () if value is not None)
 
     @model_validator(mode="after")
-    def _go_together(self) -> Self:
+    def _check_compatible(self) -> Self:
         if self.shard_optimizer and self.sync.type == "local_sgd":
-            message = "cannot go with local_sgd, where every replica needs a whole optimizer state of its own"
-            raise KeyMistake("shard_optimizer", message=message)
+            message = "cannot be combined with local_sgd, where each replica needs a full optimizer state"
+            raise InvalidKeyError("shard_optimizer", message=message)
         for key in ("adaptive_batch", "noise_scale"):
             if getattr(self, key) and self.shards == 1:
                 message = "needs `shards` of 2 or more: noise is measured between the shards' gradients"
-                raise KeyMistake(key, message=message)
+                raise InvalidKeyError(key, message=message)
             if getattr(self, key) and self.sync.type != "all_reduce":
-                message = f"needs the whole batch's gradient, which {self.sync.type} never forms"
-                raise KeyMistake(key, message=f"{message}: remove it, or use all_reduce")
+                message = f"needs the whole batch's gradient, which {self.sync.type} never computes"
+                raise InvalidKeyError(key, message=f"{message}: remove it, or use all_reduce")
         return self

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tuner.spec.distributions import DISTRIBUTIONS, EXPONENT_BOUNDS
-from tuner.spec.section import KeyMistake, Section, suggest
+from tuner.spec.section import InvalidKeyError, Section, suggest
 
-_LARGEST_EXPONENT = 700
+_MAX_EXPONENT = 700
 
 
 def _number(value: Any) -> Any:
@@ -17,7 +17,7 @@ def _number(value: Any) -> Any:
     return value
 
 
-# Keeps integers apart from floats: that is what tells `int_uniform` from `uniform`.
+# Integers are not converted to floats, because the type of the bounds selects `int_uniform` or `uniform`.
 Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
 
 
@@ -38,18 +38,18 @@ class Parameter(Section):
 
     @property
     def keys(self) -> dict[str, Any]:
-        """The distribution's arguments, as far as the file gives them."""
+        """The distribution's arguments that the file sets."""
         given = self.model_fields_set - {"distribution", "parameters", "when"}
         return {name: getattr(self, name) for name in type(self).model_fields if name in given}
 
     @property
     def choices(self) -> list[Any] | None:
-        """What a grid runs through, or None if the distribution is not a list of choices."""
+        """The values of a constant or categorical parameter, or None for any other distribution."""
         return {"constant": [self.value], "categorical": self.values}.get(self.distribution)
 
     @property
     def step(self) -> float | None:
-        """What a numeric distribution's values are multiples of, if anything."""
+        """The number that every value is a multiple of, or None if the distribution is not quantized."""
         is_stepped = self.distribution.startswith("q_") or self.distribution == "int_uniform"
         return (self.q or 1) if is_stepped else None
 
@@ -59,7 +59,7 @@ class Parameter(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_a_mapping(cls, data: Any) -> Any:
+    def _check_is_mapping(cls, data: Any) -> Any:
         if isinstance(data, list):
             raise ValueError("a list of choices goes under `values`: write {values: [...]}")
         if not isinstance(data, dict | Parameter):
@@ -67,23 +67,25 @@ class Parameter(Section):
         return data
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
+    def _check_distribution(self) -> Self:
         if self.parameters:
             for key in sorted(self.model_fields_set - {"parameters", "when"}):
-                raise KeyMistake(key, message="cannot stand beside nested `parameters`")
+                raise InvalidKeyError(key, message="cannot be combined with nested `parameters`")
             return self
         self.distribution = self.distribution or self._implied_distribution()
         if self.distribution not in DISTRIBUTIONS:
             fix = suggest(self.distribution, DISTRIBUTIONS)
-            raise KeyMistake("distribution", message=f"unknown distribution {self.distribution!r}: {fix}")
+            raise InvalidKeyError(
+                "distribution", message=f"unknown distribution {self.distribution!r}: {fix}"
+            )
         takes = DISTRIBUTIONS[self.distribution]
         for key in self.keys:
             if key not in takes.required + takes.optional:
                 allowed = ", ".join(takes.required + takes.optional)
-                raise KeyMistake(key, message=f"not a key of {self.distribution}, which takes {allowed}")
+                raise InvalidKeyError(key, message=f"not a key of {self.distribution}, which takes {allowed}")
         for key in takes.required:
             if key not in self.keys:
-                raise KeyMistake(key, message=f"is required by {self.distribution}")
+                raise InvalidKeyError(key, message=f"is required by {self.distribution}")
         self._check_ranges()
         return self
 
@@ -99,30 +101,30 @@ class Parameter(Section):
     def _check_ranges(self) -> None:
         for key in ("q", "sigma", "a", "b"):
             if self.keys.get(key, 1) <= 0:
-                raise KeyMistake(key, message="must be above 0")
+                raise InvalidKeyError(key, message="must be above 0")
         if "probabilities" in self.keys:
             if len(self.probabilities) != len(self.values):
-                raise KeyMistake("probabilities", message="needs one entry for each of `values`")
+                raise InvalidKeyError("probabilities", message="needs one entry for each of `values`")
             if min(self.probabilities) < 0 or not math.isclose(sum(self.probabilities), 1, abs_tol=1e-6):
-                raise KeyMistake("probabilities", message="must be 0 or more, and add up to 1")
+                raise InvalidKeyError("probabilities", message="must be 0 or more, and add up to 1")
         widest_draw = self.keys.get("mu", 0) + 9 * self.keys.get("sigma", 1)
-        if self.distribution.endswith("log_normal") and widest_draw > _LARGEST_EXPONENT:
+        if self.distribution.endswith("log_normal") and widest_draw > _MAX_EXPONENT:
             raise ValueError("`mu` and `sigma` describe the value's natural logarithm, and these overflow")
         if self.min is None:
             return
         if self.min > self.max:
-            raise KeyMistake("min", message=f"{self.min} is above max ({self.max}): swap them")
+            raise InvalidKeyError("min", message=f"{self.min} is above max ({self.max}): swap them")
         if self.distribution.endswith("_values") and self.min <= 0:
-            raise KeyMistake("min", message=f"must be above 0 for {self.distribution}")
+            raise InvalidKeyError("min", message=f"must be above 0 for {self.distribution}")
         for key in ("min", "max"):
             bound = self.keys[key]
             if self.distribution == "int_uniform" and bound != int(bound):
-                raise KeyMistake(key, message="must be a whole number for int_uniform")
-            if self.distribution in EXPONENT_BOUNDS and abs(bound) > _LARGEST_EXPONENT:
+                raise InvalidKeyError(key, message="must be a whole number for int_uniform")
+            if self.distribution in EXPONENT_BOUNDS and abs(bound) > _MAX_EXPONENT:
                 fix = f"to give the value itself, use {self.distribution}_values"
-                raise KeyMistake(key, message=f"is a natural logarithm here, and overflows: {fix}")
+                raise InvalidKeyError(key, message=f"is a natural logarithm here, and overflows: {fix}")
 
 
 def key_path(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Where a parameter stands in the file."""
+    """Return the path of a nested parameter's key in the sweep file."""
     return tuple(part for name in names for part in ("parameters", name))

@@ -1,4 +1,4 @@
-"""Turns the text of a sweep file into plain data, and remembers the line of every key.
+"""Parses a sweep file into plain data, and records the line of every key for error messages.
 
 Scalars follow YAML 1.2's core schema, so `1e-4` is a number while `no` and `2024-01-01` are text.
 """
@@ -38,10 +38,13 @@ class Document:
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    json_text: str = ""  # of several lines, which are looked for only once there is a mistake
+    json_text: str = ""  # multi-line JSON, whose line numbers are computed only when an error needs one
 
-    def mistake(self, path: KeyPath, message: str) -> Mistake:
-        """A mistake at `path`, on the line of the nearest key that the file has."""
+    def error_at(self, path: KeyPath, message: str) -> Mistake:
+        """Build an error for the key at `path`.
+
+        If the file lacks that key, the line is that of its nearest parent.
+        """
         if self.json_text:
             text, self.json_text = self.json_text, ""
             with suppress(SpecError, RecursionError):
@@ -72,12 +75,15 @@ def _decode(content: bytes) -> str:
     try:
         return webencodings.decode(content, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise SpecError([Mistake("", "the sweep file is not UTF-8: save it as UTF-8", line)]) from None
 
 
 def _read_json(text: str) -> Document | None:
-    """JSON has a reader of its own, because a YAML parser refuses its tabs and splits its surrogate pairs."""
+    """Parse JSON, or return None.
+
+    The YAML parser cannot do this: it rejects tabs and splits surrogate pairs.
+    """
     document = Document(None, json_text=text if "\n" in text.strip() else "")
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -103,13 +109,13 @@ def _read_yaml(text: str) -> Document:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML: {error.problem or error.context}"
-        # The parser often stumbles one line after the cause.
+        # The parser often reports the line after the one that caused the error.
         nearby = list(enumerate(text.split("\n"), 1))[max(0, (line or 0) - 2) : line or 0]
         for (number, content), (pattern, cause) in product(reversed(nearby), _LIKELY_CAUSES.items()):
             if re.match(pattern, content):
                 raise SpecError([Mistake("", cause, number)]) from None
         raise SpecError([Mistake("", message, line)]) from None
-    except (YAMLError, AssertionError) as error:  # an unknown %YAML version is an assertion
+    except (YAMLError, AssertionError) as error:  # ruamel.yaml asserts on an unknown %YAML version
         raise SpecError([Mistake("", f"not valid YAML: {str(error).splitlines()[0]}")]) from None
     builder = _Builder(yaml)
     if root is not None:
@@ -118,7 +124,7 @@ def _read_yaml(text: str) -> Document:
 
 
 class _Builder:
-    """Builds plain data from YAML nodes, within limits that aliases cannot get around."""
+    """Builds plain data from YAML nodes. The size and depth limits apply after aliases are expanded."""
 
     def __init__(self, yaml: YAML) -> None:
         self.document = Document(None)
@@ -144,8 +150,8 @@ class _Builder:
                 with warnings.catch_warnings(action="ignore"):
                     return self._yaml.constructor.construct_object(node)
             except (ValueError, KeyError, IndexError):
-                raise SpecError([self.document.mistake(path, f"cannot be read as a YAML {kind}")]) from None
-        raise SpecError([self.document.mistake(path, f"the YAML tag {kind!r} is not supported")])
+                raise SpecError([self.document.error_at(path, f"cannot be read as a YAML {kind}")]) from None
+        raise SpecError([self.document.error_at(path, f"the YAML tag {kind!r} is not supported")])
 
     def _mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -164,14 +170,14 @@ class _Builder:
             where = (*path, key.value)
             self.document.lines[where] = line
             if key.value in own:
-                repeated = self.document.mistake(where, "the key is repeated; the last one counts")
+                repeated = self.document.error_at(where, "the key is repeated; the last one counts")
                 self.document.warnings.append(str(repeated))
             own[key.value] = self.build(value, where)
         return merged | own
 
 
 def _check_values(document: Document, value: Any, path: KeyPath) -> None:
-    """Refuse what strict JSON or SQL could not hold."""
+    """Reject values that strict JSON or the database cannot store."""
     if len(path) > MAX_DEPTH:
         raise SpecError([Mistake("", _TOO_DEEP)])
     if isinstance(value, dict):
@@ -182,6 +188,6 @@ def _check_values(document: Document, value: Any, path: KeyPath) -> None:
         for index, item in enumerate(value):
             _check_values(document, item, (*path, index))
     elif isinstance(value, int | float) and not abs(value) <= 1.7e308:
-        raise SpecError([document.mistake(path, "must be a finite number")])
+        raise SpecError([document.error_at(path, "must be a finite number")])
     elif isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
-        raise SpecError([document.mistake(path, "holds a NUL character or half of a surrogate pair")])
+        raise SpecError([document.error_at(path, "holds a NUL character or half of a surrogate pair")])

@@ -1,6 +1,7 @@
-"""Trial `n`'s seed, and its parameters under a grid or a random search: functions of the file and `n`.
+"""Computes each trial's seed, and its parameters under grid or random search, from the sweep file alone.
 
-Stored sweeps continue from these, so their results are a stored format, which golden tests pin.
+A stored sweep continues from these results after an upgrade, so they must never change. Golden tests pin
+them.
 """
 
 import hashlib
@@ -16,16 +17,19 @@ from tuner.spec.lattice import Lattice
 from tuner.spec.space import Leaf, Point, identity
 from tuner.spec.sweep import SweepSpec
 
-_DRAWS_FOR_A_NEW_POINT = 50
+_MAX_DRAWS = 50
 
 
 def trial_seed(spec: SweepSpec, number: int) -> int:
-    """Below 2**31, so that every library accepts it."""
+    """Return the trial's seed. It is below 2**31, so that every library accepts it."""
     return derive("seed", spec.seed, number) % 2**31
 
 
 def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
-    """The parameters of trials 0, 1, ... Under `bayes` and `pbt`, as long as no result has a say."""
+    """Yield the parameters of trials 0, 1, and so on.
+
+    Under `bayes` and `pbt`, they apply only until results start to guide the search.
+    """
     sampler = Sampler(spec)
     for number in islice(count(), min(spec.grid_size or 2**62, 2**62)):
         params = sampler.suggest(number)
@@ -34,11 +38,15 @@ def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
 
 
 def derive(*parts: Any) -> int:
+    """Hash the arguments into a 128-bit seed that is the same on every machine."""
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:16])
 
 
 class Sampler:
-    """It must be told of every earlier trial, since it repeats none while an untried point is left."""
+    """Suggests parameters, and repeats none while an untried point remains.
+
+    The caller must pass every earlier trial's parameters to `note`.
+    """
 
     def __init__(self, spec: SweepSpec) -> None:
         self._spec = spec
@@ -53,7 +61,7 @@ class Sampler:
             self._tried.add(identity(self._space.point(params)))
 
     def would_repeat(self, point: Point) -> bool:
-        """Whether this point has been tried, though another has not."""
+        """Return True if this point has been tried while untried points remain."""
         exhausted = self._lattice is not None and len(self._tried) >= self._lattice.size
         return not exhausted and identity(point) in self._tried
 
@@ -74,11 +82,11 @@ class Sampler:
         def choose(attempt: int, leaf: Leaf) -> Any:
             if leaf.names in given:
                 return given[leaf.names]
-            # A stream for each parameter: adding one to the file leaves the others' values as they were.
+            # Each parameter has its own random stream, so adding one to the file does not change the others.
             labels = ("parameter", self._spec.seed, number, leaf.names, *([attempt] if attempt else []))
             return draw(leaf, random.Random(derive(*labels)))
 
-        for attempt in range(_DRAWS_FOR_A_NEW_POINT):
+        for attempt in range(_MAX_DRAWS):
             if not self.would_repeat(point := self._space.build(partial(choose, attempt))):
                 return point
         if given or self._lattice is None:
@@ -90,6 +98,6 @@ class Sampler:
 
 def draw(leaf: Leaf, rng: random.Random) -> Any:
     value = distributions.draw(leaf.parameter.distribution, leaf.parameter.keys, rng)
-    # Equal bounds leave one value, which rounding in the draw must not make into two.
+    # Equal bounds must give exactly one value, despite floating-point error in the draw.
     is_fixed = leaf.parameter.min is not None and leaf.parameter.min == leaf.parameter.max
     return domains.nearest(leaf.parameter, domains.bounds(leaf.parameter)[0]) if is_fixed else value

@@ -1,4 +1,4 @@
-"""What every section of the sweep file shares: strict types, and errors that name a key."""
+"""The base class of the sweep file's sections, and helpers for their error messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,8 +10,8 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class KeyMistake(ValueError):
-    """Raised by a section's validator, to blame a key inside that section."""
+class InvalidKeyError(ValueError):
+    """Raised by a section's validator, to report an error at a key inside that section."""
 
     def __init__(self, *path: str | int, message: str) -> None:
         super().__init__(message)
@@ -19,7 +19,7 @@ class KeyMistake(ValueError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The likely fix for a word that is not one of the known ones."""
+    """Return a hint for an unknown word: the closest known word, or else the list of known words."""
     options = list(known)
     if not options:
         return "there are none"

@@ -1,4 +1,7 @@
-"""The parameters of a sweep as a flat list of leaves, some of which are present only under conditions."""
+"""The search space as a flat list of leaves.
+
+A leaf is a parameter that has no nested parameters, and `when` can make it conditional.
+"""
 
 import copy
 import json
@@ -8,18 +11,18 @@ from typing import Any
 
 from tuner.spec import domains
 from tuner.spec.parameters import Parameter, key_path
-from tuner.spec.section import KeyMistake, suggest
+from tuner.spec.section import InvalidKeyError, suggest
 
 Names = tuple[str, ...]
 Point = dict[Names, Any]  # a value for each leaf that is present
 
-_MOST_VALUES_TO_DEPEND_ON = 1000
+_MAX_CONDITION_VALUES = 1000
 
 
 @dataclass(frozen=True)
 class Condition:
     on: Names
-    allowed: frozenset[str]  # as `domains.key` writes them
+    allowed: frozenset[str]  # the allowed values, encoded by `domains.key`
 
     def holds(self, point: Point) -> bool:
         return self.on in point and domains.key(point[self.on]) in self.allowed
@@ -37,7 +40,7 @@ class Leaf:
 
 
 class Space:
-    """Raises KeyMistake if a `when` makes no sense."""
+    """A sweep's search space. The constructor raises InvalidKeyError if a `when` condition is invalid."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self._parameters = dict(_walk(parameters, ()))
@@ -47,10 +50,10 @@ class Space:
             for names, parameter in self._parameters.items()
             if not parameter.parameters
         ]
-        self.leaves = _in_order_of_dependence(self._in_file_order)
+        self.leaves = _in_dependency_order(self._in_file_order)
 
     def build(self, choose: Callable[[Leaf], Any]) -> Point:
-        """Ask for a value for each leaf that the earlier values make present."""
+        """Build a point by calling `choose` for each leaf whose conditions the earlier values satisfy."""
         point: Point = {}
         for leaf in self.leaves:
             if all(condition.holds(point) for condition in leaf.conditions):
@@ -58,7 +61,7 @@ class Space:
         return point
 
     def params(self, point: Point) -> dict[str, Any]:
-        """The point as a trial gets it: nested, and in file order."""
+        """Convert a point to the dict that a trial receives: nested, and in the file's order."""
         params: dict[str, Any] = {}
         for leaf in self._in_file_order:
             if leaf.names in point:
@@ -69,24 +72,26 @@ class Space:
         return params
 
     def point(self, params: Mapping[str, Any], prefix: Names = ()) -> Point:
-        """The reverse of `params`. A name that is no parameter's raises KeyMistake."""
+        """Convert a trial's nested parameters to a point. An unknown name raises InvalidKeyError."""
         point: Point = {}
         for name, value in params.items():
             names = (*prefix, name)
             if names not in self._parameters:
                 known = [other[-1] for other in self._parameters if other[:-1] == prefix]
                 fix = suggest(name, known) if known else "the sweep has none"
-                raise KeyMistake(*names, message=f"is not a parameter: {fix}")
+                raise InvalidKeyError(*names, message=f"is not a parameter: {fix}")
             if not self._parameters[names].parameters:
                 point[names] = value
             elif isinstance(value, Mapping):
                 point |= self.point(value, names)
             else:
-                raise KeyMistake(*names, message="has nested parameters, so it must be a mapping of them")
+                raise InvalidKeyError(
+                    *names, message="has nested parameters, so it must be a mapping of them"
+                )
         return point
 
     def under(self, label: str) -> list[Leaf]:
-        """The leaf with this dotted name, or all within the group that has it."""
+        """Return the leaf with this dotted name, or all the leaves in the group with this name."""
         if (names := self._by_label.get(label)) is None:
             raise ValueError(f"{label!r} is not a parameter: {suggest(label, self._by_label)}")
         return [leaf for leaf in self.leaves if leaf.names[: len(names)] == names]
@@ -98,7 +103,7 @@ class Space:
                 try:
                     yield self._condition(owner, name, wanted)
                 except ValueError as error:
-                    raise KeyMistake(*key_path(owner), "when", name, message=str(error)) from None
+                    raise InvalidKeyError(*key_path(owner), "when", name, message=str(error)) from None
 
     def _condition(self, owner: Names, name: str, wanted: Any) -> Condition:
         outwards = ((*owner[:depth], name) for depth in reversed(range(len(owner))))
@@ -107,9 +112,9 @@ class Space:
             raise ValueError(f"is not a parameter: {suggest(name, self._by_label)}")
         parameter = self._parameters[on]
         axis = None if parameter.parameters else domains.axis(parameter)
-        if axis is None or axis.length > _MOST_VALUES_TO_DEPEND_ON:
+        if axis is None or axis.length > _MAX_CONDITION_VALUES:
             raise ValueError(
-                f"`when` must name a parameter with at most {_MOST_VALUES_TO_DEPEND_ON:,} possible values"
+                f"`when` must name a parameter with at most {_MAX_CONDITION_VALUES:,} possible values"
             )
         is_several = isinstance(wanted, list) and wanted and axis.position(wanted) is None
         values = wanted if is_several else [wanted]
@@ -117,7 +122,7 @@ class Space:
 
 
 def identity(point: Point) -> str:
-    """Equal for equal configurations."""
+    """Return a string that is equal for equal points."""
     return json.dumps(sorted(point.items()), sort_keys=True)
 
 
@@ -127,8 +132,8 @@ def _walk(parameters: Mapping[str, Parameter], prefix: Names) -> Iterator[tuple[
         yield from _walk(parameter.parameters, (*prefix, name))
 
 
-def _in_order_of_dependence(leaves: list[Leaf]) -> list[Leaf]:
-    """File order, but a conditional leaf comes straight after the last leaf that it depends on."""
+def _in_dependency_order(leaves: list[Leaf]) -> list[Leaf]:
+    """Sort leaves in file order, but put a conditional leaf right after its last dependency."""
     missing = {leaf: {condition.on for condition in leaf.conditions} for leaf in leaves}
     dependents: dict[Names, list[Leaf]] = {}
     for leaf in leaves:
@@ -144,5 +149,7 @@ def _in_order_of_dependence(leaves: list[Leaf]) -> list[Leaf]:
                 ready.append(leaf)
     for leaf in leaves:
         if missing[leaf]:
-            raise KeyMistake(*key_path(leaf.names), message="could never be present: `when` goes in a circle")
+            raise InvalidKeyError(
+                *key_path(leaf.names), message="can never be present: the `when` conditions form a cycle"
+            )
     return ordered

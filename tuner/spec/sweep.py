@@ -16,12 +16,12 @@ from tuner.spec.lattice import Lattice
 from tuner.spec.methods import MethodKeys
 from tuner.spec.parameters import Parameter, key_path
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
-from tuner.spec.section import KeyMistake, Section
+from tuner.spec.section import InvalidKeyError, Section
 from tuner.spec.space import Leaf, Point, Space
 
 MAX_TRIALS = 10**9
 
-_IN_A_GRID = ("constant", "categorical", "int_uniform", "q_uniform")
+_GRID_DISTRIBUTIONS = ("constant", "categorical", "int_uniform", "q_uniform")
 
 
 class Workers(Section):
@@ -32,17 +32,20 @@ class Workers(Section):
 
     @property
     def each(self) -> Resources:
+        """The resources of one worker."""
         return Resources(self.cpus, self.gpus)
 
     @property
     def device(self) -> str:
-        """A worker sees only its own GPUs, so its first is always number 0."""
+        """The torch device. A worker sees only its own GPUs, so its first GPU is always number 0."""
         return "cuda:0" if self.gpus else "cpu"
 
     def shortage(
         self, nodes: Sequence[Resources], workers: int | None = None, *, gpus_known: bool = True
     ) -> Mistake | None:
-        """Why a trial could never run on these nodes: at its least size, or at `workers`."""
+        """Return an error if these nodes are too small for a trial with `workers` workers, or by default with
+        `min`.
+        """
         each, count = self.each if gpus_known else Resources(self.cpus), workers or self.min
         needed, total = each * count, sum(nodes, Resources(0))
         if needed.cpus > total.cpus:
@@ -78,8 +81,15 @@ class SweepSpec(MethodKeys, EntryKeys):
     retries: int = Field(default=0, ge=0, le=100)
     max_failures: int = Field(default=10, ge=1)
     priority: float = Field(default=1, ge=0.001, le=1000)
-    keep_checkpoints: int = Field(default=20, ge=1, le=MAX_TRIALS, description="Of the best ended trials.")
-    requirements: list[str] | None = Field(default=None, max_length=200, description="For pip.")
+    keep_checkpoints: int = Field(
+        default=20,
+        ge=1,
+        le=MAX_TRIALS,
+        description="This many of the best ended trials keep their checkpoints.",
+    )
+    requirements: list[str] | None = Field(
+        default=None, max_length=200, description="Packages that pip installs for the trials."
+    )
     workers: Workers = Field(default_factory=Workers)
 
     @property
@@ -91,7 +101,7 @@ class SweepSpec(MethodKeys, EntryKeys):
         return Space(self.parameters | self.swept_settings)
 
     def path_of(self, leaf: Leaf) -> tuple[str, ...]:
-        """Where it stands in the file."""
+        """Return the path of the leaf's key in the sweep file."""
         is_setting = leaf.names[0] in self.swept_settings
         return tuple(leaf.label.split(".")) if is_setting else key_path(leaf.names)
 
@@ -112,7 +122,10 @@ class SweepSpec(MethodKeys, EntryKeys):
         return min(limit for limit in (self.run_cap, self.grid_size) if limit)
 
     def to_json(self) -> dict[str, Any]:
-        """Without keys that are not set. Within parameters, null is a value like any other."""
+        """Return the sweep as JSON, without keys that are None.
+
+        Inside parameters, None is a value and is kept.
+        """
         dumped = self.model_dump(mode="json")
         kept = self.model_dump(mode="json", exclude_none=True)
         kept |= {key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None}
@@ -122,12 +135,12 @@ class SweepSpec(MethodKeys, EntryKeys):
 
     @field_validator("name", "project", "entity", mode="before")
     @classmethod
-    def _numbers_are_labels_too(cls, label: Any) -> Any:
+    def _convert_number_to_text(cls, label: Any) -> Any:
         return str(label) if type(label) is int else label
 
     @field_validator("requirements")
     @classmethod
-    def _name_packages(cls, requirements: list[str] | None) -> list[str] | None:
+    def _check_requirements(cls, requirements: list[str] | None) -> list[str] | None:
         for index, requirement in enumerate(requirements or ()):
             try:
                 Requirement(requirement)
@@ -135,14 +148,14 @@ class SweepSpec(MethodKeys, EntryKeys):
                     raise InvalidRequirement
             except InvalidRequirement:
                 message = f"{requirement!r} must name one package, as timm==1.0.9 or name @ URL"
-                raise KeyMistake(index, message=message) from None
+                raise InvalidKeyError(index, message=message) from None
         return requirements
 
     def _check_script(self) -> None:
         fix = "give a function that uses trial.steps as `entrypoint`"
         for key in ("min", "max"):
             if getattr(self.workers, key) > 1:
-                raise KeyMistake(
+                raise InvalidKeyError(
                     "workers", key, message=f"must be 1, since a script runs on one worker: {fix}"
                 )
         chosen = {"method": self.method == "pbt", "sync": self.sync.type != "all_reduce"}
@@ -150,12 +163,12 @@ class SweepSpec(MethodKeys, EntryKeys):
             key: bool(getattr(self, key)) for key in ("shard_optimizer", "noise_scale", "adaptive_batch")
         }
         for key in filter(chosen.get, chosen):
-            raise KeyMistake(
-                key, message=f"needs to reach into the training loop, and a script's is closed: {fix}"
+            raise InvalidKeyError(
+                key, message=f"needs control of the training loop, so a script cannot use it: {fix}"
             )
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_workers(self) -> Self:
         if self.script_command:
             self._check_script()
         if "max" not in self.workers.model_fields_set:
@@ -163,39 +176,40 @@ class SweepSpec(MethodKeys, EntryKeys):
         for key in ("min", "max"):
             if getattr(self.workers, key) > self.shards:
                 message = f"is above `shards` ({self.shards}), and every worker needs a shard: raise `shards`"
-                raise KeyMistake("workers", key, message=message)
+                raise InvalidKeyError("workers", key, message=message)
         if self.workers.min > self.workers.max:
-            raise KeyMistake("workers", "min", message=f"is above `max` ({self.workers.max})")
+            raise InvalidKeyError("workers", "min", message=f"is above `max` ({self.workers.max})")
         return self
 
     @model_validator(mode="after")
-    def _can_be_searched(self) -> Self:
+    def _check_search(self) -> Self:
         for name in sorted(self.parameters.keys() & self.swept_settings.keys()):
-            raise KeyMistake("parameters", name, message="is also the name of a swept setting: rename it")
+            raise InvalidKeyError(
+                "parameters", name, message="is also the name of a swept setting: rename it"
+            )
         if self.early_terminate and not self.metric:
-            raise KeyMistake("metric", message="is required by `early_terminate`")
+            raise InvalidKeyError("metric", message="is required by `early_terminate`")
         if self.method in ("bayes", "pbt") and not self.metric:
-            raise KeyMistake("metric", message=f"is required by method: {self.method}")
+            raise InvalidKeyError("metric", message=f"is required by method: {self.method}")
         if self.method != "grid" and not self.run_cap:
             message = f"is required by a {self.method} search: add it, or pass --run-cap"
-            raise KeyMistake("run_cap", message=message)
+            raise InvalidKeyError("run_cap", message=message)
         if self.method == "pbt":
             self.pbt = self.pbt or Pbt()
             if any(leaf.label == "sync.warmup_steps" for leaf in self.pbt.mutated(self.space)):
-                message = "cannot name sync.warmup_steps, since a warm-up that is over cannot begin again"
-                raise KeyMistake("pbt", "mutate", message=message)
+                message = "cannot name sync.warmup_steps, since a finished warm-up cannot begin again"
+                raise InvalidKeyError("pbt", "mutate", message=message)
         elif self.pbt:
-            raise KeyMistake("pbt", message="has no effect unless `method` is pbt")
+            raise InvalidKeyError("pbt", message="has no effect unless `method` is pbt")
         for leaf in self.space.leaves:
-            if self.method == "grid" and leaf.parameter.distribution not in _IN_A_GRID:
-                message = f"a grid cannot run through {leaf.parameter.distribution}"
+            if self.method == "grid" and leaf.parameter.distribution not in _GRID_DISTRIBUTIONS:
+                message = f"a grid cannot enumerate {leaf.parameter.distribution}"
                 fix = "list `values`, or use method: random"
-                raise KeyMistake(*self.path_of(leaf), message=f"{message}: {fix}")
-        Lattice.of(
-            self.space, drawable=True
-        )  # the engine will, and must not be the first to find it too large
+                raise InvalidKeyError(*self.path_of(leaf), message=f"{message}: {fix}")
+        # The engine computes both of these later. Computing them now reports their errors at submission.
+        Lattice.of(self.space, drawable=True)
         _ = self.first_points
         if self.trial_count > MAX_TRIALS:
             message = f"the grid has over {MAX_TRIALS:,} points: shrink it, or set `run_cap`"
-            raise KeyMistake("parameters", message=message)
+            raise InvalidKeyError("parameters", message=message)
         return self

@@ -1,4 +1,6 @@
-"""Pydantic's findings in the words of the sweep file, and those that hide behind the first ones."""
+"""Turns pydantic's validation errors into messages about the sweep file, and finds the errors that pydantic
+skips.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,7 +13,7 @@ from tuner.spec.methods import AdaptiveBatch, Sync
 from tuner.spec.parameters import Parameter
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.reader import KeyPath
-from tuner.spec.section import KeyMistake, Section, suggest
+from tuner.spec.section import InvalidKeyError, Section, suggest
 from tuner.spec.sweep import SweepSpec, Workers
 
 _SECTIONS: dict[str | int, type[Section]] = {
@@ -24,7 +26,7 @@ _SECTIONS: dict[str | int, type[Section]] = {
     "parameters": Parameter,
 }
 
-_KINDS = {
+_EXPECTED_TYPES = {
     "int_type": "a whole number",
     "float_type": "a number",
     "bool_type": "true or false",
@@ -34,8 +36,9 @@ _KINDS = {
     "model_type": "a mapping of keys to values",
 }
 
-# What takes a wrong key's place, so that the rest can be checked. Any other is dropped.
-_STAND_INS: dict[str | int, dict[str, Any]] = {
+# Valid values that replace an invalid key, so that the rest of the file can be checked. An invalid key that
+# is not listed here is removed.
+_PLACEHOLDERS: dict[str | int, dict[str, Any]] = {
     "method": {"method": "random", "run_cap": 1, "pbt": None},
     "metric": {"metric": {"name": "metric"}},
     "run_cap": {"run_cap": 1},
@@ -45,23 +48,27 @@ _STAND_INS: dict[str | int, dict[str, Any]] = {
         for key in ("entrypoint", "program", "command")
     },
 }
-_MOST_PASSES = 30
+_MAX_PASSES = 30
 
 
-def all_in(data: dict[str, Any], invalid: ValidationError) -> Iterator[tuple[KeyPath, str]]:
-    """Rules between keys are checked one by one, and only once every key is sound by itself."""
+def all_errors(data: dict[str, Any], invalid: ValidationError) -> Iterator[tuple[KeyPath, str]]:
+    """Yield the path and the message of every error in the file.
+
+    Pydantic checks rules between keys only when each key is valid, and stops at the first rule that fails.
+    So this replaces the invalid keys and validates again, until no new error appears.
+    """
     data, is_space_changed = dict(data), False
     seen: set[KeyPath] = set()
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MAX_PASSES):
         found = [each for each in map(explain, invalid.errors()) if each[0] not in seen]
-        # These would follow from our own stand-in for a parameter.
+        # After a parameter has been replaced, errors in keys that refer to parameters may be spurious.
         yield from (
             each for each in found if not (is_space_changed and {"when", "try_first", "mutate"} & {*each[0]})
         )
         seen.update(path for path, _ in found)
         for path, _ in found:
             is_space_changed |= path[:1] == ("parameters",)
-            _set_aside(data, path)
+            _replace_invalid(data, path)
         try:
             SweepSpec.model_validate(data)
         except ValidationError as further:
@@ -72,16 +79,16 @@ def all_in(data: dict[str, Any], invalid: ValidationError) -> Iterator[tuple[Key
             return
 
 
-def _set_aside(data: dict[str, Any], path: KeyPath) -> None:
+def _replace_invalid(data: dict[str, Any], path: KeyPath) -> None:
     key = path[0] if path else ""
     if key == "parameters" and len(path) > 1 and isinstance(data.get("parameters"), dict):
         data["parameters"] = data["parameters"] | {path[1]: {"value": 0}}
         return
     data.pop(str(key), None)
-    data.update(_STAND_INS.get(key, {}))
-    if key not in SweepSpec.model_fields:  # a misspelt key is not also a missing one
+    data.update(_PLACEHOLDERS.get(key, {}))
+    if key not in SweepSpec.model_fields:  # do not also report a misspelt key as missing
         for meant in get_close_matches(str(key).lower(), SweepSpec.model_fields, n=1):
-            data.update({} if meant in data else _STAND_INS.get(meant, {}))
+            data.update({} if meant in data else _PLACEHOLDERS.get(meant, {}))
 
 
 def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
@@ -101,7 +108,7 @@ def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
         return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
     if kind == "value_error":
         cause = error["ctx"]["error"]
-        return path + (cause.path if isinstance(cause, KeyMistake) else ()), str(cause)
+        return path + (cause.path if isinstance(cause, InvalidKeyError) else ()), str(cause)
     if kind == "missing":
         return path, "is required"
     if kind == "extra_forbidden":
@@ -111,8 +118,8 @@ def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
         if path == ("method",) and given in ("hyperband", "asha"):
             return path, f"{given} stops trials early: use method: random, and add `early_terminate`"
         return path, f"{given!r} is not supported: {suggest(str(given), options)}"
-    if kind in _KINDS:
-        return path, f"must be {_KINDS[kind]}, not {json.dumps(given, ensure_ascii=False)[:60]}"
+    if kind in _EXPECTED_TYPES:
+        return path, f"must be {_EXPECTED_TYPES[kind]}, not {json.dumps(given, ensure_ascii=False)[:60]}"
     if kind in ("too_short", "string_too_short"):
         return path, "cannot be empty"
     return path, str(error["msg"]).replace("Input should", "must").replace("String should", "must")
