@@ -1,1 +1,1 @@
-"""The REST API and the status page. They read and write SQL, and never import torch, Ray or users' code."""
+"""The REST API and the status page. They use the database, and never import torch, Ray or users' code."""

@@ -1,7 +1,8 @@
-"""Who may come in, and what they may do.
+"""Authentication and authorization.
 
-Browsers send a host's cookies to every port on it, so the page's cookie only lets one look. To act, the page
-also sends a key that it keeps in its own origin's storage. Both die with the token.
+A browser sends a host's cookies to every port on that host, so the page's cookie grants only read access.
+To write, the page also sends a key that it keeps in `localStorage`, which other ports cannot read. Revoking
+a token invalidates its cookie and its key.
 """
 
 import hmac
@@ -22,28 +23,28 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
 _COOKIE = "tuner_viewer"
-_KEY = "X-Page-Key"
+_KEY_HEADER = "X-Page-Key"
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
     read_only: bool
-    digest: str  # of the token
+    digest: str  # the hash of the caller's token
 
 
 class NotSignedIn(Exception):
-    pass
+    """A request for a page has neither a valid token nor a valid cookie."""
 
 
 async def require_token(request: Request, service: Service, bearer: Bearer) -> Caller:
-    if bearer is None and _KEY in request.headers:
-        caller = await _signed_in(request, service)
-        if caller is None or not _equal(request.headers[_KEY], page_key(service, caller)):
-            raise AuthenticationError("this browser may only look: sign out, and sign in again")
+    if bearer is None and _KEY_HEADER in request.headers:
+        caller = await _caller_from_cookie(request, service)
+        if caller is None or not _equal(request.headers[_KEY_HEADER], page_key(service, caller)):
+            raise AuthenticationError("this browser has only read access: sign out, and sign in again")
     elif bearer is None:
         raise AuthenticationError("send a token, as `Authorization: Bearer TOKEN`")
-    elif (caller := await holder_of(service, bearer.credentials)) is None:
+    elif (caller := await authenticate(service, bearer.credentials)) is None:
         raise AuthenticationError("the token is not one of this service's, or it has been revoked")
     request.state.caller = caller.name
     if caller.read_only and request.method not in READING_METHODS:
@@ -60,8 +61,8 @@ async def require_admin(caller: Authorised) -> None:
 
 
 async def require_viewer(request: Request, service: Service, bearer: Bearer) -> Caller:
-    caller = await holder_of(service, bearer.credentials) if bearer else None
-    if (caller := caller or await _signed_in(request, service)) is None:
+    caller = await authenticate(service, bearer.credentials) if bearer else None
+    if (caller := caller or await _caller_from_cookie(request, service)) is None:
         raise NotSignedIn
     return caller
 
@@ -69,7 +70,7 @@ async def require_viewer(request: Request, service: Service, bearer: Bearer) -> 
 Viewer = Annotated[Caller, Depends(require_viewer)]
 
 
-async def holder_of(service: Context, secret: str) -> Caller | None:
+async def authenticate(service: Context, secret: str) -> Caller | None:
     def look_up() -> Caller | None:
         with service.database.reading() as session:
             return _caller(tokens.holding(session, secret))
@@ -80,7 +81,12 @@ async def holder_of(service: Context, secret: str) -> Caller | None:
 def sign_in(request: Request, response: Response, service: Context, caller: Caller) -> None:
     secure = request.url.scheme == "https"
     response.set_cookie(
-        _COOKIE, _pass(service, caller), max_age=30 * 86400, httponly=True, samesite="lax", secure=secure
+        _COOKIE,
+        _cookie_value(service, caller),
+        max_age=30 * 86400,
+        httponly=True,
+        samesite="lax",
+        secure=secure,
     )
 
 
@@ -92,13 +98,13 @@ def sign_out(response: Response) -> None:
     response.delete_cookie(_COOKIE)
 
 
-async def _signed_in(request: Request, service: Context) -> Caller | None:
+async def _caller_from_cookie(request: Request, service: Context) -> Caller | None:
     cookie = request.cookies.get(_COOKIE, "")
-    caller = await run_in_threadpool(_named, service, cookie.rpartition(".")[0]) if cookie else None
-    return caller if caller and _equal(cookie, _pass(service, caller)) else None
+    caller = await run_in_threadpool(_caller_by_name, service, cookie.rpartition(".")[0]) if cookie else None
+    return caller if caller and _equal(cookie, _cookie_value(service, caller)) else None
 
 
-def _named(service: Context, name: str) -> Caller | None:
+def _caller_by_name(service: Context, name: str) -> Caller | None:
     if name == tokens.ADMIN:
         return _admin(service)
     with service.database.reading() as session:
@@ -113,7 +119,7 @@ def _caller(row: TokenRow | None) -> Caller | None:
     return Caller(row.name, row.read_only, row.digest) if row else None
 
 
-def _pass(service: Context, caller: Caller) -> str:
+def _cookie_value(service: Context, caller: Caller) -> str:
     return f"{caller.name}.{_signature(service, caller.digest)}"
 
 

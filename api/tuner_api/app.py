@@ -1,4 +1,4 @@
-"""Puts the application together."""
+"""Builds the FastAPI application."""
 
 from importlib.metadata import version
 from typing import Any
@@ -12,9 +12,9 @@ from tuner.spec.sweep import SweepSpec
 from tuner_api import problems
 from tuner_api.access import require_token
 from tuner_api.context import Context
-from tuner_api.gate import Gate
+from tuner_api.middleware import RequestMiddleware
 from tuner_api.monitoring import Monitor
-from tuner_api.pages import assets, signing
+from tuner_api.pages import assets, sign_in
 from tuner_api.pages import cluster as cluster_pages
 from tuner_api.pages import sweeps as sweep_pages
 from tuner_api.pages import trials as trial_pages
@@ -22,12 +22,12 @@ from tuner_api.routes import cluster, code, lookup, sweeps, tokens, trials
 
 
 def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
-    # FastAPI's own documentation pages are open to all, and load scripts from other hosts.
+    # FastAPI's documentation pages are disabled: they need no token, and load scripts from other hosts.
     app = FastAPI(title="Elastic Tuner", version=version("elastic-tuner"), openapi_url=None)
     app.state.context = Context(database, storage, token)
     problems.install(app)
     monitor = Monitor(database)
-    app.add_middleware(Gate, monitor=monitor)
+    app.add_middleware(RequestMiddleware, monitor=monitor)
 
     @app.get("/metrics", dependencies=[Depends(require_token)], include_in_schema=False)
     def get_metrics() -> Response:
@@ -39,14 +39,17 @@ def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
     api.add_api_route("/openapi.json", lambda: _openapi(app), include_in_schema=False)
     app.include_router(api)
     app.include_router(cluster.health, responses=problems.DOCUMENTED)
-    for pages in (signing, sweep_pages, trial_pages, cluster_pages):
+    for pages in (sign_in, sweep_pages, trial_pages, cluster_pages):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", assets.Assets(), name="static")
     return app
 
 
 def _openapi(app: FastAPI) -> dict[str, Any]:
-    """With the sweep file's schema, which FastAPI does not see: that body may be YAML."""
+    """Return the OpenAPI document with the sweep file's schema added.
+
+    FastAPI cannot infer that schema, because the routes parse the body themselves to accept YAML.
+    """
     document = app.openapi()
     schema = SweepSpec.model_json_schema(ref_template="#/components/schemas/{model}")
     document["components"]["schemas"] |= schema.pop("$defs") | {"SweepSpec": schema}

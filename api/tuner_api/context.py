@@ -1,4 +1,4 @@
-"""What routes are given: the service's parts, a page's window, and a request's body."""
+"""FastAPI dependencies that give a route the database, the storage and the pagination parameters."""
 
 from dataclasses import dataclass, field
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The figures that Prometheus fetches."""
+"""The Prometheus metrics."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ class Monitor(Collector):
         ProcessCollector(registry=self._registry)
         labels = ["route", "status"]
         self._requests = Histogram(
-            "tuner_request_seconds", "Time to answer.", labels, registry=self._registry
+            "tuner_request_seconds", "Request latency.", labels, registry=self._registry
         )
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
@@ -32,7 +32,7 @@ class Monitor(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            stored = list(self._stored())
+            stored = list(self._database_metrics())
         except Exception as error:
             if not is_outage(error):
                 raise
@@ -40,7 +40,7 @@ class Monitor(Collector):
         yield GaugeMetricFamily("tuner_database_up", "Whether the database answers.", bool(stored))
         yield from stored
 
-    def _stored(self) -> Iterator[Metric]:
+    def _database_metrics(self) -> Iterator[Metric]:
         with self._database.reading() as session:
             cluster = views.Cluster.of(session)
             yield GaugeMetricFamily("tuner_engine_up", "Whether sweeps can run.", cluster.ready)

@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem document."""
+"""Converts exceptions to RFC 9457 problem documents, or to an error page for a browser."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ from tuner_api.pages import rendering
 log = logging.getLogger("tuner_api")
 
 _TEXT = {"type": "string"}
-_MISTAKE = {
+_FIELD_ERROR = {
     "type": "object",
     "properties": {"key": _TEXT, "message": _TEXT, "line": {"type": ["integer", "null"]}},
 }
@@ -35,7 +35,7 @@ _SCHEMA = {
         "title": _TEXT,
         "status": {"type": "integer"},
         "detail": _TEXT,
-        "errors": {"type": "array", "items": _MISTAKE},
+        "errors": {"type": "array", "items": _FIELD_ERROR},
     },
 }
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -56,47 +56,51 @@ _STATUSES = {
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(errors.TunerError)
-    def ours(request: Request, error: errors.TunerError) -> Response:
+    def tuner_error(request: Request, error: errors.TunerError) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         headers = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else None
-        return answer(request, status, str(error), getattr(error, "mistakes", ()), headers)
+        return error_response(request, status, str(error), getattr(error, "mistakes", ()), headers)
 
     @app.exception_handler(RequestValidationError)
-    def invalid(request: Request, error: RequestValidationError) -> Response:
+    def invalid_request(request: Request, error: RequestValidationError) -> Response:
         found = [Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
-        return answer(request, HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
+        return error_response(request, HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
 
     @app.exception_handler(HTTPException)
-    def frameworks(request: Request, error: HTTPException) -> Response:
-        return answer(request, HTTPStatus(error.status_code), error.detail, headers=error.headers)
+    def http_error(request: Request, error: HTTPException) -> Response:
+        return error_response(request, HTTPStatus(error.status_code), error.detail, headers=error.headers)
 
     @app.exception_handler(NotSignedIn)
     def not_signed_in(request: Request, error: NotSignedIn) -> Response:
         target = (
-            rendering.Here(request.url.path, request.query_params).but() if request.method == "GET" else "/"
+            rendering.PageUrl(request.url.path, request.query_params).with_query()
+            if request.method == "GET"
+            else "/"
         )
         if _wants_page(request):
             return RedirectResponse(f"/sign-in?{urlencode({'next': target})}", HTTPStatus.SEE_OTHER)
         return rendering.sign_in_form(target)
 
     @app.exception_handler(SQLAlchemyError)
-    def database(request: Request, error: SQLAlchemyError) -> Response:
+    def database_error(request: Request, error: SQLAlchemyError) -> Response:
         if not is_outage(error):
             raise error
         cause = str(getattr(error, "orig", error))
         log.error("The database has failed: %s", cause)
-        trouble = "disk is full" if "full" in cause or "No space" in cause else "database does not answer"
-        return answer(request, HTTPStatus.SERVICE_UNAVAILABLE, f"the service's {trouble}: try again later")
+        failure = "disk is full" if "full" in cause or "No space" in cause else "database does not answer"
+        return error_response(
+            request, HTTPStatus.SERVICE_UNAVAILABLE, f"the service's {failure}: try again later"
+        )
 
     @app.exception_handler(OSError)
-    def storage(request: Request, error: OSError) -> Response:
+    def storage_error(request: Request, error: OSError) -> Response:
         log.error("The storage has failed: %s", error)
         return problem(
             HTTPStatus.SERVICE_UNAVAILABLE, f"the service's storage failed: {error.strerror or error}"
         )
 
     @app.exception_handler(Exception)
-    def unexpected(request: Request, error: Exception) -> Response:
+    def unexpected_error(request: Request, error: Exception) -> Response:
         return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the service failed: its log has the cause")
 
 
@@ -104,24 +108,24 @@ def _wants_page(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/api/")
 
 
-def answer(
+def error_response(
     request: Request,
     status: HTTPStatus,
     detail: str,
-    mistakes: Sequence[Mistake] = (),
+    field_errors: Sequence[Mistake] = (),
     headers: Mapping[str, str] | None = None,
 ) -> Response:
     if _wants_page(request):
-        return rendering.trouble(status, detail)
-    return problem(status, detail, mistakes, headers)
+        return rendering.error_page(status, detail)
+    return problem(status, detail, field_errors, headers)
 
 
 def problem(
     status: HTTPStatus,
     detail: str,
-    mistakes: Sequence[Mistake] = (),
+    field_errors: Sequence[Mistake] = (),
     headers: Mapping[str, str] | None = None,
 ) -> Response:
     body = {"type": "about:blank", "title": status.phrase, "status": status.value, "detail": detail}
-    extra = {"errors": [asdict(mistake) for mistake in mistakes]} if mistakes else {}
+    extra = {"errors": [asdict(each) for each in field_errors]} if field_errors else {}
     return Response(json.dumps(body | extra), status, headers, media_type="application/problem+json")

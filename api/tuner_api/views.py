@@ -1,4 +1,4 @@
-"""The JSON that the API answers with, built from rows."""
+"""The models of the API's JSON responses, which are built from database rows."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -15,7 +15,7 @@ from tuner.states import Request, State
 Item = TypeVar("Item")
 Row = TypeVar("Row")
 
-# With int first, whole numbers stay whole.
+# int comes first so that pydantic does not convert integers to floats.
 MetricValues = dict[str, int | float | str]
 
 
@@ -40,9 +40,9 @@ class Replay(View):
 
 
 class Stretch(View):
-    trial: int = Field(description="The number of the trial that ran it.")
+    trial: int = Field(description="The number of the trial that ran this segment of training.")
     params: dict[str, Any]
-    generation: int = Field(description="It began after this many reports of the metric.")
+    generation: int = Field(description="The segment began after this many reports of the metric.")
     step: int
 
 
@@ -59,20 +59,22 @@ class Trial(View):
     pinned_workers: int | None
     metrics: MetricValues
     digest: str | None
-    conditions: dict[str, str | int] = Field(description="Library versions, device and threads at its start.")
-    replay: Replay | None = Field(description="Its latest replay, or the one that it is the rerun of.")
-    lineage: list[Stretch] = Field(
-        description="Under pbt, the training that made its state, if it inherited."
+    conditions: dict[str, str | int] = Field(
+        description="The library versions, device and thread count that the trial began with."
     )
-    seconds: float = Field(description="For which it has run, as of its last checkpoint or its end.")
-    bytes_sent: int = Field(description="By all its workers, to each other.")
+    replay: Replay | None = Field(
+        description="The trial's latest replay. For a rerun, the replay that it belongs to."
+    )
+    lineage: list[Stretch] = Field(
+        description="Under pbt, the segments of training that produced an inherited state."
+    )
+    seconds: float = Field(description="How long the trial has run, as of its last checkpoint or its end.")
+    bytes_sent: int = Field(description="The bytes that the trial's workers have sent to each other.")
     communication_seconds: float = Field(
-        description="That its first worker spent in exchanges, waits included."
+        description="The time that the first worker spent communicating, including waiting."
     )
     files: dict[str, int] = Field(description="The size of each file from `trial.save`.")
-    checkpoint: str | None = Field(
-        description="The name of the file that /checkpoint gives, if there is one."
-    )
+    checkpoint: str | None = Field(description="The name of the file that /checkpoint returns, or null.")
     error: str | None
     created_at: datetime
     started_at: datetime | None
@@ -85,13 +87,13 @@ class Sweep(View):
     state: State
     request: Request
     spec: dict[str, Any]
-    submitted_by: str | None = Field(description="The name of the token.")
+    submitted_by: str | None = Field(description="The name of the token that submitted the sweep.")
     warnings: list[str]
     planned_trials: int
     trial_counts: dict[State, int]
     best: Trial | None
-    seconds: float = Field(description="For which it has held workers: what `time_budget` counts.")
-    reason: str | None = Field(description="Why it waits, or which limit ended it.")
+    seconds: float = Field(description="How long the sweep has held workers. `time_budget` limits this.")
+    reason: str | None = Field(description="Why the sweep is waiting, or which limit ended it.")
     error: str | None
     created_at: datetime
     started_at: datetime | None

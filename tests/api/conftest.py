@@ -1,4 +1,7 @@
-"""The real application on a real socket and database. No engine runs, so tests write its rows themselves."""
+"""Runs the real API on a real socket and database.
+
+No engine runs, so tests write the engine's rows themselves.
+"""
 
 import math
 import socket
@@ -42,8 +45,8 @@ def api(database, tmp_path):
                 setattr(trial, name, value)
         return trial.id
 
-    def odd_sweep(text):
-        """With that text wherever a user has a say, and every kind of value."""
+    def sweep_with_edge_cases(text):
+        """Create a sweep with `text` in every field that a user controls, and with extreme metric values."""
         parameters = {
             text: {"values": [text, [1, text], None]},
             "b": {"min": 0.0, "max": 1.0, "when": {text: text}},
@@ -77,17 +80,17 @@ def api(database, tmp_path):
 
     with (
         httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}, timeout=60) as http,
-        httpx.Client(base_url=url, timeout=60) as stranger,
+        httpx.Client(base_url=url, timeout=60) as anonymous,
     ):
         yield SimpleNamespace(
             app=app,
             url=url,
             database=database,
             http=http,
-            stranger=stranger,
+            anonymous=anonymous,
             submit=submit,
             add_trial=add_trial,
-            odd_sweep=odd_sweep,
+            sweep_with_edge_cases=sweep_with_edge_cases,
             storage=tmp_path,
         )
     server.should_exit = True

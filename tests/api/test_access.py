@@ -1,4 +1,4 @@
-"""Who gets in, and what a request may cost."""
+"""Authentication, permissions and request size limits."""
 
 import json
 import re
@@ -37,7 +37,7 @@ def test_no_route_is_open_but_health_sign_in_and_static_files(api, headers):
         ("POST", "/api/v1/tokens"),
         ("GET", "/api/v1/openapi.json"),
     } < set(routes)
-    answers = {route: api.stranger.request(*route, headers=headers) for route in routes}
+    answers = {route: api.anonymous.request(*route, headers=headers) for route in routes}
     assert {path for (_, path), answer in answers.items() if answer.status_code != 401} == {
         "/healthz",
         "/sign-in",
@@ -46,7 +46,7 @@ def test_no_route_is_open_but_health_sign_in_and_static_files(api, headers):
     assert all(a.headers["www-authenticate"] == "Bearer" for a in answers.values() if a.status_code == 401)
 
 
-def test_a_named_token_is_stored_hashed_marks_its_sweeps_and_dies_with_its_cookie(api, tmp_path):
+def test_a_named_token_is_stored_hashed_owns_its_sweeps_and_is_revoked_with_its_cookie(api, tmp_path):
     def run(*arguments):
         return command(tmp_path, "token", *arguments, TUNER_URL=api.url, TUNER_TOKEN="secret")
 
@@ -58,13 +58,13 @@ def test_a_named_token_is_stored_hashed_marks_its_sweeps_and_dies_with_its_cooki
     assert [each["name"] for each in json.loads(run("list", "--json").stdout)] == ["nightly"]
     with pytest.raises(errors.ForbiddenError, match="own token"):
         client.create_token("another")
-    cookie = api.stranger.post("/sign-in", data={"token": token}).headers["set-cookie"]
+    cookie = api.anonymous.post("/sign-in", data={"token": token}).headers["set-cookie"]
     assert ("HttpOnly" in cookie, "SameSite=lax" in cookie, token in cookie) == (True, True, False)
-    assert api.stranger.get("/").status_code == 200
+    assert api.anonymous.get("/").status_code == 200
 
     assert run("revoke", "nightly").returncode == 0
     tuner.Client(api.url, "secret").create_token("nightly")
-    assert api.stranger.get("/").status_code == 401
+    assert api.anonymous.get("/").status_code == 401
     with pytest.raises(errors.AuthenticationError):
         client.sweeps()
 
@@ -73,12 +73,12 @@ def test_a_read_only_token_can_read_everything_and_change_nothing(api):
     token = tuner.Client(api.url, "secret").create_token("wall", read_only=True)["token"]
     for method, path in every_route(api):
         if path.startswith(("/api/", "/metrics")):
-            refused = api.stranger.request(method, path, headers=bearer(token)).status_code == 403
+            refused = api.anonymous.request(method, path, headers=bearer(token)).status_code == 403
             assert refused == (method != "GET" or "/tokens" in path), (method, path)
 
 
 @pytest.mark.parametrize(("name", "status"), [("admin", 409), ("a b", 422), ("", 422), ("a\n", 422)])
-def test_a_tokens_name_is_plain_and_not_the_services_own(api, name, status):
+def test_an_invalid_or_reserved_token_name_is_rejected(api, name, status):
     assert api.http.post("/api/v1/tokens", json={"name": name}).status_code == status
 
 
@@ -87,13 +87,13 @@ def test_a_tokens_name_is_plain_and_not_the_services_own(api, name, status):
 )
 def test_another_site_cannot_write_even_to_sign_in_or_out(api, headers):
     assert (
-        api.stranger.post("/sign-in", data={"token": "secret"}, headers={"Origin": api.url}).status_code
+        api.anonymous.post("/sign-in", data={"token": "secret"}, headers={"Origin": api.url}).status_code
         == 303
     )
     for path in ("/sign-in", "/sign-out", "/api/v1/sweeps"):
-        assert api.stranger.post(path, json=GRID, headers=headers | bearer("secret")).status_code == 403
-    assert api.stranger.post("/sign-out").status_code == 303
-    assert api.stranger.get("/").status_code == 401
+        assert api.anonymous.post(path, json=GRID, headers=headers | bearer("secret")).status_code == 403
+    assert api.anonymous.post("/sign-out").status_code == 303
+    assert api.anonymous.get("/").status_code == 401
 
 
 @pytest.mark.parametrize("path", ["/sign-in", "/api/v1/sweeps", "/api/v1/trials/x/resize", "/api/v1/tokens"])
@@ -111,7 +111,7 @@ def test_prometheus_gets_the_states_and_the_requests(api):
 
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
-def test_an_outage_is_a_503_and_passes(api, postgres):
+def test_a_database_outage_gives_503_until_the_database_is_back(api, postgres):
     sweep_id = api.submit(name="nul")
     assert api.http.get("/api/v1/sweeps/a%00b").status_code == 404
     postgres.crash()

@@ -1,4 +1,4 @@
-"""The page in Chromium, over rows that the tests write."""
+"""Tests the page in Chromium, with database rows that the tests write themselves."""
 
 import re
 
@@ -12,22 +12,22 @@ from tuner.states import State
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
-ATTACK = "<a href=x>--a</a><img src=x onerror=alert(1)>"
+MARKUP = "<a href=x>--a</a><img src=x onerror=alert(1)>"
 SIGNED_IN = {"extra_http_headers": {"Authorization": "Bearer secret"}}
 
 
 def test_users_text_stays_text_in_charts_and_tooltips_and_no_view_is_wider_than_a_phone(api, visit):
-    sweep_id, ids = api.odd_sweep(ATTACK)
+    sweep_id, ids = api.sweep_with_edge_cases(MARKUP)
     page = visit(f"{api.url}/sweeps/{sweep_id}", viewport={"width": 360, "height": 5000}, **SIGNED_IN)
     expect(page.locator(".plot .main-svg .cartesianlayer")).to_have_count(7)
-    expect(page.locator("#chart-curves .ytitle")).to_have_text(ATTACK[:39] + "…")
+    expect(page.locator("#chart-curves .ytitle")).to_have_text(MARKUP[:39] + "…")
     page.locator("#timeline .scatterlayer .point").first.hover(force=True)
     expect(page.locator("#timeline .hoverlayer")).to_contain_text("<a href=x>--a</a>")
     assert page.locator("main img, svg a").count() == 0
     for address in (page.url, "/", "/cluster", "/submit", f"/compare?trial={ids[0]}", f"/trials/{ids[8]}"):
         page.goto(api.url + address.removeprefix(api.url))
         assert page.evaluate("document.documentElement.scrollWidth") == 360, address
-    expect(page.get_by_role("log")).to_have_text(ATTACK)
+    expect(page.get_by_role("log")).to_have_text(MARKUP)
 
 
 def test_updates_keep_sort_scroll_focus_ticks_and_zoom_and_an_outage_shows(api, visit):
@@ -43,7 +43,7 @@ def test_updates_keep_sort_scroll_focus_ticks_and_zoom_and_an_outage_shows(api, 
     for number in range(21):
         add(number)
     page = visit(f"{api.url}/sweeps/{sweep_id}", allowed=["ERR_INTERNET_DISCONNECTED"], **SIGNED_IN)
-    plot, rows = page.locator("#chart-curves .plot"), page.locator("#board tbody tr")
+    plot, rows = page.locator("#chart-curves .plot"), page.locator("#trial-table tbody tr")
     plot.locator(".nsewdrag").scroll_into_view_if_needed()
     box = plot.bounding_box()
     page.mouse.move(box["x"] + 150, box["y"] + 60)
@@ -105,7 +105,7 @@ def test_destructive_actions_ask_first_and_a_read_only_token_sees_none(api, visi
 
 
 def test_updates_keep_open_details_inner_scroll_and_selected_text_when_a_section_appears(api, visit):
-    sweep_id, _ = api.odd_sweep("a parameter with a rather long name")
+    sweep_id, _ = api.sweep_with_edge_cases("a parameter with a rather long name")
     page = visit(f"{api.url}/sweeps/{sweep_id}", viewport={"width": 360, "height": 700}, **SIGNED_IN)
     page.locator("#file summary").click()
     table = page.get_by_role("region", name="Trials")
@@ -172,7 +172,7 @@ def test_the_submit_form_opens_utf_8_and_utf_16_and_rejects_other_encodings(api,
 
     def choose(content):
         file = {"name": "sweep.yaml", "mimeType": "application/yaml", "buffer": content}
-        page.get_by_label("Open one").set_input_files(file)
+        page.get_by_label("Open a file").set_input_files(file)
 
     for mark, encoding in (
         ("", "utf-8"),
@@ -181,6 +181,6 @@ def test_the_submit_form_opens_utf_8_and_utf_16_and_rejects_other_encodings(api,
         text = f"name: caf\u00e9 {encoding} {len(mark)}\nentrypoint: a:b\nmethod: grid"
         choose((mark + text).encode(encoding))
         expect(page.get_by_label("or write it here")).to_have_value(text)
-    expect(page.locator("#findings")).to_have_text("The sweep file is valid, and plans 1 trial.")
+    expect(page.locator("#validation")).to_have_text("The sweep file is valid, and plans 1 trial.")
     choose("name: caf\u00e9".encode("latin-1"))
     expect(page.get_by_role("alert")).to_contain_text("save it as UTF-8")

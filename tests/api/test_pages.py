@@ -9,7 +9,7 @@ from tuner.db import queries, writes
 from tuner.db.tables import EventRow, now
 from tuner.states import State
 
-ATTACK = "<img src=x onerror=alert(1)>"
+MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def order(page, ids):
@@ -67,12 +67,12 @@ def test_the_leaderboard_ranks_as_best_does_and_sorts_by_any_column_with_gaps_la
         ({"sort": "param:a"}, [2, 0, 1, 3]),
         ({"sort": "-number", "state": "completed", "page": 9}, [2, 1]),
     ]:
-        board = api.http.get(f"/sweeps/{sweep_id}", params=query).text.partition('id="leaderboard"')[2]
-        assert order(board, ids) == expected, query
+        leaderboard = api.http.get(f"/sweeps/{sweep_id}", params=query).text.partition('id="leaderboard"')[2]
+        assert order(leaderboard, ids) == expected, query
 
 
 def test_every_view_renders_odd_values_and_keeps_users_text_as_text(api):
-    sweep_id, ids = api.odd_sweep(ATTACK)
+    sweep_id, ids = api.sweep_with_edge_cases(MARKUP)
     empty = api.submit(metric={"name": "loss"}, parameters={"a": {"values": [1, 2]}})
     both = "&".join(f"trial={each}" for each in ids)
     pages = ["/", "/cluster", f"/sweeps/{sweep_id}", f"/compare?{both}", *(f"/trials/{each}" for each in ids)]
@@ -81,10 +81,10 @@ def test_every_view_renders_odd_values_and_keeps_users_text_as_text(api):
     charts += [f"/sweeps/{sweep_id}/charts/{kind}?" for kind in kinds]
     for address in [
         *pages,
-        *(f"{chart}metric={ATTACK}&param={ATTACK}&log={log}" for chart in charts for log in "01"),
+        *(f"{chart}metric={MARKUP}&param={MARKUP}&log={log}" for chart in charts for log in "01"),
     ]:
         answer = api.http.get(address)
-        assert (answer.status_code, ATTACK in answer.text) == (200, False), address
+        assert (answer.status_code, MARKUP in answer.text) == (200, False), address
         assert "&lt;img src=x" in answer.text, address
     assert "No trial has started yet" in api.http.get(f"/sweeps/{empty}").text
     for kind in kinds:
@@ -95,16 +95,16 @@ def test_every_view_renders_odd_values_and_keeps_users_text_as_text(api):
 @pytest.mark.parametrize(
     ("address", "status"), [("/sweeps/none", 404), ("/compare", 422), ("/?state=x", 422), ("/x", 404)]
 )
-def test_a_bad_address_gets_a_page(api, address, status):
+def test_an_invalid_url_gets_an_html_error_page(api, address, status):
     answer = api.http.get(address, headers={"Accept": "text/html"})
     assert (answer.status_code, "All sweeps" in answer.text) == (status, True)
 
 
-def test_a_long_curve_is_thinned_without_losing_its_ends_peaks_or_gaps(api):
+def test_a_long_curve_is_downsampled_without_losing_its_ends_peaks_or_gaps(api):
     sweep_id = api.submit()
     trial_id = api.add_trial(sweep_id, step=1)
     odd = {777: 50, 1234: -50, 2000: math.nan}
-    for steps in (range(1500), range(1500, 3000)):  # the second part is added to what the first has left
+    for steps in (range(1500), range(1500, 3000)):  # the second request extends the cached curve
         with api.database.writing() as session:
             trial = queries.trial(session, trial_id)
             for step in steps:
@@ -202,7 +202,7 @@ def test_a_folder_is_uploaded_file_by_file_as_the_command_would_pack_it(api, tmp
 
 
 def test_a_browser_signs_in_with_the_token_and_acts_only_with_both_cookie_and_key(api):
-    browser, sweep_id = api.stranger, api.submit(name="private")
+    browser, sweep_id = api.anonymous, api.submit(name="private")
     page = f"/sweeps/{sweep_id}"
     for refused in (browser.get("/"), browser.get(page), browser.post("/sign-in", data={"token": "wrong"})):
         assert refused.status_code == 401
@@ -233,4 +233,4 @@ def test_a_browser_signs_in_with_the_token_and_acts_only_with_both_cookie_and_ke
     ["//elsewhere.example", "https://elsewhere.example", "/\\elsewhere.example", "/sweeps/a\r\nX: y"],
 )
 def test_signing_in_never_leads_to_another_site(api, target):
-    assert api.stranger.post("/sign-in", data={"token": "secret", "next": target}).headers["location"] == "/"
+    assert api.anonymous.post("/sign-in", data={"token": "secret", "next": target}).headers["location"] == "/"

@@ -21,14 +21,14 @@ def problem(response, status):
 
 
 def test_health_is_open_and_says_whether_sweeps_can_run(api):
-    assert api.stranger.get("/healthz").status_code == 200
+    assert api.anonymous.get("/healthz").status_code == 200
     with api.database.writing() as session:
         session.get(EngineRow, 1).ready = False
-    assert "starting" in problem(api.stranger.get("/healthz"), 503)["detail"]
+    assert "starting" in problem(api.anonymous.get("/healthz"), 503)["detail"]
     with api.database.writing() as session:
         engine = session.get(EngineRow, 1)
         engine.ready, engine.seen_at = True, engine.seen_at - timedelta(hours=2)
-    assert "not running" in problem(api.stranger.get("/healthz"), 503)["detail"]
+    assert "not running" in problem(api.anonymous.get("/healthz"), 503)["detail"]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_size_out_of_bounds_is_refused(api, body):
     assert api.http.get(f"/api/v1/trials/{trial_id}").json()["pinned_workers"] is None
 
 
-def test_what_the_state_forbids_is_a_conflict(api):
+def test_an_action_that_the_state_does_not_allow_is_a_conflict(api):
     client = tuner.Client(api.url, "secret")
     sweep = client.sweep(api.submit())
     done, waiting = (
@@ -147,7 +147,7 @@ def test_what_the_state_forbids_is_a_conflict(api):
         sweep.resume()
 
 
-def test_the_sdk_raises_the_services_mistakes_and_cannot_be_led_to_other_routes(api):
+def test_the_sdk_raises_validation_errors_and_an_id_cannot_select_another_route(api):
     client = tuner.Client(api.url, "secret")
     with pytest.raises(errors.SpecError) as caught:
         client.submit(GRID | {"workers": {"min": 4}})

@@ -10,7 +10,8 @@ from tuner.states import State
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
-@pytest.mark.parametrize("database", ["postgresql"], indirect=True)  # the stricter about text and numbers
+# PostgreSQL is stricter than SQLite about text and numbers.
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(api, tmp_path):
     sweep_id = api.submit(method="random", run_cap=2, time_budget=60, metric={"name": "m"})
     trial_id = api.add_trial(sweep_id, params={"a": [None]}, score=1)

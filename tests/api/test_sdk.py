@@ -1,4 +1,4 @@
-"""The SDK and the command against the real API, over rows that the tests write."""
+"""Tests the SDK and the command against the real API, with database rows that the tests write themselves."""
 
 import csv
 import json
@@ -38,7 +38,7 @@ def end(api, sweep_id):
         queries.sweep(session, sweep_id).state = State.COMPLETED
 
 
-def test_a_sweep_or_trial_is_found_by_a_unique_start_name_or_number(api, client):
+def test_a_sweep_or_trial_is_found_by_id_prefix_name_or_number(api, client):
     one, twin, other = (api.submit(name=name) for name in ("twin", "twin", "a/b 100%"))
     trial = api.add_trial(other, 3)
     wanted = {one[:9]: one, "a/b 100%": other, "a/b 100%/3": trial, f"{other[:9]}/3": trial, trial[:9]: trial}
@@ -67,7 +67,7 @@ def test_the_shell_completes_commands_and_plain_names(api):
 
 
 @on_sqlite
-def test_a_lost_answer_never_submits_or_extends_twice(api, client, monkeypatch):
+def test_a_lost_response_never_submits_or_extends_twice(api, client, monkeypatch):
     send, sent = httpx.Client.send, []
 
     def lossy(self, request, **options):

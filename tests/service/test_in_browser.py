@@ -22,8 +22,8 @@ def test_a_user_signs_in_submits_watches_resizes_and_reads_a_failure(service, vi
     page = visit(f"{service.url}/submit", service.token)
     text = SWEEP.replace("GO", str(tmp_path / "go"))
     (tmp_path / "sweep.yaml").write_text(text, "utf-16")
-    page.get_by_label("Open one").set_input_files(tmp_path / "sweep.yaml")
-    expect(page.locator("#findings")).to_contain_text(
+    page.get_by_label("Open a file").set_input_files(tmp_path / "sweep.yaml")
+    expect(page.locator("#validation")).to_contain_text(
         "line 3 method: 'gird' is not supported: did you mean 'grid'?"
     )
     page.get_by_label("or write it here").fill(text.replace("gird", "grid"))

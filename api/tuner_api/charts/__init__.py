@@ -1,1 +1,1 @@
-"""Plotly figures, as JSON. Colours are named as the stylesheet names them, and the browser fills them in."""
+"""Plotly figures, as JSON. Colours are given as CSS variable names, which the browser resolves."""

@@ -1,4 +1,4 @@
-"""The slots over time: who held each, and why that changed."""
+"""The timeline chart: which trial used each slot, and why each resize happened."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,29 +10,33 @@ from sqlalchemy.orm import Session
 from tuner.db import overview, queries
 from tuner.db.overview import Move
 from tuner.spec import durations
-from tuner_api.charts.figure import Figure, colour, empty, figure, link, moment, safe, tooltip
-from tuner_api.insight.occupancy import Holding, occupancy
+from tuner_api.charts.figure import Figure, colour, empty, escape, figure, link, timestamp, tooltip
+from tuner_api.insight.occupancy import Interval, occupancy
 
-_MOST_BARS = 400  # above which short ones are drawn together
-_MOST_LABELLED = 150
-_MOST_MARKS = 500
+_MAX_BARS = 400  # with more bars than this, short neighbouring bars are merged
+_MAX_LABELLED = 150
+_MAX_MARKS = 500
 
 
 @dataclass
 class _Bar:
-    first: Holding
+    first: Interval
     end: datetime
     count: int = 1
 
 
 def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = None) -> Figure:
-    """With a sweep, its trials have a colour each and all others are grey. Without, each sweep has one."""
+    """Draw the timeline.
+
+    With `sweep_id`, each of that sweep's trials has a colour and other sweeps are grey. Without it, each
+    sweep has a colour.
+    """
     moves = overview.moves(session, start, end)
     sweeps = overview.sweeps_by_id(session, {move.sweep_id for move in moves})
     engine = queries.engine(session)
     slots_now = engine.slots if engine else 0
     used = occupancy(moves, {row.id: row.spec["workers"]["cpus"] for row in sweeps}, start, end, slots_now)
-    if not used.holdings:
+    if not used.intervals:
         return empty("No trial has held a slot in this time.")
     names, serials = {row.id: row.name for row in sweeps}, {row.id: row.serial for row in sweeps}
 
@@ -41,13 +45,13 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
             return colour(serials[move.sweep_id])
         return colour(move.number) if move.sweep_id == sweep_id else "--others"
 
-    bars = _bars(used.holdings, start, end)
-    is_labelled = len(bars) <= _MOST_LABELLED
+    bars = _bars(used.intervals, start, end)
+    is_labelled = len(bars) <= _MAX_LABELLED
     trace = {
         "type": "bar",
         "orientation": "h",
-        "base": [moment(bar.first.start) for bar in bars],
-        "x": [moment(bar.end) - moment(bar.first.start) for bar in bars],
+        "base": [timestamp(bar.first.start) for bar in bars],
+        "x": [timestamp(bar.end) - timestamp(bar.first.start) for bar in bars],
         "y": [(bar.first.slots.start + bar.first.slots.stop + 1) / 2 for bar in bars],
         "width": [len(bar.first.slots) - 0.1 for bar in bars],
         "marker": {
@@ -67,19 +71,19 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
         "customdata": [link(bar.first.began.trial_id) for bar in bars],
         "showlegend": False,
     }
-    # Only so that the legend names the sweeps.
+    # These empty traces exist only to put the sweeps' names in the legend.
     legend = [
         {
             "type": "bar",
             "x": [None],
             "y": [None],
-            "name": safe(names[key], 30),
+            "name": escape(names[key], 30),
             "marker": {"color": colour(serials[key])},
         }
-        for key in list(dict.fromkeys(holding.began.sweep_id for holding in reversed(used.holdings)))[:10]
+        for key in list(dict.fromkeys(interval.began.sweep_id for interval in reversed(used.intervals)))[:10]
         if sweep_id is None
     ]
-    own = [holding for holding in used.holdings if sweep_id in (None, holding.began.sweep_id)]
+    own = [interval for interval in used.intervals if sweep_id in (None, interval.began.sweep_id)]
     resizes = list(
         {id(h.began): h for h in own if h.began.type == "resized" and h.began.time >= start}.values()
     )
@@ -87,11 +91,11 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
     if sweep_id and (others := used.share() - used.share(sweep_id)) >= 0.005:
         note += f" by this sweep, and {others:.0%} by others (grey)"
     if resizes:
-        note += f". {len(resizes):,} resize{'s' * (len(resizes) > 1)}: point at a diamond for its reason"
+        note += f". {len(resizes):,} resize{'s' * (len(resizes) > 1)}: hover over a diamond to see why"
     return figure(
-        [trace, _marks(resizes[-_MOST_MARKS:], names), *legend],
+        [trace, _resize_markers(resizes[-_MAX_MARKS:], names), *legend],
         f"{note}.",
-        xaxis={"type": "date", "range": [moment(start), moment(end)]},
+        xaxis={"type": "date", "range": [timestamp(start), timestamp(end)]},
         yaxis={
             "title": {"text": "slot"},
             "range": [used.slots + 0.5, 0.5],
@@ -107,29 +111,29 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
     )
 
 
-def _bars(holdings: list[Holding], start: datetime, end: datetime) -> list[_Bar]:
-    if len(holdings) <= _MOST_BARS:
-        return [_Bar(holding, holding.end) for holding in holdings]
-    short = (end - start) * max(holding.slots.stop for holding in holdings) / _MOST_BARS
+def _bars(intervals: list[Interval], start: datetime, end: datetime) -> list[_Bar]:
+    if len(intervals) <= _MAX_BARS:
+        return [_Bar(interval, interval.end) for interval in intervals]
+    short = (end - start) * max(interval.slots.stop for interval in intervals) / _MAX_BARS
     bars: list[_Bar] = []
-    latest: dict[int, _Bar] = {}  # by its first slot
-    for holding in holdings:
-        bar = latest.get(holding.slots.start)
+    latest: dict[int, _Bar] = {}  # the latest bar that starts at each slot
+    for interval in intervals:
+        bar = latest.get(interval.slots.start)
         is_alike = bar and (bar.first.slots, bar.first.began.sweep_id) == (
-            holding.slots,
-            holding.began.sweep_id,
+            interval.slots,
+            interval.began.sweep_id,
         )
-        # Never across an idle stretch that would show.
+        # Bars are not merged across an idle period that is long enough to be visible.
         if (
             bar
             and is_alike
-            and holding.end - bar.first.start < short
-            and holding.start - bar.end < (end - start) / 1000
+            and interval.end - bar.first.start < short
+            and interval.start - bar.end < (end - start) / 1000
         ):
-            bar.end, bar.count = holding.end, bar.count + 1
+            bar.end, bar.count = interval.end, bar.count + 1
         else:
-            bars.append(_Bar(holding, holding.end))
-            latest[holding.slots.start] = bars[-1]
+            bars.append(_Bar(interval, interval.end))
+            latest[interval.slots.start] = bars[-1]
     return bars
 
 
@@ -138,18 +142,18 @@ def _describe(bar: _Bar, names: Mapping[str, str]) -> str:
     length = durations.display((bar.end - bar.first.start).total_seconds())
     if bar.count > 1:
         return tooltip(
-            f"{bar.count} short stays in {length}", f"of {names[began.sweep_id]}, from trial {began.number}"
+            f"{bar.count} short runs in {length}", f"of {names[began.sweep_id]}, from trial {began.number}"
         )
     size = f"{began.workers} worker{'s' * (began.workers > 1)} for {length}"
     lines = [f"{move.type}: {move.reason}" for move in (began, ended) if move]
     return tooltip(f"trial {began.number} of {names[began.sweep_id]}", size, *lines)
 
 
-def _marks(resizes: list[Holding], names: Mapping[str, str]) -> dict[str, Any]:
+def _resize_markers(resizes: list[Interval], names: Mapping[str, str]) -> dict[str, Any]:
     return {
         "mode": "markers",
-        "x": [moment(holding.start) for holding in resizes],
-        "y": [(holding.slots.start + holding.slots.stop + 1) / 2 for holding in resizes],
+        "x": [timestamp(interval.start) for interval in resizes],
+        "y": [(interval.slots.start + interval.slots.stop + 1) / 2 for interval in resizes],
         "marker": {
             "symbol": "diamond",
             "size": 11,
@@ -163,8 +167,8 @@ def _marks(resizes: list[Holding], names: Mapping[str, str]) -> dict[str, Any]:
                 f"resized at step {move.step:,}, {move.reason}",
                 f"stalled {1000 * move.details.get('stall_seconds', 0):,.0f} ms",
             )
-            for move in (holding.began for holding in resizes)
+            for move in (interval.began for interval in resizes)
         ],
-        "customdata": [link(holding.began.trial_id) for holding in resizes],
+        "customdata": [link(interval.began.trial_id) for interval in resizes],
         "showlegend": False,
     }

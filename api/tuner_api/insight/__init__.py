@@ -1,1 +1,1 @@
-"""What the page works out from the rows: rankings, thinned curves, who held which slot, what matters."""
+"""Computes what the page shows: rankings, downsampled curves, slot usage and parameter importance."""

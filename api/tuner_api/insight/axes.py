@@ -1,4 +1,4 @@
-"""How a parameter is laid along an axis: by its numbers, their logarithms, or as a list of names."""
+"""Maps a parameter's values to a chart axis, which is linear, logarithmic or categorical."""
 
 import json
 from collections.abc import Sequence
@@ -9,15 +9,15 @@ from tuner.db.overview import TrialLine
 from tuner.metrics import display
 from tuner.spec import domains
 from tuner.spec.space import Leaf
-from tuner_api.insight.board import ABSENT, value_of
+from tuner_api.insight.leaderboard import ABSENT, value_of
 
-_SPAN_FOR_LOGARITHMS = 50  # of a list of choices, its largest over its smallest
+_LOG_SCALE_RATIO = 50  # choices get a log axis if the largest is this many times the smallest
 
 
 @dataclass(frozen=True)
 class Axis:
     label: str
-    values: list[float | None]  # each trial's: a number, or a place among `names`
+    values: list[float | None]  # each trial's value, or its index in `names` on a categorical axis
     names: list[str] | None
     is_log: bool
 
@@ -27,10 +27,10 @@ class Axis:
         present, choices = [value for value in values if value is not ABSENT], leaf.parameter.choices or []
         if not all(type(value) in (int, float) and abs(value) < 1e300 for value in [*choices, *present]):
             keys = {domains.key(value): value for value in [*choices, *present]}
-            places = {key: place for place, key in enumerate(keys)}
-            placed = [None if v is ABSENT else float(places[domains.key(v)]) for v in values]
-            return cls(leaf.label, placed, [text_of(value) for value in keys.values()], False)
-        is_wide = bool(choices) and max(choices) >= _SPAN_FOR_LOGARITHMS * min(choices)
+            indexes = {key: index for index, key in enumerate(keys)}
+            positions = [None if v is ABSENT else float(indexes[domains.key(v)]) for v in values]
+            return cls(leaf.label, positions, [text_of(value) for value in keys.values()], False)
+        is_wide = bool(choices) and max(choices) >= _LOG_SCALE_RATIO * min(choices)
         is_log = ("log" in leaf.parameter.distribution or is_wide) and min(
             [*choices, *present], default=0
         ) > 0
@@ -38,7 +38,7 @@ class Axis:
 
 
 def text_of(value: Any) -> str:
-    """A parameter or a metric, as the sweep file would write it."""
+    """Format a parameter or a metric as it would be written in a sweep file."""
     if value is ABSENT:
         return ""
     return display(value) if type(value) in (int, float, str) else json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""How long a sweep has left."""
+"""Estimates a sweep's remaining time."""
 
 from sqlalchemy.orm import Session
 
@@ -9,7 +9,10 @@ from tuner_api import views
 
 
 def seconds_left(session: Session, sweep: views.Sweep, extra_seconds: float) -> float | None:
-    """If trials go on taking as long as they have, as many at once as now. None until one has ended."""
+    """Estimate the remaining time from past trial durations, the current concurrency and the time budget.
+
+    Return None if the sweep is not running, or has neither an ended trial nor a time budget.
+    """
     if sweep.state is not State.RUNNING:
         return None
     limits = (

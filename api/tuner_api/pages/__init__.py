@@ -1,1 +1,1 @@
-"""The status page, rendered on the server. What it changes, it changes through the REST routes."""
+"""The status page, rendered on the server. Its buttons and forms call the REST routes."""

@@ -1,4 +1,4 @@
-"""The page's own files, and Plotly's script from its Python package. Nothing comes from another host."""
+"""Serves the page's static files and the plotly package's script, so that the page needs no other host."""
 
 import os
 from functools import cache
@@ -9,7 +9,7 @@ from fastapi import Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
-_OWN = Path(__file__).parent.with_name("static")
+_STATIC = Path(__file__).parent.with_name("static")
 _PLOTLY = "plotly.min.js"
 
 
@@ -22,13 +22,15 @@ def _plotly() -> Path:
 
 
 def address(name: str) -> str:
-    """Plotly's changes with the file, so that browsers may keep its 5 MB for good."""
+    """Return a static file's URL. Plotly's URL changes with its file, so browsers can cache its 5 MB
+    indefinitely.
+    """
     return f"/static/{name}" + (f"?v={_plotly().stat().st_size}" if name == _PLOTLY else "")
 
 
 class Assets(StaticFiles):
     def __init__(self) -> None:
-        super().__init__(directory=_OWN)
+        super().__init__(directory=_STATIC)
 
     def lookup_path(self, path: str) -> tuple[str, os.stat_result | None]:
         return (str(_plotly()), _plotly().stat()) if path == _PLOTLY else super().lookup_path(path)

@@ -1,4 +1,4 @@
-"""The whole cluster: who holds its slots now, and who has."""
+"""The cluster page, which shows the trials that use slots now and a timeline of earlier use."""
 
 from datetime import timedelta
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Templates, their filters, and the headers that every page has."""
+"""Renders the templates, and adds the security headers that every page has."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +17,7 @@ from tuner_api.access import Caller
 from tuner_api.insight.axes import text_of
 from tuner_api.pages import assets
 
-# Plotly styles its charts inline. No script runs but those from this host.
+# Inline styles are allowed because Plotly needs them. Scripts may come only from this host.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:"
 _HEADERS = {
     "Content-Security-Policy": f"{_POLICY}; base-uri 'none'; frame-ancestors 'none'; form-action 'self'",
@@ -26,7 +26,7 @@ _HEADERS = {
 }
 
 
-def _length(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.2g} s"
     minutes, whole = divmod(round(seconds), 60)
@@ -39,7 +39,7 @@ def _size(count: float) -> str:
 
 
 def _time(time: datetime) -> Markup:
-    """The browser rewrites it in the reader's zone."""
+    """Render a time in UTC. The page's script converts it to the user's time zone."""
     return Markup('<time datetime="{}">{}</time>').format(time.isoformat(), f"{time:%Y-%m-%d %H:%M:%S} UTC")
 
 
@@ -51,25 +51,25 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "shown": text_of,
-    "lasting": _length,
+    "display": text_of,
+    "duration": _duration,
     "size": _size,
     "time": _time,
-    "grouped": "{:,}".format,
+    "thousands": "{:,}".format,
     "pairs": lambda values: [(value, value) for value in values],
 }
 _templates.globals |= {"asset": assets.address}
 
 
 @dataclass(frozen=True)
-class Here:
-    """The address of the view, which holds all its settings."""
+class PageUrl:
+    """The current page's URL. Its query holds all the view's settings, such as sort order and filters."""
 
     path: str
     query: QueryParams
 
-    def but(self, **changes: Any) -> str:
-        """With None, a setting is dropped."""
+    def with_query(self, **changes: Any) -> str:
+        """Return the URL with these query parameters changed. A value of None removes the parameter."""
         kept = [(key, value) for key, value in self.query.multi_items() if key not in changes]
         query = QueryParams(
             [*kept, *((key, str(value)) for key, value in changes.items() if value is not None)]
@@ -78,22 +78,22 @@ class Here:
 
 
 def page(template: str, request: Request, caller: Caller, session: Session, **values: Any) -> HTMLResponse:
-    here = Here(request.url.path, request.query_params)
+    url = PageUrl(request.url.path, request.query_params)
     return _render(
-        template, HTTPStatus.OK, caller=caller, cluster=views.Cluster.of(session), here=here, **values
+        template, HTTPStatus.OK, caller=caller, cluster=views.Cluster.of(session), url=url, **values
     )
 
 
 def sign_in_form(
-    target: str, refused: bool = False, status: HTTPStatus = HTTPStatus.UNAUTHORIZED
+    target: str, rejected: bool = False, status: HTTPStatus = HTTPStatus.UNAUTHORIZED
 ) -> HTMLResponse:
-    response = _render("sign_in.html", status, target=target, refused=refused)
+    response = _render("sign_in.html", status, target=target, rejected=rejected)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def trouble(status: HTTPStatus, message: str) -> HTMLResponse:
-    return _render("trouble.html", status, title=status.phrase, message=message)
+def error_page(status: HTTPStatus, message: str) -> HTMLResponse:
+    return _render("error.html", status, title=status.phrase, message=message)
 
 
 def _render(template: str, status: HTTPStatus, **values: Any) -> HTMLResponse:

@@ -1,4 +1,4 @@
-"""The list of sweeps, one sweep with its charts, and the form for a new one."""
+"""The pages that list sweeps, show one sweep, and submit a new sweep."""
 
 import io
 from typing import Annotated, Literal
@@ -15,14 +15,14 @@ from tuner_api.access import Viewer
 from tuner_api.charts import curves, figure, parameters, timeline
 from tuner_api.context import Paging, Service
 from tuner_api.insight import forecast
-from tuner_api.insight.board import Board, flat_params, value_of
+from tuner_api.insight.leaderboard import Leaderboard, flat_params, value_of
 from tuner_api.pages.rendering import page
 
 router = APIRouter()
 
-_ROWS = 20
-_MOST_OTHER_METRICS = 3
-_MOST_CAUSES = 5
+_ROWS_PER_PAGE = 20
+_MAX_OTHER_METRICS = 3
+_MAX_CAUSES = 5
 
 
 @router.get("/")
@@ -73,13 +73,13 @@ def sweep_page(
     metric: str | None = None,
 ) -> HTMLResponse:
     with service.database.reading() as session:
-        row, board = queries.sweep(session, sweep_id), Board.of(session, sweep_id)
+        row, leaderboard = queries.sweep(session, sweep_id), Leaderboard.of(session, sweep_id)
         sweep = views.Sweep.of(session, row)
-        trials = [trial for trial in board.sorted_by(sort) if state in ("", trial.state)]
-        pages = max(1, -(-len(trials) // _ROWS))
-        number, shown = min(number, pages), board.chosen_metric(metric)
-        columns = [*board.metric_names[: 1 + _MOST_OTHER_METRICS], *([shown] if shown else [])]
-        best = flat_params(board.spec, sweep.best.params if sweep.best else {})
+        trials = [trial for trial in leaderboard.sorted_by(sort) if state in ("", trial.state)]
+        pages = max(1, -(-len(trials) // _ROWS_PER_PAGE))
+        number, shown = min(number, pages), leaderboard.chosen_metric(metric)
+        columns = [*leaderboard.metric_names[: 1 + _MAX_OTHER_METRICS], *([shown] if shown else [])]
+        best = flat_params(leaderboard.spec, sweep.best.params if sweep.best else {})
         file = io.StringIO()
         YAML().dump(sweep.spec, file)
         return page(
@@ -89,11 +89,11 @@ def sweep_page(
             session,
             sweep=sweep,
             left=forecast.seconds_left(session, sweep, row.extra_seconds),
-            board=board,
-            best_params=[(leaf, value) for leaf, value in best if leaf in board.varied],
-            failures=overview.failures(session, sweep_id, _MOST_CAUSES),
-            trials=trials[(number - 1) * _ROWS : number * _ROWS],
-            ranks={t.id: rank for rank, t in enumerate(board.ranked, 1) if t.score is not None},
+            leaderboard=leaderboard,
+            best_params=[(leaf, value) for leaf, value in best if leaf in leaderboard.varied],
+            failures=overview.failures(session, sweep_id, _MAX_CAUSES),
+            trials=trials[(number - 1) * _ROWS_PER_PAGE : number * _ROWS_PER_PAGE],
+            ranks={t.id: rank for rank, t in enumerate(leaderboard.ranked, 1) if t.score is not None},
             columns=list(dict.fromkeys(columns)),
             value_of=value_of,
             sort=sort,
@@ -126,16 +126,16 @@ def sweep_chart(
                 else overview.last_event_at(session, sweep)
             )
             return JSONResponse(timeline.of(session, sweep.started_at, end, sweep_id))
-        board = Board.of(session, sweep_id)
-        metric = board.chosen_metric(metric)
+        leaderboard = Leaderboard.of(session, sweep_id)
+        metric = leaderboard.chosen_metric(metric)
         if kind == "curves":
-            return JSONResponse(curves.learning(session, board, metric, log))
+            return JSONResponse(curves.learning(session, leaderboard, metric, log))
     match kind:
         case "best":
-            return JSONResponse(curves.best_so_far(board, log))
+            return JSONResponse(curves.best_so_far(leaderboard, log))
         case "parallel":
-            return JSONResponse(parameters.parallel(board, metric, log))
+            return JSONResponse(parameters.parallel(leaderboard, metric, log))
         case "against":
-            return JSONResponse(parameters.against(board, param, metric, log))
+            return JSONResponse(parameters.against(leaderboard, param, metric, log))
         case "importance":
-            return JSONResponse(parameters.importances(sweep_id, board))
+            return JSONResponse(parameters.importances(sweep_id, leaderboard))

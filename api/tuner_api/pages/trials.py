@@ -1,4 +1,4 @@
-"""One trial, and several side by side."""
+"""The pages that show one trial, and that compare several trials."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from tuner_api import views
 from tuner_api.access import Viewer, require_viewer
 from tuner_api.charts import curves
 from tuner_api.context import Service
-from tuner_api.insight.board import ABSENT, flat_params
+from tuner_api.insight.leaderboard import ABSENT, flat_params
 from tuner_api.pages.rendering import page
 from tuner_api.routes import trials as routes
 
@@ -22,11 +22,11 @@ router = APIRouter()
 
 Chosen = Annotated[list[str], Query(alias="trial", default_factory=list)]
 
-_MOST_EVENTS = 200
-_MOST_CHARTS = 12
-_MOST_COMPARED = 10
+_MAX_EVENTS = 200
+_MAX_CHARTS = 12
+_MAX_COMPARED = 10
 
-# A link cannot carry a token, so the cookie gets these too.
+# A link cannot send a bearer token, so these downloads also have routes that accept the page's cookie.
 for _path, _route in (
     ("checkpoint", routes.get_checkpoint),
     ("files/{name}", routes.get_file),
@@ -51,10 +51,10 @@ def trial_page(
             trial=trial,
             sweep=sweep,
             params=list(flat_params(SweepSpec.model_validate(sweep.spec), trial.params)),
-            events=[views.Event.of(row) for row in overview.latest_events(session, trial_id, _MOST_EVENTS)],
-            most_events=_MOST_EVENTS,
+            events=[views.Event.of(row) for row in overview.latest_events(session, trial_id, _MAX_EVENTS)],
+            max_events=_MAX_EVENTS,
             names=names,
-            charted=names[:_MOST_CHARTS],
+            charted=names[:_MAX_CHARTS],
             now=now(),
         )
 
@@ -64,7 +64,7 @@ def trial_chart(
     service: Service, caller: Viewer, trial_id: str, metric: str, log: bool = False
 ) -> JSONResponse:
     with service.database.reading() as session:
-        events = overview.latest_events(session, trial_id, _MOST_EVENTS)
+        events = overview.latest_events(session, trial_id, _MAX_EVENTS)
         return JSONResponse(curves.of_trial(session, queries.trial(session, trial_id), events, metric, log))
 
 
@@ -88,7 +88,7 @@ def compare_page(
             params={name: [each.get(name, ABSENT) for each in params] for own in params for name in own},
             metrics={name: [trial.metrics.get(name, ABSENT) for trial in trials] for name in names},
             names=names,
-            charted=names[:_MOST_CHARTS],
+            charted=names[:_MAX_CHARTS],
         )
 
 
@@ -101,12 +101,12 @@ def compare_chart(
 
 
 def _chosen(session: Session, ids: list[str]) -> list[TrialRow]:
-    if not 0 < len(set(ids)) <= _MOST_COMPARED:
-        raise InputError(f"tick from 1 to {_MOST_COMPARED} trials in a sweep's leaderboard, to compare them")
+    if not 0 < len(set(ids)) <= _MAX_COMPARED:
+        raise InputError(f"tick from 1 to {_MAX_COMPARED} trials in a sweep's leaderboard, to compare them")
     return [queries.trial(session, trial_id) for trial_id in dict.fromkeys(ids)]
 
 
 def _metric_names(spec: dict[str, Any], trials: list[views.Trial], wanted: str | None) -> list[str]:
-    """The one that was asked for comes first, and then the sweep's own."""
+    """Return the trials' metric names. The requested metric comes first, and then the sweep's metric."""
     names = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
     return sorted(names, key=lambda name: (name != wanted, name != spec.get("metric", {}).get("name")))

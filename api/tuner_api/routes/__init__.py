@@ -1,1 +1,1 @@
-"""The routes under /api/v1, a module for each resource."""
+"""The routes under /api/v1, with one module for each resource."""

@@ -1,4 +1,4 @@
-"""The slots, and whether sweeps can run."""
+"""Routes for the cluster's capacity and the health check."""
 
 from fastapi import APIRouter
 

@@ -1,4 +1,4 @@
-"""Uploads of sweeps' code."""
+"""The route that uploads a sweep's code."""
 
 import hashlib
 import io
@@ -28,7 +28,8 @@ class Code(View):
 async def upload_code(request: Request, service: Service, filename: str | None = None) -> Code:
     """Store a zip archive or one Python file, sent as the body or in a form.
 
-    A form may also hold a folder's files, named by their paths. What `tuner submit` leaves out is dropped.
+    A form may also hold a folder's files, each named by its path. The files that `tuner submit` would skip
+    are dropped.
     """
     files = {filename: await request.body()}
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
@@ -57,6 +58,7 @@ def _store(storage: Storage, files: dict[str | None, bytes]) -> str:
         else archive.from_upload(data, filename)
     )
     digest = hashlib.sha256(packed).hexdigest()
-    # Also if it is there: its age says whether a sweep may be about to name it.
+    # Write the file even if it exists. Recent uploads are never deleted, because a sweep may be about to use
+    # them.
     storage.backend.put(layout.code(digest), io.BytesIO(packed))
     return digest

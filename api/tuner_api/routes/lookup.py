@@ -1,4 +1,4 @@
-"""Finding a sweep or a trial from what a person would type."""
+"""The route that finds a sweep or a trial by name or id prefix."""
 
 from typing import Annotated, Literal
 
@@ -22,9 +22,9 @@ class Match(views.View):
 
 @router.get("/lookup")
 def look_up(service: Service, text: Annotated[str, Query(max_length=300)] = "") -> views.Listing[Match]:
-    """What has this id or name, or else an id that begins so. `SWEEP/3` is that sweep's trial 3.
+    """Find sweeps and trials by id, name or id prefix. `SWEEP/3` means trial 3 of that sweep.
 
-    For completion, sweeps whose name only begins so follow, with `fits` false.
+    For shell completion, sweeps whose name only starts with the text come last, with `fits` false.
     """
     with service.database.reading() as session:
         return views.Listing(items=list(map(Match.model_validate, lookup.matches(session, text))), next=None)

@@ -1,4 +1,4 @@
-"""Submitting, reading and steering sweeps."""
+"""Routes that submit, read and control sweeps."""
 
 from typing import Annotated
 
@@ -45,7 +45,7 @@ class Findings(BaseModel):
     needs: str | None = Field(default=None, description="The file that uploaded code must hold.")
 
 
-RunCap = Annotated[int | None, Query(description="In place of the file's own key.")]
+RunCap = Annotated[int | None, Query(description="Overrides the key of the same name in the file.")]
 
 
 async def _sweep_file(request: HttpRequest) -> bytes:
@@ -59,10 +59,10 @@ def submit_sweep(
     response: Response,
     content: Annotated[bytes, Depends(_sweep_file)],
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-    code: Annotated[str | None, Query(description="In place of the file's own key.")] = None,
+    code: Annotated[str | None, Query(description="Overrides the key of the same name in the file.")] = None,
     run_cap: RunCap = None,
 ) -> views.Sweep:
-    """The sweep file, as JSON or YAML. Sent again with the same Idempotency-Key, it gives the same sweep."""
+    """Submit a sweep file, as JSON or YAML. A repeated Idempotency-Key returns the earlier sweep."""
     loaded = loading.load_text(content, run_cap=run_cap, code=code)
     _check_code(loaded.spec, service.storage)
     with service.database.writing() as session:
@@ -75,7 +75,7 @@ def submit_sweep(
 
 @router.post("/validate", openapi_extra={"requestBody": _BODY})
 def validate_sweep(content: Annotated[bytes, Depends(_sweep_file)], run_cap: RunCap = None) -> Findings:
-    """Check a sweep file, and submit nothing."""
+    """Check a sweep file without submitting it."""
     try:
         loaded = loading.load_text(content, run_cap=run_cap)
     except SpecError as error:
@@ -90,11 +90,11 @@ def validate_sweep(content: Annotated[bytes, Depends(_sweep_file)], run_cap: Run
 def list_sweeps(
     service: Service,
     window: Paging,
-    q: Annotated[str, Query(description="Words, each in the name, id, owner or labels.")] = "",
+    q: Annotated[str, Query(description="Each word must occur in the name, id, owner or labels.")] = "",
     state: Annotated[list[State] | None, Query()] = None,
     owner: str | None = None,
 ) -> views.Listing[views.Sweep]:
-    """Newest first."""
+    """List sweeps, newest first."""
     with service.database.reading() as session:
         found = queries.sweeps(session, window, queries.Search(q, state or (), owner))
         return views.Listing.of(found, lambda row: views.Sweep.of(session, row))
@@ -108,7 +108,7 @@ def get_sweep(service: Service, sweep_id: str) -> views.Sweep:
 
 @router.delete("/{sweep_id}", status_code=204)
 def delete_sweep(service: Service, sweep_id: str) -> None:
-    """Remove a sweep that has ended, with its trials and their checkpoints."""
+    """Delete a sweep that has ended, with its trials and their checkpoints."""
     with service.database.writing() as session:
         trial_ids, unused_code = requests.delete(session, sweep_id)
     service.storage.drop_sweep(sweep_id, trial_ids, unused_code)
@@ -118,7 +118,7 @@ def delete_sweep(service: Service, sweep_id: str) -> None:
 def list_trials(
     service: Service, sweep_id: str, window: Paging, state: Annotated[list[State] | None, Query()] = None
 ) -> views.Listing[views.Trial]:
-    """In order of number. A trial exists from the moment that it is first given workers."""
+    """List the sweep's trials by number. A trial exists only once it has first been given workers."""
     with service.database.reading() as session:
         return views.Listing.of(
             queries.trials(session, sweep_id, window, state or ()), views.Trial.model_validate
@@ -127,34 +127,34 @@ def list_trials(
 
 @router.get("/{sweep_id}/events")
 def list_sweep_events(service: Service, sweep_id: str, window: Paging) -> views.Listing[views.Event]:
-    """The events of all its trials, oldest first."""
+    """List the events of all the sweep's trials, oldest first."""
     with service.database.reading() as session:
         return views.Listing.of(queries.sweep_events(session, sweep_id, window), views.Event.of)
 
 
 @router.post("/{sweep_id}/pause")
 def pause_sweep(service: Service, sweep_id: str) -> views.Sweep:
-    return _ask(service, sweep_id, Request.PAUSE)
+    return _request_state(service, sweep_id, Request.PAUSE)
 
 
 @router.post("/{sweep_id}/resume")
 def resume_sweep(service: Service, sweep_id: str) -> views.Sweep:
-    return _ask(service, sweep_id, Request.RUN)
+    return _request_state(service, sweep_id, Request.RUN)
 
 
 @router.post("/{sweep_id}/cancel")
 def cancel_sweep(service: Service, sweep_id: str) -> views.Sweep:
-    return _ask(service, sweep_id, Request.CANCEL)
+    return _request_state(service, sweep_id, Request.CANCEL)
 
 
 @router.post("/{sweep_id}/extend")
 def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Sweep:
-    """Add trials or time, also to a sweep that has ended. The search keeps what it has learnt."""
+    """Add trials or time, even if the sweep has ended. The search continues from its results."""
     with service.database.writing() as session:
         return views.Sweep.of(session, requests.extend(session, sweep_id, more.trials, more.time or 0))
 
 
-def _ask(service: Context, sweep_id: str, request: Request) -> views.Sweep:
+def _request_state(service: Context, sweep_id: str, request: Request) -> views.Sweep:
     with service.database.writing() as session:
         return views.Sweep.of(session, requests.ask_sweep(session, sweep_id, request))
 
@@ -162,9 +162,7 @@ def _ask(service: Context, sweep_id: str, request: Request) -> views.Sweep:
 def _check_code(spec: SweepSpec, storage: Storage) -> None:
     if spec.code is None:
         if spec.entry_file:
-            message = (
-                f"is required, to find {spec.entry_file}: upload it with POST /code, and name the answer here"
-            )
+            message = f"is required: upload {spec.entry_file} with POST /code, and give the returned digest"
             raise SpecError([Mistake("code", message)])
         return
     try:

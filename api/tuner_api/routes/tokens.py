@@ -1,4 +1,4 @@
-"""Named tokens."""
+"""Routes that manage named tokens."""
 
 from datetime import datetime
 
@@ -27,7 +27,7 @@ class Token(views.View):
 
 
 class NewToken(Token):
-    token: str = Field(description="Shown only this once.")
+    token: str = Field(description="The secret. Only this response contains it.")
 
 
 @router.post("", status_code=201)
@@ -45,6 +45,6 @@ def list_tokens(service: Service) -> views.Listing[Token]:
 
 @router.delete("/{name}", status_code=204)
 def revoke_token(service: Service, name: str) -> None:
-    """It stops working at once, and so do the cookies that were made from it."""
+    """Revoke a token. The token and the browser sessions that signed in with it stop working immediately."""
     with service.database.writing() as session:
         tokens.revoke(session, name)

@@ -1,4 +1,4 @@
-"""Reading and steering trials."""
+"""Routes that read and control trials."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from tuner_api.context import Context, Paging, Service
 
 router = APIRouter(prefix="/trials/{trial_id}")
 
-_A_FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+_FILE_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
 
 
 class Resize(BaseModel):
@@ -51,10 +51,10 @@ def list_events(service: Service, trial_id: str, window: Paging) -> views.Listin
 def get_logs(
     service: Service,
     trial_id: str,
-    cursor: Annotated[int, Query(ge=0, lt=2**63, description="An earlier answer's X-Next-Cursor.")] = 0,
-    tail: Annotated[int | None, Query(ge=1, description="Only so many of the last characters.")] = None,
+    cursor: Annotated[int, Query(ge=0, lt=2**63, description="An earlier response's X-Next-Cursor.")] = 0,
+    tail: Annotated[int | None, Query(ge=1, description="Return only this many final characters.")] = None,
 ) -> PlainTextResponse:
-    """What the trial's workers printed."""
+    """Return what the trial's workers have printed."""
     with service.database.reading() as session:
         text, cursor = queries.log(session, trial_id, cursor, tail)
     return PlainTextResponse(
@@ -62,15 +62,15 @@ def get_logs(
     )
 
 
-@router.get("/checkpoint", response_class=StreamingResponse, responses=_A_FILE)
+@router.get("/checkpoint", response_class=StreamingResponse, responses=_FILE_RESPONSE)
 def get_checkpoint(service: Service, trial_id: str) -> StreamingResponse:
-    """The latest checkpoint, for `torch.load(weights_only=True)`."""
+    """Download the latest checkpoint. Open it with `torch.load(weights_only=True)`."""
     return _download(_open_checkpoint(service, trial_id), f"{trial_id}.pt")
 
 
-@router.get("/files/{name}", response_class=StreamingResponse, responses=_A_FILE)
+@router.get("/files/{name}", response_class=StreamingResponse, responses=_FILE_RESPONSE)
 def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
-    """A file from `trial.save`. The trial's `files` lists them."""
+    """Download a file that the trial saved with `trial.save`. The trial's `files` lists them."""
     with service.database.reading() as session:
         names = list(queries.trial(session, trial_id).files)
     if name in names:
@@ -83,40 +83,43 @@ def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
 
 @router.post("/replay", status_code=201)
 def replay_trial(service: Service, caller: Authorised, trial_id: str) -> views.Trial:
-    """Run a finished trial again. Answers with the rerun, whose `replay` has the result once it ends."""
+    """Run a finished trial again, and return the rerun. Its `replay` holds the result once it has ended."""
     with service.database.writing() as session:
         return views.Trial.model_validate(replays.request(session, trial_id, caller.name))
 
 
 @router.post("/resize")
 def resize_trial(service: Service, trial_id: str, size: Resize) -> views.Trial:
-    """Pin the number of workers, or with null hand it back to the allocator."""
+    """Pin the number of workers. With null, the allocator chooses the number again."""
     with service.database.writing() as session:
         return views.Trial.model_validate(requests.pin(session, trial_id, size.workers))
 
 
 @router.post("/pause")
 def pause_trial(service: Service, trial_id: str) -> views.Trial:
-    return _ask(service, trial_id, Request.PAUSE)
+    return _request_state(service, trial_id, Request.PAUSE)
 
 
 @router.post("/resume")
 def resume_trial(service: Service, trial_id: str) -> views.Trial:
-    return _ask(service, trial_id, Request.RUN)
+    return _request_state(service, trial_id, Request.RUN)
 
 
 @router.post("/cancel")
 def cancel_trial(service: Service, trial_id: str) -> views.Trial:
-    return _ask(service, trial_id, Request.CANCEL)
+    return _request_state(service, trial_id, Request.CANCEL)
 
 
-def _ask(service: Context, trial_id: str, request: Request) -> views.Trial:
+def _request_state(service: Context, trial_id: str, request: Request) -> views.Trial:
     with service.database.writing() as session:
         return views.Trial.model_validate(requests.ask_trial(session, trial_id, request))
 
 
 def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
-    """A running trial may replace its checkpoint between our reading the name and opening the file."""
+    """Open the latest checkpoint.
+
+    This retries, because a running trial may replace the file after its name has been read.
+    """
     missing = None
     while True:
         with service.database.reading() as session:
@@ -134,7 +137,7 @@ def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
 
 
 def _download(file: BinaryIO, name: str) -> StreamingResponse:
-    """From a file that is open already, so it does not matter if the trial replaces it meanwhile."""
+    """Stream an open file. The file stays readable even if the trial replaces it during the download."""
 
     def chunks() -> Iterator[bytes]:
         with file:

@@ -1,6 +1,6 @@
-// Signing in and out, and the buttons and dialogs that change things.
+// Handles signing in and out, and the buttons and dialogs that call the API.
 
-import { call, dropKey, keepKey } from "./service.js";
+import { call, removeKey, storeKey } from "./service.js";
 
 function body(form) {
   const fields = [...form.querySelectorAll("input")];
@@ -10,8 +10,8 @@ function body(form) {
   return JSON.stringify(Object.fromEntries(given.map((field) => [field.name, value(field)])));
 }
 
-// Outside a dialog there is no place for it in the page, which the next refresh would rewrite.
-function toast(message) {
+// The error gets a dialog of its own, because the next refresh would remove it from the page.
+function showErrorDialog(message) {
   const dialog = Object.assign(document.createElement("dialog"), { className: "stack", role: "alertdialog" });
   const button = Object.assign(document.createElement("button"), { textContent: "Close" });
   button.dataset.closes = "";
@@ -34,7 +34,7 @@ async function act(form, refresh) {
     else await refresh();
   } catch ({ message }) {
     if (error) Object.assign(error, { textContent: message, hidden: false });
-    else toast(message);
+    else showErrorDialog(message);
   } finally {
     busy.delete(form);
   }
@@ -43,11 +43,12 @@ async function act(form, refresh) {
 export function watchActions(refresh) {
   document.addEventListener("submit", async (event) => {
     const form = event.target;
-    if (form.id === "sign-out") dropKey();
+    if (form.id === "sign-out") removeKey();
     if (form.id !== "sign-in" && !form.dataset.act) return;
     event.preventDefault();
     if (form.dataset.act) return act(form, refresh);
-    await keepKey(form.elements.token.value.trim()).catch(dropKey); // the form's own answer says what was wrong
+    // The form's response reports a wrong token.
+    await storeKey(form.elements.token.value.trim()).catch(removeKey);
     form.submit();
   });
 

@@ -1,4 +1,4 @@
-// Draws the figures that the service makes, once they are near the screen, in the stylesheet's colours.
+// Fetches and draws each chart when it comes near the viewport, in the stylesheet's colours.
 
 const CONFIG = {
   displaylogo: false,
@@ -7,7 +7,7 @@ const CONFIG = {
   doubleClick: "reset",
 };
 
-const charts = new Map(); // by their figure element
+const charts = new Map(); // keyed by the <figure> element
 const colours = new Map();
 let loading;
 let isDragging = false;
@@ -36,8 +36,8 @@ function colour(name) {
   return colours.get(name);
 }
 
-// Only under a colour's key, since users' text may begin with dashes too.
-function themed(key, value) {
+// Only keys that hold colours are resolved, because users' text may also start with two dashes.
+function resolveColours(key, value) {
   if (!key.endsWith("color")) return value;
   return Array.isArray(value) ? value.map(colour) : colour(value);
 }
@@ -57,33 +57,33 @@ function layoutOf(own, address, plot) {
     modebar: { bgcolor: "rgba(0,0,0,0)", color: colour("--quiet"), activecolor: colour("--text") },
     showlegend: false,
   };
-  // The same revision keeps the reader's zoom. A finger must be able to scroll the page past a chart.
+  // An unchanged `uirevision` keeps the user's zoom. On a touch screen, dragging must scroll the page.
   const touch = matchMedia("(pointer: coarse)").matches ? { dragmode: false } : {};
   return { ...own, ...touch, template: { layout: base }, uirevision: address, width: plot.clientWidth, height: plot.clientHeight };
 }
 
-function isPicked(trace) {
+function isSelected(trace) {
   return !trace.selectedpoints || trace.selectedpoints.length > 0;
 }
 
 async function draw(chart) {
-  const { data, layout, note } = JSON.parse(chart.json, themed);
+  const { data, layout, note } = JSON.parse(chart.json, resolveColours);
   const { plot, caption } = chart;
   caption.textContent = note;
   plot.hidden = !data.length;
   if (plot.hidden) return;
   await loadPlotly();
   plot.style.height = layout.meta?.height ? `${layout.meta.height}px` : "";
-  plot.style.minWidth = layout.meta?.least_width ? `${layout.meta.least_width}px` : "";
-  delete layout.meta; // with it, Plotly would read %{...} in users' text
+  plot.style.minWidth = layout.meta?.min_width ? `${layout.meta.min_width}px` : "";
+  delete layout.meta; // if `meta` is set, Plotly expands %{...} in users' text
   const isNew = !plot.data;
   await Plotly.react(plot, data, layoutOf(layout, chart.address, plot), CONFIG);
   chart.width = plot.parentElement.clientWidth;
   if (!isNew) return;
   plot.on("plotly_click", ({ points: [point] }) => point.customdata && location.assign(point.customdata));
-  // A box picks points, and their whole lines should stand out.
+  // A box selection selects points. Dim every line that has no selected point.
   const dim = () => plot.querySelectorAll(".scatterlayer .trace").forEach((line) => {
-    line.classList.toggle("dimmed", !isPicked(plot.data[line.__data__[0].trace.index]));
+    line.classList.toggle("dimmed", !isSelected(plot.data[line.__data__[0].trace.index]));
   });
   for (const event of ["plotly_selected", "plotly_deselect", "plotly_afterplot"]) plot.on(event, dim);
 }
@@ -107,7 +107,7 @@ async function update(figure) {
   }
 }
 
-const nearness = new IntersectionObserver(
+const visibilityObserver = new IntersectionObserver(
   (entries) => {
     for (const { target, isIntersecting } of entries) {
       if (!charts.has(target)) continue;
@@ -118,7 +118,7 @@ const nearness = new IntersectionObserver(
   { rootMargin: "200px" },
 );
 
-const widths = new ResizeObserver((entries) => {
+const widthObserver = new ResizeObserver((entries) => {
   for (const chart of entries.map(({ target }) => charts.get(target))) {
     if (chart?.json && chart.width && chart.width !== chart.plot.parentElement.clientWidth) draw(chart);
   }
@@ -128,7 +128,7 @@ export function refreshCharts() {
   for (const [figure, { plot }] of charts) {
     if (figure.isConnected) continue;
     globalThis.Plotly?.purge(plot);
-    for (const observer of [nearness, widths]) observer.unobserve(figure);
+    for (const observer of [visibilityObserver, widthObserver]) observer.unobserve(figure);
     charts.delete(figure);
   }
   for (const figure of document.querySelectorAll("[data-chart]")) {
@@ -136,8 +136,8 @@ export function refreshCharts() {
     const frame = figure.appendChild(Object.assign(document.createElement("div"), { className: "frame" }));
     const plot = frame.appendChild(Object.assign(document.createElement("div"), { className: "plot" }));
     charts.set(figure, { plot, caption: figure.appendChild(document.createElement("figcaption")) });
-    for (const observer of [nearness, widths]) observer.observe(figure);
-    loadPlotly().catch(() => {}); // now, while the figures are being made
+    for (const observer of [visibilityObserver, widthObserver]) observer.observe(figure);
+    loadPlotly().catch(() => {}); // load it while the server computes the figures
   }
   return Promise.all([...charts].filter(([, chart]) => chart.isNear).map(([figure]) => update(figure)));
 }

@@ -1,4 +1,4 @@
-// Keeps the page up to date, and its settings in its address.
+// Refreshes the page periodically, and stores the view's settings in the URL.
 
 import { watchActions } from "./actions.js";
 import { refreshCharts } from "./charts.js";
@@ -6,12 +6,12 @@ import { refreshLog } from "./log.js";
 import { updateInPlace } from "./update.js";
 
 const INTERVAL_MS = 2000;
-const PATIENCE_MS = 10000;
-const TYPING_MS = 250;
+const TIMEOUT_MS = 10000;
+const DEBOUNCE_MS = 250;
 
 const offline = document.getElementById("offline");
 const ticked = new Set();
-let latest = 0;
+let latestRequest = 0;
 
 function localiseTimes(root) {
   for (const time of root.querySelectorAll("time")) {
@@ -30,11 +30,11 @@ function showTicks() {
 }
 
 async function refresh() {
-  const ours = ++latest;
+  const requestNumber = ++latestRequest;
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     const html = await response.text();
-    if (ours !== latest) return;
+    if (requestNumber !== latestRequest) return;
     if (response.status === 401 || response.status === 404) return location.reload();
     offline.hidden = response.ok;
     if (!response.ok) return;
@@ -45,12 +45,12 @@ async function refresh() {
     showTicks();
     await Promise.all([refreshCharts(), refreshLog()]);
   } catch (error) {
-    if (ours === latest) offline.hidden = false;
+    if (requestNumber === latestRequest) offline.hidden = false;
     if (!(error instanceof TypeError || error instanceof DOMException)) throw error;
   }
 }
 
-// A page that is costly to make is asked for less often.
+// A page that is slow to render is refreshed less often.
 async function keepRefreshing() {
   const began = performance.now();
   try {
@@ -60,7 +60,7 @@ async function keepRefreshing() {
   }
 }
 
-function go(address, replaces = false) {
+function navigate(address, replaces = false) {
   history[replaces ? "replaceState" : "pushState"](null, "", address);
   return refresh();
 }
@@ -73,7 +73,7 @@ function applySettings(form, replaces) {
     else address.searchParams.delete(name);
   }
   address.searchParams.delete(form.dataset.resets ?? "");
-  return go(address, replaces);
+  return navigate(address, replaces);
 }
 
 let typing;
@@ -84,7 +84,7 @@ document.addEventListener("input", ({ target }) => {
   } else if (target.form?.matches("[data-settings]")) {
     const isTyped = target.type === "search";
     clearTimeout(typing);
-    typing = setTimeout(applySettings, isTyped ? TYPING_MS : 0, target.form, isTyped);
+    typing = setTimeout(applySettings, isTyped ? DEBOUNCE_MS : 0, target.form, isTyped);
   }
 });
 
@@ -100,7 +100,7 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[data-stays]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(link.href);
+  navigate(link.href);
 });
 
 addEventListener("popstate", async () => {

@@ -1,4 +1,4 @@
-// Calls to the service. The key lets this origin act, where the cookie alone only lets it look.
+// Calls the API. The cookie grants only read access, so each call also sends the key from localStorage.
 
 const KEY = "page-key";
 
@@ -14,11 +14,11 @@ export async function call(method, address, body, headers = {}) {
   throw Object.assign(new Error(answer?.detail ?? `The service answered ${response.status}.`), { errors: answer?.errors });
 }
 
-export async function keepKey(token) {
+export async function storeKey(token) {
   const answer = await call("POST", "/sign-in/key", null, { Authorization: `Bearer ${token}` });
   localStorage.setItem(KEY, answer.key);
 }
 
-export function dropKey() {
+export function removeKey() {
   localStorage.removeItem(KEY);
 }

@@ -1,14 +1,14 @@
-// The form for a new sweep. The file is checked as it is typed, and each mistake leads to its line.
+// The form that submits a sweep. It validates the file as the user types, and links each error to its line.
 
 import { call } from "./service.js";
 
 const CHECK_AFTER_MS = 400;
-// So that they are not even sent. The service leaves out the rest that `tuner submit` would.
-const NEVER_CODE = /(^|\/)(\.git|\.venv|venv|node_modules|__pycache__|\.env(\.[^/]*)?)(\/|$)/;
+// These paths are not uploaded at all. The service drops the other files that `tuner submit` would skip.
+const EXCLUDED_PATHS = /(^|\/)(\.git|\.venv|venv|node_modules|__pycache__|\.env(\.[^/]*)?)(\/|$)/;
 
-const [form, text, findings, refusal, runCap] = ["submit", "text", "findings", "refusal", "run-cap"].map((id) => document.getElementById(id));
+const [form, text, validation, submitError, runCap] = ["submit", "text", "validation", "submit-error", "run-cap"].map((id) => document.getElementById(id));
 const [opener, files, folder] = ["open", "files", "folder"].map((id) => document.getElementById(id));
-let attempt; // its key makes a second click, or a retry, give the same sweep
+let idempotencyKey; // a second click or a retry reuses it, and so creates no second sweep
 let checks = 0;
 
 function selectLine(number) {
@@ -26,7 +26,7 @@ function show({ errors = [], warnings = [], trials }) {
   };
   const lineButton = (line) =>
     Object.assign(document.createElement("button"), { type: "button", className: "plain", textContent: `line ${line}`, onclick: () => selectLine(line) });
-  findings.replaceChildren(
+  validation.replaceChildren(
     ...errors.map(({ key, line, message }) => item("error", ...(line ? [lineButton(line), " "] : []), key ? `${key}: ${message}` : message)),
     ...warnings.map((warning) => item("notice", warning)),
     ...(trials ? [item("good", `The sweep file is valid, and plans ${trials.toLocaleString()} trial${trials > 1 ? "s" : ""}.`)] : []),
@@ -39,20 +39,20 @@ function query(more = {}) {
 }
 
 async function check() {
-  const ours = ++checks;
+  const checkNumber = ++checks;
   const found = text.value.trim() ? await call("POST", `/api/v1/sweeps/validate?${query()}`, text.value) : {};
-  if (ours === checks) show(found);
+  if (checkNumber === checks) show(found);
   return found;
 }
 
-function refuse({ message, errors }) {
-  Object.assign(refusal, { textContent: message, hidden: false });
+function showError({ message, errors }) {
+  Object.assign(submitError, { textContent: message, hidden: false });
   if (errors) show({ errors });
 }
 
 async function upload() {
   const inFolder = [...folder.files].map((file) => [file.webkitRelativePath.replace(/^[^/]*\//, ""), file]);
-  const chosen = [...inFolder.filter(([path]) => !NEVER_CODE.test(path)), ...[...files.files].map((file) => [file.name, file])];
+  const chosen = [...inFolder.filter(([path]) => !EXCLUDED_PATHS.test(path)), ...[...files.files].map((file) => [file.name, file])];
   if (!chosen.length) return {};
   const body = new FormData();
   for (const [path, file] of chosen) body.append("file", file, path);
@@ -64,12 +64,13 @@ async function submit() {
   if (errors?.length) return text.focus();
   const code = await upload();
   if (needs && !code.code) throw new Error(`Choose the code that holds ${needs}.`);
-  attempt ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const sweep = await call("POST", `/api/v1/sweeps?${query(code)}`, text.value, { "Idempotency-Key": attempt });
+  idempotencyKey ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const sweep = await call("POST", `/api/v1/sweeps?${query(code)}`, text.value, { "Idempotency-Key": idempotencyKey });
   location.assign(`/sweeps/${sweep.id}`);
 }
 
-// Windows saves UTF-16 too.
+// Some Windows tools save UTF-16. TextDecoder cannot choose an encoding from the byte-order mark, and
+// FileReader, which can, does not report invalid bytes.
 async function decoded(file) {
   const bytes = new Uint8Array(await file.arrayBuffer());
   const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2).join()] ?? "utf-8";
@@ -82,15 +83,15 @@ async function decoded(file) {
 
 let typing;
 form?.addEventListener("input", async ({ target }) => {
-  [attempt, refusal.hidden] = [null, true];
-  if (target === opener && opener.files.length) text.value = await decoded(opener.files[0]).catch((error) => refuse(error) ?? text.value);
+  [idempotencyKey, submitError.hidden] = [null, true];
+  if (target === opener && opener.files.length) text.value = await decoded(opener.files[0]).catch((error) => showError(error) ?? text.value);
   clearTimeout(typing);
-  typing = setTimeout(() => check().catch(refuse), CHECK_AFTER_MS);
+  typing = setTimeout(() => check().catch(showError), CHECK_AFTER_MS);
 });
 
 form?.addEventListener("submit", async (event) => {
   event.preventDefault();
   clearTimeout(typing);
-  refusal.hidden = true;
-  await submit().catch(refuse);
+  submitError.hidden = true;
+  await submit().catch(showError);
 });

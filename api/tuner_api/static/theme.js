@@ -1,4 +1,4 @@
-// Runs before the first paint, so that the chosen theme never flashes the other.
+// This runs before the first paint, so that the page never flashes in the wrong theme.
 
 document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";
 

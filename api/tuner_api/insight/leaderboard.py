@@ -1,4 +1,4 @@
-"""All of a sweep's trials, ranked, with their parameters under flat names."""
+"""Ranks, sorts and samples the trials of a sweep."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,29 +16,29 @@ from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 from tuner_api.insight.memo import Memo
 
-ABSENT: Any = object()  # a conditional parameter that a trial does not have
+ABSENT: Any = object()  # the value of a conditional parameter that a trial does not have
 
-# By sweep, its first trials as far as all have ended. Those never change again.
-_settled: Memo[list[TrialLine]] = Memo(list, most=16)
+# Caches each sweep's trials up to its first unfinished one. A trial that has ended never changes.
+_ended_trials: Memo[list[TrialLine]] = Memo(list, most=16)
 
 
 @dataclass(frozen=True)
-class Board:
+class Leaderboard:
     spec: SweepSpec
-    trials: list[TrialLine]  # by number
+    trials: list[TrialLine]  # sorted by number
 
     @classmethod
-    def of(cls, session: Session, sweep_id: str) -> "Board":
+    def of(cls, session: Session, sweep_id: str) -> "Leaderboard":
         spec = SweepSpec.model_validate(queries.sweep(session, sweep_id).spec)
-        with _settled.entry(sweep_id) as settled:
-            rest = overview.trial_lines(session, sweep_id, settled[-1].number + 1 if settled else 0)
-            trials = settled + rest
-            settled += takewhile(lambda trial: trial.state.ended, rest)
+        with _ended_trials.entry(sweep_id) as ended:
+            rest = overview.trial_lines(session, sweep_id, ended[-1].number + 1 if ended else 0)
+            trials = ended + rest
+            ended += takewhile(lambda trial: trial.state.ended, rest)
         return cls(spec, trials)
 
     @cached_property
     def ranked(self) -> list[TrialLine]:
-        """As `best` ranks them: the completed by their last value, then all others that have one."""
+        """The trials, best first: completed trials by their last value, then the others that have a value."""
         return sorted(
             self.trials, key=lambda t: (t.score is None, t.state is not State.COMPLETED, -(t.score or 0))
         )
@@ -49,7 +49,7 @@ class Board:
 
     @cached_property
     def metric_names(self) -> list[str]:
-        """The sweep's own comes first."""
+        """The names of all reported metrics, with the sweep's metric first."""
         own = [self.spec.metric.name] if self.spec.metric else []
         return list(dict.fromkeys([*own, *(name for trial in self.trials for name in trial.metrics)]))
 
@@ -57,7 +57,10 @@ class Board:
         return wanted if wanted in self.metric_names else next(iter(self.metric_names), None)
 
     def sorted_by(self, key: str) -> list[TrialLine]:
-        """`number`, `metric:NAME` or `param:NAME`, say, and descending with a - in front. Gaps come last."""
+        """Sort by a column, such as `number`, `metric:NAME` or `param:NAME`.
+
+        A leading `-` sorts in descending order. Trials without a value come last.
+        """
         descending, (kind, _, name) = key.startswith("-"), key.removeprefix("-").partition(":")
         leaf = next((leaf for leaf in self.varied if leaf.label == name), None)
         if kind == "metric":
@@ -69,17 +72,17 @@ class Board:
         else:
             return self.ranked[::-1] if descending else self.ranked
         pairs = list(zip(values, self.trials, strict=True))
-        known = [(_order(value), trial) for value, trial in pairs if _is_known(value)]
+        known = [(_sort_key(value), trial) for value, trial in pairs if _has_value(value)]
         known.sort(key=lambda pair: pair[0], reverse=descending)
-        return [trial for _, trial in known] + [trial for value, trial in pairs if not _is_known(value)]
+        return [trial for _, trial in known] + [trial for value, trial in pairs if not _has_value(value)]
 
-    def sample(self, most: int, ranked: Sequence[TrialLine]) -> list[TrialLine]:
-        """For a chart that cannot show all: the best, those that run, and an even spread of the rest."""
-        running = [trial for trial in ranked if trial.state is State.RUNNING][: most // 3]
-        numbers = {trial.number for trial in [*ranked[: most // 3], *running]}
+    def sample(self, limit: int, ranked: Sequence[TrialLine]) -> list[TrialLine]:
+        """Choose up to `limit` trials for a chart: the best, the running, and an even sample of the rest."""
+        running = [trial for trial in ranked if trial.state is State.RUNNING][: limit // 3]
+        numbers = {trial.number for trial in [*ranked[: limit // 3], *running]}
         rest = [trial.number for trial in ranked if trial.number not in numbers]
-        room = min(most - len(numbers), len(rest))
-        numbers.update(rest[place * len(rest) // room] for place in range(room))
+        remaining = min(limit - len(numbers), len(rest))
+        numbers.update(rest[index * len(rest) // remaining] for index in range(remaining))
         return [trial for trial in ranked if trial.number in numbers]
 
 
@@ -99,10 +102,10 @@ def finite(trial: TrialLine, metric: str) -> float | None:
     return None if value is None or isinstance(value, str) else value
 
 
-def _is_known(value: Any) -> bool:
+def _has_value(value: Any) -> bool:
     return value is not ABSENT and value == value
 
 
-def _order(value: Any) -> tuple[bool, float, str]:
-    """Numbers first, since a list of choices may mix them with anything."""
+def _sort_key(value: Any) -> tuple[bool, float, str]:
+    """Sort numbers before other values, because a list of choices may mix types."""
     return (False, value, "") if isinstance(value, int | float) else (True, 0, str(value))

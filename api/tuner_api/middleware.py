@@ -1,4 +1,4 @@
-"""What every request passes before its route: a limit on its body, a check of its origin, and a record."""
+"""Limits a request's size, rejects cross-site writes, and records requests in the metrics and the log."""
 
 import logging
 import time
@@ -18,7 +18,7 @@ from tuner_api.problems import problem
 log = logging.getLogger("tuner_api")
 
 
-class Gate:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
         self._app = app
         self._monitor = monitor
@@ -28,33 +28,34 @@ class Gate:
             await self._app(scope, receive, send)
             return
         began, status, received = time.perf_counter(), 500, 0
-        headers, writes = Headers(scope=scope), scope["method"] not in READING_METHODS
+        headers, is_write = Headers(scope=scope), scope["method"] not in READING_METHODS
         limit = archive.MAX_BYTES if scope["path"] == "/api/v1/code" else reader.MAX_BYTES
         too_large = f"the body is larger than this route's limit of {limit:,} bytes"
 
-        async def counted() -> Message:
+        async def receive_with_limit() -> Message:
             nonlocal received
             message = await receive()
             if (received := received + len(message.get("body", b""))) > limit:
                 raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, too_large)
             return message
 
-        async def noted(message: Message) -> None:
+        async def send_and_record_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         app = self._app
-        if writes and _is_cross_site(headers):
-            app = problem(HTTPStatus.FORBIDDEN, "another site's page cannot change anything here")
+        if is_write and _is_cross_site(headers):
+            app = problem(HTTPStatus.FORBIDDEN, "cross-site requests cannot change anything")
         elif int(headers.get("content-length", 0)) > limit:
             app = problem(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, too_large)
         try:
-            await app(scope, counted, noted)
+            await app(scope, receive_with_limit, send_and_record_status)
         finally:
             route = getattr(scope.get("route"), "name", "none")
             self._monitor.count_request(route, status, time.perf_counter() - began)
-            if writes and status < 400:  # anybody could fill the log with refusals
+            # Rejected requests are not logged, because anyone could flood the log with them.
+            if is_write and status < 400:
                 caller = scope.get("state", {}).get("caller")
                 log.info(
                     "%s %s", scope["method"], scope["path"], extra={"status": int(status), "caller": caller}
@@ -62,7 +63,10 @@ class Gate:
 
 
 def _is_cross_site(headers: Headers) -> bool:
-    """Browsers say where a request comes from. Other clients send neither header."""
+    """Browsers send Sec-Fetch-Site or Origin.
+
+    A request with neither is not from a browser, and is allowed.
+    """
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     try:

@@ -26,11 +26,10 @@ def sign_in_page(target: Annotated[str, Query(alias="next")] = "/") -> Response:
 async def sign_in(request: Request, service: Service) -> Response:
     form = dict(parse_qsl((await request.body()).decode(errors="replace")))
     wanted = form.get("next", "")
-    target = (
-        wanted if re.fullmatch(r"/(\w[\w/]*)?(\?[!-~]*)?", wanted, re.ASCII) else "/"
-    )  # never another site
-    if (caller := await access.holder_of(service, form.get("token", "").strip())) is None:
-        return rendering.sign_in_form(target, refused=True)
+    # Only a local path is accepted, so that a link cannot redirect the user to another site.
+    target = wanted if re.fullmatch(r"/(\w[\w/]*)?(\?[!-~]*)?", wanted, re.ASCII) else "/"
+    if (caller := await access.authenticate(service, form.get("token", "").strip())) is None:
+        return rendering.sign_in_form(target, rejected=True)
     response = RedirectResponse(target, status_code=303)
     access.sign_in(request, response, service, caller)
     return response
@@ -38,8 +37,11 @@ async def sign_in(request: Request, service: Service) -> Response:
 
 @router.post("/sign-in/key")
 async def get_page_key(service: Service, bearer: Bearer) -> dict[str, str]:
-    """For the token itself, and never for a cookie."""
-    if (caller := await access.holder_of(service, bearer.credentials) if bearer else None) is None:
+    """Return the key that gives the page write access.
+
+    This requires the token, because a cookie must not be enough.
+    """
+    if (caller := await access.authenticate(service, bearer.credentials) if bearer else None) is None:
         raise AuthenticationError("that is not one of this service's tokens")
     return {"key": access.page_key(service, caller)}
 
