@@ -53,6 +53,45 @@ def test_a_sweep_or_trial_is_found_by_id_prefix_name_or_number(api, client):
 
 
 @on_sqlite
+def test_methods_raise_the_errors_that_their_docstrings_name(api, client, tmp_path):
+    sweep, deleted = client.submit(GRID, idempotency_key="used"), client.submit(GRID)
+    trial = client.trial(api.add_trial(sweep.id))
+    deleted_trial = client.trial(api.add_trial(deleted.id))
+    end(api, deleted.id)
+    deleted.delete()
+    named = tuner.Client(api.url, client.create_token("named")["token"])
+    calls = {
+        tuner.SpecError: [lambda: client.validate({}), lambda: client.submit(GRID | {"code": "0" * 64})],
+        tuner.InputError: [
+            lambda: tuner.Client("http://host:port"),
+            lambda: tuner.Client(api.url, "caf\u00e9"),
+            lambda: client.validate(tmp_path / "missing.yaml"),
+            lambda: client.submit(GRID | {"seed": 1}, idempotency_key="used"),
+            lambda: client.sweeps(state="unknown"),
+            lambda: client.create_token("a b"),
+            lambda: sweep.trials(-1),
+            lambda: sweep.trials(state="unknown"),
+            lambda: sweep.extend(time="1m"),
+            lambda: trial.resize(0),
+            sweep.extend,
+        ],
+        tuner.NotFoundError: [
+            *(deleted.refresh, deleted.events, deleted.trials, deleted.best, deleted.rows, deleted.delete),
+            *(deleted_trial.reports, deleted_trial.logs, trial.checkpoint),
+            lambda: trial.download(tmp_path, "missing.txt"),
+            lambda: client.revoke_token("missing"),
+        ],
+        tuner.ConflictError: [sweep.delete, trial.replay, lambda: client.create_token("named")],
+        tuner.ForbiddenError: [named.tokens, lambda: named.revoke_token("named")],
+        tuner.WaitTimeoutError: [lambda: sweep.wait(0), lambda: list(trial.follow_logs(0))],
+    }
+    for error, failing in calls.items():
+        for call in failing:
+            with pytest.raises(error):
+                call()
+
+
+@on_sqlite
 def test_the_shell_completes_commands_and_plain_names(api):
     for name in ("fashion", "fa $(reboot)"):
         api.submit(name=name)

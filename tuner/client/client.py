@@ -179,7 +179,7 @@ class Client:
             The matching sweeps.
 
         Raises:
-            InputError: `state` is not the name of a state, or `limit` is negative.
+            InputError: `state` is not the name of a state.
 
         Example:
             >>> running = client.sweeps(state="running")

@@ -1,6 +1,4 @@
-"""Turns pydantic's validation errors into messages about the sweep file, and finds the errors that pydantic
-skips.
-"""
+"""Turns pydantic's errors into messages about the sweep file, and finds the errors that pydantic skips."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,6 +1,6 @@
 """Reconstructs from the events which trial used which slots, and when.
 
-Slots are interchangeable and have no real numbers. For the chart, each trial takes the lowest free
+Slots are interchangeable, so the engine does not number them. Here each trial takes the lowest free
 numbers.
 """
 
