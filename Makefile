@@ -34,5 +34,5 @@ lint: install
 
 # Records the versions in .venv as the tested ones. CUDA's packages are left to torch, which pins its own.
 constraints:
-	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools \
+	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude setuptools \
 		| grep -vE '^(nvidia-|cuda-|triton=)' > constraints.txt

@@ -104,7 +104,7 @@ def link(megabits: int, steps: int, shards: int) -> None:
         "| method | step | against all-reduce | bytes a step | on the wire | in exchanges |\n|" + " --- |" * 6
     )
     dense = None
-    with two_hosts(megabits) as rehearsal:
+    with two_hosts(megabits) as cluster:
         for name, keys in ON_THE_LINK.items():
             # Two lengths, so that their difference leaves out joining, the first steps and the end.
             runs = []
@@ -123,7 +123,7 @@ def link(megabits: int, steps: int, shards: int) -> None:
                         job, "methods.py:perceptron", "methods.py", None, Path(__file__).absolute().parent
                     )
                     before = bytes_on_link()
-                    run = rehearsal.run(launch, {}, workers=2)
+                    run = cluster.run(launch, {}, workers=2)
                 assert run.ended.outcome is Outcome.COMPLETED, run.ended.error
                 runs.append((run.bytes_sent, bytes_on_link() - before, run.communication_seconds))
             sent, wire, waited = ((late - early) / steps for early, late in zip(*runs, strict=True))

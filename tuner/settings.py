@@ -20,7 +20,7 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ServiceOptions:
     """The command-line options that a service is started with."""
 
     slots: int

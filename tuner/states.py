@@ -36,7 +36,7 @@ class State(StrEnum):
             >>> tuner.State.PAUSED.ended
             False
         """
-        return self not in MOVES
+        return self not in TRANSITIONS
 
 
 class Request(StrEnum):
@@ -49,7 +49,7 @@ class Request(StrEnum):
     PAUSE = "pause"
     CANCEL = "cancel"
 
-    def within(self, sweep: "Request") -> "Request":
+    def combined_with(self, sweep: "Request") -> "Request":
         """Combine this trial request with its sweep's request.
 
         Cancel overrides pause, and pause overrides run.
@@ -57,19 +57,19 @@ class Request(StrEnum):
         return max(self, sweep, key=list(Request).index)
 
 
-MOVES: dict[State, frozenset[State]] = {
+TRANSITIONS: dict[State, frozenset[State]] = {
     # A queued sweep completes when its last trial is cancelled while it waits.
     State.QUEUED: frozenset({State.RUNNING, State.PAUSED, State.COMPLETED, State.FAILED, State.CANCELLED}),
     State.RUNNING: frozenset(State) - {State.RUNNING},
     State.PAUSED: frozenset({State.QUEUED, State.COMPLETED, State.FAILED, State.CANCELLED}),
 }
 
-UNFINISHED = tuple(MOVES)
+UNFINISHED = tuple(TRANSITIONS)
 
 # `extend` queues a sweep in one of these states again. No other transition leaves a final state.
-REOPENED = (State.COMPLETED, State.FAILED, State.CANCELLED)
+EXTENDABLE = (State.COMPLETED, State.FAILED, State.CANCELLED)
 
 
 def sources(target: State) -> list[State]:
     """The states from which `target` can be reached."""
-    return [state for state, targets in MOVES.items() if target in targets]
+    return [state for state, targets in TRANSITIONS.items() if target in targets]

@@ -20,7 +20,7 @@ from tuner.runtime import malloc, processes
 OURS = "Elastic Tuner"
 
 _BENCHMARKS = Path(__file__).parent.parent
-_MOST_SECONDS = 1800
+_MAX_SECONDS = 1800
 
 
 class Arena:
@@ -46,7 +46,7 @@ class Arena:
                 sweep_to_end(service.client, plan)
         else:
             with peer(contestant, plan) as process:
-                wait_for(lambda: process.poll() is not None or journal.read("ended"), _MOST_SECONDS, 1)
+                wait_for(lambda: process.poll() is not None or journal.read("ended"), _MAX_SECONDS, 1)
             _check_work(plan)
         return journal
 
@@ -77,9 +77,9 @@ def sweep_to_end(client: tuner.Client, plan: Plan) -> None:
     journal.note("ready")
     sweep = submit(client, plan)
     if plan.target is None:
-        sweep.wait(_MOST_SECONDS, progress=False)
+        sweep.wait(_MAX_SECONDS, progress=False)
     else:
-        wait_for(lambda: journal.read("ended") or sweep.refresh().state == "completed", _MOST_SECONDS, 1)
+        wait_for(lambda: journal.read("ended") or sweep.refresh().state == "completed", _MAX_SECONDS, 1)
     journal.note("ended")
     _check_work(plan)
 

@@ -18,7 +18,7 @@ PERFECT = {1: 1.0, 2: 0.5, 4: 0.25}
 
 
 def curve(timings, shards=4):
-    speeds = Speeds(shards, least=min(size for size in timings if isinstance(size, int)))
+    speeds = Speeds(shards, min_workers=min(size for size in timings if isinstance(size, int)))
     for size, seconds in timings.items():
         speeds.observe("trial", size if isinstance(size, Size) else Size(size), seconds, now=0)
     return speeds.curve("trial", now=0)
@@ -34,7 +34,7 @@ def running(name, workers=1, timings=PERFECT, **changes):
 
 
 def sweep(name="x", *trials, **changes):
-    return replace(Demand(name, name, CPU, least=1, most=4, running=trials), **changes)
+    return replace(Demand(name, name, CPU, min_workers=1, max_workers=4, running=trials), **changes)
 
 
 def plan(slots, *sweeps):
@@ -103,7 +103,7 @@ def test_waiting_trials_take_slots_back_from_running_ones():
 def test_while_trials_wait_they_run_at_their_most_efficient_size():
     cached = curve({1: 1.0, 2: 0.4, 4: 0.3})
     assert started(plan(5, sweep(new=9, typical=cached))) == [("x", 1), ("x", 2), ("x", 2)]
-    assert started(plan(8, sweep(new=9, least=3, typical=curve({3: 1.0, 4: 0.55})))) == [("x", 4)] * 2
+    assert started(plan(8, sweep(new=9, min_workers=3, typical=curve({3: 1.0, 4: 0.55})))) == [("x", 4)] * 2
     assert started(plan(2, sweep(new=9, typical=curve(PERFECT)))) == [("x", 1)] * 2
 
 
@@ -164,9 +164,9 @@ def test_trials_without_a_loop_are_never_preempted_and_hold_nobody_else_up():
 
 def test_small_trials_do_not_overtake_a_large_one_whose_turn_it_is():
     small = sweep("small", running("stuck", movable=False), running("loop"), new=99, lead=9)
-    allocation = plan(3, small, sweep("large", least=3, new=1))
+    allocation = plan(3, small, sweep("large", min_workers=3, new=1))
     assert (changed(allocation), started(allocation)) == ({"loop": 2}, [])  # which is given back in a moment
-    assert started(plan(3, small, sweep("never fits", each=CPU * 2, least=2, new=1))) == [("small", 1)]
+    assert started(plan(3, small, sweep("never fits", each=CPU * 2, min_workers=2, new=1))) == [("small", 1)]
 
 
 def test_gpus_bound_growth_and_trials_that_wait_for_one_hold_up_no_others():
@@ -181,7 +181,11 @@ TWO_NODES = {"n": Resources(4), "m": Resources(4)}
 
 
 def test_a_trial_is_put_on_one_node_and_grows_there():
-    allocation = plan(TWO_NODES, sweep("x", running("a"), new=1, least=1, most=2), sweep("y", least=3, new=1))
+    allocation = plan(
+        TWO_NODES,
+        sweep("x", running("a"), new=1, min_workers=1, max_workers=2),
+        sweep("y", min_workers=3, new=1),
+    )
     assert all(len(set(each.nodes)) == 1 for each in allocation.starts + allocation.changes)
     assert (changed(allocation), started(allocation)) == ({"a": 2}, [("x", 1), ("y", 3)])
 
@@ -206,14 +210,16 @@ def test_one_trial_leaves_a_full_node_for_an_empty_one_if_that_repays_the_restar
     def moves(**changes):
         slow_network = {1: 1.0, 2: 0.5, Size(2, spread=True): 1.5}
         trials = [running(name, "n", slow_network, **changes) for name in "ab"]
-        return changed(plan({"n": Resources(2), "m": Resources(4)}, sweep("x", *trials, most=2)))
+        return changed(plan({"n": Resources(2), "m": Resources(4)}, sweep("x", *trials, max_workers=2)))
 
     assert moves() == {"a": 0, "b": 2}
     assert moves(steps_left=100, set_up_seconds=10) == moves(unchanged_seconds=1) == {}
 
 
 def test_small_workers_move_aside_for_one_that_needs_a_whole_node():
-    small = sweep("small", *(running(name, node) for name, node in zip("abc", "nnm", strict=True)), most=1)
+    small = sweep(
+        "small", *(running(name, node) for name, node in zip("abc", "nnm", strict=True)), max_workers=1
+    )
     allocation = plan(TWO_NODES, small, sweep("large", each=CPU * 4, new=1))
     assert (changed(allocation), [start.nodes for start in allocation.starts]) == ({"c": 0}, [("m",)])
 
@@ -279,8 +285,8 @@ def test_dividing_a_sweeps_budget_gives_the_sizes_that_the_allocator_expects():
 
 
 def test_a_trial_does_not_grow_past_its_own_limit():
-    assert changed(plan(4, sweep("x", running("a", most=2)))) == {"a": 2}
-    assert changed(plan(4, sweep("x", running("a", most=1), running("b")))) == {"b": 2}
+    assert changed(plan(4, sweep("x", running("a", max_workers=2)))) == {"a": 2}
+    assert changed(plan(4, sweep("x", running("a", max_workers=1), running("b")))) == {"b": 2}
 
 
 def test_any_allocation_is_within_capacity_and_bounds_wastes_nothing_and_comes_to_rest():
@@ -303,11 +309,11 @@ def test_any_allocation_is_within_capacity_and_bounds_wastes_nothing_and_comes_t
                 assert each.new >= 0, seed
                 assert len(each.running) <= (each.concurrency or 99), seed
                 for trial in each.running:
-                    assert each.least <= len(trial.nodes) <= each.most, seed
+                    assert each.min_workers <= len(trial.nodes) <= each.max_workers, seed
                     for node in trial.nodes:
                         free[node] -= each.each
             assert all(min(node.cpus, node.gpus) >= 0 for node in free.values()), seed
         if len(nodes) == 1 and all(trial.movable for each in sweeps for trial in each.running):
             for each in sweeps:
                 could_start = (each.waiting or each.new) and len(each.running) < (each.concurrency or 99)
-                assert not could_start or free["0"].room_for(each.each) < each.least, seed
+                assert not could_start or free["0"].room_for(each.each) < each.min_workers, seed

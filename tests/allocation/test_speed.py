@@ -4,8 +4,8 @@ from tuner.allocation.speed import Size, Speeds
 from tuner.training.step_timer import StepTimer
 
 
-def speeds_after(*timings, least=1):
-    speeds = Speeds(shards=8, least=least)
+def speeds_after(*timings, min_workers=1):
+    speeds = Speeds(shards=8, min_workers=min_workers)
     for trial, workers, seconds in timings:
         speeds.observe(trial, Size(workers), seconds, now=0)
     return speeds

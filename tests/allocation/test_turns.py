@@ -9,19 +9,19 @@ import pytest
 
 from tuner.allocation.allocator import allocate
 from tuner.allocation.model import Demand, Running, Waiting
-from tuner.allocation.turns import Turns
+from tuner.allocation.turns import TimeSlicer
 from tuner.resources import Resources
 
 TICK = 5
 
 
-def sweep(name, least=1, weight=1):
-    return Demand(name, name, Resources(1), least, least, new=10**6, weight=weight)
+def sweep(name, min_workers=1, weight=1):
+    return Demand(name, name, Resources(1), min_workers, min_workers, new=10**6, weight=weight)
 
 
 def simulate(slots, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), set_up=0):
     """Returns the slots that each sweep held at each tick, and the number of pauses."""
-    turns, wanting, sweeps, held, pauses = Turns(), frozenset(), [], [], 0
+    turns, wanting, sweeps, held, pauses = TimeSlicer(), frozenset(), [], [], 0
     names, left = map(str, itertools.count()), {}
     for now in range(0, seconds, TICK):
         sweeps = turns.advance(TICK, Resources(slots), sweeps + arrivals.get(now, []), wanting)
@@ -51,10 +51,10 @@ def test_shares_that_divide_evenly_are_given_at_once_and_never_change():
 
 
 @pytest.mark.parametrize(
-    ("slots", "least", "weight"), [(1, 1, 1), (3, 1, 1), (2, 1, 9), (4, 4, 1), (4, 3, 2)]
+    ("slots", "min_workers", "weight"), [(1, 1, 1), (3, 1, 1), (2, 1, 9), (4, 4, 1), (4, 3, 2)]
 )
-def test_shares_that_do_not_divide_evenly_are_met_over_time_without_flapping(slots, least, weight):
-    held, pauses = simulate(slots, {0: [sweep("a")], 60: [sweep("b", least, weight)]}, 12_000)
+def test_shares_that_do_not_divide_evenly_are_met_over_time_without_flapping(slots, min_workers, weight):
+    held, pauses = simulate(slots, {0: [sweep("a")], 60: [sweep("b", min_workers, weight)]}, 12_000)
     total = sum(held, Counter())
     assert total["b"] / total.total() == pytest.approx(weight / (1 + weight), abs=0.03)
     assert total.total() == slots * len(held)

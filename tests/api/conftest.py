@@ -28,7 +28,8 @@ def api(database, tmp_path):
     with database.writing() as session:
         engine = session.get(EngineRow, 1)
         engine.ready, engine.seen_at = True, engine.seen_at + timedelta(hours=1)
-    app = create_app(database, Storage(tmp_path), "secret")
+    (storage := Storage(tmp_path)).check()
+    app = create_app(database, storage, "secret")
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     thread = threading.Thread(target=server.run, args=[[listener]])

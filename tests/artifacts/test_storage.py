@@ -1,14 +1,16 @@
 """One suite for a folder and for S3, on a local server."""
 
+import errno
 import io
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from tuner.artifacts import backends, layout
+from tuner.artifacts import backends, layout, outages
 from tuner.artifacts.layout import Storage
 from tuner.errors import InputError, ServiceError
 
@@ -31,7 +33,11 @@ def s3():
 @pytest.fixture(params=["folder", "s3"])
 def storage(request, tmp_path):
     is_folder = request.param == "folder"
-    return Storage(tmp_path if is_folder else f"s3://bucket/{tmp_path.name}{request.getfixturevalue('s3')}")
+    storage = Storage(
+        tmp_path if is_folder else f"s3://bucket/{tmp_path.name}{request.getfixturevalue('s3')}"
+    )
+    storage.check()
+    return storage
 
 
 def put(storage, key, content=b"data"):
@@ -83,7 +89,7 @@ def test_a_write_that_breaks_off_leaves_the_old_file(storage, monkeypatch):
 
 
 def test_unused_code_goes_unless_it_has_just_been_uploaded(tmp_path):
-    storage = Storage(tmp_path)
+    (storage := Storage(tmp_path)).check()
     for digest in ("old", "new"):
         put(storage, layout.code(digest))
     os.utime(tmp_path / layout.code("old"), (1, 1))
@@ -99,3 +105,45 @@ def test_a_storage_that_cannot_work_says_why(s3, monkeypatch):
     for location, message in (("ftp://host/x", "a folder, or s3"), ("s3://id:hush@bucket", "credentials")):
         with pytest.raises(InputError, match=message):
             Storage(location)
+
+
+def test_an_empty_folder_is_not_taken_for_a_storage_that_should_hold_files(tmp_path):
+    (storage := Storage(tmp_path)).check(holds_files=True)
+    with pytest.raises(OSError, match="`in-use` is missing"):
+        put(storage, "code/a.zip")
+    assert ("Mount its disk" in storage.backend.diagnose(), list(tmp_path.iterdir())) == (True, [])
+    (tmp_path / "code").mkdir()  # as when it has been restored without the marker
+    storage.check(holds_files=True)
+    assert storage.backend.diagnose() is None
+
+
+def test_a_bucket_that_does_not_take_files_is_an_outage(s3, monkeypatch):
+    monkeypatch.setattr(backends, "_PAUSES", ())
+    storage = Storage(f"s3://no-such-bucket/x{s3}")
+    with pytest.raises(outages.Outage, match="bucket cannot be written to"):
+        outages.attempt(lambda: put(storage, "a"), storage.backend.diagnose)
+
+
+@pytest.mark.parametrize(
+    ("errors", "diagnoses", "announced"),
+    [
+        ([OSError(errno.EIO, "")] * 2, ["away", "away"], ["away", None]),
+        ([OSError(errno.EIO, "")], [None], []),  # the outage ended just before the diagnosis
+        (
+            [OSError(errno.ENOSPC, "full")],
+            [None],
+            ["a disk has no room for one of the trial's files (full)", None],
+        ),
+    ],
+)
+def test_a_write_is_repeated_until_the_outage_is_over(monkeypatch, errors, diagnoses, announced):
+    monkeypatch.setattr(outages, "_FIRST_PAUSE_SECONDS", 0)
+    heard = []
+    write = Mock(side_effect=[*errors, "written"])
+    assert (outages.wait_out(write, iter(diagnoses).__next__, heard.append), heard) == ("written", announced)
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError("the user's own"), ValueError("the user's own")])
+def test_an_error_while_the_storage_works_is_not_waited_out(error):
+    with pytest.raises(type(error), match="the user's own"):
+        outages.wait_out(Mock(side_effect=error), lambda: None, pytest.fail)

@@ -13,7 +13,7 @@ from tuner.db.tables import Table
 from tuner.errors import ConflictError, InputError, ServiceError
 from tuner.spec import loading
 from tuner.spec.policies import Metric
-from tuner.states import MOVES, Request, State
+from tuner.states import TRANSITIONS, Request, State
 
 SPEC = loading.load_dict({"entrypoint": "a:b", "method": "random", "run_cap": 99})
 
@@ -63,7 +63,7 @@ def test_states_change_only_as_the_table_allows(session):
     sweep = requests.submit(session, SPEC)
     for source, target in itertools.product(State, State):
         trial = add_trial(session, sweep, source)
-        if target in MOVES.get(source, ()):
+        if target in TRANSITIONS.get(source, ()):
             writes.move(session, trial, target)
             assert (trial.state, trial.ended_at is not None) == (target, target.ended)
         else:
@@ -120,9 +120,9 @@ def test_a_log_ends_at_its_limit(session, monkeypatch):
 def test_every_request_raises_the_revision_that_the_engine_polls(session):
     sweep = requests.submit(session, SPEC)
     trial = add_trial(session, sweep)
-    requests.ask_trial(session, trial.id, Request.PAUSE)
+    requests.request_trial(session, trial.id, Request.PAUSE)
     requests.pin(session, trial.id, 2)
-    requests.ask_sweep(session, sweep.id, Request.CANCEL)
+    requests.request_sweep(session, sweep.id, Request.CANCEL)
     assert dict(session.execute(queries.REVISIONS).all()) == {sweep.id: 3}
     assert (sweep.state, trial.state) == (State.QUEUED, State.RUNNING)
 

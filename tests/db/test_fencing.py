@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 from sqlalchemy import event, text
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from support import wait_for
 from tuner.db import queries, requests
-from tuner.db.database import Database
+from tuner.db.database import Database, is_outage
 from tuner.db.fencing import Fence, claim
 from tuner.db.polling import Poller
 from tuner.db.tables import EngineRow
@@ -65,7 +65,7 @@ def test_an_engine_that_has_been_replaced_can_write_nothing(database, successor)
 
 
 def test_a_commit_whose_answer_is_lost_is_not_made_again(database, monkeypatch):
-    tenure, commit = engine(database, "a"), database.engine.dialect.do_commit
+    fence, commit = engine(database, "a"), database.engine.dialect.do_commit
 
     def commit_and_lose_the_answer(connection):
         commit(connection)
@@ -73,29 +73,47 @@ def test_a_commit_whose_answer_is_lost_is_not_made_again(database, monkeypatch):
         raise OperationalError("COMMIT", {}, ConnectionError())
 
     monkeypatch.setattr(database.engine.dialect, "do_commit", commit_and_lose_the_answer)
-    assert [tenure.write(submit), tenure.write(submit)] == stored(database)
+    assert [fence.write(submit), fence.write(submit)] == stored(database)
 
 
-def test_the_lookout_sees_each_commit_and_outlives_its_connection(database):
-    tenure = engine(database, "a")
-    lookout = Poller(database, tenure, queries.REVISIONS)
-    assert lookout.rows() == []
-    first = tenure.write(submit)
-    assert [sweep for sweep, _ in lookout.rows()] == [first]
+def test_a_database_that_has_lost_commits_is_not_taken_to_have_made_this_one(database):
+    fence = engine(database, "a")
+    fence.write(submit)
+    with database.writing() as session:
+        session.get(EngineRow, 1).commits = 0
+    with pytest.raises(ServiceError, match="has 0 of this engine's 1 commits"):
+        fence.write(submit)
+
+
+@pytest.mark.parametrize(
+    "statement", ["SELECT * FROM no_such_table", "SELECT no_such_column FROM sweeps", "SELEC"]
+)
+def test_an_error_that_cannot_pass_is_not_retried(database, statement):
+    with pytest.raises(DBAPIError) as caught:
+        engine(database, "a").write(lambda session: session.execute(text(statement)))
+    assert not is_outage(caught.value)
+
+
+def test_the_poller_sees_each_commit_and_outlives_its_connection(database):
+    fence = engine(database, "a")
+    poller = Poller(database, fence, queries.REVISIONS)
+    assert poller.rows() == []
+    first = fence.write(submit)
+    assert [sweep for sweep, _ in poller.rows()] == [first]
     with database.engine.connect() as connection:
         driver = connection.connection.driver_connection
     driver.close()
-    assert [sweep for sweep, _ in lookout.rows()] == [first]
+    assert [sweep for sweep, _ in poller.rows()] == [first]
 
 
 def test_a_write_waits_while_the_disk_is_full(tmp_path, caplog):
     database, pages = Database(tmp_path / "tuner.db"), [1]
     database.migrate()
-    tenure = engine(database, "a")
+    fence = engine(database, "a")
     event.listen(
         database.engine, "checkout", lambda raw, *_: raw.execute(f"PRAGMA max_page_count = {pages[0]}")
     )
-    (writer := threading.Thread(target=tenure.write, args=[submit])).start()
+    (writer := threading.Thread(target=fence.write, args=[submit])).start()
     wait_for(lambda: "disk is full" in caplog.text)
     assert stored(database) == []
     pages[0] = 10**6

@@ -1,8 +1,12 @@
+import pytest
+
 from tuner.db import queries, requests, writes
 from tuner.db.database import Database
 from tuner.engine.controller import recording
-from tuner.runtime.protocol import Conditions
+from tuner.engine.controller.loading import start
+from tuner.runtime.protocol import Conditions, Progress, Reported, Saved, Stored
 from tuner.spec import loading
+from tuner_api.insight import series
 
 
 def test_a_trial_keeps_its_first_conditions_and_notes_a_change_on_resuming(tmp_path):
@@ -17,3 +21,46 @@ def test_a_trial_keeps_its_first_conditions_and_notes_a_change_on_resuming(tmp_p
     database.close()
     assert trial.conditions == {"torch": "2.0", "threads": 1}
     assert (event.type, "torch changed from 2.0 to 2.1" in event.reason) == ("conditions_changed", True)
+
+
+@pytest.fixture
+def stored(database):
+    loaded = loading.load_dict({"entrypoint": "a:b", "method": "grid", "metric": {"name": "m", "target": 1}})
+    with database.writing() as session:
+        trial = writes.add_trial(session, requests.submit(session, loaded).id, 0, 0, {}, numerics=7)
+        writes.start_trial(session, trial, 1, "")
+        yield session, loaded.spec, trial
+
+
+def test_a_trial_runs_under_the_numerics_that_it_began_with(stored):
+    session, spec, trial = stored
+    assert start(session, spec, trial, nccl=False, is_new=False).launch.job.numerics == 7
+
+
+@pytest.mark.parametrize(
+    ("saved", "step", "reports", "where"),
+    [([], 0, 0, "from the beginning"), ([Saved("step-3.pt")], 3, 1, "checkpoint, at step 3")],
+)
+def test_a_trial_resumes_at_its_checkpoints_step_and_without_one_drops_its_results(
+    stored, saved, step, reports, where
+):
+    session, spec, trial = stored
+    recording.record(
+        session, trial, spec, [Reported(0, 2, {"m": 0.5}), Stored("a", 1), *saved, Progress(9)], 0
+    )
+    writes.requeue_abandoned(session)
+    writes.start_trial(session, trial, 1, "")
+    _, interrupted, resumed = queries.events(session, trial.id, queries.Window(9)).rows
+    assert (interrupted.step, where in interrupted.reason, resumed.step) == (9, True, step)
+    assert len(queries.reports(session, trial.id, queries.Window(9)).rows) == trial.reports == reports
+    left = trial.metrics, trial.files, trial.score, queries.sweep(session, trial.sweep_id).target_reached_by
+    assert left == (({"m": 0.5}, {"a": 1}, -0.5, 0) if saved else ({}, {}, None, None))
+
+
+def test_the_pages_curve_shows_only_the_run_that_is_stored(stored):
+    session, spec, trial = stored
+    for value in (0.9, 0.1):
+        writes.requeue_abandoned(session)
+        writes.start_trial(session, trial, 1, "")
+        recording.record(session, trial, spec, [Reported(0, 1, {"m": value})], 0)
+        assert [point.value for point in series.curve(session, trial.id, trial.reports, "m")] == [value]

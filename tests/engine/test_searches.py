@@ -26,9 +26,9 @@ def search(spec, count, result, history=()):
     tpe = Tpe(spec, sampler, len(seen))
     tpe.observe(seen)
     for each in seen:
-        sampler.note(each.params)
+        sampler.mark_tried(each.params)
     for number in range(len(seen), len(seen) + count):
-        sampler.note(params := tpe.suggest(number))
+        sampler.mark_tried(params := tpe.suggest(number))
         score = result(params)
         seen.append(Observation(number, params, State.FAILED if score is None else State.COMPLETED, score, 1))
         tpe.observe(seen[-1:])

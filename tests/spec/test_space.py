@@ -208,7 +208,7 @@ def test_a_sampler_rebuilt_from_stored_trials_suggests_the_same_next_point():
     spec = sweep(OPTIMIZERS)
     sampler, expected = sampling.Sampler(spec), first(spec, 6)
     for params in json.loads(json.dumps(expected[:5])):
-        sampler.note(params)
+        sampler.mark_tried(params)
     assert sampler.suggest(5) == expected[5]
 
 

@@ -32,6 +32,11 @@ def test_any_tracked_value_comes_back_and_the_file_opens_without_pickle(tmp_path
     assert repr(checkpoints.load(name)["state"]["odd"]) == repr(odd)
 
 
+def test_a_checkpoint_is_stamped_with_its_trials_numerics(tmp_path):
+    checkpoints = Checkpoints(tmp_path, numerics=0)
+    assert checkpoints.load(checkpoints.save({"step": 1}))["numerics"] == 0
+
+
 def test_a_newer_format_is_refused(tmp_path):
     torch.save({"format": FORMAT + 1, "numerics": 1}, tmp_path / "new.pt")
     with pytest.raises(TrainingError, match="newer"):

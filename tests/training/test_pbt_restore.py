@@ -27,7 +27,7 @@ def set_up(schedule, lr, decay):
     return {"optimizer": optimizer, "schedule": SCHEDULES[schedule](optimizer, lr)}
 
 
-def contents(things):
+def state_dicts(things):
     return copy.deepcopy({name: thing.state_dict() for name, thing in things.items()})
 
 
@@ -48,9 +48,9 @@ def test_a_mutated_rate_takes_effect_at_once_and_the_moments_are_kept(schedule):
         set_up(schedule, 0.3, 0.02),
         set_up(schedule, 0.3, 0.02),
     )
-    theirs, ours = (pbt_restore.settings_in(contents(things)) for things in (source, target))
+    theirs, ours = (pbt_restore.scalar_settings(state_dicts(things)) for things in (source, target))
     advance(source, 5)
-    for name, state in pbt_restore.adapted(contents(source), theirs, ours).items():
+    for name, state in pbt_restore.adapt_state(state_dicts(source), theirs, ours).items():
         target[name].load_state_dict(state)
 
     (moments,), (expected,) = (things["optimizer"].state.values() for things in (target, source))
@@ -60,12 +60,12 @@ def test_a_mutated_rate_takes_effect_at_once_and_the_moments_are_kept(schedule):
 
 def test_tracked_values_follow_their_parameters_and_progress_is_kept():
     def settings(temperature, mode):
-        return pbt_restore.settings_in(
+        return pbt_restore.scalar_settings(
             {"t": temperature, "rate": torch.tensor(temperature), "mode": mode, "best": 0.0}
         )
 
     state = {"t": 1.0, "rate": torch.tensor(2.0), "mode": "a", "best": 0.9}
-    assert pbt_restore.adapted(state, settings(2.0, "a"), settings(3.0, "b")) == {
+    assert pbt_restore.adapt_state(state, settings(2.0, "a"), settings(3.0, "b")) == {
         "t": 1.5,
         "rate": torch.tensor(3.0),
         "mode": "b",

@@ -161,7 +161,7 @@ def wide(trial):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     trial.track(model=model, optimizer=optimizer)
     for step in trial.steps(DataLoader(noisy_points(2048, 400), 64, shuffle=True), epochs=2):
-        meter = trial._worker.group.meter
+        meter = trial._worker.group.traffic
         before = meter.sent
         for x, y in step.shards():
             step.backward(mse_loss(model(x), y))

@@ -27,7 +27,7 @@ def allocate(nodes: Mapping[str, Resources], sweeps: Sequence[Demand]) -> Alloca
 
     per_node = [max(rooms(sweep.each), default=0) for sweep in sweeps]
     sizings = list(map(Sizing, sweeps, per_node))
-    most_starts = [total.cpus if sum(rooms(sweep.each)) >= sweep.least else 0 for sweep in sweeps]
+    most_starts = [total.cpus if sum(rooms(sweep.each)) >= sweep.min_workers else 0 for sweep in sweeps]
     grants = _Grants(total)
     granted = fair = grants.run(list(map(Claims, sweeps, sizings, most_starts)), immovable_first=False)
     immovable = any(

@@ -7,7 +7,7 @@ from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from tuner.allocation.model import Demand, Running, Waiting
-from tuner.allocation.sizing import Sizing, is_settled
+from tuner.allocation.sizing import Sizing, is_past_cooldown
 
 # A worker moves between two trials only if the other has this much more time left, and not soon after a move.
 _MARGIN = 1.3
@@ -39,7 +39,7 @@ class Claims:
                 self.sizes[trial.id] += 1
         for waiting in self.sweep.waiting:
             if waiting.pinned and len(self.starts) < self._most_starts:
-                for workers in range(waiting.pinned, self.sweep.least - 1, -1):
+                for workers in range(waiting.pinned, self.sweep.min_workers - 1, -1):
                     if (yield Claim(workers, False)):
                         self.starts.append((waiting, workers))
                         break
@@ -49,16 +49,16 @@ class Claims:
         sweep = self.sweep
         for trial in sorted(sweep.running, key=lambda trial: trial.movable):
             if trial.id not in self.sizes:
-                workers = sweep.least if trial.movable else len(trial.nodes)
+                workers = sweep.min_workers if trial.movable else len(trial.nodes)
                 if (yield Claim(workers, True)):
                     self.sizes[trial.id] = workers
         flexible = [t for t in sweep.running if t.movable and not t.pinned and t.id in self.sizes]
         if len(self.sizes) == len(sweep.running) and (queue := self._queue()) is not None:
             for trial in flexible:
-                if (efficient := self.sizing.efficient(trial)) > sweep.least:
+                if (efficient := self.sizing.most_efficient_size(trial)) > sweep.min_workers:
                     yield from self._grow(trial, efficient)
             yield from self._start(queue)
-        if not self.wanting or sweep.least > 1:  # else not even one more worker fits
+        if not self.wanting or sweep.min_workers > 1:  # else not even one more worker fits
             yield from self._spare(flexible)
 
     def _queue(self) -> Iterator[Waiting | None] | None:
@@ -67,7 +67,7 @@ class Claims:
         return islice(chain(unpinned, repeat(None)), count) if count > 0 else None
 
     def _start(self, queue: Iterator[Waiting | None]) -> Generator[Claim, bool, None]:
-        sizes = sorted({self.sizing.efficient(None), self.sweep.least})
+        sizes = sorted({self.sizing.most_efficient_size(None), self.sweep.min_workers})
         for waiting in queue:
             while not (yield Claim(sizes[-1], False)):
                 sizes.pop()
@@ -98,10 +98,10 @@ class Claims:
     def _next_growth(self, trial: Running, order: int) -> tuple[tuple[float, ...], int, int] | None:
         """A heap entry with the trial's next useful size. The trial that should grow first sorts lowest."""
         now = self.sizes[trial.id]
-        if (workers := self.sizing.step_up(trial, now)) is None:
+        if (workers := self.sizing.next_useful_size(trial, now)) is None:
             return None
         held = workers <= len(trial.nodes)
-        if trial.curve is None or (held and not is_settled(trial)):
+        if trial.curve is None or (held and not is_past_cooldown(trial)):
             return (0, now), order, workers
         score = trial.score if self.sweep.favours_best and trial.score is not None else -math.inf
         left = trial.steps_left * trial.curve.seconds(self.sizing.size(trial, now))

@@ -23,7 +23,7 @@ class Running:
     set_up_seconds: float = 0.0  # until a joining worker is of use
     stall_seconds: float = 0.0  # that a resize costs
     unchanged_seconds: float = math.inf  # since it started or was last resized
-    most: int | None = None  # its own limit, after a worker has failed to join it
+    max_workers: int | None = None  # its own limit, after a worker has failed to join it
 
     @property
     def size(self) -> Size:
@@ -45,14 +45,14 @@ class Demand:
     id: str
     name: str
     each: Resources  # of one worker
-    least: int
-    most: int
+    min_workers: int
+    max_workers: int
     running: Sequence[Running] = ()
     waiting: Sequence[Waiting] = ()
     new: int = 0  # trials that it has yet to create
     concurrency: int | None = None
     weight: float = 1.0
-    lead: float = 0.0  # how much more than its share it has had lately, from `Turns`
+    lead: float = 0.0  # how much more than its share it has had lately, from `TimeSlicer`
     favours_best: bool = False  # spare slots go to the best trial, and not to the one with most time left
     typical: Curve | None = None
 

@@ -20,7 +20,7 @@ class Placement:
     def __init__(self, nodes: Mapping[str, Resources], sweeps: Sequence[Claims]) -> None:
         self.nodes: dict[str, Nodes] = {}  # the nodes of each running trial's workers, by trial id
         self.starts: list[tuple[Demand, Waiting | None, Nodes]] = []
-        self.moved_aside: set[str] = set()
+        self.evicted: set[str] = set()
         self.relocating: set[str] = set()
         self._sweeps = sweeps
         self._cpus = {name: node.cpus for name, node in nodes.items()}
@@ -33,7 +33,7 @@ class Placement:
         starts.sort(key=lambda start: _worker_size(start[0].each), reverse=True)
         for per_worker, same_size in groupby(starts, key=lambda start: start[0].each):
             self._start(per_worker, list(same_size))
-        growing = [(c, t) for c in sweeps for t in c.sweep.running if t.id not in self.moved_aside]
+        growing = [(c, t) for c in sweeps for t in c.sweep.running if t.id not in self.evicted]
         grown = [self._grow(claims, trial, claims.sizes.get(trial.id, 0)) for claims, trial in growing]
         if not all(grown):
             for claims, trial in growing:
@@ -94,9 +94,9 @@ class Placement:
             held = self.nodes[trial.id]
             overfull = (i for i, node in enumerate(held) if min(self._cpus[node], self._gpus[node]) < 0)
             if (first := next(overfull, None)) is not None:
-                self.nodes[trial.id] = held[:first] if first >= sweep.least else ()
+                self.nodes[trial.id] = held[:first] if first >= sweep.min_workers else ()
                 self._reserve(sweep.each * -1, held[len(self.nodes[trial.id]) :])
-                self.moved_aside.add(trial.id)
+                self.evicted.add(trial.id)
         return nodes
 
     def _grow(self, claims: Claims, trial: Running, workers: int) -> bool:
@@ -117,7 +117,7 @@ class Placement:
 
     def _grow_into_free_slots(self, claims: Claims, trial: Running) -> None:
         while trial.movable and not trial.pinned and self.nodes[trial.id]:
-            workers = claims.sizing.step_up(trial, len(self.nodes[trial.id]))
+            workers = claims.sizing.next_useful_size(trial, len(self.nodes[trial.id]))
             if workers is None or not self._grow(claims, trial, workers):
                 return
 

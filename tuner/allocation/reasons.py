@@ -30,7 +30,7 @@ class _Context:
 
     def __init__(self, changed: list[tuple[Demand, Running, Nodes]], placement: Placement) -> None:
         grown = [(sweep, trial) for sweep, trial, nodes in changed if len(nodes) > len(trial.nodes)]
-        self._moved_aside = placement.moved_aside
+        self._evicted = placement.evicted
         self._relocating = placement.relocating
         self._starting = {sweep.id: sweep for sweep, _, _ in placement.starts}
         self._gaining = self._starting | {sweep.id: sweep for sweep, _ in grown}
@@ -43,7 +43,7 @@ class _Context:
         why = "its sweep is due a larger share" if self._yielding - {sweep.id} else "slots were free"
         if waiting and waiting.pinned:
             why = _pin(waiting.pinned, nodes)
-        elif len(nodes) > sweep.least:
+        elif len(nodes) > sweep.min_workers:
             why += f", and {len(nodes)} workers use them best"
         return Start(sweep.id, waiting.id if waiting else None, nodes, why)
 
@@ -52,7 +52,7 @@ class _Context:
             return _pin(trial.pinned, nodes)
         if len(nodes) > len(trial.nodes):
             return _growth(sweep, trial, nodes)
-        if trial.id in self._moved_aside:
+        if trial.id in self._evicted:
             return "a trial with larger workers needs the room on its node"
         if trial.id in self._relocating:
             return "it moves to a node that has room for more workers"
@@ -84,7 +84,7 @@ def _growth(sweep: Demand, trial: Running, nodes: Nodes) -> str:
 
 def _why_fewer_are_better(sweep: Demand, trial: Running, nodes: Nodes) -> str | None:
     if trial.curve is None:
-        return f"to learn its speed on {sweep.least}, for comparison" if trial.timed else None
+        return f"to learn its speed on {sweep.min_workers}, for comparison" if trial.timed else None
     slower = trial.curve.seconds(trial.size) / trial.curve.seconds(size_on(nodes)) - 1
     if slower < -GAIN_TO_KEEP:
         return None

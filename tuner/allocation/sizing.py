@@ -35,31 +35,34 @@ class Sizing:
         )
         return Size(workers, is_spread or workers > self._per_node)
 
-    def efficient(self, trial: Running | None) -> int:
+    def most_efficient_size(self, trial: Running | None) -> int:
         """Return the worker count with the lowest slot-seconds per step. `trial` is None for a new trial."""
-        least, curve = self._sweep.least, (trial and trial.curve) or self._sweep.typical
+        least, curve = self._sweep.min_workers, (trial and trial.curve) or self._sweep.typical
         if curve is None:
             return least
         best, cost = least, least * curve.seconds(Size(least))
         if curve.shards % least == 0 and min(curve.overheads.values(), default=0) >= 0:
             return least  # shards divide evenly and no size is superlinear, so more workers cost more
-        for workers in _candidates(curve.shards, least, self._sweep.most):
+        for workers in _candidates(curve.shards, least, self._max_workers(trial)):
             spent = workers * curve.seconds(self.size(trial, workers))
             if spent < cost * (1 - _gain_needed(trial, workers)):
                 best, cost = workers, spent
         return best
 
-    def step_up(self, trial: Running, workers: int) -> int | None:
+    def next_useful_size(self, trial: Running, workers: int) -> int | None:
         """Return the smallest worker count above `workers` that speeds the trial up enough, or None."""
         if trial.curve is None:
             # There is no step time model yet. The trial keeps its workers until it has been timed at its
             # current size. Then it shrinks, so that it can be timed at the minimum size.
             return len(trial.nodes) if workers < len(trial.nodes) and not trial.timed else None
         before = self.size(trial, workers)
-        for more in _candidates(trial.curve.shards, workers, self._sweep.most):
+        for more in _candidates(trial.curve.shards, workers, self._max_workers(trial)):
             if helps(trial, trial.curve, before, self.size(trial, more)):
                 return more
         return None
+
+    def _max_workers(self, trial: Running | None) -> int:
+        return min(self._sweep.max_workers, (trial and trial.max_workers) or self._sweep.max_workers)
 
 
 def helps(trial: Running, curve: Curve, before: Size, after: Size) -> bool:
@@ -83,13 +86,13 @@ def repays_a_restart(trial: Running, workers: int) -> bool:
 
     The speed-up must have been measured. A predicted one is not enough.
     """
-    if trial.curve is None or Size(workers) not in trial.curve.overheads or not is_settled(trial):
+    if trial.curve is None or Size(workers) not in trial.curve.overheads or not is_past_cooldown(trial):
         return False
     saved = trial.steps_left * (trial.curve.seconds(trial.size) - trial.curve.seconds(Size(workers)))
     return saved > _MIN_SAVING_IN_STALLS * (_RESTART_SECONDS + 2 * trial.set_up_seconds + trial.stall_seconds)
 
 
-def is_settled(trial: Running) -> bool:
+def is_past_cooldown(trial: Running) -> bool:
     """Return whether the trial has run long enough since it started or was last resized."""
     return trial.unchanged_seconds >= max(_SETTLING_SECONDS, _SETTLING_SET_UPS * trial.set_up_seconds)
 

@@ -28,17 +28,17 @@ class Curve:
     """Predicts one trial's step time for any size."""
 
     shards: int
-    least: int  # the sweep's minimum number of workers, at which overhead is defined as 0
+    min_workers: int  # the sweep's minimum number of workers, at which overhead is defined as 0
     compute: float  # the seconds that one worker would need for all shards
     overheads: dict[Size, float]
 
     def seconds(self, size: Size) -> float:
         share = self.compute * _compute_fraction(self.shards, size.workers)
-        if size.workers == self.least or not self.overheads:
+        if size.workers == self.min_workers or not self.overheads:
             return share
         if (known := self.overheads.get(size)) is not None:
             return share + known
-        below, above = (self.least, 0.0), None
+        below, above = (self.min_workers, 0.0), None
         for (workers, spread), overhead in self.overheads.items():
             if workers <= size.workers and spread <= size.spread:
                 below = max(below, (workers, max(overhead, 0.0)))
@@ -69,7 +69,7 @@ class Speeds:
     """The step timings of one sweep. The `now` arguments are seconds on any one clock."""
 
     shards: int
-    least: int
+    min_workers: int
     _timings: dict[str, dict[Size, _Timing]] = field(default_factory=dict)
     _overhead_samples: dict[Size, dict[int, _OverheadSample]] = field(default_factory=dict)
     _latest_compute: float | None = None
@@ -83,9 +83,9 @@ class Speeds:
         if (earlier := timings.get(size)) and earlier.expires_at > now:
             seconds = (seconds + earlier.seconds) / 2
         timings[size] = _Timing(max(seconds, 1e-9), until)
-        if base := timings.get(Size(self.least)):
-            compute = self._latest_compute = base.seconds / _compute_fraction(self.shards, self.least)
-            if size.workers != self.least:
+        if base := timings.get(Size(self.min_workers)):
+            compute = self._latest_compute = base.seconds / _compute_fraction(self.shards, self.min_workers)
+            if size.workers != self.min_workers:
                 overhead = seconds - compute * _compute_fraction(self.shards, size.workers)
                 sample = _OverheadSample(compute, overhead, until)
                 self._overhead_samples.setdefault(size, {})[round(math.log2(compute))] = sample
@@ -115,9 +115,9 @@ class Speeds:
             return None
         overheads = self._estimate_overheads(compute, now)
         for size, timing in timings.items():
-            if size.workers != self.least and timing.expires_at > now:
+            if size.workers != self.min_workers and timing.expires_at > now:
                 overheads[size] = timing.seconds - compute * _compute_fraction(self.shards, size.workers)
-        return Curve(self.shards, self.least, compute, overheads)
+        return Curve(self.shards, self.min_workers, compute, overheads)
 
     def typical(self, now: float) -> Curve | None:
         """Return a model for a trial that has not started, based on the latest measured compute time."""
@@ -125,15 +125,15 @@ class Speeds:
         return (
             None
             if compute is None
-            else Curve(self.shards, self.least, compute, self._estimate_overheads(compute, now))
+            else Curve(self.shards, self.min_workers, compute, self._estimate_overheads(compute, now))
         )
 
     def _canonical(self, size: Size) -> Size:
-        return Size(self.least) if size.workers == self.least else size
+        return Size(self.min_workers) if size.workers == self.min_workers else size
 
     def _estimate_compute(self, timings: dict[Size, _Timing]) -> float | None:
-        if base := timings.get(Size(self.least)):
-            return base.seconds / _compute_fraction(self.shards, self.least)
+        if base := timings.get(Size(self.min_workers)):
+            return base.seconds / _compute_fraction(self.shards, self.min_workers)
         for size, timing in timings.items():
             if samples := self._overhead_samples.get(size):
                 share = _compute_fraction(self.shards, size.workers)

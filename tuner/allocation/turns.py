@@ -19,7 +19,7 @@ _MIN_SET_UPS_PER_SLICE = 20
 
 
 @dataclass
-class Turns:
+class TimeSlicer:
     """Tracks each sweep's lead: its weighted usage beyond that of the least served sweep that wants more.
 
     Holding one extra worker for one time slice adds that worker's share of the cluster, divided by the
@@ -72,7 +72,7 @@ class Turns:
 
 
 def _share_of_one_trial(sweep: Demand, total: Resources) -> float:
-    return sweep.least * worker_share(sweep.each, total) / sweep.weight
+    return sweep.min_workers * worker_share(sweep.each, total) / sweep.weight
 
 
 def _share_held(sweep: Demand, total: Resources) -> float:

@@ -87,7 +87,7 @@ def from_files(files: Mapping[str, bytes]) -> bytes:
         return pack(Path(folder))
 
 
-def holds(archive: BinaryIO, name: str) -> bool:
+def contains(archive: BinaryIO, name: str) -> bool:
     """Return whether the archive has the file `name`. A single unnamed file matches any name."""
     with zipfile.ZipFile(archive) as file:
         names = [PurePosixPath(member).as_posix() for member in file.namelist()]  # strips a leading ./

@@ -23,7 +23,7 @@ T = TypeVar("T")
 MARKER = PurePath("in-use")
 
 _MARKER_TEXT = b"Elastic Tuner keeps code and checkpoints here.\n"
-_LEAST_FREE_BYTES = 2**20
+_MIN_FREE_BYTES = 2**20
 _PAUSES = (0.5, 2, 5)
 
 
@@ -69,8 +69,11 @@ class Folder:
         return (self.root / key).open("rb")
 
     def put(self, key: PurePath, source: BinaryIO) -> None:
-        with write_atomically(self.root / key) as target:
-            shutil.copyfileobj(source, target)
+        def write() -> None:
+            with write_atomically(self.root / key) as target:
+                shutil.copyfileobj(source, target)
+
+        self.if_mounted(write)
 
     def modified(self, key: PurePath) -> float | None:
         with suppress(FileNotFoundError):
@@ -101,7 +104,7 @@ class Folder:
         except OSError as error:
             return f"the storage {self.root} cannot be used: {error.strerror}"
         # Some network file systems report a size of 0.
-        return f"the storage {self.root} is full" if usage.total and usage.free < _LEAST_FREE_BYTES else None
+        return f"the storage {self.root} is full" if usage.total and usage.free < _MIN_FREE_BYTES else None
 
     def if_mounted(self, write: Callable[[], None]) -> None:
         """Call `write`. Raises OSError if what it writes could end up in an empty mount point."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tuner.errors import InputError, TunerError
-from tuner.settings import DEFAULT_PORT, Plan
+from tuner.settings import DEFAULT_PORT, ServiceOptions
 from tuner.states import State
 
 app = typer.Typer(
@@ -116,7 +116,9 @@ def serve(
     """Run the service: API, page and engine."""
     from tuner.cli import hosting
 
-    hosting.serve(Plan(slots or 0, gpus, host, port, only != "engine", only != "api", log_to_stderr))
+    hosting.serve(
+        ServiceOptions(slots or 0, gpus, host, port, only != "engine", only != "api", log_to_stderr)
+    )
 
 
 @app.command()

@@ -17,7 +17,7 @@ from tuner.client.client import Client
 from tuner.client.submission import Submission
 from tuner.errors import ConflictError, InputError, ServiceError, SpecError, UnreachableError
 from tuner.resources import Resources
-from tuner.settings import Plan, Settings
+from tuner.settings import ServiceOptions, Settings
 
 if TYPE_CHECKING:
     from tuner.service.supervisor import Service
@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.2
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
-def serve(plan: Plan) -> None:
+def serve(plan: ServiceOptions) -> None:
     settings = Settings.from_environment()
     plan = replace(plan, slots=_slots(settings, plan.slots or None, plan.gpus))
     with suppress(KeyboardInterrupt), _service(settings, plan) as service:
@@ -51,11 +51,11 @@ def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, j
     settings = Settings.from_environment()
     slots = _slots(settings, slots, None)
     submission = Submission.prepare(file, code, run_cap)
-    shortage = submission.spec.workers.shortage([Resources(slots)], gpus_known=False)
+    shortage = submission.spec.workers.capacity_error([Resources(slots)], gpus_known=False)
     if shortage and not settings.ray_address:
         raise SpecError([shortage])
     output.warn(submission.warnings)
-    with suppress(KeyboardInterrupt), _service(settings, Plan(slots)) as service:
+    with suppress(KeyboardInterrupt), _service(settings, ServiceOptions(slots)) as service:
         starting = f"Starting Ray and {slots} worker{'s' * (slots > 1)}..."
         output.note(f"Joining Ray at {settings.ray_address}..." if settings.ray_address else starting, "dim")
         client = _wait_until_ready(service, settings)
@@ -86,7 +86,7 @@ def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, j
 
 
 @contextmanager
-def _service(settings: Settings, plan: Plan) -> Iterator["Service"]:
+def _service(settings: Settings, plan: ServiceOptions) -> Iterator["Service"]:
     """Run a service. The first stop signal raises KeyboardInterrupt, which shuts the service down cleanly."""
     if sys.platform != "linux":
         raise ServiceError("the service runs on Linux only. Set TUNER_URL to use a remote service")

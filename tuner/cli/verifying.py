@@ -37,7 +37,7 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
     output.note(f"Trial {number}: {display_all(params)}")
     with (
         tempfile.TemporaryDirectory(prefix="tuner-") as scratch,
-        local_cluster_of(min(spec.shards, verification.MOST_WORKERS), spec.workers.cpus) as cluster,
+        local_cluster_of(min(spec.shards, verification.MAX_WORKERS), spec.workers.cpus) as cluster,
     ):
         folder = Path(scratch)
         # Run on an unpacked copy, so that the trial sees the files that a service would get and cannot write

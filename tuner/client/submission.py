@@ -42,7 +42,7 @@ class Submission:
         # TUNER_HOME may be inside the code folder, and its token must not be uploaded.
         settings = Settings.from_environment()
         packed = archive.pack(source, leave_out=settings.own_paths)
-        if spec.entry_file and not archive.holds(io.BytesIO(packed), spec.entry_file):
+        if spec.entry_file and not archive.contains(io.BytesIO(packed), spec.entry_file):
             message = (
                 f"{spec.entry_file} would not be uploaded: "
                 "a .gitignore matches it, or it is in a folder that is never uploaded"

@@ -38,11 +38,11 @@ def inherit(
     first = {"trial": donor.number, "params": donor.params, "generation": 0, "step": 0, "report": 0}
     heir.lineage = donor.lineage or [first]
     heir.checkpoint, heir.step, heir.metrics, heir.score = checkpoint, donor.step, donor.metrics, donor.score
-    begin_stretch(heir, {"trial": heir.number, "params": params, "generation": donor.generation})
+    begin_segment(heir, {"trial": heir.number, "params": params, "generation": donor.generation})
     writes.add_event(session, heir, "inherited", reason, donor=donor.id, params=params)
 
 
-def begin_stretch(trial: TrialRow, stretch: Stretch) -> None:
+def begin_segment(trial: TrialRow, stretch: Stretch) -> None:
     trial.lineage = [*trial.lineage, stretch | {"step": trial.step, "report": trial.reports}]
     trial.params, trial.inherited = stretch["params"], bool(stretch["generation"])
 

@@ -14,7 +14,7 @@ from tuner.states import UNFINISHED, State
 
 
 @dataclass(frozen=True, slots=True)
-class TrialLine:
+class TrialSummary:
     id: str
     number: int
     state: State
@@ -45,10 +45,10 @@ class Move:
     details: dict[str, Any]
 
 
-def trial_lines(session: Session, sweep_id: str, first: int = 0) -> list[TrialLine]:
-    query = select(*(getattr(TrialRow, field.name) for field in fields(TrialLine)))
+def trial_lines(session: Session, sweep_id: str, first: int = 0) -> list[TrialSummary]:
+    query = select(*(getattr(TrialRow, field.name) for field in fields(TrialSummary)))
     query = query.where(TrialRow.sweep_id == sweep_id, TrialRow.number >= first).order_by(TrialRow.number)
-    return [TrialLine(*row) for row in session.execute(query)]
+    return [TrialSummary(*row) for row in session.execute(query)]
 
 
 def reports_from(session: Session, trial_id: str, first: int) -> Iterator[tuple[int, EncodedMetrics]]:

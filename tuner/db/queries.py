@@ -15,7 +15,7 @@ from tuner.states import UNFINISHED, State
 Row = TypeVar("Row")
 
 _ENGINE_SILENT_FOR = timedelta(seconds=30)
-_MOST_WORDS = 20
+_MAX_WORDS = 20
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def sweeps(session: Session, window: Window, search: Search | None = None) -> Pa
     query, search = select(SweepRow), search or Search()
     labels = [SweepRow.spec[key].as_string() for key in ("project", "entity", "description")]
     texts = [SweepRow.name, SweepRow.id, SweepRow.submitted_by, *labels]
-    for word in search.words.replace("\0", "\ufffd").split()[:_MOST_WORDS]:
+    for word in search.words.replace("\0", "\ufffd").split()[:_MAX_WORDS]:
         query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
     if search.states:
         query = query.where(SweepRow.state.in_(search.states))

@@ -38,26 +38,26 @@ def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialR
     rerun.replay = {"original": original.id, "rerun": rerun.id, "matched": None, "reason": None}
     if original.lineage:
         rerun.replay = rerun.replay | {"lineage": original.lineage}
-        follow_script(rerun)
+        begin_next_segment(rerun)
     if not original.is_rerun:
         original.replay = rerun.replay
     return rerun
 
 
-def script(rerun: TrialRow) -> list[lineage.Stretch]:
+def original_lineage(rerun: TrialRow) -> list[lineage.Stretch]:
     """Return the original's lineage, whose segments the rerun trains in order."""
     return list((rerun.replay or {}).get("lineage", ()))
 
 
-def follow_script(rerun: TrialRow) -> None:
+def begin_next_segment(rerun: TrialRow) -> None:
     """Move the rerun to the next segment of the original's lineage.
 
     The rerun must be at that segment's first step.
     """
-    lineage.begin_stretch(rerun, script(rerun)[len(rerun.lineage)])
+    lineage.begin_segment(rerun, original_lineage(rerun)[len(rerun.lineage)])
 
 
-def conclude(session: Session, rerun: TrialRow) -> None:
+def record_result(session: Session, rerun: TrialRow) -> None:
     """Compare an ended rerun with its original, and record the result on both trials."""
     assert rerun.replay is not None
     original = session.get(TrialRow, rerun.replay["original"])

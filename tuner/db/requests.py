@@ -14,7 +14,7 @@ from tuner.errors import ConflictError, InputError, SpecError
 from tuner.spec import durations
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec, Workers
-from tuner.states import REOPENED, Request, State
+from tuner.states import EXTENDABLE, Request, State
 
 _VERBS = {Request.RUN: "resumed", Request.PAUSE: "paused", Request.CANCEL: "cancelled"}
 
@@ -49,13 +49,13 @@ def submit(
     return row
 
 
-def ask_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow:
+def request_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow:
     sweep = queries.sweep(session, sweep_id)
     _ask(session, sweep, sweep, request)
     return sweep
 
 
-def ask_trial(session: Session, trial_id: str, request: Request) -> TrialRow:
+def request_trial(session: Session, trial_id: str, request: Request) -> TrialRow:
     trial = queries.trial(session, trial_id)
     sweep = queries.sweep(session, trial.sweep_id)
     if request is Request.RUN and sweep.request is Request.PAUSE and trial.request is Request.RUN:
@@ -119,7 +119,7 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> Swee
     sweep.extra_seconds += seconds
     sweep.excused_failures = counts.get(State.FAILED, 0)
     revise(session, sweep)
-    reopened = update(SweepRow).where(SweepRow.id == sweep_id, SweepRow.state.in_(REOPENED))
+    reopened = update(SweepRow).where(SweepRow.id == sweep_id, SweepRow.state.in_(EXTENDABLE))
     session.execute(
         reopened.values(state=State.QUEUED, request=Request.RUN, ended_at=None, error=None, reason=None)
     )
@@ -168,6 +168,6 @@ def _check_fits(session: Session, bounds: Workers, workers: int | None = None) -
     if (
         engine
         and not engine.can_grow
-        and (mistake := bounds.shortage(engine.capacities, workers, gpus_known=engine.ready))
+        and (mistake := bounds.capacity_error(engine.capacities, workers, gpus_known=engine.ready))
     ):
         raise SpecError([mistake])

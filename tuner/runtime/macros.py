@@ -24,11 +24,11 @@ _FLAGS: dict[str, Callable[[str, Any], list[str]]] = {
     "args_append_hydra": lambda name, value: [f"+{name}={value}"],
     "args_override_hydra": lambda name, value: [f"++{name}={value}"],
 }
-SEVERAL = tuple(_FLAGS)
-SINGLE = ("env", "interpreter", "program", "args_json", "args_json_file")
+MULTI_ARGUMENT_MACROS = tuple(_FLAGS)
+SINGLE_ARGUMENT_MACROS = ("env", "interpreter", "program", "args_json", "args_json_file")
 
 
-def named_in(word: str) -> list[str]:
+def macro_names(word: str) -> list[str]:
     """Return the names of the macros in one word of a command."""
     return _MACRO.findall(word)
 
@@ -47,7 +47,9 @@ def expand(
     """
     single = dict(
         zip(
-            SINGLE, ["/usr/bin/env", sys.executable, program, json.dumps(params), str(json_file)], strict=True
+            SINGLE_ARGUMENT_MACROS,
+            ["/usr/bin/env", sys.executable, program, json.dumps(params), str(json_file)],
+            strict=True,
         )
     )
 

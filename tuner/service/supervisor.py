@@ -20,10 +20,10 @@ from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import InputError, ServiceError
 from tuner.runtime import processes
 from tuner.service.children import Api, Child, Engine
-from tuner.settings import Plan, Settings
+from tuner.settings import ServiceOptions, Settings
 
 _LOG_BYTES_KEPT = 20 * 2**20
-_MOST_FAILED_STARTS = 5
+_MAX_FAILED_STARTS = 5
 _CHECK_LOG_SIZE_SECONDS = 60
 
 
@@ -60,7 +60,7 @@ class Service:
         processes.kill_orphans(own=self._pids)
         try:
             failed = child.process.returncode > 0 and not child.had_started()
-            if failed and (child not in self._restarted or self._failed_starts[child] >= _MOST_FAILED_STARTS):
+            if failed and (child not in self._restarted or self._failed_starts[child] >= _MAX_FAILED_STARTS):
                 raise ServiceError(self._describe_failed_start(child.name, child.process.returncode))
             child.start()
         except Exception as error:
@@ -82,16 +82,16 @@ class Service:
 
 
 @contextmanager
-def running_service(settings: Settings, plan: Plan) -> Iterator[Service]:
+def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Service]:
     """The calling process adopts and finally kills all of its descendants, so it must have no others."""
     with ExitStack() as stack:
         try:
             settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"TUNER_HOME cannot be {settings.home}: {error.strerror}") from None
-        if plan.engine:
+        if options.engine:
             stack.enter_context(_home_lock(settings))
-        listener = stack.enter_context(_listen(plan.host, plan.port)) if plan.api else None
+        listener = stack.enter_context(_listen(options.host, options.port)) if options.api else None
         database = Database(settings.database)
         stack.callback(database.close)
         database.migrate()
@@ -102,7 +102,7 @@ def running_service(settings: Settings, plan: Plan) -> Iterator[Service]:
             )
         Storage(settings.storage_root).check(holds_files=bool(holds_files))
         log: IO[bytes] | None = (
-            None if plan.log_to_stderr else stack.enter_context(settings.log_file.open("ab"))
+            None if options.log_to_stderr else stack.enter_context(settings.log_file.open("ab"))
         )
         service = Service(
             _url(listener) if listener else None,
@@ -111,8 +111,8 @@ def running_service(settings: Settings, plan: Plan) -> Iterator[Service]:
             log.tell() if log else 0,
         )
         processes.adopt_orphans()
-        if plan.engine:
-            service.children.append(engine := Engine(settings, log, database, plan.slots, plan.gpus))
+        if options.engine:
+            service.children.append(engine := Engine(settings, log, database, options.slots, options.gpus))
             stack.callback(engine.remove_scratch)
         stack.callback(processes.kill_descendants)
         if listener:

@@ -80,13 +80,17 @@ class EntryKeys(Section):
         for index, word in enumerate(command if isinstance(command, list) else ()):
             if not isinstance(word, str | int | float):
                 raise InvalidKeyError(index, message="must be one argument: put it in quotes")
-            for name in macros.named_in(str(word)):
+            for name in macros.macro_names(str(word)):
                 is_whole = word == f"${{{name}}}"
-                if name in macros.SEVERAL and not is_whole:
+                if name in macros.MULTI_ARGUMENT_MACROS and not is_whole:
                     raise InvalidKeyError(
                         index, message=f"${{{name}}} gives several arguments, so it needs a line of its own"
                     )
-                if is_whole and name not in (known := macros.SINGLE + macros.SEVERAL) and ":" not in name:
+                if (
+                    is_whole
+                    and name not in (known := macros.SINGLE_ARGUMENT_MACROS + macros.MULTI_ARGUMENT_MACROS)
+                    and ":" not in name
+                ):
                     raise InvalidKeyError(index, message=f"unknown macro: {suggest(name, known)}")
         return command
 

@@ -106,7 +106,9 @@ def _warnings(spec: SweepSpec, document: Document) -> Iterator[str]:
     if (
         spec.script_command
         and spec.parameters
-        and not any(name.startswith("args") for word in spec.script_command for name in macros.named_in(word))
+        and not any(
+            name.startswith("args") for word in spec.script_command for name in macros.macro_names(word)
+        )
     ):
         yield str(document.error_at(("command",), "passes no parameters to the script: add ${args}"))
     if spec.pbt and spec.trial_count == 1:

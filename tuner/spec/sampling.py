@@ -33,7 +33,7 @@ def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
     sampler = Sampler(spec)
     for number in islice(count(), min(spec.grid_size or 2**62, 2**62)):
         params = sampler.suggest(number)
-        sampler.note(params)
+        sampler.mark_tried(params)
         yield params
 
 
@@ -56,7 +56,7 @@ class Sampler:
         self._lattice = self._grid or Lattice.of(self._space, drawable=True)
         self._tried: set[str] = set()
 
-    def note(self, params: Mapping[str, Any]) -> None:
+    def mark_tried(self, params: Mapping[str, Any]) -> None:
         if not self._grid:
             self._tried.add(identity(self._space.point(params)))
 

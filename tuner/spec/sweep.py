@@ -40,7 +40,7 @@ class Workers(Section):
         """The torch device. A worker sees only its own GPUs, so its first GPU is always number 0."""
         return "cuda:0" if self.gpus else "cpu"
 
-    def shortage(
+    def capacity_error(
         self, nodes: Sequence[Resources], workers: int | None = None, *, gpus_known: bool = True
     ) -> Mistake | None:
         """Return an error if these nodes are too small for a trial with `workers` workers, or by default with

@@ -176,7 +176,7 @@ class Step:
 
         self._check_values_unchanged(signatures)
         contribution.message = reducer.message()
-        topic = f"shard loop {self._loops} of step {self.index}{sync.path()}"
+        topic = f"shard loop {self._loops} of step {self.index}{sync.topic_suffix()}"
         self._combine(self._worker.group.all_gather(topic, contribution), reducer, previous_gradients)
         self._loops += 1
         # The step now counts as completed, for reports and after a `break`.

@@ -23,7 +23,7 @@ class StepTimer:
         self._window_start = self._last = 0.0
         self._laps: list[float] = []
 
-    def lap(self) -> Timed | None:
+    def record_step(self) -> Timed | None:
         """Record the end of a step. Return the mean step time if a measuring window has just ended."""
         last, now = self._last, self._clock()
         self._last = now

@@ -28,13 +28,13 @@ from tuner.runtime.reporting import Reporter
 from tuner.training import files
 from tuner.training.data.batches import Batch
 from tuner.training.data.sampling import Position
-from tuner.training.distributed.process_group import Meter, PeerLost, ProcessGroup
+from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
 from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.state.checkpoints import FINAL, Checkpoints
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 from tuner.training.step_timer import StepTimer
-from tuner.training.strategies.base import Setting
+from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.selection import Strategies
 from tuner.training.verify.tracing import Tracer
 
@@ -57,8 +57,8 @@ class TrialWorker:
         self.job = job
         self.tracked = Tracked()
         self.reporter = Reporter(job, channel)
-        self._setting = Setting(job, self.tracked, ProcessGroup())
-        self.methods = Strategies(self._setting)
+        self._context = StrategyContext(job, self.tracked, ProcessGroup())
+        self.methods = Strategies(self._context)
         self.position = Position()
         self.ending: Ended | None = None
         self._channel = channel
@@ -75,7 +75,7 @@ class TrialWorker:
 
     @property
     def group(self) -> ProcessGroup:
-        return self._setting.group
+        return self._context.group
 
     def enter_loop(self, data: dict[str, int], last_step: Callable[[], int | None]) -> None:
         """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
@@ -101,9 +101,9 @@ class TrialWorker:
         join = self._channel.command(wait=True)
         assert isinstance(join, Join)
         self._rendezvous = Rendezvous(join.address)
-        self._setting.group = self._rendezvous.form(join.generation, join.rank, join.size, self.job)
+        self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
         self.position = snapshots.restore(self.group.broadcast("joining", None))
-        self.methods.move(join.size)
+        self.methods.reshard(join.size)
 
     def step_begins(self, batch: Batch) -> None:
         """Called once the batch is loaded, which is also where the stall of a resize ends."""
@@ -127,16 +127,16 @@ class TrialWorker:
             with self.methods.gathered():
                 if self.tracer:
                     self._channel.send(self.tracer.trace(step))
-        if self.job.leads and (timed := self._step_timer.lap()):
+        if self.job.leads and (timed := self._step_timer.record_step()):
             self._report_traffic()
             self._channel.send(timed)
         command = self._next_command(last) if self.job.leads else None
-        command = self.group.broadcast(f"the end of step {step - 1}{sync.path()}", command)
+        command = self.group.broadcast(f"the end of step {step - 1}{sync.topic_suffix()}", command)
         began = time.perf_counter()
         if command or last or step % _STEPS_BETWEEN_CHECKS == 0:
             self._check_workers_agree()
         self._carry_out(command, began)
-        if last and self.methods.ends_together:
+        if last and self.methods.needs_parts_at_end:
             self._take_all_parts()
         if last and not self.job.leads:
             self._stop(Ended(Outcome.COMPLETED))
@@ -148,7 +148,7 @@ class TrialWorker:
             return
         if self.job.leads:
             try:
-                self._conclude_methods()
+                self._finalize_strategies()
             except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
                 self._failure = error
             self._report_traffic()
@@ -156,9 +156,9 @@ class TrialWorker:
         elif self.group.size > 1:
             # If the leader leaves too, this process is ended here. If it goes on, then this worker
             # left alone, probably by an exception, which must be allowed to surface.
-            self.group.await_leader(self.methods.parting())
+            self.group.wait_for_leader(self.methods.final_parts())
         # The old group stays open: a follower that saw it close would run on into the user's code.
-        self._old_group, self._setting.group = self.group, ProcessGroup()
+        self._old_group, self._context.group = self.group, ProcessGroup()
 
     def check_may_go_on(self) -> None:
         if self.ending:
@@ -188,7 +188,7 @@ class TrialWorker:
             raise TrainingError(_LEFT_ALONE)
         self.check_may_go_on()
         self.reporter.check_metric_was_reported()
-        contents = self.tracked.contents()
+        contents = self.tracked.state_dicts()
         final = {"step": self.position.step, "params": self.job.params, "state": contents}
         return Ended(
             Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED,
@@ -222,7 +222,7 @@ class TrialWorker:
             self._take_all_parts()
             self._report_traffic()
             if self.reporter.pruned:
-                self.methods.sync.conclude()
+                self.methods.sync.finalize()
                 self._stop(self.conclude())
             generation = None
             if began:  # a generation that was reached during set-up ends only after the first step
@@ -231,43 +231,43 @@ class TrialWorker:
 
     def _regroup(self, command: Regroup) -> None:
         if command.keep < self.group.size:
-            self.methods.move(command.keep)
+            self.methods.reshard(command.keep)
         if self.group.rank >= command.keep:
             self._stop(Ended(Outcome.COMPLETED))
         assert self._rendezvous is not None
         assert self._snapshots is not None
         self._report_traffic()
         # The old group closes only once the new one is formed, so no peer is cut off in mid-message.
-        self._setting.group = self._rendezvous.form(
+        self._context.group = self._rendezvous.form_group(
             command.generation, self.group.rank, command.size, self.job
         )
         self._step_timer = StepTimer(command.size)
         if command.size > command.keep:
             if self.job.leads:
-                with self.methods.set_aside():
+                with self.methods.without_local_parts():
                     snapshot = self._snapshots.take(self.position)
                     self.group.broadcast("joining", snapshot, to=range(command.keep, command.size))
-            self.methods.move(command.size)
+            self.methods.reshard(command.size)
 
     def _save(self) -> str | None:
         assert self._snapshots is not None
         return self._checkpoints.save(self._snapshots.take(self.position)) if self.job.leads else None
 
     def _take_all_parts(self) -> None:
-        self.methods.move(1)
+        self.methods.reshard(1)
         self._has_all_parts = True
 
-    def _conclude_methods(self) -> None:
-        if self.methods.ends_together and not self._has_all_parts:
-            if None in (partings := self.group.dismiss()):
+    def _finalize_strategies(self) -> None:
+        if self.methods.needs_parts_at_end and not self._has_all_parts:
+            if None in (final_parts := self.group.collect_final_states()):
                 raise TrainingError(_LEFT_ALONE)
-            self.methods.take_over(partings)
-        self.methods.sync.conclude()
+            self.methods.merge_final_parts(final_parts)
+        self.methods.sync.finalize()
 
     def _report_traffic(self) -> None:
-        meter, self.group.meter = self.group.meter, Meter()
-        if self.job.leads and meter.sent:
-            self._channel.send(Communicated(meter.sent + meter.sent_by_others, meter.seconds))
+        traffic, self.group.traffic = self.group.traffic, TrafficStats()
+        if self.job.leads and traffic.sent:
+            self._channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
 
     def _stop(self, ending: Ended) -> NoReturn:
         self.ending = ending
@@ -276,7 +276,7 @@ class TrialWorker:
     def _check_workers_agree(self) -> None:
         if self.group.size == 1:
             return
-        ours = self.tracked.checksums(but=self.methods.sync.differing())
+        ours = self.tracked.checksums(exclude=self.methods.sync.diverged_parameters())
         for theirs in self.group.all_gather(f"the check after step {self.position.step - 1}", ours):
             if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
                 raise TrainingError(

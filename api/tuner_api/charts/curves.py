@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from tuner.db.overview import TrialLine
+from tuner.db.overview import TrialSummary
 from tuner.db.tables import EventRow, TrialRow
 from tuner.metrics import display
 from tuner.states import State
@@ -98,14 +98,14 @@ def best_so_far(leaderboard: Leaderboard, log: bool) -> Figure:
     if not ended:
         return empty("No trial has ended with a finite value yet.")
     ended.sort(key=lambda pair: pair[0])
-    improvements: list[TrialLine] = []
+    improvements: list[TrialSummary] = []
     for _, trial in ended:
         if trial.state is State.COMPLETED and (
             not improvements or (trial.score or 0) > (improvements[-1].score or 0)
         ):
             improvements.append(trial)
 
-    def dots(trials: Sequence[TrialLine]) -> dict[str, Any]:
+    def dots(trials: Sequence[TrialSummary]) -> dict[str, Any]:
         return {
             "mode": "markers",
             "x": [t.ended_at and timestamp(t.ended_at) for t in trials],
@@ -127,13 +127,13 @@ def best_so_far(leaderboard: Leaderboard, log: bool) -> Figure:
     return figure(traces, note, xaxis={"type": "date"}, yaxis=axis(metric.name, log=log))
 
 
-def summary(trial: TrialLine, metric: str, *more: str) -> str:
+def summary(trial: TrialSummary, metric: str, *more: str) -> str:
     return tooltip(
         f"trial {trial.number}, {trial.state}", f"{metric}: {display(trial.metrics[metric])}", *more
     )
 
 
-def _x_unit(trials: Sequence[TrialLine | TrialRow]) -> str:
+def _x_unit(trials: Sequence[TrialSummary | TrialRow]) -> str:
     """Plot by report number if no trial has steps.
 
     Scripts and plain functions report everything at step 0.
@@ -142,7 +142,7 @@ def _x_unit(trials: Sequence[TrialLine | TrialRow]) -> str:
 
 
 def _curve(
-    session: Session, trial: TrialLine | TrialRow, metric: str, x_unit: str, shade: int | None = None
+    session: Session, trial: TrialSummary | TrialRow, metric: str, x_unit: str, shade: int | None = None
 ) -> dict[str, Any]:
     points = series.curve(session, trial.id, trial.reports, metric)
     return {

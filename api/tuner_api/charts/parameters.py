@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.db.overview import TrialLine
+from tuner.db.overview import TrialSummary
 from tuner.metrics import display
 from tuner.states import State
 from tuner_api.charts.curves import summary
@@ -138,11 +138,11 @@ def importances(sweep_id: str, leaderboard: Leaderboard) -> Figure:
     )
 
 
-def _with_value(leaderboard: Leaderboard, metric: str) -> list[TrialLine]:
+def _with_value(leaderboard: Leaderboard, metric: str) -> list[TrialSummary]:
     return [trial for trial in leaderboard.ranked if finite(trial, metric) is not None]
 
 
-def _params(leaderboard: Leaderboard, trial: TrialLine) -> list[str]:
+def _params(leaderboard: Leaderboard, trial: TrialSummary) -> list[str]:
     return [
         f"{leaf.label}: {text}"
         for leaf in leaderboard.varied

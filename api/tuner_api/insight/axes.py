@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.db.overview import TrialLine
+from tuner.db.overview import TrialSummary
 from tuner.metrics import display
 from tuner.spec import domains
 from tuner.spec.space import Leaf
@@ -22,7 +22,7 @@ class Axis:
     is_log: bool
 
     @classmethod
-    def of(cls, leaf: Leaf, trials: Sequence[TrialLine]) -> "Axis":
+    def of(cls, leaf: Leaf, trials: Sequence[TrialSummary]) -> "Axis":
         values = [value_of(trial.params, leaf) for trial in trials]
         present, choices = [value for value in values if value is not ABSENT], leaf.parameter.choices or []
         if not all(type(value) in (int, float) and abs(value) < 1e300 for value in [*choices, *present]):

@@ -6,12 +6,12 @@ from typing import Any
 from tuner.states import State
 from tuner_api.insight.axes import Axis
 from tuner_api.insight.leaderboard import Leaderboard, finite
-from tuner_api.insight.memo import Memo
+from tuner_api.insight.lru_cache import LruCache
 
 MIN_TRIALS = 6
 _MAX_TRIALS = 1000
 
-_cache: Memo[dict[int, dict[str, float]]] = Memo(dict, most=64)
+_cache: LruCache[dict[int, dict[str, float]]] = LruCache(dict, max_size=64)
 
 
 def importances(sweep_id: str, leaderboard: Leaderboard) -> dict[str, float]:

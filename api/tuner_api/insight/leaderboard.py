@@ -10,22 +10,22 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from tuner.db import overview, queries
-from tuner.db.overview import TrialLine
+from tuner.db.overview import TrialSummary
 from tuner.spec.space import Leaf
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
-from tuner_api.insight.memo import Memo
+from tuner_api.insight.lru_cache import LruCache
 
 ABSENT: Any = object()  # the value of a conditional parameter that a trial does not have
 
 # Caches each sweep's trials up to its first unfinished one. A trial that has ended never changes.
-_ended_trials: Memo[list[TrialLine]] = Memo(list, most=16)
+_ended_trials: LruCache[list[TrialSummary]] = LruCache(list, max_size=16)
 
 
 @dataclass(frozen=True)
 class Leaderboard:
     spec: SweepSpec
-    trials: list[TrialLine]  # sorted by number
+    trials: list[TrialSummary]  # sorted by number
 
     @classmethod
     def of(cls, session: Session, sweep_id: str) -> "Leaderboard":
@@ -37,7 +37,7 @@ class Leaderboard:
         return cls(spec, trials)
 
     @cached_property
-    def ranked(self) -> list[TrialLine]:
+    def ranked(self) -> list[TrialSummary]:
         """The trials, best first: completed trials by their last value, then the others that have a value."""
         return sorted(
             self.trials, key=lambda t: (t.score is None, t.state is not State.COMPLETED, -(t.score or 0))
@@ -56,7 +56,7 @@ class Leaderboard:
     def chosen_metric(self, wanted: str | None) -> str | None:
         return wanted if wanted in self.metric_names else next(iter(self.metric_names), None)
 
-    def sorted_by(self, key: str) -> list[TrialLine]:
+    def sorted_by(self, key: str) -> list[TrialSummary]:
         """Sort by a column, such as `number`, `metric:NAME` or `param:NAME`.
 
         A leading `-` sorts in descending order. Trials without a value come last.
@@ -76,7 +76,7 @@ class Leaderboard:
         known.sort(key=lambda pair: pair[0], reverse=descending)
         return [trial for _, trial in known] + [trial for value, trial in pairs if not _has_value(value)]
 
-    def sample(self, limit: int, ranked: Sequence[TrialLine]) -> list[TrialLine]:
+    def sample(self, limit: int, ranked: Sequence[TrialSummary]) -> list[TrialSummary]:
         """Choose up to `limit` trials for a chart: the best, the running, and an even sample of the rest."""
         running = [trial for trial in ranked if trial.state is State.RUNNING][: limit // 3]
         numbers = {trial.number for trial in [*ranked[: limit // 3], *running]}
@@ -97,7 +97,7 @@ def flat_params(spec: SweepSpec, params: Mapping[str, Any]) -> Iterator[tuple[Le
     return ((leaf, value) for leaf in spec.space.leaves if (value := value_of(params, leaf)) is not ABSENT)
 
 
-def finite(trial: TrialLine, metric: str) -> float | None:
+def finite(trial: TrialSummary, metric: str) -> float | None:
     value = trial.metrics.get(metric)
     return None if value is None or isinstance(value, str) else value
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from sqlalchemy.orm import Session
 
 from tuner.db import overview
-from tuner_api.insight.memo import Memo
+from tuner_api.insight.lru_cache import LruCache
 
-_MOST_BUCKETS = 200
+_MAX_BUCKETS = 200
 
 
 class Point(NamedTuple):
@@ -30,7 +30,7 @@ class Series:
     def add(self, step: int, value: float) -> None:
         point = Point(self._ends[-1].place + 1 if self._ends else 0, step, value)
         self._ends[1:] = [point]
-        if point.place == self._width * _MOST_BUCKETS:
+        if point.place == self._width * _MAX_BUCKETS:
             pairs = zip(self._buckets[::2], self._buckets[1::2], strict=True)
             self._buckets, self._width = [_extremes(left + right) for left, right in pairs], 2 * self._width
         if point.place % self._width:
@@ -56,7 +56,7 @@ class _Reading:
     series: defaultdict[str, Series] = field(default_factory=lambda: defaultdict(Series))
 
 
-_readings: Memo[_Reading] = Memo(_Reading, most=256)
+_readings: LruCache[_Reading] = LruCache(_Reading, max_size=256)
 
 
 def curve(session: Session, trial_id: str, reports: int, metric: str) -> list[Point]:

@@ -156,7 +156,7 @@ def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Swee
 
 def _request_state(service: Context, sweep_id: str, request: Request) -> views.Sweep:
     with service.database.writing() as session:
-        return views.Sweep.of(session, requests.ask_sweep(session, sweep_id, request))
+        return views.Sweep.of(session, requests.request_sweep(session, sweep_id, request))
 
 
 def _check_code(spec: SweepSpec, storage: Storage) -> None:
@@ -167,7 +167,7 @@ def _check_code(spec: SweepSpec, storage: Storage) -> None:
         return
     try:
         with storage.backend.open(layout.code(spec.code)) as file:
-            if spec.entry_file and not archive.holds(file, spec.entry_file):
+            if spec.entry_file and not archive.contains(file, spec.entry_file):
                 raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])
     except FileNotFoundError:
         raise SpecError(

@@ -112,7 +112,7 @@ def cancel_trial(service: Service, trial_id: str) -> views.Trial:
 
 def _request_state(service: Context, trial_id: str, request: Request) -> views.Trial:
     with service.database.writing() as session:
-        return views.Trial.model_validate(requests.ask_trial(session, trial_id, request))
+        return views.Trial.model_validate(requests.request_trial(session, trial_id, request))
 
 
 def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:

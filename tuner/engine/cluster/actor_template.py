@@ -25,7 +25,7 @@ from pathlib import Path
 
 from tuner.runtime import processes
 
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 _LOG_MONITOR = "log_monitor.py"
 LOG_MONITOR_SECONDS = 0.5  # between its reads of the actors' logs
 
@@ -93,7 +93,7 @@ def _serve(listener: socket.socket) -> list[str]:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         connection, _ = listener.accept()
-        request, streams, _, _ = socket.recv_fds(connection, _MOST_BYTES, 3)
+        request, streams, _, _ = socket.recv_fds(connection, _MAX_BYTES, 3)
         plan = _plan(*json.loads(request)) if request else None
         if plan and not os.fork():
             listener.close()

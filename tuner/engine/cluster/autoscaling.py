@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 _POLLS_REMEMBERED = 3  # Ray's figures lag behind the workers that we start and end
-_MOST_REQUESTED = 256  # workers of one kind at a time. More are asked for as those arrive
+_MAX_REQUESTED = 256  # workers of one kind at a time. More are asked for as those arrive
 
 
 async def follow(pool: Pool, sweeps: Iterable[SweepState], idle_seconds: float) -> None:
@@ -46,10 +46,10 @@ def lacking(sweeps: Iterable[SweepState]) -> dict[WorkerKind, int]:
     for sweep in sweeps:
         pins = [sweep.intent(lease).pinned for lease in sweep.leases.values()]
         pins += [sweep.intents[trial_id].pinned for trial_id in sweep.runnable]
-        pins += [None] * min(sweep.to_create, _MOST_REQUESTED)
+        pins += [None] * min(sweep.to_create, _MAX_REQUESTED)
         wanted = sum(pinned or sweep.spec.workers.min for pinned in pins[: sweep.spec.max_concurrent])
         counts[sweep.kind] += wanted - sum(len(lease.reservations) for lease in sweep.leases.values())
-    return {kind: min(count, _MOST_REQUESTED) for kind, count in counts.items() if count > 0}
+    return {kind: min(count, _MAX_REQUESTED) for kind, count in counts.items() if count > 0}
 
 
 def _usable(ours: Mapping[str, Resources]) -> dict[str, Resources]:

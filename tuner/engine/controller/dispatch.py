@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tuner.allocation.allocator import allocate
 from tuner.allocation.model import Allocation, Change, Demand, Running, Start, Waiting, size_on
-from tuner.allocation.turns import Turns
+from tuner.allocation.turns import TimeSlicer
 from tuner.engine.controller.lease import Lease, Prompt
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.workers.pool import Pool
@@ -23,7 +23,7 @@ class Dispatcher:
         self._pool = pool
         self._clock = clock
         self._always_prompt = always_prompt
-        self._turns = Turns()
+        self._turns = TimeSlicer()
         self._wanting: frozenset[str] = frozenset()
         self._allocated_at = clock()
         self._numbers = itertools.count(1)
@@ -76,7 +76,7 @@ class Dispatcher:
             return f"its trials wait because {blocked[0]}"
         if sweep.trouble or sweep.leases or not (sweep.runnable or sweep.to_create):
             return sweep.trouble
-        if mistake := sweep.spec.workers.shortage(list(self._pool.nodes.values())):
+        if mistake := sweep.spec.workers.capacity_error(list(self._pool.nodes.values())):
             return f"it cannot run until the cluster grows: {mistake.message}"
         return "it waits for other sweeps to free slots"
 
@@ -131,7 +131,7 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
                 nodes,
                 movable=lease.resizable,
                 pinned=_pin(sweep, trial_id, sweep.intent(lease).pinned),
-                most=sweep.size_limit(trial_id),
+                max_workers=sweep.size_limit(trial_id),
                 curve=sweep.speeds.curve(trial_id, now),
                 timed=sweep.speeds.has_timed(trial_id, size_on(nodes)),
                 steps_left=lease.steps_left,

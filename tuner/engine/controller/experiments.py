@@ -22,7 +22,7 @@ from tuner.runtime.protocol import Ended, Outcome
 
 log = logging.getLogger(__name__)
 
-_MOST_FAILURES = 10
+_MAX_FAILURES = 10
 _LONGEST_PAUSE_SECONDS = 30
 _HUNG_SECONDS = 120
 
@@ -92,7 +92,7 @@ class Experiments:
         # Only an exception that recurs while no trial runs fails the sweep. A kill or a full disk may pass.
         is_a_bug = isinstance(error, RayTaskError) and not isinstance(error, OSError)
         is_idle = not any(lease.started for lease in sweep.leases.values())
-        if experiment.failures >= _MOST_FAILURES and is_a_bug and is_idle and not sweep.ended:
+        if experiment.failures >= _MAX_FAILURES and is_a_bug and is_idle and not sweep.ended:
             sweep.ended = True
             for lease in sweep.leases.values():
                 lease.end(Ended(Outcome.CANCELLED))

@@ -161,7 +161,7 @@ class Lease:
 
     def ask(self, request: Request, reason: str) -> None:
         """Pause or cancel the trial. A pause cannot be taken back, but it can become a cancellation."""
-        if self.ending or request.within(self.request) is self.request:
+        if self.ending or request.combined_with(self.request) is self.request:
             return
         self.request, self.reason, self._pause_requested_at = request, reason, self._clock()
         if request is Request.PAUSE and self._group:

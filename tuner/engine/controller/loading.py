@@ -50,7 +50,7 @@ def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new
 def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
     generations = spec.pbt.generations if spec.pbt else ()
     if trial.is_rerun:
-        generations = [stretch["generation"] for stretch in replays.script(trial)[1:]]
+        generations = [stretch["generation"] for stretch in replays.original_lineage(trial)[1:]]
     return Job(
         trial.lineage[-1]["trial"] if trial.lineage else trial.number,
         sampling.trial_seed(spec, trial.lineage[0]["trial"]) if trial.lineage else trial.seed,

@@ -27,7 +27,7 @@ from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 
 # A trial that loses a worker this often without getting as far as a checkpoint never will.
-MOST_LOSSES = 10
+MAX_LOSSES = 10
 
 
 def record(
@@ -94,13 +94,11 @@ def record_end(
     trial.digest = ended.digest
     if ended.outcome is Outcome.LOST:
         trial.losses += not ended.excused
-        if trial.losses < MOST_LOSSES:
+        if trial.losses < MAX_LOSSES:
             reason = f"{_summary(ended.error or '')}; the trial goes on {writes.where_it_resumes(trial)}"
             writes.stop_trial(session, trial, State.QUEUED, reason)
             return
-        ended = Ended(
-            Outcome.FAILED, error=f"{ended.error} ({MOST_LOSSES} times, with no checkpoint between)"
-        )
+        ended = Ended(Outcome.FAILED, error=f"{ended.error} ({MAX_LOSSES} times, with no checkpoint between)")
     reason = _reason(session, trial, spec, lease, ended)
     if ended.outcome is Outcome.FAILED and may_retry and trial.retries < spec.retries:
         trial.retries, trial.losses = trial.retries + 1, 0
@@ -112,9 +110,9 @@ def record_end(
     if not trial.is_rerun:
         trial.generation = ended.generation
     elif ended.generation:
-        replays.follow_script(trial)
+        replays.begin_next_segment(trial)
     elif trial.state.ended:
-        replays.conclude(session, trial)
+        replays.record_result(session, trial)
 
 
 def _note_checkpoint(trial: TrialRow, name: str) -> None:

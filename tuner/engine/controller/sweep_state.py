@@ -198,7 +198,7 @@ class SweepState:
         return self.spec.trial_timeout is not None and lease.seconds > self.spec.trial_timeout
 
     def _refresh_trial(self, session: Session, trial: TrialRow, leased: bool) -> Intent | None:
-        request = trial.request.within(self.request)
+        request = trial.request.combined_with(self.request)
         reason = "on request" if request is trial.request else "with its sweep, on request"
         if not leased:
             if request is Request.CANCEL or self._overtime:

@@ -27,7 +27,7 @@ class SweepSearcher(Searcher):
         self._next_number = history.created
         self._sampler = Sampler(history.spec)
         for trial in history.trials:
-            self._sampler.note(trial.params)
+            self._sampler.mark_tried(trial.params)
         self._tpe: Tpe | None = None
         if history.spec.method == "bayes":
             from tuner.engine.tune import tpe  # only this method needs Optuna, which is slow to import
@@ -91,7 +91,7 @@ class SweepSearcher(Searcher):
         if self._tpe:
             self._tpe.observe(self._observations(self._tpe.awaited))
         params = (self._tpe or self._sampler).suggest(number)
-        self._sampler.note(params)
+        self._sampler.mark_tried(params)
         self._next_number = number + 1
         return params
 

@@ -25,9 +25,9 @@ from tuner.settings import without_secrets
 CONCURRENCY = 8
 
 # Events are sent in batches. A young trial is followed closely, and an older one within a second.
-_LEAST_BATCH_SECONDS, _MOST_BATCH_SECONDS = 0.25, 0.9
-_MOST_SILENT_SECONDS = 10.0
-_MOST_IN_A_BATCH = 500
+_MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.25, 0.9
+_MAX_SILENT_SECONDS = 10.0
+_MAX_IN_A_BATCH = 500
 _OUTAGE_PAUSE_SECONDS = 1.0
 
 
@@ -114,7 +114,7 @@ class Worker:
             running.is_alone &= not isinstance(command, protocol.Regroup)
             running.process.send(command)
 
-    def receive(self, process: int, most_silent_seconds: float = _MOST_SILENT_SECONDS) -> list[Event]:
+    def receive(self, process: int, most_silent_seconds: float = _MAX_SILENT_SECONDS) -> list[Event]:
         """The next batch of events. If the last is `Exited`, the process is gone and needs no `stop`."""
         if (running := self._find(process)) is None:
             return [Exited(None)]
@@ -178,9 +178,9 @@ class Worker:
 def _next_batch(running: _Running, most_silent_seconds: float) -> list[Event]:
     """Collect events for a moment, so that a trial which reports at every step costs few calls."""
     began = time.monotonic()
-    seconds = min(max(_LEAST_BATCH_SECONDS, (began - running.forked_at) / 4), _MOST_BATCH_SECONDS)
+    seconds = min(max(_MIN_BATCH_SECONDS, (began - running.forked_at) / 4), _MAX_BATCH_SECONDS)
     events: list[Event] = []
-    while len(events) < _MOST_IN_A_BATCH and all(map(can_wait, events)):
+    while len(events) < _MAX_IN_A_BATCH and all(map(can_wait, events)):
         left = began + seconds - time.monotonic()
         if left <= 0 and (events or left <= -most_silent_seconds):
             break

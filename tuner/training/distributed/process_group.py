@@ -41,7 +41,7 @@ class Backends:
 
 
 @dataclass
-class Meter:
+class TrafficStats:
     """Counts the traffic of a process group and the time spent on it."""
 
     sent: int = 0  # bytes that this worker has sent
@@ -60,7 +60,7 @@ class ProcessGroup:
         self.rank = rank
         self.size = size
         self.broken = False
-        self.meter = Meter()
+        self.traffic = TrafficStats()
         self._peers = [peer for peer in range(size) if peer != rank]
         self._backends = backends or Backends(torch.device("cpu"), None)
 
@@ -86,7 +86,7 @@ class ProcessGroup:
         self._exchange(topic, dict.fromkeys(self._peers if to is None else to, value), [], copy=False)
         return value
 
-    def dismiss(self) -> list[Any]:
+    def collect_final_states(self) -> list[Any]:
         """On the leader: tell the followers that the step loop has ended, and return their final states.
 
         The entry is None for a follower that was still inside the step loop.
@@ -94,7 +94,7 @@ class ProcessGroup:
         self._exchange(_LOOP_EXIT_TOPIC, dict.fromkeys(self._peers), [], copy=False)
         return self._exchange(_LOOP_EXIT_TOPIC, {}, self._peers, copy=True, tag_base=_FINAL_STATE_TAG_BASE)
 
-    def await_leader(self, final_state: Any) -> None:
+    def wait_for_leader(self, final_state: Any) -> None:
         """On a follower that has left the step loop: block until the leader sends a message or exits.
 
         If the message says that the leader has left the loop too, send it `final_state` and wait again.
@@ -107,7 +107,7 @@ class ProcessGroup:
                 self._exchange(
                     _LOOP_EXIT_TOPIC, {0: final_state}, [], copy=False, tag_base=_FINAL_STATE_TAG_BASE
                 )
-                self.await_leader(None)
+                self.wait_for_leader(None)
 
     def _exchange(
         self,
@@ -151,9 +151,9 @@ class ProcessGroup:
             for work in works:
                 work.wait()
         received = [incoming[rank].decode(copy=copy) for rank in sources]
-        self.meter.sent += sent
-        self.meter.sent_by_others += sum(framing.read_header(first).sent for first in firsts.values())
-        self.meter.seconds += time.perf_counter() - began
+        self.traffic.sent += sent
+        self.traffic.sent_by_others += sum(framing.read_header(first).sent for first in firsts.values())
+        self.traffic.seconds += time.perf_counter() - began
         return received
 
     def _check_topic(self, topic: str, rank: int, topic_hash: int) -> None:
@@ -163,7 +163,7 @@ class ProcessGroup:
             # Only the leader left the loop, probably through an exception. Wait for the leader, so that its
             # exception becomes the trial's error.
             self._exchange(_LOOP_EXIT_TOPIC, {0: None}, [], copy=False, tag_base=_FINAL_STATE_TAG_BASE)
-            self.await_leader(None)
+            self.wait_for_leader(None)
             raise PeerLost("the leader left the loop")
         raise TrainingError(
             f"the workers took different paths through the function: this one is at {topic}, and "

@@ -36,7 +36,7 @@ class Rendezvous:
         server = _Server(host)
         return cls((host, server.socket.getsockname()[1]), server)
 
-    def form(self, generation: int, rank: int, size: int, job: Job) -> ProcessGroup:
+    def form_group(self, generation: int, rank: int, size: int, job: Job) -> ProcessGroup:
         """Block until all `size` workers have called this method, and return their process group.
 
         `generation` must be new for each group, so that no worker reads an earlier group's addresses.

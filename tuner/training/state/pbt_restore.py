@@ -14,14 +14,16 @@ Path = tuple[Any, ...]
 Settings = dict[Path, Any]
 
 
-def settings_in(value: Any, path: Path = ()) -> Settings:
+def scalar_settings(value: Any, path: Path = ()) -> Settings:
     """Return every number, string, boolean and None in nested tracked state, keyed by its path."""
     return dict(_leaves(value, path))
 
 
-def adapted(state: Mapping[str, Any], source_initial: Settings, target_initial: Settings) -> dict[str, Any]:
+def adapt_state(
+    state: Mapping[str, Any], source_initial: Settings, target_initial: Settings
+) -> dict[str, Any]:
     """Update the source trial's `state` wherever the two trials' initial settings differ, and return it."""
-    current = settings_in(state)
+    current = scalar_settings(state)
     changed = {
         path
         for path in source_initial.keys() & target_initial.keys() & current.keys()

@@ -23,17 +23,19 @@ class Snapshots:
         self._reporter = reporter
         self._methods = methods
         self._data = data
-        self._set_up = pbt_restore.settings_in(tracked.contents()) if job.leads and job.generations else {}
+        self._set_up = (
+            pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.generations else {}
+        )
 
     def take(self, position: Position) -> Snapshot:
         return {
             "step": position.step,
             "params": self._job.params,
-            "state": self._tracked.contents(),
+            "state": self._tracked.state_dicts(),
             "resume": {
                 "position": asdict(position),
                 "reporter": self._reporter.state_dict(),
-                "details": self._tracked.details(),
+                "details": self._tracked.extra_state(),
                 "data": self._data,
                 "set_up": self._set_up,
                 "methods": self._methods.state_dict(),
@@ -61,7 +63,7 @@ class Snapshots:
     def inherit(self, snapshot: Snapshot) -> Position:
         """Restore another trial's state under this one's parameters."""
         resume = snapshot["resume"]
-        snapshot["state"] = pbt_restore.adapted(snapshot["state"], resume["set_up"], self._set_up)
+        snapshot["state"] = pbt_restore.adapt_state(snapshot["state"], resume["set_up"], self._set_up)
         resume["reporter"]["reports"] = self._job.inherited_at
         if resume["data"] != self._data:
             position = Position(**resume["position"])

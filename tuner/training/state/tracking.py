@@ -83,10 +83,10 @@ class Tracked:
             self._parameter_names.get(p, f"optimized tensor {i}") for i, p in enumerate(self.parameters())
         ]
 
-    def checksums(self, but: Container[int] = ()) -> dict[str, int]:
-        """Return a checksum for each parameter, by name, except for the parameter indices in `but`."""
+    def checksums(self, exclude: Container[int] = ()) -> dict[str, int]:
+        """Return a checksum for each parameter, by name, except for the parameter indices in `exclude`."""
         named = enumerate(zip(self.names(), self.parameters(), strict=True))
-        return {name: hashes.checksum(parameter) for i, (name, parameter) in named if i not in but}
+        return {name: hashes.checksum(parameter) for i, (name, parameter) in named if i not in exclude}
 
     def signatures(self) -> dict[str, Any]:
         return {name: signature(value) for name, value in self._values()}
@@ -94,12 +94,12 @@ class Tracked:
     def digest(self) -> str | None:
         return hashes.digest(self.modules)
 
-    def contents(self) -> dict[str, Any]:
+    def state_dicts(self) -> dict[str, Any]:
         """Return the state dict or value of each tracked name, without copying it."""
         state_dicts = {name: obj.state_dict() for name, obj in self._objects.items()}
         return state_dicts | {n: v.detach() if isinstance(v, Tensor) else v for n, v in self._values()}
 
-    def details(self) -> dict[str, Any]:
+    def extra_state(self) -> dict[str, Any]:
         """Return the state that the next step depends on but that state dicts leave out."""
         indices = {parameter: index for index, parameter in enumerate(self.parameters())}
         return {

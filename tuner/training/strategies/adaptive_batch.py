@@ -14,14 +14,14 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from tuner.training.data.batches import Batch
 from tuner.training.strategies import optimizer_hooks
-from tuner.training.strategies.base import Setting
+from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.noise import NoiseScale
 
 _MIN_OBSERVATIONS_PER_SIZE = 20
 
 
 class AdaptiveBatch:
-    def __init__(self, context: Setting, noise: NoiseScale) -> None:
+    def __init__(self, context: StrategyContext, noise: NoiseScale) -> None:
         self._context = context
         self._noise = noise
         self.growth = 1  # how many of the loader's batches make one step

@@ -21,7 +21,7 @@ TermGradients = dict[tuple[int, int], Tensor]  # by (loss term, parameter index)
 
 
 @dataclass
-class Setting:
+class StrategyContext:
     """The job, tracked state and process group that a strategy works on. A resize replaces `group`."""
 
     job: Job
@@ -112,7 +112,7 @@ class SyncStrategy(ShardedState, ABC):
     # If true, the leader needs every worker's parts to compute the final model.
     needs_parts_at_end: ClassVar[bool] = False
 
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         self._context = context
 
     @abstractmethod
@@ -131,7 +131,7 @@ class SyncStrategy(ShardedState, ABC):
     def end_step(self) -> None:
         pass
 
-    def path(self) -> str:
+    def topic_suffix(self) -> str:
         """Describe this worker's actions in the current step that involve no communication.
 
         The text is appended to the topics of collective calls, so workers that acted differently get an
@@ -144,10 +144,10 @@ class SyncStrategy(ShardedState, ABC):
         """Load the parameters that `trial.evaluate` should use, for the duration of the block."""
         yield
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         """Produce the final model. Called on the leader after the step loop."""
 
-    def differing(self) -> set[int]:
+    def diverged_parameters(self) -> set[int]:
         """Return the indices of the parameters that are allowed to differ between workers."""
         return set()
 
@@ -165,7 +165,7 @@ class PerShardStateStrategy(SyncStrategy):
     Each shard's state is one part, whose key is the shard number.
     """
 
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         super().__init__(context)
         self._methods = context.job.methods
         self._shards = context.job.shards

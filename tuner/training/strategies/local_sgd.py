@@ -27,7 +27,7 @@ from tuner.training.strategies.base import (
     PerShardReducer,
     PerShardStateStrategy,
     Reducer,
-    Setting,
+    StrategyContext,
 )
 from tuner.training.strategies.edit_guard import EditGuard, unscaled
 from tuner.training.strategies.sharded_state import Parts
@@ -50,7 +50,7 @@ class LocalSgd(PerShardStateStrategy):
     needs_parts_at_end = True
     _local_parts: dict[int, Replica]
 
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         super().__init__(context)
         self._guard = EditGuard(context.tracked)
         self._step = 0
@@ -84,7 +84,7 @@ class LocalSgd(PerShardStateStrategy):
     def end_step(self) -> None:
         self._guard.check_parameters()
 
-    def path(self) -> str:
+    def topic_suffix(self) -> str:
         return f", after {self._updates} of its optimizer steps"
 
     @contextmanager
@@ -101,12 +101,12 @@ class LocalSgd(PerShardStateStrategy):
         finally:
             _swap_in(parameters, own)
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         self._guard.check_parameters()
         _swap_in(self._context.tracked.parameters(), self._average(self._diverged, ProcessGroup()))
         self._local_parts, self._diverged = {}, set()
 
-    def differing(self) -> set[int]:
+    def diverged_parameters(self) -> set[int]:
         return self._diverged
 
     def set_local_parts(self, parts: Parts) -> None:

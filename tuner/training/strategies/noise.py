@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from tuner.training.strategies import optimizer_hooks
-from tuner.training.strategies.base import Gradients, LossWeights, Setting, TermGradients
+from tuner.training.strategies.base import Gradients, LossWeights, StrategyContext, TermGradients
 
 InnerProducts = dict[tuple[int, int], float]  # one shard's gradient inner products, by pair of loss terms
 
@@ -27,7 +27,7 @@ _MIN_RELATIVE_DIVISOR = 0.01
 
 
 class NoiseScale:
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         self._context = context
         self._divisors: Gradients = {}
         self._signal = self._variance = self._weight = 0.0

@@ -19,7 +19,7 @@ from tuner.training.strategies.base import (
     PerShardReducer,
     PerShardStateStrategy,
     Reducer,
-    Setting,
+    StrategyContext,
     TermGradients,
 )
 from tuner.training.strategies.sparse_sum import Sparse
@@ -63,7 +63,7 @@ class _Regions:
 class OkTopk(PerShardStateStrategy):
     _local_parts: dict[int, dict[int, ShardResiduals]]  # by shard and loop
 
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         super().__init__(context)
         self._thresholds: dict[int, tuple[list[int], float]] = {}  # by loop: (parameter indices, threshold)
         self._regions: dict[int, _Regions] = {}

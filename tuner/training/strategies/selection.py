@@ -8,7 +8,7 @@ from tuner.metrics import Metrics
 from tuner.training.data.batches import Batch
 from tuner.training.strategies.adaptive_batch import AdaptiveBatch
 from tuner.training.strategies.all_reduce import AllReduce
-from tuner.training.strategies.base import Setting, SyncStrategy
+from tuner.training.strategies.base import StrategyContext, SyncStrategy
 from tuner.training.strategies.local_sgd import LocalSgd
 from tuner.training.strategies.noise import NoiseScale
 from tuner.training.strategies.ok_topk import OkTopk
@@ -19,7 +19,7 @@ _SYNCS: dict[str, type[SyncStrategy]] = {"all_reduce": AllReduce, "local_sgd": L
 
 
 class Strategies:
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         methods = context.job.methods
         self._context = context
         self._hooks = ExitStack()
@@ -32,7 +32,7 @@ class Strategies:
         self._needed_at_end = sharded + ([self.sync] if self.sync.needs_parts_at_end else [])
 
     @property
-    def ends_together(self) -> bool:
+    def needs_parts_at_end(self) -> bool:
         """Whether the leader must collect the followers' sharded state when the step loop ends."""
         return bool(self._needed_at_end)
 
@@ -57,7 +57,7 @@ class Strategies:
             return {}
         return {"noise_scale": value} | ({"batch_size": self.batch.size} if self.batch else {})
 
-    def move(self, workers: int) -> None:
+    def reshard(self, workers: int) -> None:
         """Redistribute all sharded state among the first `workers` ranks. All ranks must call this."""
         for state in self._sharded_states if self._context.group.size > 1 else ():
             state.reshard(self._context.group, workers)
@@ -71,7 +71,7 @@ class Strategies:
             yield
 
     @contextmanager
-    def set_aside(self) -> Iterator[None]:
+    def without_local_parts(self) -> Iterator[None]:
         """Remove this worker's sharded state for the duration of the block.
 
         The snapshot for a joining worker is taken inside it, because that must hold only replicated state.
@@ -81,11 +81,11 @@ class Strategies:
                 stack.enter_context(state.without_local_parts())
             yield
 
-    def parting(self) -> list[Parts]:
+    def final_parts(self) -> list[Parts]:
         """On a follower: return the sharded state that the leader needs after the step loop."""
         return [state.local_parts() for state in self._needed_at_end]
 
-    def take_over(self, follower_parts: list[list[Parts]]) -> None:
+    def merge_final_parts(self, follower_parts: list[list[Parts]]) -> None:
         """On the leader: merge the followers' sharded state into its own."""
         for state, *others in zip(self._needed_at_end, *follower_parts, strict=True):
             state.set_local_parts(

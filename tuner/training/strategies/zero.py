@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from tuner.training.state.tracking import parameters_of
 from tuner.training.strategies import optimizer_hooks
-from tuner.training.strategies.base import Setting
+from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.sharded_state import Parts, ShardedState, partition
 
 
@@ -20,7 +20,7 @@ class ShardedOptimizers(ShardedState):
     The parts are stored in the user's own `optimizer.state`.
     """
 
-    def __init__(self, context: Setting) -> None:
+    def __init__(self, context: StrategyContext) -> None:
         self._context = context
         self._sharded_for: tuple[object, list[list[int]]] | None = None
 

@@ -47,7 +47,7 @@ class Tracer:
                 fingerprint != self._initial[name] or (is_generator and "dataset" in name)
             ):
                 self._suspects[name] = Suspect(name, type(value).__name__, is_generator)
-        return Traced(step, dict(hashes("", self._tracked.contents())), list(self._suspects.values()))
+        return Traced(step, dict(hashes("", self._tracked.state_dicts())), list(self._suspects.values()))
 
     def _untracked(self) -> Iterator[tuple[str, Any, Any]]:
         objects = vars(self._tracked.state)

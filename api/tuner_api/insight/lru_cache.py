@@ -1,4 +1,4 @@
-"""What the API remembers between requests, so that a page which refreshes does not read everything again."""
+"""A cache between requests, so that a page that refreshes does not read everything again."""
 
 import threading
 from collections import OrderedDict
@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Memo(Generic[T]):
-    """Objects that are brought up to date in place, by one thread at a time. The least used are dropped."""
+class LruCache(Generic[T]):
+    """Its entries are updated in place, by one thread at a time. The least recently used are dropped."""
 
-    def __init__(self, make: Callable[[], T], most: int) -> None:
+    def __init__(self, make: Callable[[], T], max_size: int) -> None:
         self._make = make
-        self._most = most
+        self._max_size = max_size
         self._lock = threading.Lock()
         self._entries: OrderedDict[Hashable, tuple[threading.Lock, T]] = OrderedDict()
 
@@ -25,7 +25,7 @@ class Memo(Generic[T]):
                 self._entries[key] = threading.Lock(), self._make()
             self._entries.move_to_end(key)
             lock, value = self._entries[key]
-            if len(self._entries) > self._most:
+            if len(self._entries) > self._max_size:
                 self._entries.popitem(last=False)
         with lock:
             yield value
