@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-isolated test-gpu bench lint constraints
+.PHONY: install demo test-fast test test-isolated test-gpu bench lint constraints
 
 install: .venv/.installed
 
@@ -13,6 +13,9 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/tuner run configs/quickstart.yaml
+
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated and not slow'
 
 test: install
 	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated'

@@ -1,4 +1,4 @@
-"""Kills parts of a busy service at random, then checks every trial: `python benchmarks/chaos.py`.
+"""Causes random faults in a busy service, then checks every trial: `python benchmarks/chaos.py`.
 
 A grid's trials must equal undisturbed runs. Under TPE with ASHA, each trial must equal its replay.
 """
@@ -6,6 +6,7 @@ A grid's trials must equal undisturbed runs. Under TPE with ASHA, each trial mus
 import argparse
 import json
 import random
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -26,44 +27,49 @@ TITLES = {
     "trial": "tuner-trial",
     "fork server": "tuner-slot",
     "worker": "ray::Worker",
-    "director": "ray::LeaseTrainable",
-    "experiment": "ray::Driver.run",
+    "trainable": "ray::LeaseTrainable",
+    "driver": "ray::Driver.run",
     "coordinator": "ray::Coordinator",
     "raylet": "raylet/raylet",
     "engine": "-m tuner.engine /",
     "api": "-m tuner_api",
 }
-VICTIMS = [*TITLES, "trial", "trial", "worker", "api", "everything"]
+# A title alone means SIGKILL for such a process.
+STOPS = ["stopped trial", "stopped fork server", "stopped worker"]
+JOINERS = ["joiner raises", "joiner is killed", "joiner hangs"]
+FAULTS = [*TITLES, *STOPS, *JOINERS, "trial", "trial", "worker", "api", "everything", "storage", "storage"]
 
 
-class Storm:
+class Chaos:
     def __init__(
         self, folder: Path, seed: int, postgres: Postgres | None, trials: int = 12, slots: int = 3
     ) -> None:
-        self.kills: Counter[str] = Counter()
+        self.caused: Counter[str] = Counter()
         self._rng = random.Random(seed)
         self._postgres = postgres
         self._trials = trials
-        self._flag = folder / "storm"
+        self._flag = folder / "slow"
         settings = {"TUNER_DATABASE_URL": postgres.new_database()} if postgres else {}
         self.service = Service(folder / "home", slots, settings)
+        self._storage = folder / "home/storage"
         self._sweeps: list[str] = []
+        self._with_joiners: list[str] = []  # sweeps of one trial
 
-    def run(self, victims: Sequence[str]) -> list[str]:
+    def run(self, faults: Sequence[str]) -> list[str]:
         """Returns what is wrong afterwards."""
         self._flag.touch()
         with self.service:
-            for victim in victims:
+            for fault in faults:
                 self._await_training()
                 time.sleep(self._rng.uniform(0, 1))
-                self._kill(victim)
-                self.kills[victim] += 1
+                self._cause(fault)
+                self.caused[fault] += 1
             self._flag.unlink()
-            return [fault for sweep_id in self._sweeps for fault in self._faults(sweep_id)]
+            return [error for each in self._sweeps + self._with_joiners for error in self._errors(each)]
 
     @property
     def trials(self) -> int:
-        return len(self._sweeps) * self._trials
+        return len(self._sweeps) * self._trials + len(self._with_joiners)
 
     def _await_training(self) -> None:
         """Until steps are being taken again, with new sweeps if the earlier ones have ended."""
@@ -78,49 +84,73 @@ class Storm:
         wait_for(lambda: sum(steps()) > sum(before) or len(steps()) < len(before))
 
     def _submit(self) -> None:
-        entrypoint, storm = "chaos_trial.py:train_and_save_often", str(self._flag)
+        entrypoint, slow = "chaos_trial.py:train_and_save_often", str(self._flag)
         keys: dict[str, Any] = {"metric": {"name": "loss"}, "seed": len(self._sweeps)}
         rates = [0.001 * (1 + number) for number in range(self._trials)]
-        plain = grid(entrypoint, {"lr": rates, "storm": storm}, workers={"min": 2}, **keys)
-        adaptive = grid(entrypoint, {"storm": storm}, method="bayes", run_cap=self._trials, **keys)
+        plain = grid(entrypoint, {"lr": rates, "slow": slow}, workers={"min": 2}, **keys)
+        adaptive = grid(entrypoint, {"slow": slow}, method="bayes", run_cap=self._trials, **keys)
         adaptive["parameters"]["lr"] = {"distribution": "log_uniform_values", "min": 1e-3, "max": 1}
         adaptive["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": 2}
         self._sweeps += [
             self.service.client.submit(spec, chaos_trial.__file__).id for spec in (plain, adaptive)
         ]
 
-    def _kill(self, victim: str) -> None:
-        if victim == "database":
+    def _cause(self, fault: str) -> None:
+        if fault == "database":
             assert self._postgres is not None
             self._postgres.crash()
             time.sleep(self._rng.uniform(0.5, 3))
             self._postgres.start()
-        elif victim == "everything":
+        elif fault == "everything":
             for process in [self.service.process, *self.service.descendants()]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             self.service.process.wait()
             self.service.start()
+        elif fault == "storage":  # as when its disk is unmounted
+            away = self._storage.rename(self._storage.with_name("away"))
+            self._storage.mkdir()
+            time.sleep(self._rng.uniform(1, 5))
+            shutil.rmtree(self._storage)
+            away.rename(self._storage)
+        elif fault in JOINERS:
+            self._fail_a_joiner(fault)
         else:
             with suppress(psutil.NoSuchProcess):
-                while not (found := self._find(victim)):
-                    self._await_training()
-                self._rng.choice(found).kill()
+                process = self._choose(fault.removeprefix("stopped "))
+                process.suspend() if fault in STOPS else process.kill()
+                wait_for(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
         wait_for(self.service.is_ready)
 
-    def _find(self, victim: str) -> list[psutil.Process]:
-        found = []
-        for process in self.service.descendants():
-            with suppress(psutil.NoSuchProcess):
-                if TITLES[victim] in " ".join([process.name(), *process.cmdline()]):
-                    found.append(process)
-        return found
+    def _fail_a_joiner(self, how: str) -> None:
+        """In a trial of its own, which takes slow steps until then."""
+        (flag := self._flag.with_name(f"joiner-{len(self._with_joiners)}")).write_text(how)
+        params = {"lr": 0.01, "slow": str(self._flag), "joiner": str(flag)}
+        sweep = self.service.client.submit(
+            grid("chaos_trial.py:train_and_save_often", params), chaos_trial.__file__
+        )
+        self._with_joiners.append(sweep.id)
+        trial = wait_for(sweep.trials)[0].resize(2)
+        wait_for(lambda: any(event["type"] == "join_failed" for event in trial.events()))
+        flag.unlink()
 
-    def _faults(self, sweep_id: str) -> Iterator[str]:
+    def _choose(self, title: str) -> psutil.Process:
+        while True:
+            found = []
+            for process in self.service.descendants():
+                with suppress(psutil.NoSuchProcess):
+                    if TITLES[title] in " ".join([process.name(), *process.cmdline()]):
+                        found.append(process)
+            if found:
+                return self._rng.choice(found)
+            self._await_training()
+
+    def _errors(self, sweep_id: str) -> Iterator[str]:
         sweep = self.service.client.sweep(sweep_id).wait(600)
         trials = sweep.trials()
-        if len({json.dumps(trial.params) for trial in trials}) != len(trials) or len(trials) != self._trials:
-            yield f"{sweep} has {len(trials)} trials, and not {self._trials} distinct ones"
+        planned = 1 if sweep_id in self._with_joiners else self._trials
+        if len({json.dumps(trial.params) for trial in trials}) != len(trials) or len(trials) != planned:
+            yield f"{sweep} has {len(trials)} trials, and not {planned} distinct ones"
         yield from (
             f"{trial}: {trial.error}" for trial in trials if trial.state not in ("completed", "pruned")
         )
@@ -134,21 +164,20 @@ class Storm:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--faults", "--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--postgres", action="store_true")
     options = parser.parse_args()
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres()) if options.postgres else None
-        storm = Storm(Path(stack.enter_context(tempfile.TemporaryDirectory())), options.seed, postgres)
-        victims = VICTIMS + ["database"] * options.postgres
-        faults = storm.run(random.Random(options.seed).choices(victims, k=options.kills))
-    print(
-        f"{storm.kills.total()} kills {dict(storm.kills)}: {storm.trials} trials, {len(faults)} faults",
-        *faults,
-        sep="\n",
+        chaos = Chaos(Path(stack.enter_context(tempfile.TemporaryDirectory())), options.seed, postgres)
+        kinds = FAULTS + ["database"] * options.postgres
+        errors = chaos.run(random.Random(options.seed).choices(kinds, k=options.faults))
+    summary = (
+        f"{chaos.caused.total()} faults {dict(chaos.caused)}: {chaos.trials} trials, {len(errors)} errors"
     )
-    raise SystemExit(bool(faults))
+    print(summary, *errors, sep="\n")
+    raise SystemExit(bool(errors))
 
 
 if __name__ == "__main__":

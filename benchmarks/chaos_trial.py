@@ -1,6 +1,9 @@
 """The trial that chaos.py disturbs: dropout, BatchNorm, shuffling, Adam, and a report at every tenth step."""
 
+import os
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -24,11 +27,23 @@ def train(trial: tuner.Trial) -> None:
         optimizer.step()
         if step.index % 10 == 9:
             trial.report(loss=step.loss)
-        if Path(trial.params["storm"]).exists():
-            time.sleep(0.03)
+        if Path(trial.params["slow"]).exists():
+            time.sleep(2 if _joiners_fault(trial) else 0.03)
 
 
 def train_and_save_often(trial: tuner.Trial) -> None:
-    """So that kills fall between checkpoints and in them, as they would in a long trial."""
+    """So that faults fall between checkpoints and in them, as they would in a long trial."""
     checkpoints._LEAST_SECONDS_BETWEEN = 0.3
+    if (fault := _joiners_fault(trial)) and not trial._worker.job.leads:
+        if fault == "joiner is killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "joiner hangs":
+            signal.pause()
+        raise OSError("this joiner fails in its set-up")
     train(trial)
+
+
+def _joiners_fault(trial: tuner.Trial) -> str | None:
+    with suppress(KeyError, FileNotFoundError):
+        return Path(trial.params["joiner"]).read_text()
+    return None

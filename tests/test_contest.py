@@ -40,7 +40,8 @@ def test_the_single_figures_are_measured():
         "over plain PyTorch",
         "% of a core",
         "first step",
-        "tiny trial",
+        "tiny trial's time",
+        "tiny trial's processor time",
     ):
         assert figure in names
 

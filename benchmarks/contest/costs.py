@@ -4,10 +4,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
+import psutil
+
+from contest.journal import Journal
 from contest.plans import CORES, Config, Plan, tiny
-from contest.running import Arena, sweep_to_end
-from serving import Service
+from contest.running import Arena, submit, sweep_to_end
+from serving import Service, wait_for
 
 _MORE_SLOTS = 4
 
@@ -29,16 +33,38 @@ def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
 
 
 def many_trials(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
-    trials = 20 if abridged else 2000
+    trials = 40 if abridged else 2000
     plan, journal = arena.place(tiny(trials))
     with arena.service() as service:
-        sweep_to_end(service.client, plan)
+        submit(service.client, plan)
+        seconds = _processor_seconds_for_each_trial(service, journal, trials)
+    yield "A tiny trial's processor time, in all the service's processes, ms", 1000 * seconds
     times, tenth = [report["time"] for report in journal.read("report")], trials // 10
     for name, part in (("first", times[: tenth + 1]), ("last", times[-tenth - 1 :])):
         yield (
             f"A tiny trial's time in its slot, {name} {tenth} of {trials:,}, ms",
             1000 * CORES * (part[-1] - part[0]) / tenth,
         )
+
+
+def _processor_seconds_for_each_trial(service: Service, journal: Journal, trials: int) -> float:
+    """From the first tenth of the sweep on. A process's time includes its ended children, such as trials.
+
+    Ray's actors leave no account when they end, so all processes are sampled while the sweep runs.
+    """
+    used: dict[int, float] = {}
+
+    def sample() -> int:
+        for process in [service.process, *service.descendants()]:
+            with suppress(psutil.NoSuchProcess):
+                if process.name() != "tuner-trial":
+                    used[process.pid] = sum(process.cpu_times()[:4])
+        return len(journal.read("report"))
+
+    first = wait_for(lambda: (count := sample()) >= trials // 10 and count, every=0.1)
+    before = sum(used.values())
+    wait_for(lambda: sample() == trials, seconds=trials, every=1)
+    return (sum(used.values()) - before) / (trials - first)
 
 
 def _mebibytes(service: Service) -> float:

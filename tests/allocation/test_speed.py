@@ -57,5 +57,5 @@ def test_the_step_timer_ignores_first_steps_and_evaluations_but_not_a_slow_loade
     laps = [0, 9, *[0.002, 0.018] * 10, 0.3, *[0.01] * 200]
     times = iter([sum(laps[: n + 1]) for n in range(len(laps))])
     timer = StepTimer(2, lambda: next(times))
-    timings = [timed for _ in laps if (timed := timer.lap())]
+    timings = [timed for _ in laps if (timed := timer.record_step())]
     assert [(timed.workers, round(timed.step_seconds, 2)) for timed in timings] == [(2, 0.01)] * 2

@@ -14,7 +14,7 @@ from tuner.states import State
 
 _POLL_SECONDS = 0.25
 _MAX_ROWS = 20
-_NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted")
+_NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted", "waiting", "join_failed")
 
 
 def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:

@@ -6,6 +6,7 @@ log monitor, skips the autoscaler, which has nothing to scale, and runs any othe
 """
 
 import argparse
+import atexit
 import fcntl
 import gc
 import importlib
@@ -148,4 +149,5 @@ if __name__ == "__main__":
     if sys.argv[0].endswith(_LOG_MONITOR):  # it has no setting for how often it reads
         sleep = time.sleep
         time.sleep = lambda seconds: sleep(max(float(seconds), LOG_MONITOR_SECONDS))
+    atexit.register(os._exit, 0)  # without unloading modules, which is slow and prints tracebacks
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -16,6 +16,7 @@ from typing import Any
 import ray
 
 from tuner.db import writes
+from tuner.engine import messages
 from tuner.engine.cluster import autoscaling
 from tuner.engine.controller import loading
 from tuner.engine.controller.dispatch import Dispatcher
@@ -24,16 +25,7 @@ from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.persistence import Change, Persistence, remove_files
 from tuner.engine.controller.remote_processes import RemoteProcesses
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import (
-    COORDINATOR,
-    Actor,
-    EngineConfig,
-    Generation,
-    Inheritance,
-    Observation,
-    RungValue,
-    Work,
-)
+from tuner.engine.messages import COORDINATOR, Actor, EngineConfig, Generation, Inheritance, Work
 from tuner.engine.tune.drivers import Drivers, on_this_node
 from tuner.engine.workers.pool import Pool
 from tuner.runtime.protocol import Ended, Outcome
@@ -140,18 +132,16 @@ class Coordinator:
             self._experiments.note_answer(sweep)
             self._woken.set()
 
-    async def resize(
-        self, sweep_id: str, number: int, prompt: int, size: int | None, tune_iteration: int
-    ) -> None:
+    async def resize(self, sweep_id: str, number: int, prompt: int, size: int | None, iteration: int) -> None:
         if (sweep := self._sweeps.get(sweep_id)) and (lease := sweep.leases.get(number)):
-            self._dispatcher.resize(sweep, lease, prompt, size, tune_iteration)
+            self._dispatcher.resize(sweep, lease, prompt, size, iteration)
             self._experiments.note_answer(sweep)
             self._woken.set()
 
-    async def observations(self, sweep_id: str, numbers: Sequence[int]) -> list[Observation]:
+    async def observations(self, sweep_id: str, numbers: Sequence[int]) -> list[messages.Observation]:
         return self._persistence.fence.read(lambda session: loading.observations(session, sweep_id, numbers))
 
-    async def rung_values(self, sweep_id: str) -> list[RungValue]:
+    async def rung_values(self, sweep_id: str) -> list[messages.RungValue]:
         await self._until(lambda: True)  # the next tick commits the verdicts that are still in memory
         return self._persistence.fence.read(lambda session: loading.rung_values(session, sweep_id))
 
@@ -179,13 +169,10 @@ class Coordinator:
             for lease in sweep.leases.values():
                 self._apply_requests(sweep, lease)
         sweeps = list(self._sweeps.values())
+        is_due = refreshed or (sweeps and self._now > self._review_at)
         if self._stop_by is not None:
             self._wind_down(self._stop_by)
-        elif (
-            refreshed
-            or self._lease_states() != self._allocated_for
-            or (sweeps and self._now > self._review_at)
-        ):
+        elif is_due or self._lease_states() != self._allocated_for:
             self._reallocate(sweeps)
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
             self._follow_up(change)
@@ -199,9 +186,7 @@ class Coordinator:
         intent, before = sweep.intent(lease), lease.request
         lease.ask(intent.request, intent.reason)
         if lease.request is not before:
-            log.info(
-                "A trial is to %s", lease.request, extra={"trial": lease.trial_id, "reason": lease.reason}
-            )
+            log.info("A trial is to %s", lease.request, extra={"sweep": sweep.id, "trial": lease.trial_id})
         if lease.finished and sweep.ends_routinely(lease):
             self._release(lease)
 
@@ -210,18 +195,13 @@ class Coordinator:
         self._dispatcher.reallocate(sweeps)
         for sweep in sweeps:
             sweep.reason = self._dispatcher.reason_for_waiting(sweep)
-        self._review_at = self._now + max(
-            _REVIEW_SECONDS, _REVIEW_PER_ALLOCATION * (time.monotonic() - began)
-        )
+        took = time.monotonic() - began
+        self._review_at = self._now + max(_REVIEW_SECONDS, _REVIEW_PER_ALLOCATION * took)
         self._allocated_for = self._lease_states()
 
     def _lease_states(self) -> object:
         """What the allocator must react to at once."""
-        return [
-            (each.number, each.resizable, len(each.reservations))
-            for each in self._leases()
-            if each.reservations
-        ]
+        return [(each.number, each.resizable, each.slots) for each in self._leases() if each.reservations]
 
     def _follow_up(self, change: Change) -> None:
         """Do what had to wait for the commit."""
@@ -230,9 +210,8 @@ class Coordinator:
             processes = RemoteProcesses(lease, start.launch, self._pool, self._spawn, self._woken.set)
             lease.start(start, processes, sweep.spec.workers.min)
         if trial and lease.end_is_saved:
-            log.info(
-                "A trial is %s", trial.state, extra={"sweep": sweep.id, "trial": trial.id, "step": trial.step}
-            )
+            details = {"sweep": sweep.id, "trial": trial.id, "step": trial.step}
+            log.info("A trial is %s", trial.state, extra=details)
             if trial.state.ended or trial.generation:  # under PBT it may go on with other parameters
                 sweep.speeds.forget(trial.id)
         if change.removals:
@@ -257,9 +236,7 @@ class Coordinator:
         lease.reservations.clear()
 
     def _wind_down(self, deadline: float) -> None:
-        can_save = self._now < deadline and any(
-            lease.in_loop and not lease.ending for lease in self._leases()
-        )
+        can_save = self._now < deadline and any(each.in_loop and not each.ending for each in self._leases())
         for lease in self._leases():
             lease.ask(Request.PAUSE, "the service is stopping")
             if not can_save:

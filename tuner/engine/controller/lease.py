@@ -37,6 +37,7 @@ class VerdictsOutdated:
 
 
 Record = Event | Resized | JoinFailed | Judged | VerdictsOutdated
+_NOT_RECORDED = protocol.Blocked | protocol.Forked | protocol.Ready | protocol.Timed
 
 
 @dataclass(frozen=True)
@@ -206,19 +207,15 @@ class Lease:
     def _note(self, record: Record | None) -> None:
         assert self._group is not None
         self.ending = self._group.ending
+        if record and not isinstance(record, _NOT_RECORDED):
+            self.records.append(record)
         match record:
-            case None | protocol.Blocked():
-                pass
             case protocol.Forked():
                 self.forked = True
             case protocol.Ready(_, set_up_seconds, last_step):
                 self.in_loop, self.set_up_seconds, self.last_step = True, set_up_seconds, last_step or 0
-            case protocol.Timed(workers, seconds):
-                if workers == len(nodes := self.nodes):
-                    self._speeds.observe(self.trial_id or "", size_on(nodes), seconds, self._clock())
-            case _:
-                self.records.append(record)
-        match record:
+            case protocol.Timed(workers, seconds) if workers == len(self.nodes):
+                self._speeds.observe(self.trial_id or "", size_on(self.nodes), seconds, self._clock())
             case protocol.Progress(step):
                 self.step = step
             case protocol.BatchGrown(_, before, samples, _, last_step):

@@ -8,20 +8,8 @@ from tuner.db import queries, replays, writes
 from tuner.db.tables import TrialRow, now
 from tuner.engine.controller.lease import Judged, Lease, Record, VerdictsOutdated
 from tuner.metrics import display
-from tuner.runtime.protocol import (
-    BatchGrown,
-    Blocked,
-    Communicated,
-    Conditions,
-    Ended,
-    LoopEnded,
-    Outcome,
-    Output,
-    Progress,
-    Reported,
-    Saved,
-    Stored,
-)
+from tuner.runtime import protocol
+from tuner.runtime.protocol import Ended, Outcome
 from tuner.runtime.worker_group import JoinFailed, Resized
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -35,26 +23,26 @@ def record(
 ) -> None:
     for each in records:
         match each:
-            case Progress(step):
+            case protocol.Progress(step):
                 trial.step = step
-            case Output(text):
+            case protocol.Output(text):
                 writes.add_output(session, trial, text)
-            case Reported(index, step, metrics):
+            case protocol.Reported(index, step, metrics):
                 writes.add_report(session, trial, index, step, metrics, spec.metric)
-            case Saved(checkpoint):
+            case protocol.Saved(checkpoint):
                 _note_checkpoint(trial, checkpoint)
                 trial.seconds = seconds
-            case Stored(name, size):
+            case protocol.Stored(name, size):
                 trial.files = trial.files | {name: size}
-            case Conditions(values):
+            case protocol.Conditions(values):
                 if changed := replays.changed_conditions(trial.conditions, values):
                     reason = f"since the trial began, {changed}, which may change its result"
                     writes.add_event(session, trial, "conditions_changed", reason)
                 trial.conditions = trial.conditions or values
-            case Communicated(sent, seconds):
+            case protocol.Communicated(sent, seconds):
                 trial.bytes_sent += sent
                 trial.communication_seconds += seconds
-            case BatchGrown(step, before, size, noise_scale, _):
+            case protocol.BatchGrown(step, before, size, noise_scale, _):
                 # After a crash the step is repeated, and reports its growth again.
                 if not queries.has_event(session, trial.id, "batch_grown", step):
                     reason = f"{before} -> {size}: the noise scale is {noise_scale:,.0f} samples"
@@ -63,12 +51,12 @@ def record(
                 writes.add_verdict(session, trial.id, rung, value, pruned)
             case VerdictsOutdated(rung):
                 writes.drop_verdicts(session, trial.id, rung)
-            case Blocked(str(reason)):
+            case protocol.Blocked(str(reason)):
                 writes.add_event(session, trial, "waiting", reason)
             case JoinFailed(error, limit):
                 outcome = f"The trial will not grow past {limit}" if limit else "The trial goes on without it"
                 writes.add_event(session, trial, "join_failed", f"{_summary(error)}. {outcome}")
-            case LoopEnded() if trial.workers > 1:
+            case protocol.LoopEnded() if trial.workers > 1:
                 trial.workers, trial.alone_since = 1, now()
             case Resized():
                 trial.workers = each.workers

@@ -1,6 +1,7 @@
 """Runs a lease's processes through calls to its worker actors, and passes their events to the lease."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from tuner.engine.workers.worker import can_wait
 from tuner.runtime.protocol import Command, Ended, Event, Exited, Forked, Job, Launch, Outcome
 
 _PIP_OUTPUT_KEPT = 4000
+_COLOURS = re.compile(r"\x1b\[\d+m")
 
 
 class RemoteProcesses:
@@ -75,5 +77,5 @@ def _explain(error: RayError, lost_because: str | None) -> Event:
         output = str(error).rpartition("lines of stdout:")[2][-_PIP_OUTPUT_KEPT:].strip("\n")
         return Ended(Outcome.FAILED, error=f"the sweep's `requirements` could not be installed:\n{output}")
     if isinstance(error, RayTaskError):
-        return Exited(None, f"a worker raised an exception\n{error.traceback_str.rstrip()}")
+        return Exited(None, f"a worker raised an exception\n{_COLOURS.sub('', str(error)).rstrip()}")
     return Exited(None, lost_because)

@@ -18,7 +18,7 @@ from tuner.states import Request, State
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
-# While trials are shorter than this, the searcher stays one suggestion ahead.
+# While trials are shorter than this, the searcher stays one suggestion ahead, unless it learns from results.
 _SHORT_TRIAL_SECONDS = 1.0
 
 
@@ -178,7 +178,7 @@ class SweepState:
         if not (is_busy or generation or self.to_create or self.runnable):
             return None
         live = [lease for lease in self.leases.values() if not lease.pruned and not lease.finished]
-        ahead = self._trials_are_short and self.to_create > 0
+        ahead = self._trials_are_short and self.to_create > 0 and self.spec.method != "bayes"
         return Work(
             tuple(lease.number for lease in live),
             tuple(lease.number for lease in live if lease.question),

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,7 @@ def run(history: History, number: int, config: EngineConfig) -> None:
         logging.getLogger(logger).setLevel(logging.ERROR)
     function = config.settings.allocation_function
     allocate = pkgutil.resolve_name(function) if function else allocate_workers
-    searcher, tracker = SweepSearcher(history, number), _TrialTracker()
-    tracker.searcher = searcher
+    tracker = _TrialTracker(searcher := SweepSearcher(history, number))
     with tempfile.TemporaryDirectory(dir=config.scratch) as storage:
         tune.Tuner(
             LeaseTrainable,
@@ -59,6 +59,7 @@ def run(history: History, number: int, config: EngineConfig) -> None:
         shutil.rmtree(tracker.folder, ignore_errors=True)
 
 
+@dataclass
 class _TrialTracker(tune.Callback):
     """Tells the searcher which trials have an actor, and frees what Tune keeps of trials that have ended."""
 

@@ -25,6 +25,9 @@ class LeaseTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
+    def cleanup(self) -> None:
+        del self._coordinator  # a handle that outlives Ray's own state prints a traceback
+
     def step(self) -> dict[str, Any]:
         """Wait for the lease's next result: a rung, a prompt to resize, or `done`. Safe to repeat."""
         result: ray.ObjectRef[dict[str, Any]] = self._coordinator.next_result.remote(**self.config)

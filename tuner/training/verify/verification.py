@@ -88,10 +88,10 @@ def verify(
     # other run to compare.
     if not comparisons or any(comparison.difference for comparison in comparisons):
         compare("repeated", "straight through again", {})
-    diverged_parameters = {comparison.run for comparison in comparisons if comparison.difference}
+    differing = {comparison.run for comparison in comparisons if comparison.difference}
     suspects = baseline.traces[max(baseline.traces)].suspects if baseline.traces else []
-    cause = _cause(diverged_parameters, suspects) if diverged_parameters else None
-    return Verification(not diverged_parameters, total_steps, baseline.ended.digest, comparisons, cause)
+    cause = _cause(differing, suspects) if differing else None
+    return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause)
 
 
 def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
@@ -121,10 +121,10 @@ def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
     return None
 
 
-def _cause(diverged_parameters: set[str], suspects: list[Suspect]) -> str:
+def _cause(differing: set[str], suspects: list[Suspect]) -> str:
     generators = ", ".join(f"`{s.name}`" for s in suspects if s.is_generator)
     state = ", ".join(f"`{s.name}` ({s.kind})" for s in suspects if not s.is_generator)
-    if "repeated" in diverged_parameters:
+    if "repeated" in differing:
         named = f" ({generators})" if generators else ""
         return (
             f"a private random generator with no seed{named}, the clock, or "
@@ -141,7 +141,7 @@ def _cause(diverged_parameters: set[str], suspects: list[Suspect]) -> str:
         )
     if causes:
         return "; or ".join(causes)
-    if diverged_parameters == {"resized"}:
+    if differing == {"resized"}:
         return (
             "a value that depends on which shards a worker holds, such as a sum made in the shard loop. "
             "Use step.loss and step.record"
