@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/tuner run configs/quickstart.yaml
 
 test-fast: install
-	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated and not slow'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu and not isolated and not slow'
 
 test: install
 	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated'

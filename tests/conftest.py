@@ -7,7 +7,7 @@ from postgres import Postgres, programs
 from support import ROOT, Service, need, wait_for
 from tuner.db.database import Database
 
-STARTS_PROCESSES = {"shared_service", "local_cluster", "chromium", "postgres", "ray_probe", "s3"}
+STARTS_PROCESSES = {"shared_service", "api", "local_cluster", "chromium", "postgres", "ray_probe", "s3"}
 
 
 @pytest.fixture(autouse=True)
@@ -100,5 +100,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "service" if "shared_service" in item.fixturenames else item.path.relative_to(ROOT).parts[1]
         item.add_marker(pytest.mark.xdist_group(group))
-        if STARTS_PROCESSES & {*item.fixturenames} or "postgresql" in item.name:
+        if STARTS_PROCESSES & {*item.fixturenames} or "postgresql" in item.name or group == "command":
             item.add_marker(pytest.mark.slow)

@@ -31,7 +31,7 @@ def probe_processes(ray):
     process = psutil.Process(ray.get(actor.pid.remote()))
     facts["actor's parent"] = process.parent().cmdline()
     commands = [" ".join(each.cmdline()) for each in alive(psutil.Process().children(recursive=True))]
-    facts["monitors"] = [command for command in commands if "monitor.py" in command]
+    facts["monitors"] = [command for command in commands if "monitor.py --" in command]
     facts["slots left by another program"] = wait_for(
         lambda: [n.cpus for n in _usable({}).values() if n.cpus < 2]
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 _KEPT_SECONDS = 600
-_ACTORS_FILE = re.compile(r"(?:worker-.*-|python-core-worker-.*_|event_CORE_WORKER_)(\d+)\.(?:out|err|log)")
+_ACTORS_FILE = re.compile(r"(?:worker-.*-|python-core-worker-.*_|event_[A-Z_]+_)(\d+)\.(?:out|err|log)")
 
 
 def remove_old(scratch: Path) -> None:
