@@ -1,6 +1,6 @@
 """One file to which all of a contestant's processes append what they have done, and when.
 
-Every figure is read from it, so no contestant is timed by its own books.
+Every figure is read from it, so no contestant is timed by its own records.
 """
 
 import json

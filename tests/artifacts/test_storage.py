@@ -138,9 +138,12 @@ def test_a_bucket_that_does_not_take_files_is_an_outage(s3, monkeypatch):
 )
 def test_a_write_is_repeated_until_the_outage_is_over(monkeypatch, errors, diagnoses, announced):
     monkeypatch.setattr(outages, "_FIRST_PAUSE_SECONDS", 0)
-    heard = []
+    reasons = []
     write = Mock(side_effect=[*errors, "written"])
-    assert (outages.wait_out(write, iter(diagnoses).__next__, heard.append), heard) == ("written", announced)
+    assert (outages.wait_out(write, iter(diagnoses).__next__, reasons.append), reasons) == (
+        "written",
+        announced,
+    )
 
 
 @pytest.mark.parametrize("error", [FileNotFoundError("the user's own"), ValueError("the user's own")])

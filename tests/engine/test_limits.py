@@ -5,6 +5,7 @@ import pytest
 from tuner.db import queries, requests, writes
 from tuner.db.database import Database
 from tuner.engine.cluster import autoscaling
+from tuner.engine.controller import recording
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.sweep_state import SweepState
@@ -115,3 +116,17 @@ def test_the_autoscaler_is_asked_for_every_trial_that_could_run_at_its_least_siz
     capped = active(session, max_concurrent=2, workers={"cpus": 4, "gpus": 1})
     small.leases[0].reservations = dict.fromkeys([1, 2])
     assert autoscaling.lacking([small, capped]) == {small.kind: 14, capped.kind: 2}
+
+
+def test_a_grown_trial_that_keeps_being_killed_stays_at_its_least_size(session):
+    sweep = active(session, State.RUNNING)
+    lease = sweep.leases[0]
+    lease.reservations, trial = dict.fromkeys([1, 2]), queries.trial(session, lease.trial_id)
+    limits = []
+    for excused in (False, True, False, False):
+        recording.record_end(
+            session, trial, sweep.spec, lease, Ended(Outcome.LOST, error="", excused=excused), True
+        )
+        sweep.pass_time(0)
+        limits.append(sweep.size_limit(trial.id))
+    assert (limits, trial.losses) == ([4, 4, 4, 1], 3)

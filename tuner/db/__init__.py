@@ -1,1 +1,1 @@
-"""SQL, the only truth. The API writes what users want (`requests`), the engine what happened (`ledger`)."""
+"""All lasting state. The API writes users' requests (`requests`), and the engine what happens (`writes`)."""

@@ -74,8 +74,8 @@ class Dispatcher:
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:
             return f"its trials wait because {blocked[0]}"
-        if sweep.trouble or sweep.leases or not (sweep.runnable or sweep.to_create):
-            return sweep.trouble
+        if sweep.problem or sweep.leases or not (sweep.runnable or sweep.to_create):
+            return sweep.problem
         if mistake := sweep.spec.workers.capacity_error(list(self._pool.nodes.values())):
             return f"it cannot run until the cluster grows: {mistake.message}"
         return "it waits for other sweeps to free slots"

@@ -53,7 +53,7 @@ class Experiments:
 
     def note_answer(self, sweep: SweepState) -> None:
         if experiment := self._by_sweep.get(sweep.id):
-            experiment.answered_at, experiment.failures, sweep.trouble = self._clock(), 0, None
+            experiment.answered_at, experiment.failures, sweep.problem = self._clock(), 0, None
 
     def check(self, sweep: SweepState) -> None:
         """Start the sweep's experiment if it needs one, and kill it if it has stopped answering."""
@@ -82,13 +82,13 @@ class Experiments:
                 )
                 await self._after_failure(sweep, experiment, error)
         del self._by_sweep[sweep.id]
-        sweep.trouble = None
+        sweep.problem = None
 
     async def _after_failure(self, sweep: SweepState, experiment: _Experiment, error: BaseException) -> None:
         experiment.failures += 1
         if experiment.failures == 1:
             return
-        sweep.trouble = f"its Tune experiment keeps failing: {str(error).strip().splitlines()[-1]}"
+        sweep.problem = f"its Tune experiment keeps failing: {str(error).strip().splitlines()[-1]}"
         # Only an exception that recurs while no trial runs fails the sweep. A kill or a full disk may pass.
         is_a_bug = isinstance(error, RayTaskError) and not isinstance(error, OSError)
         is_idle = not any(lease.started for lease in sweep.leases.values())

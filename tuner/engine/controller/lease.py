@@ -89,7 +89,7 @@ class Lease:
         self.end_is_saved = False
         self.restarted = False  # its trial had run before
         self.blocked: dict[int, str] = {}  # why each of these processes waits for the storage
-        self.join_limit: int | None = None  # set when a joiner fails
+        self.size_limit: int | None = None  # set when more workers have harmed the trial
         self.prompt: Prompt | None = None
         self.prompt_after = 0.0
         self.pruned = False
@@ -226,7 +226,7 @@ class Lease:
             case Resized():
                 self.stall_seconds, self.resized_at = record.stall_seconds, self._clock()
             case JoinFailed(_, limit):
-                self.join_limit, self.resized_at = limit, self._clock()
+                self.size_limit, self.resized_at = limit, self._clock()
             case Reported(rung=int(rung)):
                 self._reach_rung(record, rung)
 

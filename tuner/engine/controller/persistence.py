@@ -115,7 +115,7 @@ class Persistence:
             return {t.number: t for t in queries.numbered_trials(session, sweep.id, generation.trials)}
 
         def announce(reason: str | None) -> None:
-            sweep.trouble = reason and f"its next generation waits because {reason}"
+            sweep.problem = reason and f"its next generation waits because {reason}"
 
         before, copies = self.fence.read(members), {}
         for each in chosen:

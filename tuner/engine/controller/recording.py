@@ -16,6 +16,8 @@ from tuner.states import State
 
 # A trial that loses a worker this often without getting as far as a checkpoint never will.
 MAX_LOSSES = 10
+# After this many, the cause may be the memory that its further workers take.
+_LOSSES_TO_STOP_GROWING = 3
 
 
 def record(
@@ -84,6 +86,9 @@ def record_end(
         trial.losses += not ended.excused
         if trial.losses < MAX_LOSSES:
             reason = f"{_summary(ended.error or '')}; the trial goes on {writes.where_it_resumes(trial)}"
+            if trial.losses >= _LOSSES_TO_STOP_GROWING and len(lease.reservations) > spec.workers.min:
+                lease.size_limit = spec.workers.min
+                reason += f", and will not grow past {spec.workers.min}"
             writes.stop_trial(session, trial, State.QUEUED, reason)
             return
         ended = Ended(Outcome.FAILED, error=f"{ended.error} ({MAX_LOSSES} times, with no checkpoint between)")

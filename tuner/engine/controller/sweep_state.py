@@ -51,8 +51,8 @@ class SweepState:
         self.leases: dict[int, Lease] = {}
         self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by trial number, from the searcher
         self.ending_generation = False
-        self.trouble: str | None = None  # why Tune or a PBT generation cannot go on
-        self._join_limits: dict[str | None, tuple[int, int | None]] = {}  # by trial id, with the pin then
+        self.problem: str | None = None  # why Tune or a PBT generation cannot go on
+        self._size_limits: dict[str | None, tuple[int, int | None]] = {}  # by trial id, with the pin then
         self._trials_are_short = False
         self._planned = 0
         self._budget: float | None = None
@@ -80,15 +80,13 @@ class SweepState:
         self.seconds += seconds if any(not lease.blocked for lease in self.leases.values()) else 0
         for lease in self.leases.values():
             lease.pass_time(seconds)
-            if lease.join_limit:
-                self._join_limits[lease.trial_id] = lease.join_limit, self.intent(lease).pinned
-                lease.join_limit = None
+            self._keep_size_limit(lease)
         if was_in_time and self._overtime:
             self.revision = None
 
     def size_limit(self, trial_id: str | None) -> int:
         """The most workers that a trial may have. A failed joiner lowers this until the pin changes."""
-        limit, pinned = self._join_limits.get(trial_id, (self.spec.workers.max, None))
+        limit, pinned = self._size_limits.get(trial_id, (self.spec.workers.max, None))
         intent = self.intents.get(trial_id or "")
         return limit if pinned == (intent and intent.pinned) else self.spec.workers.max
 
@@ -128,6 +126,7 @@ class SweepState:
         self._trials_are_short = lease.seconds < _SHORT_TRIAL_SECONDS
         if not self.ends_routinely(lease):
             self.revision = None
+        self._keep_size_limit(lease)
         self.intents.pop(lease.trial_id or "", None)
         del self.leases[lease.number]
 
@@ -193,6 +192,11 @@ class SweepState:
     @property
     def _time_is_up(self) -> str:
         return f"the sweep's time budget of {durations.display(self._budget or 0)} is spent"
+
+    def _keep_size_limit(self, lease: Lease) -> None:
+        if lease.size_limit:
+            self._size_limits[lease.trial_id] = lease.size_limit, self.intent(lease).pinned
+            lease.size_limit = None
 
     def _is_overdue(self, lease: Lease) -> bool:
         return self.spec.trial_timeout is not None and lease.seconds > self.spec.trial_timeout
