@@ -138,7 +138,9 @@ def check_requirements(program, project, tmp_path):
         )
         file.writestr("extra-1.dist-info/RECORD", "")
     (project / "ask.py").write_text(
-        "import tuner_workloads\ndef ask(trial):\n    trial.report(n=__import__('extra').ANSWER)"
+        "import shutil, sys, tuner_workloads\n"
+        "def ask(trial):\n"
+        "    trial.report(n=__import__('extra').ANSWER, on_path=shutil.which('python') == sys.executable)"
     )
     spec = {"entrypoint": "ask.py:ask", "method": "grid"}
     (tmp_path / "home").mkdir()
@@ -151,6 +153,6 @@ def check_requirements(program, project, tmp_path):
                 [f"extra @ {wheel.as_uri()}".replace("-1-", "-2-")],
             )
         )
-    assert ("No module named 'extra'" in without.error, given.metrics) == (True, {"n": 42})
+    assert ("No module named 'extra'" in without.error, given.metrics) == (True, {"n": 42, "on_path": 1})
     assert missing.error.startswith("the sweep's `requirements` could not be installed")
     assert "extra-2-py3-none-any.whl" in missing.error

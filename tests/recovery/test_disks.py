@@ -1,15 +1,27 @@
-"""A home on a disk of its own, which fills up or turns read-only while a sweep runs."""
+"""A disk that fills up or turns read-only, and a bucket that goes away, while a sweep runs."""
 
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
+import boto3
 import psutil
 import pytest
+from moto.server import ThreadedMotoServer
 
 import mixed
-from support import TUNER, Gate, Service, events, local_outcome, need_network_namespaces, outcome, wait_for
+from support import (
+    TUNER,
+    Gate,
+    Service,
+    events,
+    first_trial,
+    local_outcome,
+    need_network_namespaces,
+    outcome,
+    wait_for,
+)
 
 
 def sleeps_for_seconds(pid):
@@ -70,3 +82,32 @@ def test_trials_wait_while_the_storage_is_read_only_or_the_homes_disk_is_full(tm
                 local_outcome(mixed.train, trial) for trial in trials
             ]
             assert events(sweep, "interrupted", "failed") == []
+
+
+@pytest.mark.isolated
+def test_a_trial_waits_while_its_bucket_does_not_answer(tmp_path, monkeypatch):
+    for name, value in {
+        "ACCESS_KEY_ID": "key",
+        "SECRET_ACCESS_KEY": "key",
+        "EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    port = server.get_host_and_port()[1]
+    boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}", region_name="us-east-1").create_bucket(
+        Bucket="away"
+    )
+    storage = f"s3://away/x?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+    with Service(tmp_path, 1, TUNER_STORAGE=storage) as service:
+        sweep = service.submit("disturbed.py:saves_at_every_step", {"gate": str(tmp_path / "gate")})
+        trial, gate = first_trial(sweep), Gate(tmp_path / "gate")
+        gate.step(2)
+        server.stop()
+        gate.open()
+        assert "bucket cannot be written to" in wait_for(lambda: sweep.refresh().reason, timeout=200)
+        (server := ThreadedMotoServer("127.0.0.1", port, verbose=False)).start()
+
+        assert outcome(trial.wait(120)) == local_outcome(mixed.train, trial)
+        assert [event["type"] for event in trial.events()] == ["started", "waiting", "completed"]
+        assert trial.download(tmp_path, "note.txt").stat().st_size
+    server.stop()

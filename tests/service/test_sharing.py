@@ -115,3 +115,13 @@ def test_sweeps_whose_files_have_the_same_names_never_see_each_others_modules(se
         )
     for own, sweep in enumerate(sweeps, 1):
         assert [trial.metrics for trial in sweep.wait(120).trials()] == [{"own": own, "seen": 0}] * 4
+
+
+def test_while_trials_are_short_one_commit_ends_a_trial_and_starts_the_next(service):
+    def commits():
+        return service.query("SELECT commits FROM engine")[0][0]
+
+    before = commits()
+    keys = {"parameters": {"x": {"min": 0.0, "max": 1.0}}, "max_concurrent": 1}
+    service.submit("paced.py:bowl", method="random", run_cap=60, **keys).wait(120)
+    assert commits() - before < 2 * 60

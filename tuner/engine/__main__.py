@@ -28,14 +28,10 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
     users_environment = None if address else without_secrets(os.environ)
     template = None
     if users_environment is not None:  # first, so that it imports torch while Ray starts
-        template = ForkTemplate(
-            scratch / "template", 1, users_environment | {"CUDA_VISIBLE_DEVICES": ""}
-        ).address
-    with (
-        startup.joined_cluster(address)
-        if address
-        else startup.embedded_cluster(slots, gpus, scratch) as nodes
-    ):
+        without_gpus = users_environment | {"CUDA_VISIBLE_DEVICES": ""}
+        template = ForkTemplate(scratch / "template", 1, without_gpus).address
+    cluster = startup.joined_cluster(address) if address else startup.embedded_cluster(slots, gpus, scratch)
+    with cluster as nodes:
         import ray
 
         from tuner.engine.controller.coordinator import start_coordinator
@@ -43,9 +39,8 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
 
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
-        coordinator = start_coordinator(
-            EngineConfig(nodes, settings, fencing_token, scratch, users_environment, template)
-        )
+        config = EngineConfig(nodes, settings, fencing_token, scratch, users_environment, template)
+        coordinator = start_coordinator(config)
         running = coordinator.run.remote()
         for turn in itertools.count(1):
             if stopping.is_set() or ray.wait([running], timeout=0.5)[0]:

@@ -24,16 +24,10 @@ async def follow(pool: Pool, sweeps: Iterable[SweepState], idle_seconds: float) 
     recent: deque[dict[str, Resources]] = deque(maxlen=_POLLS_REMEMBERED)
     while True:
         recent.append(await asyncio.to_thread(_usable, pool.held))
-        nodes = {
-            name: Resources(
-                *(max(getattr(poll.get(name), kind, 0) for poll in recent) for kind in ("cpus", "gpus"))
-            )
-            for name in recent[-1]
-        }
+        seen = {name: [poll[name] for poll in recent if name in poll] for name in recent[-1]}
+        nodes = {n: Resources(max(r.cpus for r in seen[n]), max(r.gpus for r in seen[n])) for n in seen}
         if nodes.keys() != pool.nodes.keys():
-            log.info(
-                "The cluster's nodes have changed", extra={"slots": [node.cpus for node in nodes.values()]}
-            )
+            log.info("The cluster's nodes have changed", extra={"slots": [n.cpus for n in nodes.values()]})
         pool.set_nodes(nodes)
         pool.remove_idle(idle_seconds)
         pool.request(lacking(sweeps))

@@ -23,7 +23,7 @@ class Dispatcher:
         self._pool = pool
         self._clock = clock
         self._always_prompt = always_prompt
-        self._turns = TimeSlicer()
+        self._time_slicer = TimeSlicer()
         self._wanting: frozenset[str] = frozenset()
         self._allocated_at = clock()
         self._numbers = itertools.count(1)
@@ -33,16 +33,15 @@ class Dispatcher:
 
         The answer may count on slots that other trials have yet to leave, so call this again when they have.
         """
-        now = self._clock()
+        now, passed = self._clock(), self._clock() - self._allocated_at
         demands = [_demand(sweep, now) for sweep in sweeps]
-        demands = self._turns.advance(now - self._allocated_at, self._pool.capacity, demands, self._wanting)
+        demands = self._time_slicer.advance(passed, self._pool.capacity, demands, self._wanting)
         plan = allocate(self._pool.nodes, demands)
         self._allocated_at, self._wanting = now, plan.wanting
         by_id = {sweep.id: sweep for sweep in sweeps}
         # If there is not yet room for all starts, the sweep with the smallest share goes first.
-        for start in sorted(
-            plan.starts, key=lambda s: len(by_id[s.sweep].leases) / by_id[s.sweep].spec.priority
-        ):
+        share = {sweep.id: len(sweep.leases) / sweep.spec.priority for sweep in sweeps}
+        for start in sorted(plan.starts, key=lambda start: share[start.sweep]):
             self._admit(by_id[start.sweep], start)
         changes = {int(change.trial): change for change in plan.changes}
         for sweep in sweeps:
@@ -52,9 +51,7 @@ class Dispatcher:
                     lease.ask(Request.PAUSE, change.reason)
                 lease.prompt = self._prompt(sweep, lease, change, plan)
 
-    def resize(
-        self, sweep: SweepState, lease: Lease, number: int, size: int | None, tune_iteration: int
-    ) -> None:
+    def resize(self, sweep: SweepState, lease: Lease, number: int, size: int | None, iteration: int) -> None:
         """Place the size with which Tune's scheduler has answered the prompt of this number."""
         if not (prompt := lease.prompt) or prompt.number != number or not lease.resizable:
             return
@@ -69,7 +66,7 @@ class Dispatcher:
             reason = "the allocation function chose this size"
         if len(nodes) != len(workers) and self._pool.has_room(added := nodes[len(workers) :], each):
             workers = [*workers[: len(nodes)], *self._pool.reserve(added, sweep.kind)]
-            lease.resize(workers, Cause(reason, tune_iteration))
+            lease.resize(workers, Cause(reason, iteration))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:

@@ -68,18 +68,14 @@ class Experiments:
 
     async def _keep_running(self, sweep: SweepState, experiment: _Experiment) -> None:
         while _needs_tune(sweep):
-            history = self._persistence.fence.read(
-                partial(loading.history, sweep_id=sweep.id, spec=sweep.spec)
-            )
+            history = self._persistence.fence.read(partial(loading.history, sweep=sweep))
             sweep.suggestions.clear()
             experiment.number, experiment.answered_at = next(self._numbers), self._clock()
             run = experiment.run = asyncio.create_task(self._drivers.run(history, experiment.number))
             await asyncio.wait([run])
             experiment.number = None
             if error := RayError("it did not answer in time") if run.cancelled() else run.exception():
-                log.error(
-                    "A Tune experiment failed, and will be replaced: %s", error, extra={"sweep": sweep.id}
-                )
+                log.error("A Tune experiment failed: %s", error, extra={"sweep": sweep.id})
                 await self._after_failure(sweep, experiment, error)
         del self._by_sweep[sweep.id]
         sweep.problem = None

@@ -104,7 +104,7 @@ class Lease:
         self._start: Start | None = None
         self._group: WorkerGroup | None = None
         self._rung: dict[str, Any] | None = None  # at which the leader waits for a verdict
-        self._pause_requested_at = 0.0
+        self._pause_expected_by = 0.0
 
     @property
     def started(self) -> bool:
@@ -136,9 +136,7 @@ class Lease:
     @property
     def leaving(self) -> bool:
         """True if its slots are about to be free."""
-        pausing = (
-            self.request is Request.PAUSE and self._clock() < self._pause_requested_at + _PAUSING_SECONDS
-        )
+        pausing = self.request is Request.PAUSE and self._clock() < self._pause_expected_by
         return bool(self.ending) or (self.in_loop and pausing)
 
     @property
@@ -164,7 +162,7 @@ class Lease:
         """Pause or cancel the trial. A pause cannot be taken back, but it can become a cancellation."""
         if self.ending or request.combined_with(self.request) is self.request:
             return
-        self.request, self.reason, self._pause_requested_at = request, reason, self._clock()
+        self.request, self.reason, self._pause_expected_by = request, reason, self._clock() + _PAUSING_SECONDS
         if request is Request.PAUSE and self._group:
             self._group.halt()
         else:

@@ -9,16 +9,16 @@ from tuner.artifacts import layout
 from tuner.db import lineage, queries, replays
 from tuner.db.tables import TrialRow
 from tuner.engine.controller.lease import Judged, Start
+from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import History, Observation, RungValue
 from tuner.runtime.protocol import Job, Launch
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 
 
-def history(session: Session, sweep_id: str, spec: SweepSpec) -> History:
-    created = sum(queries.trial_counts(session, sweep_id).values())
-    trials = [] if spec.grid else observations(session, sweep_id)
-    return History(sweep_id, spec, created, trials, rung_values(session, sweep_id))
+def history(session: Session, sweep: SweepState) -> History:
+    trials = [] if sweep.spec.grid else observations(session, sweep.id, None)
+    return History(sweep.id, sweep.spec, sweep.created, trials, rung_values(session, sweep.id))
 
 
 def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
@@ -26,9 +26,7 @@ def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
     return [RungValue(v.trial_id, v.rung, v.value) for v in verdicts if v.value is not None]
 
 
-def observations(
-    session: Session, sweep_id: str, numbers: Collection[int] | None = None
-) -> list[Observation]:
+def observations(session: Session, sweep_id: str, numbers: Collection[int] | None) -> list[Observation]:
     trials = queries.numbered_trials(session, sweep_id, numbers)
     return [Observation(t.number, t.params, t.state, t.score, t.reports) for t in trials]
 

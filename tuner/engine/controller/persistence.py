@@ -121,26 +121,23 @@ class Persistence:
         for each in chosen:
             donor, heir = before[each.donor], before[each.heir]
             copy = partial(self.storage.copy_checkpoint, donor.id, donor.checkpoint or "", heir.id)
-            copies[each.heir] = await asyncio.to_thread(
-                outages.wait_out, copy, self.storage.backend.diagnose, announce
-            )
+            diagnose = self.storage.backend.diagnose
+            copies[each.heir] = await asyncio.to_thread(outages.wait_out, copy, diagnose, announce)
 
         def work(session: Session) -> dict[int, TrialRow]:
             trials = members(session)
             for each in chosen:
                 if not (heir := trials[each.heir]).state.ended:
-                    lineage.inherit(
-                        session, sweep.spec, heir, trials[each.donor], each.params, copies[each.heir]
-                    )
+                    donor = trials[each.donor]
+                    lineage.inherit(session, sweep.spec, heir, donor, each.params, copies[each.heir])
             for trial in trials.values():
                 trial.generation = None
             return trials
 
         after = self.fence.write(work)
-        unused = {
-            n: before[n].checkpoint if after[n].checkpoint == copy else copy for n, copy in copies.items()
-        }
-        await remove_files([self._removal(after[number], name or "") for number, name in unused.items()])
+        for number, name in copies.items():
+            unused = before[number].checkpoint if after[number].checkpoint == name else name
+            await remove_files([self._removal(after[number], unused or "")])
 
     def _start(self, session: Session, change: Change, cluster_slots: int) -> None:
         sweep, lease, number = change.sweep, change.lease, change.new_number
@@ -165,9 +162,7 @@ class Persistence:
         trial.slots = lease.slots
         recording.record(session, trial, sweep.spec, lease.records, lease.seconds)
         if not lease.finished:  # only files that SQL has named may go: the leader may be writing the next one
-            change.removals = [
-                self._removal(trial, name) for name in named if name and name != trial.checkpoint
-            ]
+            change.removals = [self._removal(trial, n) for n in named if n and n != trial.checkpoint]
             return
         ended, may_retry = sweep.ending_to_record(lease)
         recording.record_end(session, trial, sweep.spec, lease, ended, may_retry)

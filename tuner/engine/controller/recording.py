@@ -62,15 +62,9 @@ def record(
                 trial.workers, trial.alone_since = 1, now()
             case Resized():
                 trial.workers = each.workers
-                writes.add_event(
-                    session,
-                    trial,
-                    "resized",
-                    f"{each.before} -> {each.workers}: {each.cause.reason}",
-                    step=each.step,
-                    stall_seconds=each.stall_seconds,
-                    tune_iteration=each.cause.tune_iteration,
-                )
+                reason = f"{each.before} -> {each.workers}: {each.cause.reason}"
+                details = {"stall_seconds": each.stall_seconds, "tune_iteration": each.cause.tune_iteration}
+                writes.add_event(session, trial, "resized", reason, step=each.step, **details)
 
 
 def record_end(

@@ -51,14 +51,12 @@ class RemoteProcesses:
         self._wake()
 
     async def _run(self, process: int, launch: Launch) -> None:
-        worker = self._lease.reservations[process].worker
+        actor = (worker := self._lease.reservations[process].worker).actor
         while process in self._readers:
             try:
-                events: list[Event] = await (
-                    worker.actor.start.remote(process, launch)
-                    if process in self._unsent
-                    else worker.actor.receive.remote(process)
-                )
+                is_forked = process not in self._unsent
+                call = actor.receive.remote(process) if is_forked else actor.start.remote(process, launch)
+                events: list[Event] = await call
                 if events and isinstance(events[-1], Exited):  # the worker has cleaned up, so needs no `stop`
                     del self._readers[process]
             except RayError as error:

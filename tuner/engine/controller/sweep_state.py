@@ -153,17 +153,10 @@ class SweepState:
     @property
     def generation(self) -> Generation | None:
         """The PBT generation that is complete. A trial that a user has paused is not waited for."""
-        if (
-            self.spec.pbt is None
-            or self.ended
-            or self.revision is None
-            or self.leases
-            or self.ending_generation
-        ):
+        if not self.spec.pbt or self.ended or self.revision is None or self.leases or self.ending_generation:
             return None
-        held = {
-            i.number: i.generation for i in self.intents.values() if i.generation and i.request is Request.RUN
-        }
+        running = (intent for intent in self.intents.values() if intent.request is Request.RUN)
+        held = {intent.number: intent.generation for intent in running if intent.generation}
         if not held or self.runnable or self.to_create:
             return None
         first = min(held.values())

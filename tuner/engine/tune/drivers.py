@@ -35,9 +35,8 @@ class Drivers:
 
     def spare(self) -> Actor:
         if self._spare is None:
-            self._spare = _DriverActor.options(num_cpus=0, scheduling_strategy=on_this_node()).remote(
-                self._config
-            )
+            options = {"num_cpus": 0, "scheduling_strategy": on_this_node()}
+            self._spare = _DriverActor.options(**options).remote(self._config)
         return self._spare
 
     async def run(self, history: History, number: int) -> None:

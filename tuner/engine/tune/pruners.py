@@ -49,9 +49,8 @@ class Pruner(FIFOScheduler, ABC):
         return TrialScheduler.STOP if pruned else TrialScheduler.CONTINUE
 
     def prunes(self, trial_id: str, rung: int, value: float) -> bool:
-        return (
-            math.isnan(value) or self._decide(_TrialId(trial_id), rung, _finite(value)) == TrialScheduler.STOP
-        )
+        trial = _TrialId(trial_id)
+        return math.isnan(value) or self._decide(trial, rung, _finite(value)) == TrialScheduler.STOP
 
     @abstractmethod
     def _reset(self) -> None: ...

@@ -38,9 +38,8 @@ class ElasticScheduler(ResourceChangingScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         if "rung" not in result:
             self._prompt = result["prompt"], result["training_iteration"]
-            self.set_trial_resources(
-                trial, self.reallocate_trial_resources_if_needed(tune_controller, trial, result)
-            )
+            resources = self.reallocate_trial_resources_if_needed(tune_controller, trial, result)
+            self.set_trial_resources(trial, resources)
             return TrialScheduler.CONTINUE
         assert self._pruner is not None
         sweep, lease = trial.config["sweep"], trial.config["lease"]
@@ -52,12 +51,9 @@ class ElasticScheduler(ResourceChangingScheduler):
 
     def set_trial_resources(self, trial: Trial, new_resources: Any) -> bool:
         """Send the size to the coordinator. Tune must not reserve the bundles: workers hold those CPUs."""
+        sweep, lease = trial.config["sweep"], trial.config["lease"]
         size, (prompt, iteration) = new_resources and len(new_resources.bundles), self._prompt
-        ray.get(
-            self._coordinator.resize.remote(
-                trial.config["sweep"], trial.config["lease"], prompt, size, iteration
-            )
-        )
+        ray.get(self._coordinator.resize.remote(sweep, lease, prompt, size, iteration))
         return bool(size)
 
     def choose_trial_to_run(self, tune_controller: Any, **kwargs: Any) -> Trial | None:

@@ -41,31 +41,26 @@ class SweepSearcher(Searcher):
         self._next_work: Any = None
 
     def suggest(self, trial_id: str) -> Any:
-        if self._work:
-            is_quiet = not self._work.asking and self._running == self._leases.keys()
-            self._receive(
-                _REST_SECONDS if is_quiet and set(self._work.leases) == {*self._leases.values()} else 0
-            )
-        # With no live trial, Tune would answer None by sleeping. After a trial's end, the next lease is
-        # awaited, so that it gets that trial's actor.
-        while self._work and (
-            self._completed in self._work.leases or not (self._leases or self._work.leases)
-        ):
+        leases = set(self._leases.values())
+        if work := self._work:
+            is_quiet = not work.asking and self._running == self._leases.keys() and set(work.leases) == leases
+            self._receive(_REST_SECONDS if is_quiet else 0)
+        # If Tune has no live trial, it would sleep after getting None. And after a trial's end, wait for
+        # the next lease, so that it gets that trial's actor.
+        while self._work and (self._completed in self._work.leases or not (leases or self._work.leases)):
             self._receive(None)
         if self._work is None:
             return Searcher.FINISHED
         # Tune starts an actor for each live trial. So trials whose leases have ended must end first.
-        if len(self._leases) >= len(self._work.leases):
+        if len(leases) >= len(self._work.leases):
             return None
-        self._leases[trial_id] = min(set(self._work.leases) - {*self._leases.values()})
+        self._leases[trial_id] = min(set(self._work.leases) - leases)
         return {"sweep": self._sweep_id, "lease": self._leases[trial_id]}
 
     def on_trial_start(self, trial_id: str) -> None:
         self._running.add(trial_id)
 
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """After an error the lease gets a new Tune trial. Scores are read from SQL, and not from here."""
         self._running.discard(trial_id)
         lease = self._leases.pop(trial_id, None)

@@ -18,9 +18,8 @@ class LeaseTrainable(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         # No CPU, since the workers hold those. It stays on the driver's node, which has Tune's files.
-        return tune.PlacementGroupFactory(
-            [{"memory": 2**20, f"node:{ray.util.get_node_ip_address()}": 0.0001}]
-        )
+        node = f"node:{ray.util.get_node_ip_address()}"
+        return tune.PlacementGroupFactory([{"memory": 2**20, node: 0.0001}])
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True

@@ -106,7 +106,7 @@ class Pool:
         for name in {**self._nodes, **nodes}:
             node = self._nodes.setdefault(name, _Node(name, _NOTHING))
             node.capacity = nodes.get(name, _NOTHING)
-            if name not in nodes and not node.reserved.cpus:
+            if name not in nodes and not node.reserved.cpus and not node.workers:
                 del self._nodes[name]
 
     def has_room(self, nodes: Sequence[str], size: Resources) -> bool:
@@ -160,10 +160,9 @@ class Pool:
     async def stop_process(self, reservation: Reservation) -> None:
         """Return once the process is gone. A worker that cannot stop it, or has yet to start, is killed."""
         worker, node = reservation.worker, self._nodes[reservation.node]
+        limit = None if worker.is_warm else health.SILENT_SECONDS  # a warm one is watched by its heartbeat
         try:
-            await asyncio.wait_for(
-                worker.actor.stop.remote(reservation.id), None if worker.is_warm else health.SILENT_SECONDS
-            )
+            await asyncio.wait_for(worker.actor.stop.remote(reservation.id), limit)
         except (RayError, TimeoutError):
             self._lose(node, worker)
 
@@ -203,11 +202,11 @@ class Pool:
             worker.is_warm = True
             if node := node or self._place(worker, name):
                 worker.lost_because = await health.await_failure(worker.actor)
-        if node and worker in node.workers:
-            log.warning(
-                "A worker %s",
-                f"is lost: {worker.lost_because or 'it died'}" if worker.is_warm else "could not start",
-            )
+        if worker in self._unplaced:
+            self._unplaced.remove(worker)
+        elif node and worker in node.workers:
+            why = worker.lost_because or ("it died" if worker.is_warm else "it could not start")
+            log.warning("A worker is lost: %s", why)
             self._lose(node, worker)
 
     def _place(self, worker: PooledWorker, name: str) -> _Node | None:

@@ -43,9 +43,7 @@ class _Running:
     folder: Path  # the trial's key in the storage
     is_alone: bool  # it is a leader that has never had followers
     forked_at: float = field(default_factory=time.monotonic)
-    unpublished: list[Event] = field(
-        default_factory=list
-    )  # the first names a file that is yet to be uploaded
+    unpublished: list[Event] = field(default_factory=list)  # the first names a file to upload
 
 
 class Worker:
@@ -65,9 +63,8 @@ class Worker:
             environment = {**environment, "PATH": path, "VIRTUAL_ENV": sys.prefix}
         interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
         gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
-        self._server = ForkServer(
-            size.cpus, {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}, template
-        )
+        environment = {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}
+        self._server = ForkServer(size.cpus, environment, template)
         self._staging = Staging(backend)
         self._stopped_processes = health.StoppedProcesses()
         self._starting, self._lock = threading.Lock(), threading.Lock()
@@ -93,15 +90,15 @@ class Worker:
         assert launch.job.folder is not None
         try:
             with self._starting:
+                if process <= self._last_id:  # it was stopped before this call ran
+                    return [Exited(None)]
                 local = self._staging.prepare(replace(launch, job=replace(launch.job, host=self._host)))
             with self._lock:
                 if process > self._last_id:
                     self._kill_process()
                     forked = attempt(lambda: self._server.fork(local), lambda: None)
-                    self._last_id, self._running = (
-                        process,
-                        _Running(forked, launch.job.folder, launch.job.leads),
-                    )
+                    self._running = _Running(forked, launch.job.folder, launch.job.leads)
+                    self._last_id = process
         except Outage as outage:
             time.sleep(_OUTAGE_PAUSE_SECONDS)
             return [Blocked(str(outage))]
@@ -190,6 +187,4 @@ def _next_batch(running: _Running, most_silent_seconds: float) -> list[Event]:
 
 def _interface_with(address: str) -> str:
     interfaces = psutil.net_if_addrs().items()
-    return next(
-        (name for name, addresses in interfaces if any(a.address == address for a in addresses)), "lo"
-    )
+    return next((name for name, found in interfaces if any(each.address == address for each in found)), "lo")

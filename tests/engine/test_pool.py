@@ -1,0 +1,51 @@
+"""The workers that wait for a node of an external cluster. Actors are fakes."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from tuner.engine.messages import EngineConfig
+from tuner.engine.workers import pool as pool_module
+from tuner.engine.workers.pool import Pool, WorkerKind
+from tuner.resources import Resources
+from tuner.settings import Settings
+
+ONE = WorkerKind(Resources(1))
+
+
+@pytest.fixture
+def pool(monkeypatch, tmp_path):
+    monkeypatch.setattr(pool_module, "_WorkerActor", Mock())
+    monkeypatch.setattr(pool_module, "_on", Mock())
+    monkeypatch.setattr(pool_module.ray, "kill", Mock())
+    config = EngineConfig({}, Settings(tmp_path, ray_address="auto"), "", None, None, None)
+    return Pool(config, None, lambda work: work.close())
+
+
+def test_as_many_workers_wait_as_are_lacking_less_those_that_have_arrived(pool):
+    pool.request({ONE: 3})
+    assert pool_module._WorkerActor.options.call_args.kwargs["scheduling_strategy"] == "DEFAULT"
+    (arrived := pool._unplaced[0]).is_warm = True
+    pool._place(arrived, "new node")
+    pool.request({ONE: 3})
+    assert (len(pool._unplaced), pool.held) == (2, {"new node": Resources(1)})
+    pool.request({})
+    assert (pool._unplaced, pool_module.ray.kill.call_count) == ([], 2)
+
+
+def test_waiting_workers_give_way_to_one_that_a_trial_needs_now(pool):
+    pool.request({ONE: 3})
+    pool.set_nodes({"n": Resources(1)})
+    (reserved,) = pool.reserve(["n"], ONE)
+    assert pool._place(pool._unplaced[0], "n") is None  # it has taken the CPU first, and is ended
+    pool.request({ONE: 2})
+    assert pool._unplaced == []
+    reserved.worker.is_warm = True
+    pool.request({ONE: 2})
+    assert len(pool._unplaced) == 2
+
+
+def test_installing_requirements_may_take_longer_than_rays_ten_minutes(pool):
+    pool.request({WorkerKind(Resources(1), ("timm",)): 1})
+    environment = pool_module._WorkerActor.options.call_args.kwargs["runtime_env"]
+    assert pool_module.ray.runtime_env.RuntimeEnv(**environment)["config"]["setup_timeout_seconds"] > 600
