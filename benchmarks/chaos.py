@@ -7,6 +7,7 @@ import argparse
 import json
 import random
 import shutil
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -62,6 +63,7 @@ class Chaos:
             for fault in faults:
                 self._await_training()
                 time.sleep(self._rng.uniform(0, 1))
+                print(fault, file=sys.stderr)
                 self._cause(fault)
                 self.caused[fault] += 1
             self._flag.unlink()

@@ -25,7 +25,7 @@ def pool(monkeypatch, tmp_path):
 def test_as_many_workers_wait_as_are_lacking_less_those_that_have_arrived(pool):
     pool.request({ONE: 3})
     assert pool_module._WorkerActor.options.call_args.kwargs["scheduling_strategy"] == "DEFAULT"
-    (arrived := pool._unplaced[0]).is_warm = True
+    (arrived := pool._unplaced[0]).has_started = True
     pool._place(arrived, "new node")
     pool.request({ONE: 3})
     assert (len(pool._unplaced), pool.held) == (2, {"new node": Resources(1)})
@@ -40,7 +40,7 @@ def test_waiting_workers_give_way_to_one_that_a_trial_needs_now(pool):
     assert pool._place(pool._unplaced[0], "n") is None  # it has taken the CPU first, and is ended
     pool.request({ONE: 2})
     assert pool._unplaced == []
-    reserved.worker.is_warm = True
+    reserved.worker.has_started = True
     pool.request({ONE: 2})
     assert len(pool._unplaced) == 2
 

@@ -10,7 +10,11 @@ from chaos import Chaos
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_faults_at_random_moments_change_no_result(request, tmp_path, kind):
     postgres = request.getfixturevalue("postgres") if kind == "postgresql" else None
-    only_here = ["coordinator", "database", "storage"] if postgres else ["engine", "driver", "stopped worker"]
+    only_here = (
+        ["coordinator", "database", "storage", "stopped fork server"]
+        if postgres
+        else ["engine", "driver", "stopped worker"]
+    )
     faults = ["trial", "worker", "api", "joiner raises", *only_here]
     random.Random(kind).shuffle(faults)
     chaos = Chaos(tmp_path, 1, postgres, trials=5, slots=2)

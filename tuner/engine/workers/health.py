@@ -39,16 +39,25 @@ class StoppedProcesses:
 
     def check(self, fork_server: int, runs_a_trial: bool) -> None:
         """Call this once for each heartbeat. If a process stays stopped, this kills them all."""
-        processes, stopped = [], []
-        with suppress(psutil.NoSuchProcess):
-            processes = [psutil.Process(fork_server)]
-            processes += processes[0].children(recursive=True) if runs_a_trial else []
-        for process in processes:
+        stopped = []
+        for process in _tree(fork_server, recursive=runs_a_trial):
             with suppress(psutil.NoSuchProcess):
                 stopped += [process.pid] if process.status() == psutil.STATUS_STOPPED else []
         self._times_seen = {pid: self._times_seen.get(pid, 0) + 1 for pid in stopped}
         if max(self._times_seen.values(), default=0) >= _STOPPED_HEARTBEATS:
             self.found = "a worker's process was stopped by a signal, and was not continued"
-            for process in processes:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_tree(fork_server)
+
+
+def kill_tree(fork_server: int) -> None:
+    for process in _tree(fork_server, recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def _tree(pid: int, recursive: bool) -> list[psutil.Process]:
+    """Empty for the id 0, which a fork server has until it is ready."""
+    with suppress(psutil.NoSuchProcess):
+        if pid:
+            return [root := psutil.Process(pid), *(root.children(recursive=True) if recursive else [])]
+    return []

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.artifacts.backends import Backend
@@ -45,7 +45,7 @@ class PooledWorker:
     actor: Actor
     kind: WorkerKind
     idle_since: float | None = None
-    is_warm: bool = False
+    has_started: bool = False
     lost_because: str | None = None
 
 
@@ -130,7 +130,9 @@ class Pool:
         """Keep this many workers waiting for a node. Ray's autoscaler adds nodes for actors that wait."""
         placed = [worker for node in self._nodes.values() for worker in node.workers]
         wanted = Counter(lacking) - Counter(worker.kind for worker in placed if worker.idle_since)
-        if not all(worker.is_warm for worker in placed):  # a waiting worker could take the CPUs that it needs
+        if not all(
+            worker.has_started for worker in placed
+        ):  # a waiting worker could take the CPUs that it needs
             wanted.clear()
         for worker in list(self._unplaced):
             wanted[worker.kind] -= 1
@@ -160,7 +162,7 @@ class Pool:
     async def stop_process(self, reservation: Reservation) -> None:
         """Return once the process is gone. A worker that cannot stop it, or has yet to start, is killed."""
         worker, node = reservation.worker, self._nodes[reservation.node]
-        limit = None if worker.is_warm else health.SILENT_SECONDS  # a warm one is watched by its heartbeat
+        limit = None if worker.has_started else health.SILENT_SECONDS  # else its heartbeat is watched
         try:
             await asyncio.wait_for(worker.actor.stop.remote(reservation.id), limit)
         except (RayError, TimeoutError):
@@ -197,15 +199,18 @@ class Pool:
         return worker
 
     async def _watch(self, worker: PooledWorker, node: _Node | None) -> None:
-        with suppress(RayError):
-            name = await worker.actor.await_warm.remote()
-            worker.is_warm = True
+        try:
+            name = await worker.actor.node_id.remote()
+            worker.has_started = True
+            worker.actor.await_warm.remote()
             if node := node or self._place(worker, name):
                 worker.lost_because = await health.await_failure(worker.actor)
+        except RayError as error:
+            worker.has_started &= not isinstance(error, RayTaskError)  # its fork server could not start
         if worker in self._unplaced:
             self._unplaced.remove(worker)
         elif node and worker in node.workers:
-            why = worker.lost_because or ("it died" if worker.is_warm else "it could not start")
+            why = worker.lost_because or ("it died" if worker.has_started else "it could not start")
             log.warning("A worker is lost: %s", why)
             self._lose(node, worker)
 
@@ -215,7 +220,7 @@ class Pool:
             return None
         self._unplaced.remove(worker)
         node = self._nodes.setdefault(name, _Node(name, _NOTHING))
-        if not all(each.is_warm for each in node.workers):
+        if not all(each.has_started for each in node.workers):
             self._spawn(_close(worker.actor))
             return None
         node.workers.append(worker)
@@ -237,7 +242,7 @@ class Pool:
             # Ray takes half a minute to declare a node dead. No trial may be sent there meanwhile.
             node.checks += 1
             self._spawn(check_node())
-        elif worker.is_warm:  # one that could not start is tried again only when a trial needs it
+        elif worker.has_started:  # one that could not start is tried again only when a trial needs it
             self.fill()
 
     def _remove(self, node: _Node, worker: PooledWorker) -> None:

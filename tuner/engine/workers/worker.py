@@ -71,14 +71,16 @@ class Worker:
         self._last_id = 0  # no process with this id or a lower one may start
         self._running: _Running | None = None
 
-    def await_warm(self) -> str:
-        """Returns the id of its node."""
+    def await_warm(self) -> None:
         self._server.await_warm()
+
+    def node_id(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
 
     def heartbeat(self) -> str | None:
         """Returns after a few seconds, or with a reason as soon as this worker can no longer work."""
         if self._server.await_end(health.HEARTBEAT_SECONDS):
+            self._server.await_warm()  # raises if it never started
             return self._stopped_processes.found or "a worker's fork server died"
         self._stopped_processes.check(self._server.pid, runs_a_trial=self._running is not None)
         with self._lock:  # if a process cannot be killed, `stop` holds this, and the heartbeat goes silent
@@ -138,6 +140,8 @@ class Worker:
                 self._last_id = process
 
     def close(self) -> None:
+        if not self._server.await_end(0):  # if it is stopped, it would not notice this actor's end
+            health.kill_tree(self._server.pid)
         self._staging.close()
 
     def _publish(self, running: _Running, events: list[Event]) -> list[Event]:
