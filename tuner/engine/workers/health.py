@@ -35,15 +35,16 @@ class StoppedProcesses:
 
     def __init__(self) -> None:
         self.found: str | None = None
-        self._times_seen: dict[int, int] = {}
+        self._times_seen: dict[object, int] = {}
 
     def check(self, fork_server: int, runs_a_trial: bool) -> None:
         """Call this once for each heartbeat. If a process stays stopped, this kills them all."""
         stopped = []
         for process in _tree(fork_server, recursive=runs_a_trial):
             with suppress(psutil.NoSuchProcess):
-                stopped += [process.pid] if process.status() == psutil.STATUS_STOPPED else []
-        self._times_seen = {pid: self._times_seen.get(pid, 0) + 1 for pid in stopped}
+                if process.status() == psutil.STATUS_STOPPED:
+                    stopped.append((process.pid, process.num_ctx_switches()))  # which change if it has run
+        self._times_seen = {each: self._times_seen.get(each, 0) + 1 for each in stopped}
         if max(self._times_seen.values(), default=0) >= _STOPPED_HEARTBEATS:
             self.found = "a worker's process was stopped by a signal, and was not continued"
             kill_tree(fork_server)
