@@ -4,11 +4,15 @@ import runpy
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from alembic.script import ScriptDirectory
 
 from support import ROOT, Service, command, events, local_outcome, outcome
+from tuner.db.database import Database
+from tuner.service.supervisor import storage_should_hold_files
+from tuner.settings import Settings
 
 HOMES = ROOT / "tests/homes"
 FORMATS = sorted(path.parent.name for path in HOMES.glob("*/tuner.sql"))
@@ -55,3 +59,13 @@ def test_a_newer_home_is_refused_untouched(tmp_path):
     assert {
         path: path.read_bytes() for path in home.rglob("*") if path.is_file() and path.name != "lock"
     } == before
+
+
+def test_an_emptied_storage_folder_is_taken_for_a_mount_point_and_a_deleted_one_is_not(tmp_path):
+    settings = Settings(restore(FORMATS[-1], tmp_path / "old"))
+    with closing(Database(settings.database)) as database:
+        shutil.rmtree(settings.storage_root)
+        assert not storage_should_hold_files(settings, database)
+        assert storage_should_hold_files(replace(settings, storage=str(tmp_path / "disk/tuner")), database)
+        settings.storage_root.mkdir()
+        assert storage_should_hold_files(settings, database)

@@ -95,12 +95,7 @@ def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Ser
         database = Database(settings.database)
         stack.callback(database.close)
         database.migrate()
-        with database.reading() as session:
-            holds_files = session.scalar(select(SweepRow.id).where(SweepRow.code.is_not(None)).limit(1))
-            holds_files = holds_files or session.scalar(
-                select(TrialRow.id).where(TrialRow.checkpoint > "").limit(1)
-            )
-        Storage(settings.storage_root).check(holds_files=bool(holds_files))
+        Storage(settings.storage_root).check(holds_files=storage_should_hold_files(settings, database))
         log: IO[bytes] | None = (
             None if options.log_to_stderr else stack.enter_context(settings.log_file.open("ab"))
         )
@@ -126,6 +121,15 @@ def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Ser
             settings.url_file.write_text(service.url + "\n")
             stack.callback(settings.url_file.unlink, missing_ok=True)
         yield service
+
+
+def storage_should_hold_files(settings: Settings, database: Database) -> bool:
+    if not settings.storage and not os.path.lexists(settings.storage_root):
+        return False  # the home's own storage folder was deleted. An unmounted disk would have left it there
+    with_code = select(SweepRow.id).where(SweepRow.code.is_not(None))
+    with_checkpoint = select(TrialRow.id).where(TrialRow.checkpoint > "")
+    with database.reading() as session:
+        return any(session.scalar(query.limit(1)) for query in (with_code, with_checkpoint))
 
 
 @contextmanager
