@@ -165,7 +165,8 @@ class Coordinator:
         for sweep in list(self._sweeps.values()):
             if sweep.ended and not sweep.leases and sweep.id not in self._experiments:
                 del self._sweeps[sweep.id]
-                self._spawn(remove_files(self._persistence.expire(sweep)))
+                expire = partial(self._persistence.expire, sweep=sweep)  # for trials cancelled while paused
+                self._spawn(remove_files(self._persistence.fence.write(expire)))
             for lease in sweep.leases.values():
                 self._apply_requests(sweep, lease)
         sweeps = list(self._sweeps.values())
@@ -214,22 +215,16 @@ class Coordinator:
             log.info("A trial is %s", trial.state, extra=details)
             if trial.state.ended or trial.generation:  # under PBT it may go on with other parameters
                 sweep.speeds.forget(trial.id)
-        if change.removals:
-            self._spawn(self._remove_files_and_close(change, lease.end_is_saved))
-        elif lease.end_is_saved:
-            self._close(sweep, lease)
+        if change.removals or lease.end_is_saved:
+            self._spawn(self._clean_up(change, lease.end_is_saved))
 
-    async def _remove_files_and_close(self, change: Change, has_ended: bool) -> None:
-        # The lease stays until then, since its trial must not write a new checkpoint while old ones go.
+    async def _clean_up(self, change: Change, has_ended: bool) -> None:
         await remove_files(change.removals)
-        if has_ended:
-            self._close(change.sweep, change.lease)
-
-    def _close(self, sweep: SweepState, lease: Lease) -> None:
-        self._release(lease)
-        sweep.remove(lease)
-        if sweep.revision is None:
-            self._woken.set()
+        if has_ended:  # only now, since its trial must not write a new checkpoint while old ones go
+            self._release(change.lease)
+            change.sweep.remove(change.lease)
+            if change.sweep.revision is None:
+                self._woken.set()
 
     def _release(self, lease: Lease) -> None:
         self._pool.release(lease.reservations.values())

@@ -20,9 +20,7 @@ class Dispatcher:
     """`always_prompt` is for a custom allocation function, whose answers cannot be foreseen."""
 
     def __init__(self, pool: Pool, clock: Callable[[], float], always_prompt: bool = False) -> None:
-        self._pool = pool
-        self._clock = clock
-        self._always_prompt = always_prompt
+        self._pool, self._clock, self._always_prompt = pool, clock, always_prompt
         self._time_slicer = TimeSlicer()
         self._wanting: frozenset[str] = frozenset()
         self._allocated_at = clock()

@@ -104,10 +104,6 @@ class Persistence:
                 change.sweep.created += 1
         return changes
 
-    def expire(self, sweep: SweepState) -> list[Removal]:
-        """For a sweep that has ended: its paused trials were cancelled without a lease."""
-        return self.fence.write(partial(self._expire, sweep=sweep))
-
     async def end_generation(
         self, sweep: SweepState, generation: Generation, chosen: list[Inheritance]
     ) -> None:
@@ -166,13 +162,13 @@ class Persistence:
             return
         ended, may_retry = sweep.ending_to_record(lease)
         recording.record_end(session, trial, sweep.spec, lease, ended, may_retry)
-        change.removals = self._expire(session, sweep) if trial.state.ended and trial.checkpoint else []
+        change.removals = self.expire(session, sweep) if trial.state.ended and trial.checkpoint else []
         if ended.checkpoint or any(named) or ended.outcome is not Outcome.COMPLETED:
             change.removals.append(partial(self.storage.drop_checkpoints, trial.id, trial.checkpoint))
         if lease.restarted and trial.state.ended:  # an earlier run may have saved files under other names
             change.removals.append(partial(self.storage.drop_files, trial.id, trial.files))
 
-    def _expire(self, session: Session, sweep: SweepState) -> list[Removal]:
+    def expire(self, session: Session, sweep: SweepState) -> list[Removal]:
         expired = retention.expire(session, sweep.id, sweep.spec.keep_checkpoints)
         return [partial(self.storage.drop_checkpoints, trial_id, None) for trial_id in expired]
 

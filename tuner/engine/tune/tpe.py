@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
@@ -99,13 +99,12 @@ class Tpe:
         self._study.tell(trial, state=TrialState.PRUNED)
 
 
-class _Scale:
+class _Scale(NamedTuple):
     """A parameter's distribution in Optuna, and the conversions to and from it."""
 
-    def __init__(
-        self, distribution: BaseDistribution, to_search: Callable[[Any], Any], to_value: Callable[[Any], Any]
-    ) -> None:
-        self.distribution, self.to_search, self.to_value = distribution, to_search, to_value
+    distribution: BaseDistribution
+    to_search: Callable[[Any], Any]
+    to_value: Callable[[Any], Any]
 
 
 def _scale(parameter: Parameter) -> _Scale:

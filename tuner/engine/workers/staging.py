@@ -21,13 +21,13 @@ class Staging:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._bucket = None if isinstance(backend, Folder) else backend
+        self._is_bucket = not isinstance(backend, Folder)
         self._root = backend.root if isinstance(backend, Folder) else Path(tempfile.mkdtemp(prefix="tuner-"))
         self._unpacked: list[Path] = []
 
     def diagnose_local(self) -> str | None:
         """Why the folder in which trials run cannot be used now, if that is a folder of the storage."""
-        return None if self._bucket else self._backend.diagnose()
+        return None if self._is_bucket else self._backend.diagnose()
 
     def prepare(self, launch: Launch) -> Launch:
         """Turn the launch's keys in the storage into local paths. Raises `Outage` or OSError."""
@@ -36,26 +36,26 @@ class Staging:
         if reason := self.diagnose_local():
             raise Outage(reason)
         attempt(partial(self._fetch_and_unpack, launch, job.folder), self._backend.diagnose)
-        job = replace(job, folder=root / job.folder, storage=None if self._bucket else root)
+        job = replace(job, folder=root / job.folder, storage=None if self._is_bucket else root)
         return replace(launch, job=job, code=root / launch.code)
 
     def publish(self, folder: Path, event: Event) -> None:
         """Put the file that an event names in the storage. Raises `Outage` or OSError."""
-        if self._bucket is None:
+        if not self._is_bucket:
             return
         if isinstance(event, Stored):
-            attempt(partial(self._upload, folder / FILES / event.name), self._bucket.diagnose)
+            attempt(partial(self._upload, folder / FILES / event.name), self._backend.diagnose)
         elif isinstance(event, Saved | Ended) and event.checkpoint:
-            attempt(partial(self._upload, folder / event.checkpoint), self._bucket.diagnose)
+            attempt(partial(self._upload, folder / event.checkpoint), self._backend.diagnose)
             (self._root / folder / event.checkpoint).unlink()
 
     def close(self) -> None:
-        if self._bucket:
+        if self._is_bucket:
             shutil.rmtree(self._root, ignore_errors=True)
 
     def _fetch_and_unpack(self, launch: Launch, folder: Path) -> None:
         root = self._root
-        if self._bucket:
+        if self._is_bucket:
             for stale in ("trials", "code"):
                 shutil.rmtree(root / stale, ignore_errors=True)
             if launch.archive and not (root / launch.code).exists():
