@@ -74,6 +74,13 @@ def test_files_are_kept_as_they_are_copied_and_dropped(storage):
         read(storage, "trials/a/step-2.pt")
 
 
+def test_saved_files_that_are_no_longer_named_are_dropped(storage):
+    for name in ("files/old", "files/new", "final.pt"):
+        put(storage, f"trials/a/{name}")
+    storage.drop_files("a", keep={"new": 4})
+    assert [storage.backend.names(Path(f)) for f in ("trials/a", "trials/a/files")] == [["final.pt"], ["new"]]
+
+
 def test_a_write_that_breaks_off_leaves_the_old_file(storage, monkeypatch):
     class Breaking(io.BytesIO):
         def read(self, size):

@@ -70,12 +70,13 @@ class Storage:
 
     def drop_checkpoints(self, trial_id: str, keep: str | None) -> None:
         """Remove all of a trial's checkpoint files but one. No worker may be writing there."""
-        for name in self.backend.names(trial_folder(trial_id)):
-            if name != keep:
-                self.backend.remove(trial_folder(trial_id) / name)
+        self._remove_all_but(trial_folder(trial_id), {keep})
 
     def drop_files(self, trial_id: str, keep: Container[str]) -> None:
         """Remove the trial's files from `trial.save`, except those named in `keep`."""
-        for name in self.backend.names(trial_folder(trial_id) / FILES):
+        self._remove_all_but(trial_folder(trial_id) / FILES, keep)
+
+    def _remove_all_but(self, folder: Path, keep: Container[object]) -> None:
+        for name in self.backend.names(folder):
             if name not in keep:
-                self.backend.remove(trial_folder(trial_id) / FILES / name)
+                self.backend.remove(folder / name)

@@ -1,7 +1,7 @@
 """`run_local`: runs a trial in the calling process, for a debugger or a unit test."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -124,5 +124,5 @@ class _LocalChannel:
         yield buffer
         self.files[name] = buffer.getvalue()
 
-    def write_to_storage(self, write: Any) -> None:
+    def write_to_storage(self, write: Callable[[], None]) -> None:
         write()
