@@ -40,7 +40,8 @@ class Job:
     waits_for_peers: bool = False  # take no step before the first command
     waits_at: tuple[int, ...] = ()  # also wait for a command after each of these counts of steps
     abridged: int | None = None  # for `tuner verify`: at most this many steps, in short epochs, each traced
-    nccl: bool = False
+    nccl: bool = False  # allowed: the workers use it only if no two of them share a GPU
+    deterministic: bool = True  # on a GPU, refuse operations that have no deterministic version
     host: str = "127.0.0.1"
     methods: Methods = field(default_factory=Methods)
     numerics: int = NUMERICS
@@ -189,6 +190,13 @@ class Conditions:
 
 
 @dataclass(frozen=True)
+class Inexact:
+    """The trial's result may depend on resizes, pauses or chance. The reason completes "not exact: ..."."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Suspect:
     """A variable of the user's that seems to carry state, and is not tracked."""
 
@@ -260,6 +268,7 @@ class Exited:
 
 Event = (
     Conditions
+    | Inexact
     | Forked
     | Ready
     | Timed
