@@ -8,8 +8,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import psutil
-
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -63,22 +61,29 @@ def reap_orphans(own: Container[int]) -> None:
 
 def kill_descendants() -> None:
     """Kill and reap all descendants of this process. Call `adopt_orphans` earlier, or some may escape."""
-    with suppress(ChildProcessError):
+    with suppress(ChildProcessError):  # none is left
         while True:
-            if os.waitpid(-1, os.WNOHANG)[0]:
-                continue
-            for process in psutil.Process().children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            os.waitpid(-1, 0)
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                kill_orphans(own=())
 
 
 def kill_orphans(own: Container[int]) -> None:
     """Kill and reap all descendants, except the children in `own` and their descendants."""
-    while orphans := [child for child in psutil.Process().children() if child.pid not in own]:
+    while orphans := [child for child in _children() if child not in own]:
         for orphan in orphans:
-            orphan.kill()
-            os.waitpid(orphan.pid, 0)  # this process now adopts the orphan's children
+            os.kill(orphan, signal.SIGKILL)
+        for orphan in orphans:
+            os.waitpid(orphan, 0)  # this process now adopts the orphan's children
+
+
+def _children() -> list[int]:
+    # Not through psutil, because `tuner.gpu_check` must run where only torch and NumPy are installed.
+    children = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has just ended, or belongs to another user
+            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.append(int(process.name))
+    return children
 
 
 @cache

@@ -37,6 +37,8 @@ class Job:
     inherited_at: int | None = None  # if the checkpoint is another trial's: the index of our next report
     leads: bool = True
     leaders_data: dict[str, int] | None = None  # for a follower: the hashes that its loader must have
+    leaders_device: str | None = None  # for a follower: the model that its GPU must be
+    leaders_calls: dict[str, bytes] | None = None  # for a follower: see `Called`
     waits_for_peers: bool = False  # take no step before the first command
     waits_at: tuple[int, ...] = ()  # also wait for a command after each of these counts of steps
     abridged: int | None = None  # for `tuner verify`: at most this many steps, in short epochs, each traced
@@ -117,6 +119,14 @@ class Ready:
     set_up_seconds: float = 0.0
     last_step: int | None = None  # unknown for a loader without a length
     data: dict[str, int] | None = None  # hashes of its loader
+    device: str | None = None  # its GPU's model, or "cpu"
+
+
+@dataclass(frozen=True)
+class Called:
+    """How the leader's first shard called each tracked module. With that, a joiner warms up its GPU."""
+
+    calls: dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -157,6 +167,7 @@ class Regrouped:
 
     step: int
     stall_seconds: float
+    transport: str = "Gloo"
 
 
 @dataclass(frozen=True)
@@ -271,6 +282,7 @@ Event = (
     | Inexact
     | Forked
     | Ready
+    | Called
     | Timed
     | Communicated
     | BatchGrown

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from tuner.runtime.protocol import (
+    Called,
     Command,
     Ended,
     Event,
@@ -63,6 +64,7 @@ class Resized:
     step: int
     stall_seconds: float
     cause: Cause
+    transport: str = "Gloo"
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ class WorkerGroup:
         self._reported_size = len(wanted)
         self._generation = 0
         self._leader_ready: Ready | None = None
+        self._leaders_calls: dict[str, bytes] | None = None
         self._leader_waits = len(wanted) > 1  # for a command, before its next step
         self._size_is_final = False
         self._lost_contact: tuple[float, Ended] | None = None
@@ -150,15 +153,16 @@ class WorkerGroup:
                 self._setting_up_since[process] = self._clock()
             case Ready() if leads:
                 self._leader_ready = event
+            case Called(calls):
+                self._leaders_calls, record = calls, None
             case Ready():
                 self._ready.add(process)
-            case Regrouped(step, stall_seconds):
+            case Regrouped(step, stall_seconds, transport):
                 assert self._forming is not None
                 self._members, self._forming = self._forming, None
                 before, size = self._reported_size, len(self._members)
-                record = (
-                    None if size == before else Resized(before, size, step, stall_seconds, self._forming_for)
-                )
+                resized = Resized(before, size, step, stall_seconds, self._forming_for, transport)
+                record = None if size == before else resized
                 self._reported_size = size
             case Waiting():
                 self._leader_waits = True
@@ -238,7 +242,7 @@ class WorkerGroup:
         for process in joiners:
             if process not in self._started:
                 self._started.add(process)
-                self._processes.start(process, replace(self._job, leads=False, leaders_data=leader.data))
+                self._processes.start(process, self._followers_job(leader))
         unchanged = self.wanted == self._members and not self._leader_waits
         if unchanged or self._forming or not self._ready.issuperset(joiners):
             return
@@ -250,6 +254,15 @@ class WorkerGroup:
         for process in joiners:
             self._send(process, Join(self._generation, self._forming.index(process), size, leader.address))
         self._send(self._leader, Regroup(self._generation, size - len(joiners), size))
+
+    def _followers_job(self, leader: Ready) -> Job:
+        return replace(
+            self._job,
+            leads=False,
+            leaders_data=leader.data,
+            leaders_device=leader.device,
+            leaders_calls=self._leaders_calls,
+        )
 
     def _labelled(self, process: int, text: str) -> str:
         ranks = self._members if process in self._members else self.wanted

@@ -1,10 +1,9 @@
 """Sets and describes what a trial's bits depend on besides its code and data: threads, device, versions."""
 
-import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -13,33 +12,38 @@ import torch
 
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import NUMERICS, Job
+from tuner.training import determinism
 
 
 @contextmanager
 def applied(job: Job) -> Iterator[None]:
     if job.numerics > NUMERICS:
         raise TrainingError("this trial began under a newer Elastic Tuner: upgrade this node to run it")
-    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    on_gpu = torch.device(job.device).type == "cuda"
-    if on_gpu:
-        if not torch.cuda.is_available():
-            raise TrainingError(
-                "the trial is to run on a GPU, and torch finds none: check the driver and torch's build"
-            )
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS is first used
-        torch.cuda.init()  # its generators exist only from here on
-        torch.use_deterministic_algorithms(True)
-        torch.backends.cudnn.benchmark = False
-    torch.set_num_threads(job.threads)
-    try:
+    with ExitStack() as stack:
+        if (kind := torch.device(job.device).type) == "cuda":
+            if not torch.cuda.is_available():
+                raise TrainingError(
+                    "the trial is to run on a GPU, and torch finds none: check the driver and torch's build"
+                )
+            torch.cuda.init()  # its generators exist only from here on
+        if kind != "cpu" and job.deterministic:
+            stack.enter_context(determinism.enforced())
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(job.threads)
         yield
-    finally:
-        torch.set_num_threads(threads)
-        if on_gpu:
-            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
-            torch.backends.cudnn.benchmark = benchmark
+
+
+def why_inexact(job: Job) -> str | None:
+    """Return why torch's present settings may give other bits in another run, if they may."""
+    if job.device == "cpu":
+        return None
+    return determinism.lapse() if job.deterministic else "it ran on a GPU with `deterministic: false`"
+
+
+def device_name(job: Job) -> str:
+    """Return the GPU's model, or "cpu"."""
+    device = torch.device(job.device)
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def look_up() -> None:
@@ -53,11 +57,10 @@ def describe(job: Job) -> dict[str, str | int]:
         n: str(sys.modules[n].__version__) for n in ("torch", "torchvision", "numpy") if n in sys.modules
     }
     libraries |= _own_version()
-    gpu = torch.device(job.device).type == "cuda"
     return {
         "python": platform.python_version(),
         **libraries,
-        "device": torch.cuda.get_device_name(job.device) if gpu else "cpu",
+        "device": device_name(job),
         "processor": f"{_processor()} ({torch.backends.cpu.get_cpu_capability()})",
         "threads": job.threads,
         "numerics": job.numerics,

@@ -33,7 +33,7 @@ class Evaluator:
         layers = self._tracked.layers
         modes = [layer.training for layer in layers]
         buffers = Buffers(layers)
-        start = buffers.copy()
+        start = buffers.copy("evaluation")
         for module in self._tracked.modules.values():
             module.eval()
         try:

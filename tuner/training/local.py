@@ -48,6 +48,7 @@ def run_local(
     shard_optimizer: bool = False,
     noise_scale: bool = False,
     adaptive_batch: Mapping[str, Any] | None = None,
+    deterministic: bool = True,
 ) -> LocalResult:
     """Run a training function in this process, on one worker, without a service.
 
@@ -67,6 +68,7 @@ def run_local(
         shard_optimizer: Whether to shard the optimizer's state (ZeRO stage 1). It does not change the result.
         noise_scale: Whether to add the gradient noise scale to the reports.
         adaptive_batch: The sweep file's `adaptive_batch` section, such as `{"max": 512}`.
+        deterministic: Whether a GPU must use deterministic algorithms, as in a sweep file.
 
     Returns:
         The trial's reports, digest and saved files.
@@ -90,7 +92,10 @@ def run_local(
     for name, section in (("sync", sync or {}), ("adaptive_batch", adaptive_batch)):
         keys[name] = dict(section) if isinstance(section, Mapping) else section
     channel = _LocalChannel()
-    job = Job(0, seed, dict(params), shards, threads, str(device), methods=load_methods(keys))
+    methods = load_methods(keys)
+    job = Job(
+        0, seed, dict(params), shards, threads, str(device), methods=methods, deterministic=deterministic
+    )
     with environment.applied(job), seeding.preserved():
         ended = runner.run(train, TrialWorker(job, channel))
     return LocalResult(

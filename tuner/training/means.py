@@ -1,7 +1,7 @@
 """Computes means of per-sample values that do not depend on which worker held which sample."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +9,27 @@ import torch
 from tuner.errors import TrainingError
 
 Sums = dict[str, tuple[float, int]]
+
+
+class Unread(NamedTuple):
+    """The arguments for a later call of `sums`."""
+
+    values: dict[str, Any]
+    samples: int
+
+
+def sums_without_waiting(values: dict[str, Any], samples: int) -> list[Sums | Unread]:
+    """Like `sums`, with one item for each name. A tensor on a GPU is copied there, and left for `read`."""
+    return [
+        Unread({name: value.detach().clone()}, samples)
+        if isinstance(value, torch.Tensor) and not value.is_cpu
+        else sums({name: value}, samples)
+        for name, value in values.items()
+    ]
+
+
+def read(part: Sums | Unread) -> Sums:
+    return sums(*part) if isinstance(part, Unread) else part
 
 
 def sums(values: Any, samples: int) -> Sums:

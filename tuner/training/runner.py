@@ -17,6 +17,7 @@ def run(train: TrainFunction, worker: TrialWorker) -> Ended:
     if inspect.iscoroutinefunction(train) or inspect.isgeneratorfunction(train):
         raise TrainingError("the training function must be a regular function, without `async` or `yield`")
     seeding.seed_all(worker.job.seed, "set-up")
+    worker.check_determinism()
     trial = Trial(worker)
     try:
         with reports.redirect_to(trial.report):

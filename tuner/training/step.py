@@ -10,39 +10,26 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tuner.errors import TrainingError
-from tuner.training import means, seeding
+from tuner.training import means, seeding, shard_results, tensor_lists
 from tuner.training.data.batches import Batch
 from tuner.training.data.collate import to_device
 from tuner.training.distributed import reduction
-from tuner.training.state.buffers import Values
+from tuner.training.shard_results import BY_SAMPLES, Loss, ShardResult
+from tuner.training.state import buffers
 from tuner.training.state.tracking import parameters_of
 from tuner.training.strategies.base import LossWeights, Reducer, TermGradients
-from tuner.training.strategies.noise import InnerProducts
 from tuner.training.trial_worker import TrialWorker
 
-# Losses are grouped into terms, and each term is divided by its own total weight. Term 0 holds the losses
-# that are weighted by sample count. A shard's n-th loss with an explicit `weight` belongs to term n.
-_BY_SAMPLES = 0
-
 _USE_BACKWARD = "call step.backward(loss) inside `for ... in step.shards()`"
-
-
-@dataclass
-class _ShardResult:
-    number: int
-    losses: list[tuple[int, float, float]] = field(default_factory=list)  # term, weight, loss
-    records: list[means.Sums] = field(default_factory=list)
-    scale: float = 1.0  # the GradScaler's loss scale
-    products: InnerProducts | None = None
 
 
 @dataclass
 class _Contribution:
     """What one worker sends to the others at the end of a shard loop."""
 
-    shards: list[_ShardResult] = field(default_factory=list)
+    shards: list[ShardResult] = field(default_factory=list)
     message: Any = None
-    buffers: Values = field(default_factory=dict)
+    buffer_values: buffers.Values = field(default_factory=dict)
 
 
 class Step:
@@ -58,7 +45,6 @@ class Step:
         ends_epoch: Whether this is the last step of its epoch.
         is_last: Whether this is the last step of the loop.
         batch_size: The number of samples in the global batch.
-        metrics: After the shard loop, the batch mean of each value passed to `record`.
 
     Example:
         >>> import torch, tuner
@@ -84,7 +70,8 @@ class Step:
         self.ends_epoch = batch.ends_epoch
         self.is_last = is_last
         self.batch_size = sum(batch.sizes)
-        self.metrics: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
+        self._unread_records: list[list[ShardResult]] = []  # of the shard loops not yet in `_metrics`
         self._sizes = batch.sizes
         self._local_shards = {
             number: to_device(shard, device) for number, shard in batch.local_shards.items()
@@ -96,10 +83,11 @@ class Step:
         self._seed = worker.job.seed
         self._parameters = self._tracked.parameters()
         self._loops = 0
-        self._loss: float | None = None
+        self._with_losses: list[ShardResult] = []  # of the latest shard loop that called `backward`
+        self._scaler: torch.amp.GradScaler | None = None
         self._finished = False
         self._has_gradient: set[Tensor] = set()  # the parameters that got a gradient in step 0
-        self._shard: _ShardResult | None = None
+        self._shard: ShardResult | None = None
         self._gradients: TermGradients = {}
         self._scales_by_batch_fraction = False
         self._set_gradients({})
@@ -118,7 +106,18 @@ class Step:
         self._check_outside_shards("step.loss")
         if not self._loops:
             raise TrainingError("step.loss is known only after the shard loop")
-        return math.nan if self._loss is None else self._loss
+        return shard_results.mean_loss(self._with_losses, self.batch_size) if self._with_losses else math.nan
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """After the shard loop, the batch mean of each value passed to `record`, which has an example."""
+        while self._unread_records:
+            self._metrics |= shard_results.mean_records(self._unread_records.pop(0))
+        return self._metrics
+
+    @metrics.setter
+    def metrics(self, values: dict[str, float]) -> None:
+        self._metrics, self._unread_records = values, []
 
     def shards(self) -> Iterator[Any]:
         """Iterate over this worker's shards of the batch.
@@ -151,18 +150,20 @@ class Step:
         self._set_gradients({})
         signatures = self._tracked.signatures()
         shares_buffers = len(self._sizes) > 1 or self._worker.group.size > 1
-        start = self._tracked.buffers.copy() if shares_buffers else {}
+        start = self._tracked.buffers.copy("start") if shares_buffers else {}
         sync = self._worker.methods.sync
         reducer, contribution = sync.reducer(self.index, self._loops), _Contribution()
         self._scales_by_batch_fraction = reducer.scales_by_batch_fraction and len(self._sizes) > 1
-        if noise := self._worker.methods.noise if self._loss is None else None:
+        if noise := None if self._with_losses else self._worker.methods.noise:
             noise.prepare()
 
         for number, shard in self._local_shards.items():
             reducer.begin_shard(number)
-            self._shard, self._gradients = _ShardResult(number), {}
+            self._shard, self._gradients = ShardResult(number), {}
+            self._worker.shard_begins()
             seeding.seed_all(self._seed, "shard", self.index, self._loops, number)
             yield shard
+            self._worker.shard_ended()
             self._check_no_stray_gradients()
             if not self._is_idle:
                 self._shard.products = noise.measure(self._gradients) if noise else None
@@ -171,10 +172,14 @@ class Step:
             self._shard, self._gradients = None, {}
             if shares_buffers:
                 if number == 0 and not self._is_idle:
-                    contribution.buffers = self._tracked.buffers.changes(start)
+                    contribution.buffer_values = self._tracked.buffers.copy("after shard 0")
                 self._tracked.buffers.reset(start)
 
         self._check_values_unchanged(signatures)
+        self._read_for_exchange(contribution, start)
+        for result in contribution.shards:
+            for term in (loss.term for loss in result.losses if not loss.weight):
+                reducer.discard(result.number, term)
         contribution.message = reducer.message()
         topic = f"shard loop {self._loops} of step {self.index}{sync.topic_suffix()}"
         self._combine(self._worker.group.all_gather(topic, contribution), reducer, previous_gradients)
@@ -225,18 +230,18 @@ class Step:
             raise TrainingError("no parameter is tracked: call trial.track(model=..., optimizer=...) first")
         if scaler is not None and scaler.is_enabled() and not self._tracked.has(scaler):
             raise TrainingError("the GradScaler is not tracked: add it to trial.track(scaler=scaler)")
-        term, units = _BY_SAMPLES, float(self._sizes[shard.number])
+        units: Any = float(self._sizes[shard.number])
         if weight is not None:
-            term, units = 1 + sum(term != _BY_SAMPLES for term, _, _ in shard.losses), float(weight)
-        if not 0 <= units < math.inf:
-            raise TrainingError(f"weight must be a finite number, 0 or more, not {units}")
-        shard.losses.append((term, units, float(loss.detach()) if units else 0.0))
-        if not units:  # a mean over zero units is NaN, which must not get into the gradient
+            on_device = isinstance(weight, Tensor) and not weight.is_cpu and loss.requires_grad
+            units = _scalar(weight).double() if on_device else shard_results.checked_weight(float(weight))
+        term = BY_SAMPLES if weight is None else shard.next_weighted_term()
+        shard.losses.append(Loss(term, units, _scalar(loss)))
+        # A mean over zero units is NaN, which must not get into the gradient.
+        if not isinstance(units, Tensor) and not units:
             return
-        if scaler is not None:
-            shard.scale = scaler.get_scale()
+        self._scaler = scaler or self._scaler
         if self._scales_by_batch_fraction:
-            loss = (loss.float() if loss.element_size() < 4 else loss) * (units / sum(self._sizes))
+            loss = _times_fraction(loss, units, self.batch_size)
         self._check_no_stray_gradients()
         (loss if scaler is None else scaler.scale(loss)).backward(retain_graph=retain_graph)
         # Move the gradients out of .grad now, so that a zero_grad() in the shard loop cannot erase them.
@@ -245,6 +250,8 @@ class Step:
             if (gradient := parameter.grad) is not None:
                 found[term, index] = gradient.coalesce() if gradient.is_sparse else gradient
                 parameter.grad = None
+        if isinstance(units, Tensor):  # the host does not know yet whether it is 0
+            tensor_lists.zero_unless(units != 0, list(found.values()))
         self._gradients = reduction.add(self._gradients, found)
 
     def record(self, values: dict[str, Any] | None = None, /, **named: Any) -> None:
@@ -272,7 +279,19 @@ class Step:
             [{'correct': 0.75}]
         """
         shard = self._current_shard("step.record")
-        shard.records.append(means.sums((values or {}) | named, self._sizes[shard.number]))
+        shard.records += means.sums_without_waiting((values or {}) | named, self._sizes[shard.number])
+
+    def _read_for_exchange(self, contribution: _Contribution, start: buffers.Values) -> None:
+        """Read from the device what the combination needs now. A lone worker usually needs nothing."""
+        shard_results.read_weights(contribution.shards)
+        if self._scaler and self._worker.methods.needs_loss_scale:
+            scale = self._scaler.get_scale()
+            for shard in contribution.shards:
+                shard.scale = scale
+        self._scaler = None
+        if self._worker.group.size > 1:
+            shard_results.read_values(contribution.shards)
+            contribution.buffer_values = buffers.changes(contribution.buffer_values, start)
 
     def _combine(
         self, contributions: list[_Contribution], reducer: Reducer, previous_gradients: dict[int, Tensor]
@@ -280,30 +299,25 @@ class Step:
         shards = sorted(
             (shard for worker in contributions for shard in worker.shards), key=lambda s: s.number
         )
-        self.metrics |= means.means(record for shard in shards for record in shard.records)
+        self._unread_records.append(shards)
         for worker in contributions:
-            self._tracked.buffers.assign(worker.buffers)
-        losses = [loss for shard in shards for loss in shard.losses]
-        if not losses:
+            if worker.buffer_values:
+                self._tracked.buffers.assign(worker.buffer_values)
+        samples = self.batch_size
+        if not (totals := shard_results.total_weights(shards, samples)):
             self._set_gradients(previous_gradients)
             return
-        samples = sum(self._sizes)
-        totals: dict[int, float] = {}
-        for term, units, _ in losses:
-            totals[term] = samples if term == _BY_SAMPLES else totals.get(term, 0.0) + units
-        self._loss = 0.0
-        for term, units, loss in losses:  # not sum(), whose rounding changed with Python 3.12
-            self._loss += loss * (units / totals[term]) if units else 0.0
+        self._with_losses = shards
         factors = {
-            term: samples / total if self._scales_by_batch_fraction and total else 1.0
+            term: samples / total if self._scales_by_batch_fraction else 1.0
             for term, total in totals.items()
+            if total
         }
         weights = LossWeights(factors, next((shard.scale for shard in shards if shard.scale != 1), 1.0))
         gradients = reducer.finish([worker.message for worker in contributions], weights)
         if self._worker.methods.noise and shards[0].products is not None:
-            shares = [math.fsum(units / totals[term] for term, units, _ in s.losses if units) for s in shards]
-            whole = math.fsum(shares) or 1.0
-            measured = [(share / whole, s.products or {}) for share, s in zip(shares, shards, strict=True)]
+            shares = shard_results.shares(shards, totals)
+            measured = [(share, shard.products or {}) for share, shard in zip(shares, shards, strict=True)]
             self._worker.methods.noise.observe(measured, gradients, weights, samples)
         self._set_gradients(gradients)
         if self.index == 0:
@@ -313,7 +327,7 @@ class Step:
         for index, parameter in enumerate(self._parameters):
             parameter.grad = gradients.get(index)
 
-    def _current_shard(self, what: str) -> _ShardResult:
+    def _current_shard(self, what: str) -> ShardResult:
         if self._shard is None:
             raise TrainingError(f"{what} belongs inside `for ... in step.shards()`")
         return self._shard
@@ -351,7 +365,7 @@ class Step:
                 f"this {type(optimizer).__name__} steps but is not tracked, so a resize or pause would lose "
                 "its state: add it to trial.track(optimizer=optimizer)"
             )
-        elif self.index == 0 and self._loss is not None and math.isfinite(self._loss):
+        elif self.index == 0 and self._with_losses and math.isfinite(self.loss):
             # Check only step 0 with a finite loss. Otherwise the user may be clearing the gradients on
             # purpose, to skip a batch.
             expected = [p for p in parameters_of(optimizer) if p in self._has_gradient]
@@ -365,6 +379,19 @@ class Step:
         self._check_outside_shards("the next step")
         # Check only step 0, where a missing step.backward already shows. Later steps may skip a batch on
         # purpose.
-        if self.index == 0 and self._loss is None and self._parameters:
+        if self.index == 0 and not self._with_losses and self._parameters:
             raise TrainingError(f"the first step computed no gradient: {_USE_BACKWARD}")
         self._finished = True
+
+
+def _scalar(tensor: Any) -> Tensor:
+    """Copy a tensor of one element, which the user's code may change before it is read."""
+    scalar: Tensor = tensor.detach().clone()
+    return scalar.reshape(()) if scalar.dim() else scalar
+
+
+def _times_fraction(loss: Tensor, units: float | Tensor, samples: int) -> Tensor:
+    loss = loss.float() if loss.element_size() < 4 else loss
+    if isinstance(units, Tensor):  # a GPU divides by a Python number through its reciprocal, which rounds
+        return loss * (units / torch.full_like(units, samples)).to(loss.dtype)
+    return loss * (units / samples)

@@ -214,6 +214,7 @@ class Trial:
             [{'val/loss': 0.3, 'epoch': 1}]
         """
         values, step = reports.validate(metrics, named), self._completed_steps("trial.report")
+        self._worker.check_determinism()
         self._worker.reporter.report(values, step, self._worker.methods.metrics())
         if self._step is None:  # inside the step loop, a pruned trial finishes its step first
             self._worker.stop_if_pruned()

@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
+import torch
+
 from tuner.errors import TrainingError
-from tuner.runtime import malloc
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import (
     BatchGrown,
+    Called,
     Command,
     Communicated,
     Ended,
     Halt,
+    Inexact,
     Job,
     Join,
     LoopEnded,
@@ -25,7 +29,7 @@ from tuner.runtime.protocol import (
     Waiting,
 )
 from tuner.runtime.reporting import Reporter
-from tuner.training import files
+from tuner.training import environment, files, joining, warm_up
 from tuner.training.data.batches import Batch
 from tuner.training.data.sampling import Position
 from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
@@ -39,8 +43,6 @@ from tuner.training.strategies.selection import Strategies
 from tuner.training.verify.tracing import Tracer
 
 _STEPS_BETWEEN_CHECKS = 64
-_COPIES_ON_JOINING = 6  # of the parameters: they and Adam's state arrive, and gradients follow
-_ACTIVATION_BYTES = 2**26
 
 _LEFT_ALONE = (
     "one worker left the step loop while the others went on. `break` only on values that all "
@@ -71,6 +73,9 @@ class TrialWorker:
         self._step_timer = StepTimer(1)
         self._failure: BaseException | None = None
         self._has_all_parts = False
+        self._records_calls = job.leads and job.device != "cpu" and job.folder is not None
+        self._recorder: warm_up.CallRecorder | None = None
+        self._is_inexact = False
         self.tracer: Tracer | None = None
 
     @property
@@ -90,27 +95,45 @@ class TrialWorker:
                 self._rendezvous = Rendezvous.host(self.job.host)
             self._channel.set_step(self.position.step)
             address = self._rendezvous.address if self._rendezvous else None
-            self._channel.send(Ready(address, time.perf_counter() - self._created_at, last_step(), data))
+            seconds = time.perf_counter() - self._created_at
+            self._channel.send(Ready(address, seconds, last_step(), data, environment.device_name(self.job)))
             self._carry_out(self._channel.command(wait=self.job.waits_for_peers))
             return
         snapshots.check_same_data(self.job.leaders_data or {})
-        # While the others still train, allocate memory for the leader's state and for a first step.
-        on_cpu = sum(parameter.nbytes for parameter in self.tracked.parameters() if parameter.is_cpu)
-        malloc.reserve(_COPIES_ON_JOINING * on_cpu + (_ACTIVATION_BYTES if on_cpu > 2**20 else 0))
+        joining.prepare(self.job, self.tracked)
         self._channel.send(Ready())
         join = self._channel.command(wait=True)
         assert isinstance(join, Join)
         self._rendezvous = Rendezvous(join.address)
         self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
-        self.position = snapshots.restore(self.group.broadcast("joining", None))
+        self.position = snapshots.restore(self.group.all_to_all("joining", [None] * join.size, copy=True)[0])
         self.methods.reshard(join.size)
 
     def step_begins(self, batch: Batch) -> None:
         """Called once the batch is loaded, which is also where the stall of a resize ends."""
         if self._stalled_since is not None:
-            self._channel.send(Regrouped(self.position.step, time.perf_counter() - self._stalled_since))
+            self.group.synchronize()
+            stall = time.perf_counter() - self._stalled_since
+            self._channel.send(Regrouped(self.position.step, stall, self.group.transport))
             self._stalled_since = None
         self.methods.begin_step(batch)
+
+    def shard_begins(self) -> None:
+        if self._records_calls:
+            self._records_calls = False
+            self._recorder = warm_up.CallRecorder(self.tracked, torch.device(self.job.device))
+
+    def shard_ended(self) -> None:
+        self.check_determinism()
+        if self._recorder:
+            self._channel.send(Called(self._recorder.finish()))
+            self._recorder = None
+
+    def check_determinism(self) -> None:
+        """Tell the service, once, if torch's settings no longer give the same bits in every run."""
+        if self.job.leads and not self._is_inexact and (reason := environment.why_inexact(self.job)):
+            self._is_inexact = True
+            self._channel.send(Inexact(reason))
 
     def batch_grew(self, last_step: int | None) -> None:
         metrics = self.methods.metrics()
@@ -121,6 +144,7 @@ class TrialWorker:
     def step_ended(self, *, last: bool) -> None:
         step, sync = self.position.step, self.methods.sync
         sync.end_step()
+        self.check_determinism()
         if self.job.leads:
             self._channel.set_step(step)
         if self.job.abridged:
@@ -149,6 +173,7 @@ class TrialWorker:
         if self.job.leads:
             try:
                 self._finalize_strategies()
+                self.group.synchronize()  # the followers are stopped next
             except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
                 self._failure = error
             self._report_traffic()
@@ -187,6 +212,7 @@ class TrialWorker:
         if not self.job.leads:
             raise TrainingError(_LEFT_ALONE)
         self.check_may_go_on()
+        self.check_determinism()
         self.reporter.check_metric_was_reported()
         contents = self.tracked.state_dicts()
         final = {"step": self.position.step, "params": self.job.params, "state": contents}
@@ -232,21 +258,24 @@ class TrialWorker:
     def _regroup(self, command: Regroup) -> None:
         if command.keep < self.group.size:
             self.methods.reshard(command.keep)
+        self.group.synchronize()
         if self.group.rank >= command.keep:
             self._stop(Ended(Outcome.COMPLETED))
         assert self._rendezvous is not None
         assert self._snapshots is not None
         self._report_traffic()
         # The old group closes only once the new one is formed, so no peer is cut off in mid-message.
+        old = self.group
         self._context.group = self._rendezvous.form_group(
-            command.generation, self.group.rank, command.size, self.job
+            command.generation, old.rank, command.size, self.job
         )
+        old.close()
         self._step_timer = StepTimer(command.size)
         if command.size > command.keep:
-            if self.job.leads:
-                with self.methods.without_local_parts():
-                    snapshot = self._snapshots.take(self.position)
-                    self.group.broadcast("joining", snapshot, to=range(command.keep, command.size))
+            with self.methods.without_local_parts() if self.job.leads else nullcontext():
+                snapshot = self._snapshots.take(self.position) if self.job.leads else None
+                joiners = command.size - command.keep
+                self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
             self.methods.reshard(command.size)
 
     def _save(self) -> str | None:
@@ -270,6 +299,7 @@ class TrialWorker:
             self._channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
 
     def _stop(self, ending: Ended) -> NoReturn:
+        self.group.synchronize()  # this process is killed next, perhaps with transfers still queued
         self.ending = ending
         raise Interrupted
 

@@ -1,4 +1,8 @@
-"""Rejects DDP, FSDP and similar wrappers. They are bound to one process group and cannot be resized."""
+"""Rejects what cannot be resized exactly, and says what to use instead.
+
+That is DDP, FSDP and similar wrappers, which are bound to one process group, and GPU operations that have no
+deterministic version.
+"""
 
 import traceback
 from collections.abc import Iterable
@@ -31,11 +35,17 @@ def check_not_wrapped(name: str, objects: Iterable[Any]) -> None:
 
 
 def explain(error: Exception) -> TrainingError | None:
-    """Return a clearer error if `error` was raised inside an unsupported wrapper, and otherwise None.
+    """Return a clearer error if `error` comes from something unsupported, and otherwise None.
 
     Most wrappers fail in their constructor, before `trial.track` sees them, because a trial has no default
     process group.
     """
+    operation, is_nondeterministic, _ = str(error).partition(" does not have a deterministic implementation")
+    if is_nondeterministic:
+        return TrainingError(
+            f"{operation} has no deterministic version on a GPU. Replace that operation, or set "
+            "`deterministic: false` in the sweep file to allow results that differ from run to run"
+        )
     if not any(words in str(error).lower() for words in ("process group", "value was none")):
         return None
     for frame, _ in traceback.walk_tb(error.__traceback__):

@@ -121,6 +121,8 @@ def to_device(batch: Any, device: torch.device) -> Any:
     """Move the batch's tensors to `device`, and keep the batch's structure."""
     if device.type == "cpu":
         return batch
+    if isinstance(batch, torch.Tensor):
+        return batch.to(device, non_blocking=True)
     if hasattr(batch, "to"):
         return batch.to(device)
     if isinstance(batch, list | tuple):

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from tuner.training.distributed.serialization import Packed, aligned, pack, unpack
 
-_HEADER = struct.Struct("5q")
+_HEADER = struct.Struct("6q")
 _FIRST_MESSAGE_BYTES = 2**16
+_MAX_PINNED_BYTES = 2**28  # torch never returns pinned memory to the system
 _CPU = torch.device("cpu")
 
 
@@ -26,6 +27,7 @@ class Header(NamedTuple):
     pickled: int  # length in bytes
     payload: int  # length in bytes
     sent: int  # the bytes that the sender sends to all its peers in this exchange
+    uses_nccl: int  # 1 if it has a payload for any of them that stays on the GPU
     large_tensors: tuple[int, ...]  # the length of each tensor that is sent as a separate message
 
     @property
@@ -37,7 +39,7 @@ class Header(NamedTuple):
             f"{self.length // 8}q",
             first.numpy().data,
             0,
-            *self[:4],
+            *self[:5],
             len(self.large_tensors),
             *self.large_tensors,
         )
@@ -62,7 +64,7 @@ class Frame(NamedTuple):
     large_tensors: list[Tensor]
     transport_device: torch.device
 
-    def decode(self, *, copy: bool) -> Any:
+    def decode(self, device: torch.device, *, copy: bool) -> Any:
         header = read_header(self.first)
         if not header.pickled:
             return None
@@ -72,7 +74,7 @@ class Frame(NamedTuple):
                 (self.pickled, self.payload), header.slices(self.transport_device), strict=True
             )
         )
-        return unpack(Packed(pickled, payload, self.large_tensors), copy=copy)
+        return unpack(Packed(pickled, payload.to(device, non_blocking=True), self.large_tensors), copy=copy)
 
 
 def encode(
@@ -93,8 +95,9 @@ def encode(
         for part in (each.first, each.pickled, each.payload, *each.large_tensors)
         if part is not None
     )
+    uses_nccl = any(frame.payload is not None and not frame.payload.is_cpu for frame in encoded.values())
     for frame in encoded.values():
-        read_header(frame.first)._replace(sent=sent).write(frame.first)
+        read_header(frame.first)._replace(sent=sent, uses_nccl=uses_nccl).write(frame.first)
     return by_rank, sent
 
 
@@ -106,15 +109,18 @@ def receive_buffer() -> Tensor:
 def read_header(first: Tensor) -> Header:
     """Parse the header at the start of a first message."""
     data = first.numpy().data
-    topic_hash, pickled, payload, sent, count = _HEADER.unpack_from(data)
-    return Header(topic_hash, pickled, payload, sent, struct.unpack_from(f"{count}q", data, _HEADER.size))
+    topic_hash, pickled, payload, sent, uses_nccl, count = _HEADER.unpack_from(data)
+    large_tensors = struct.unpack_from(f"{count}q", data, _HEADER.size)
+    return Header(topic_hash, pickled, payload, sent, uses_nccl, large_tensors)
 
 
-def allocate_frame(first: Tensor, transport_device: torch.device) -> Frame:
+def allocate_frame(first: Tensor, device: torch.device, transport_device: torch.device) -> Frame:
     """Return a frame with receive buffers for the messages that follow the first one."""
     header = read_header(first)
     pickled, payload = header.slices(transport_device)
-    rest = _bytes(header.payload, transport_device) if header.payload and not payload else None
+    rest = (
+        _payload_buffer(header.payload, device, transport_device) if header.payload and not payload else None
+    )
     return Frame(
         first,
         None if pickled else _bytes(header.pickled),
@@ -129,7 +135,7 @@ def _encode_one(topic_hash: int, value: Any, device: torch.device, transport_dev
         Packed(_bytes(0), _bytes(0), []) if value is None else pack(value, device)
     )
     header = Header(
-        topic_hash, pickled.numel(), payload.numel(), 0, tuple(tensor.numel() for tensor in large_tensors)
+        topic_hash, pickled.numel(), payload.numel(), 0, 0, tuple(tensor.numel() for tensor in large_tensors)
     )
     slices = header.slices(transport_device)
     first = _bytes(max([header.length, *(span.stop for span in slices if span)]))
@@ -137,9 +143,17 @@ def _encode_one(topic_hash: int, value: Any, device: torch.device, transport_dev
     for part, span in zip((pickled, payload), slices, strict=True):
         if span:
             first[span] = part
-    rest = payload.to(transport_device) if header.payload and not slices[1] else None
+    rest = payload if header.payload and not slices[1] else None
+    if rest is not None and device != transport_device:
+        rest = _payload_buffer(header.payload, device, transport_device).copy_(rest)
     return Frame(first, None if slices[0] else pickled, rest, large_tensors, transport_device)
 
 
-def _bytes(length: int, device: torch.device = _CPU) -> Tensor:
-    return torch.empty(length, dtype=torch.uint8, device=device)
+def _payload_buffer(length: int, device: torch.device, transport_device: torch.device) -> Tensor:
+    """Host memory for a GPU's payload is pinned, which makes the copy several times faster."""
+    is_pinned = device != transport_device and length <= _MAX_PINNED_BYTES
+    return torch.empty(length, dtype=torch.uint8, device=transport_device, pin_memory=is_pinned)
+
+
+def _bytes(length: int) -> Tensor:
+    return torch.empty(length, dtype=torch.uint8, device=_CPU)

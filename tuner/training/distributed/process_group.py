@@ -17,6 +17,7 @@ from torch import Tensor
 
 from tuner.errors import TrainingError
 from tuner.training.distributed import framing
+from tuner.training.distributed.nccl import Nccl
 
 _FIRST_TAG, _PICKLE_TAG, _PAYLOAD_TAG, _LARGE_TENSORS_TAG = range(4)
 # A follower sends its final state under separate tags, because it may have other messages in flight.
@@ -37,7 +38,7 @@ class Backends:
 
     device: torch.device
     gloo: Any
-    nccl: Any = None
+    nccl: Nccl | None = None
 
 
 @dataclass
@@ -64,9 +65,14 @@ class ProcessGroup:
         self._peers = [peer for peer in range(size) if peer != rank]
         self._backends = backends or Backends(torch.device("cpu"), None)
 
+    @property
+    def transport(self) -> str:
+        """The name of what carries the tensors of `all_gather` and `all_to_all`."""
+        return "NCCL" if self._backends.nccl else "Gloo"
+
     def all_gather(self, topic: str, value: Any) -> list[Any]:
         """Return every worker's value, in rank order."""
-        values = self._exchange(topic, dict.fromkeys(self._peers, value), self._peers, copy=False)
+        values = self._exchange(topic, dict.fromkeys(self._peers, value), self._peers, False, by_all=True)
         values.insert(self.rank, value)
         return values
 
@@ -75,15 +81,16 @@ class ProcessGroup:
 
         Without `copy`, received tensors may be views that keep a whole receive buffer alive.
         """
-        received = self._exchange(topic, {peer: values[peer] for peer in self._peers}, self._peers, copy)
+        outgoing = {peer: values[peer] for peer in self._peers}
+        received = self._exchange(topic, outgoing, self._peers, copy, by_all=True)
         received.insert(self.rank, values[self.rank])
         return received
 
-    def broadcast(self, topic: str, value: Any, *, to: Sequence[int] | None = None) -> Any:
-        """Return the leader's value. With `to`, only the leader and those ranks take part."""
+    def broadcast(self, topic: str, value: Any) -> Any:
+        """Return the leader's value."""
         if self.rank:
             return self._exchange(topic, {}, [0], copy=True)[0]
-        self._exchange(topic, dict.fromkeys(self._peers if to is None else to, value), [], copy=False)
+        self._exchange(topic, dict.fromkeys(self._peers, value), [], copy=False)
         return value
 
     def collect_final_states(self) -> list[Any]:
@@ -101,13 +108,23 @@ class ProcessGroup:
         """
         first = framing.receive_buffer()
         with suppress(PeerLost):
-            with self._detect_peer_loss():
+            with self._unfinished(), _as_peer_loss():
                 self._backends.gloo.recv([first], 0, _FIRST_TAG).wait()
             if framing.read_header(first).topic_hash == _topic_hash(_LOOP_EXIT_TOPIC):
                 self._exchange(
                     _LOOP_EXIT_TOPIC, {0: final_state}, [], copy=False, tag_base=_FINAL_STATE_TAG_BASE
                 )
                 self.wait_for_leader(None)
+
+    def synchronize(self) -> None:
+        """Wait for this worker's transfers. A worker may be stopped only after its peers have called this."""
+        if self._backends.nccl:
+            self._backends.nccl.synchronize()
+
+    def close(self) -> None:
+        """Free NCCL's resources. The workers that go on must all have called `synchronize`."""
+        if self._backends.nccl:
+            self._backends.nccl.close()
 
     def _exchange(
         self,
@@ -116,41 +133,44 @@ class ProcessGroup:
         sources: Sequence[int],
         copy: bool,
         tag_base: int = _DEFAULT_TAG_BASE,
+        by_all: bool = False,
     ) -> list[Any]:
+        """With `by_all`, every worker sends to every other one, so that NCCL's all-to-all can be used."""
         if not values and not sources:
             return []
         began = time.perf_counter()
-        gloo, nccl, device = self._backends.gloo, self._backends.nccl, self._backends.device
+        device, nccl = self._backends.device, self._backends.nccl if by_all else None
         transport_device = device if nccl else torch.device("cpu")
         outgoing, sent = framing.encode(_topic_hash(topic), values, device, transport_device)
         firsts = {rank: framing.receive_buffer() for rank in sources}
-        with self._detect_peer_loss():
-            receiving = self._post(gloo, tag_base + _FIRST_TAG, {}, firsts)
+        with self._unfinished():
+            receiving = self._post(tag_base + _FIRST_TAG, {}, firsts)
             works = self._post(
-                gloo, tag_base + _FIRST_TAG, {rank: each.first for rank, each in outgoing.items()}, {}
+                tag_base + _FIRST_TAG, {rank: each.first for rank, each in outgoing.items()}, {}
             )
             # Check the leader's message first. If the leader has left the step loop, the other workers may
             # never send theirs.
             for (rank, first), work in zip(firsts.items(), receiving, strict=True):
-                work.wait()
+                _wait([work])
                 self._check_topic(topic, rank, framing.read_header(first).topic_hash)
             incoming = {
-                rank: framing.allocate_frame(first, transport_device) for rank, first in firsts.items()
+                rank: framing.allocate_frame(first, device, transport_device)
+                for rank, first in firsts.items()
             }
-            works += self._post_large_tensors(gloo.recv, tag_base, incoming)
-            for backend, tag, part in (
-                (gloo, _PICKLE_TAG, "pickled"),
-                (nccl or gloo, _PAYLOAD_TAG, "payload"),
+            works += self._post_large_tensors(self._backends.gloo.recv, tag_base, incoming)
+            works += self._post(
+                tag_base + _PICKLE_TAG, _parts(outgoing, "pickled"), _parts(incoming, "pickled")
+            )
+            payloads = _parts(outgoing, "payload"), _parts(incoming, "payload")
+            if not nccl:
+                works += self._post(tag_base + _PAYLOAD_TAG, *payloads)
+            works += self._post_large_tensors(self._backends.gloo.send, tag_base, outgoing)
+            _wait(works)
+            if nccl and (
+                payloads[0] or any(framing.read_header(first).uses_nccl for first in firsts.values())
             ):
-                rest = [
-                    {rank: getattr(each, part) for rank, each in side.items()}
-                    for side in (outgoing, incoming)
-                ]
-                works += self._post(backend, tag_base + tag, *rest)
-            works += self._post_large_tensors(gloo.send, tag_base, outgoing)
-            for work in works:
-                work.wait()
-        received = [incoming[rank].decode(copy=copy) for rank in sources]
+                nccl.all_to_all(*payloads)
+        received = [incoming[rank].decode(device, copy=copy) for rank in sources]
         self.traffic.sent += sent
         self.traffic.sent_by_others += sum(framing.read_header(first).sent for first in firsts.values())
         self.traffic.seconds += time.perf_counter() - began
@@ -171,48 +191,55 @@ class ProcessGroup:
             "and the results of trial.evaluate"
         )
 
-    def _post(
-        self,
-        backend: Any,
-        tag: int,
-        outgoing: Mapping[int, Tensor | None],
-        incoming: Mapping[int, Tensor | None],
-    ) -> list[Any]:
-        """Start the sends and receives, and return their work handles.
+    def _post(self, tag: int, outgoing: Mapping[int, Tensor], incoming: Mapping[int, Tensor]) -> list[Any]:
+        """Start Gloo's sends and receives, and return their work handles.
 
-        With Gloo, receives are posted first. Otherwise Gloo's ready-to-receive notification would queue
-        behind this worker's outgoing data. NCCL matches transfers by their order, so with NCCL the lower rank
-        of each pair sends first.
+        Receives are posted first. Otherwise Gloo's ready-to-receive notification would queue behind this
+        worker's outgoing data.
         """
-        works = []
-        for rank in sorted({*outgoing, *incoming}):
-            transfers = [(backend.recv, incoming.get(rank)), (backend.send, outgoing.get(rank))]
-            sends_first = backend is self._backends.nccl and self.rank < rank
-            for transfer, tensor in reversed(transfers) if sends_first else transfers:
-                if tensor is not None:
-                    works.append(transfer([tensor], rank, tag))
-        return works
+        gloo = self._backends.gloo
+        with _as_peer_loss():
+            return [
+                transfer([tensor], rank, tag)
+                for transfer, tensors in ((gloo.recv, incoming), (gloo.send, outgoing))
+                for rank, tensor in tensors.items()
+            ]
 
     def _post_large_tensors(
         self, transfer: Any, tag_base: int, by_rank: Mapping[int, framing.Frame]
     ) -> list[Any]:
-        return [
-            transfer([tensor], rank, tag)
-            for rank, frame in by_rank.items()
-            for tag, tensor in enumerate(frame.large_tensors, tag_base + _LARGE_TENSORS_TAG)
-        ]
+        with _as_peer_loss():
+            return [
+                transfer([tensor], rank, tag)
+                for rank, frame in by_rank.items()
+                for tag, tensor in enumerate(frame.large_tensors, tag_base + _LARGE_TENSORS_TAG)
+            ]
 
     @contextmanager
-    def _detect_peer_loss(self) -> Iterator[None]:
-        """Turn backend errors into PeerLost. `broken` stays true after any exception in the block."""
+    def _unfinished(self) -> Iterator[None]:
+        """`broken` stays true after any exception in the block."""
         self.broken = True
-        try:
-            yield
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError as error:
-            raise PeerLost(str(error)) from None
+        yield
         self.broken = False
+
+
+@contextmanager
+def _as_peer_loss() -> Iterator[None]:
+    """Put only Gloo's calls in this block. A CUDA error or a lack of memory is not a lost peer."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerLost(str(error)) from None
+
+
+def _wait(works: Sequence[Any]) -> None:
+    with _as_peer_loss():
+        for work in works:
+            work.wait()
+
+
+def _parts(frames: Mapping[int, framing.Frame], name: str) -> dict[int, Tensor]:
+    return {rank: part for rank, frame in frames.items() if (part := getattr(frame, name)) is not None}
 
 
 def _topic_hash(topic: str) -> int:

@@ -10,6 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from tuner.training import tensor_lists
+
 K = TypeVar("K", bound=Hashable)
 
 
@@ -41,8 +43,6 @@ def total(subtrees: Iterable[Subtree[K]]) -> dict[K, Tensor]:
 
 
 def add(left: dict[K, Tensor], right: dict[K, Tensor]) -> dict[K, Tensor]:
-    sums = left | right
-    for key in left.keys() & right.keys():
-        # torch adds a sparse tensor to a dense one, but not the other way round.
-        sums[key] = right[key] + left[key] if left[key].is_sparse else left[key] + right[key]
-    return sums
+    both = [key for key in left if key in right]
+    sums = tensor_lists.add([left[key] for key in both], [right[key] for key in both])
+    return left | right | dict(zip(both, sums, strict=True))

@@ -5,7 +5,6 @@ address. That query leaves the host, and a slow resolver would stall a resize fo
 """
 
 import json
-import os
 import socket
 import socketserver
 import threading
@@ -16,11 +15,13 @@ from typing import Any, Self
 import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: ignore[attr-defined]
 
+from tuner.errors import TrainingError
 from tuner.runtime.protocol import Job
+from tuner.training.distributed import keepalive, nccl
 from tuner.training.distributed.process_group import Backends, PeerLost, ProcessGroup
 
 # In effect there is no timeout, because a peer may spend any amount of time in the user's code. A peer that
-# dies is still detected, because its sockets close.
+# dies is still detected, because its sockets close, and keep-alive detects a network that has failed.
 _TIMEOUT = timedelta(days=20)
 
 
@@ -46,22 +47,29 @@ class Rendezvous:
         if self._unstarted_server:  # started late, because most trials never have a second worker
             threading.Thread(target=self._unstarted_server.serve_forever, args=[None], daemon=True).start()
             self._unstarted_server = None
+        device = torch.device(job.device)
+        identity = nccl.device_identity(device) if job.nccl else ""
         try:
-            self._client = self._client or _Client(self.address)
-            gloo = ProcessGroupGloo(PrefixStore(f"{generation}/gloo", self._client), rank, size, _TIMEOUT)
-            nccl = _nccl(PrefixStore(f"{generation}/nccl", self._client), rank, size) if job.nccl else None
-            return ProcessGroup(rank, size, Backends(torch.device(job.device), gloo, nccl))
+            if self._client is None:
+                with keepalive.for_new_sockets():
+                    self._client = _Client(self.address)
+            store = PrefixStore(str(generation), self._client)
+            with keepalive.for_new_sockets():
+                gloo = ProcessGroupGloo(PrefixStore("gloo", store), rank, size, _TIMEOUT)
         except (RuntimeError, OSError) as error:
             raise PeerLost(str(error)) from None
-
-
-def _nccl(store: Store, rank: int, size: int) -> Any:
-    # NCCL's monitor would poll the store from its own thread. It is not needed, because the process that
-    # supervises the trial detects dead workers.
-    for feature in ("ENABLE_MONITORING", "DUMP_ON_TIMEOUT", "PROPAGATE_ERROR"):
-        os.environ[f"TORCH_NCCL_{feature}"] = "0"
-    backend: Any = torch.distributed.ProcessGroupNCCL  # not imported above: CPU builds lack it
-    return backend(store, rank, size, _TIMEOUT)
+        group = ProcessGroup(rank, size, Backends(device, gloo))
+        # NCCL refuses two workers on one GPU.
+        if not job.nccl or len(set(group.all_gather("comparing GPUs", identity))) < size:
+            return group
+        try:
+            direct = nccl.Nccl(PrefixStore("nccl", store), rank, size, device, _TIMEOUT)
+        except torch.distributed.DistError as error:
+            raise TrainingError(
+                "NCCL could not connect the workers' GPUs. To send tensors through host memory instead, "
+                f"start the service with TUNER_NCCL=false. {error}"
+            ) from None
+        return ProcessGroup(rank, size, Backends(device, gloo, direct))
 
 
 class _Server(socketserver.ThreadingTCPServer):

@@ -6,7 +6,6 @@ the payload: `large_tensors` holds a byte view of its memory.
 """
 
 import io
-import math
 import pickle
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-# The alignment of torch's allocator. Some kernels round differently on memory with another alignment.
-ALIGNMENT = 64
+from tuner.training import tensor_lists
+
+# The alignments of torch's allocators. Some kernels round differently on memory with another alignment.
+_CPU_ALIGNMENT, _GPU_ALIGNMENT = 64, 512
 
 _LARGE_TENSOR_BYTES = 2**18  # below this size, a copy costs less than an extra message
 _MAX_LARGE_TENSORS = 1024
@@ -29,8 +30,8 @@ class Packed(NamedTuple):
     large_tensors: list[Tensor]
 
 
-def aligned(length: int) -> int:
-    return -(-length // ALIGNMENT) * ALIGNMENT
+def aligned(length: int, alignment: int = _CPU_ALIGNMENT) -> int:
+    return -(-length // alignment) * alignment
 
 
 def pack(value: Any, device: torch.device) -> Packed:
@@ -38,16 +39,18 @@ def pack(value: Any, device: torch.device) -> Packed:
     pickler = _Pickler(stream, device)
     pickler.dump(value)
     payload = torch.empty(pickler.length, dtype=torch.uint8, device=device)
-    for start, layout, tensor in pickler.tensors:
-        _view(payload, start, *layout).copy_(tensor)
+    views = _Views(payload)
+    tensor_lists.copy([views.at(*place) for place in pickler.places], pickler.tensors)
     return Packed(torch.frombuffer(stream.getbuffer(), dtype=torch.uint8), payload, pickler.large_tensors)
 
 
 def unpack(packed: Packed, *, copy: bool) -> Any:
     """Rebuild the value. Without `copy`, its tensors may be views of the payload."""
+    views = _Views(packed.payload)
 
-    def from_payload(start: int, layout: _Layout, to: str) -> Tensor:
-        return _view(packed.payload, start, *layout).to(to, copy=copy)
+    def from_payload(start: int, layout: _Layout, to: str | None) -> Tensor:
+        view = views.at(start, layout)
+        return view.to(to, copy=copy) if copy or to else view
 
     def from_large_tensor(index: int, layout: _Layout) -> Tensor:
         dtype, shape, strides = layout
@@ -62,10 +65,19 @@ def unpack(packed: Packed, *, copy: bool) -> Any:
     return _Unpickler(io.BytesIO(packed.pickled.numpy().data), rebuilders).load()
 
 
-def _view(
-    payload: Tensor, start: int, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> Tensor:
-    return payload[start : start + math.prod(shape) * dtype.itemsize].view(dtype).as_strided(shape, strides)
+class _Views:
+    """Makes typed views of a payload, with one tensor operation for each."""
+
+    def __init__(self, payload: Tensor) -> None:
+        self._payload = payload
+        self._typed: dict[torch.dtype, Tensor] = {}
+
+    def at(self, start: int, layout: _Layout) -> Tensor:
+        dtype, shape, strides = layout
+        if dtype not in self._typed:
+            self._typed[dtype] = self._payload.view(dtype)
+        typed = self._typed[dtype]
+        return typed.as_strided(shape, strides, typed.storage_offset() + start // dtype.itemsize)
 
 
 def _payload_placeholder() -> None:
@@ -79,14 +91,15 @@ def _large_tensor_placeholder() -> None:
 class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, device: torch.device) -> None:
         super().__init__(stream, protocol=5)
-        self.tensors: list[tuple[int, _Layout, Tensor]] = []
+        self.tensors: list[Tensor] = []
+        self.places: list[tuple[int, _Layout]] = []  # of those tensors in the payload
         self.large_tensors: list[Tensor] = []
         self.length = 0
         self._device = device
 
     def reducer_override(self, value: Any) -> Any:
         plain = type(value) is Tensor and value.layout == torch.strided and not value.is_quantized
-        if not plain or not value.numel() or value.device.type != self._device.type:
+        if not plain or not value.numel():
             return NotImplemented
         # Keep the strides, even for a dimension of size 1, because torch chooses kernels and summation orders
         # by them.
@@ -101,9 +114,17 @@ class _Pickler(pickle.Pickler):
             if can_send_without_copy:
                 self.large_tensors.append(value.detach().as_strided([value.numel()], [1]).view(torch.uint8))
                 return _large_tensor_placeholder, (len(self.large_tensors) - 1, layout)
-        start, self.length = self.length, self.length + aligned(value.nbytes)
-        self.tensors.append((start, layout, value.detach()))
-        return _payload_placeholder, (start, layout, str(value.device))
+        if value.device.type != self._device.type:
+            return NotImplemented
+        alignment = _CPU_ALIGNMENT if value.is_cpu else _GPU_ALIGNMENT
+        start, self.length = self.length, self.length + aligned(value.nbytes, alignment)
+        self.tensors.append(value.detach() if value.requires_grad else value)
+        self.places.append((start, layout))
+        return _payload_placeholder, (
+            start,
+            layout,
+            None if value.device == self._device else str(value.device),
+        )
 
 
 class _Unpickler(pickle.Unpickler):

@@ -1,13 +1,16 @@
 """Copies and restores module buffers, such as BatchNorm's statistics, which a forward pass updates."""
 
 from collections.abc import Iterable
+from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
-from tuner.training.state.hashes import raw_bytes
+from tuner.training import tensor_lists
+from tuner.training.state.hashes import same_bits
 
-Values = dict[tuple[int, str], Tensor]
+Key = tuple[int, str]
+Values = dict[Key, Tensor]
 
 # A buffer this large is probably a constant mask or table, so it is sent only if it has changed.
 _LARGE_BUFFER_ELEMENTS = 16_384
@@ -17,41 +20,59 @@ class Buffers:
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         # Keep the dicts and not their tensors, because a module may rebind a buffer.
         self._tables = [module._buffers for module in modules if module._buffers]
+        self._aliases: dict[Key, tuple[Any, Tensor]] = {}  # each with the memory that it refers to
+        self._copies: dict[str, Values] = {}
 
     def current(self) -> Values:
-        return {
-            (index, name): tensor.detach()
-            for index, table in enumerate(self._tables)
-            for name, tensor in table.items()
-            if tensor is not None
-        }
+        """Return each buffer's `.data`. Writing to it leaves an earlier shard loop's graph valid."""
+        aliases = {}
+        for index, table in enumerate(self._tables):
+            for name, tensor in table.items():
+                if tensor is not None:
+                    memory, known = _memory(tensor), self._aliases.get((index, name))
+                    aliases[index, name] = known if known and known[0] == memory else (memory, tensor.data)
+        self._aliases = aliases
+        return {key: alias for key, (_, alias) in aliases.items()}
 
-    def copy(self) -> Values:
-        return {key: tensor.clone() for key, tensor in self.current().items()}
-
-    def changes(self, since: Values) -> Values:
-        """Return copies of all small buffers, and of the large buffers that differ from `since`."""
-        return {
-            key: tensor.clone()
-            for key, tensor in self.current().items()
-            if tensor.numel() < _LARGE_BUFFER_ELEMENTS
-            or key not in since
-            or not np.array_equal(raw_bytes(tensor), raw_bytes(since[key]))
-        }
+    def copy(self, purpose: str) -> Values:
+        """Return copies of the buffers. The next call with the same `purpose` overwrites them."""
+        current, old = self.current(), self._copies.get(purpose, {})
+        reused = {key: old[key] for key, tensor in current.items() if _fits(tensor, old.get(key))}
+        tensor_lists.copy(list(reused.values()), [current[key] for key in reused])
+        copies = {key: reused[key] if key in reused else tensor.clone() for key, tensor in current.items()}
+        self._copies[purpose] = copies
+        return copies
 
     def assign(self, values: Values) -> None:
-        for (index, name), value in values.items():
-            tensor = self._tables[index].get(name)
-            if tensor is not None and tensor.shape == value.shape and tensor.dtype == value.dtype:
-                # Write through .data, so that an autograd graph from an earlier shard loop stays valid.
-                tensor.data.copy_(value)
-            else:
-                self._tables[index][name] = value.to(tensor.device if tensor is not None else None, copy=True)
+        current = self.current()
+        fitting = {key: value for key, value in values.items() if _fits(value, current.get(key))}
+        tensor_lists.copy([current[key] for key in fitting], list(fitting.values()))
+        for index, name in (key for key in values if key not in fitting):
+            device = current[index, name].device if (index, name) in current else None
+            self._tables[index][name] = values[index, name].to(device, copy=True)
 
     def reset(self, start: Values) -> None:
         """Restore the values in `start`, and set every buffer that is not in `start` to None."""
         self.assign(start)
-        for index, table in enumerate(self._tables):
-            for name in table:
-                if (index, name) not in start:
-                    table[name] = None
+        for index, name in self._aliases.keys() - start.keys():
+            self._tables[index][name] = None
+
+
+def changes(values: Values, since: Values) -> Values:
+    """Return all small buffers, and the large buffers that differ from `since`."""
+    return {
+        key: tensor
+        for key, tensor in values.items()
+        if tensor.numel() < _LARGE_BUFFER_ELEMENTS or key not in since or not same_bits(tensor, since[key])
+    }
+
+
+def _fits(source: Tensor, target: Tensor | None) -> bool:
+    return target is not None and target.shape == source.shape and target.dtype == source.dtype
+
+
+def _memory(tensor: Tensor) -> Any:
+    """Return a value that is equal for tensors that view the same memory in the same way."""
+    if type(tensor) is not Tensor or tensor.layout is not torch.strided:
+        return object()
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
+
+from tuner.training import tensor_lists
 
 _ROWS_SAMPLED = 32
 
@@ -36,11 +38,28 @@ def digest(modules: Mapping[str, nn.Module]) -> str | None:
     return sha.hexdigest()
 
 
-def checksum(tensor: Tensor) -> int:
-    """Return a sum of the tensor's bytes. It is much faster than a hash, and detects diverged copies."""
+def checksums(tensors: Sequence[Tensor]) -> list[int]:
+    """Return a sum of each tensor's bits. It is much faster than a hash, and detects diverged copies."""
+    return tensor_lists.read([_checksum(tensor) for tensor in tensors])
+
+
+def same_bits(first: Tensor, second: Tensor) -> bool:
+    if first.is_cpu:
+        return np.array_equal(raw_bytes(first), raw_bytes(second))
+    return torch.equal(_device_bits(first), _device_bits(second))
+
+
+def _checksum(tensor: Tensor) -> int | Tensor:
+    if not tensor.is_cpu:
+        return _device_bits(tensor).sum()
     raw = raw_bytes(tensor)
     whole = len(raw) // 8 * 8
     return int(raw[:whole].view(np.uint64).sum()) + int(raw[whole:].sum())
+
+
+def _device_bits(tensor: Tensor) -> Tensor:
+    dense = tensor.detach().to_dense().resolve_conj()
+    return tensor_lists.as_integers(torch.view_as_real(dense) if dense.is_complex() else dense)
 
 
 def loader_fingerprint(loader: DataLoader[Any]) -> dict[str, int]:

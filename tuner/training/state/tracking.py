@@ -86,7 +86,8 @@ class Tracked:
     def checksums(self, exclude: Container[int] = ()) -> dict[str, int]:
         """Return a checksum for each parameter, by name, except for the parameter indices in `exclude`."""
         named = enumerate(zip(self.names(), self.parameters(), strict=True))
-        return {name: hashes.checksum(parameter) for i, (name, parameter) in named if i not in exclude}
+        included = {name: parameter for i, (name, parameter) in named if i not in exclude}
+        return dict(zip(included, hashes.checksums(list(included.values())), strict=True))
 
     def signatures(self) -> dict[str, Any]:
         return {name: signature(value) for name, value in self._values()}

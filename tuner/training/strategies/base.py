@@ -1,5 +1,6 @@
 """Base classes for the strategies that synchronize gradients. `Step` uses only these interfaces."""
 
+import cmath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tuner.runtime.protocol import Job
+from tuner.training import tensor_lists
 from tuner.training.data.sharding import PinnedAssignment, ShardAssignment, owned_shards
 from tuner.training.distributed import reduction
 from tuner.training.distributed.process_group import ProcessGroup
@@ -33,18 +35,16 @@ class StrategyContext:
 class LossWeights:
     """Scale factors for the gradients, which are known only after all workers have run their shards."""
 
-    factors: dict[int, float]  # for each loss term, the batch's sample count / the term's total weight
+    factors: dict[int, float]  # for each loss term with any weight: the batch's sample count / that weight
     scale: float  # the GradScaler's loss scale, which the gradients still include
 
     def apply(self, terms: TermGradients) -> Gradients:
         """Multiply each term's gradients by the term's factor, and sum over the terms."""
         gradients: Gradients = {}
         for term, factor in sorted(self.factors.items()):
-            part = {
-                index: g if factor == 1 else g * factor
-                for (gradient_term, index), g in terms.items()
-                if gradient_term == term
-            }
+            part = {index: g for (gradient_term, index), g in terms.items() if gradient_term == term}
+            if factor != 1:
+                part = dict(zip(part, tensor_lists.multiply(list(part.values()), factor), strict=True))
             gradients = reduction.add(gradients, part)
         return gradients
 
@@ -61,6 +61,9 @@ class Reducer(ABC):
     @abstractmethod
     def add(self, shard: int, terms: TermGradients) -> None:
         """Take the gradients of one of this worker's shards."""
+
+    def discard(self, shard: int, term: int) -> None:  # noqa: B027
+        """Called for a loss whose weight has turned out to be 0. Its gradients, if any, are zeros."""
 
     @abstractmethod
     def message(self) -> Any:
@@ -83,12 +86,16 @@ class PerShardReducer(Reducer):
     def add(self, shard: int, terms: TermGradients) -> None:
         self._terms[shard] = terms
 
+    def discard(self, shard: int, term: int) -> None:
+        self._terms[shard] = {key: gradient for key, gradient in self._terms[shard].items() if key[0] != term}
+
     def message(self) -> Any:
         gradients = [gradient for terms in self._terms.values() for gradient in terms.values()]
         # Checking a sum is much faster than calling isfinite on every element. Half-precision tensors are
         # summed in float32, so that the sum itself does not overflow.
         sums = [g.sum(dtype=torch.float32 if g.element_size() < 4 else None) for g in gradients]
-        return {index for terms in self._terms.values() for _, index in terms}, all(map(torch.isfinite, sums))
+        finite = all(map(cmath.isfinite, tensor_lists.read(sums)))
+        return {index for terms in self._terms.values() for _, index in terms}, finite
 
     def finish(self, messages: list[Any], weights: LossWeights) -> Gradients:
         gradients = {shard: weights.apply(terms) for shard, terms in self._terms.items()}

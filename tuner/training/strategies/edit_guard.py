@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tuner.errors import TrainingError
+from tuner.training import tensor_lists
 from tuner.training.state.tracking import Tracked
 
 
@@ -102,9 +103,5 @@ def unscaled(gradient: Tensor, scale: float) -> Tensor:
 
 
 def _sums(tensors: Iterable[Tensor]) -> list[str]:
-    """Return each tensor's sum as a string, so that NaN compares equal to NaN.
-
-    All sums are launched before any is read, which avoids many GPU synchronizations.
-    """
-    sums = [tensor.detach().sum() for tensor in tensors]
-    return [repr(total.item()) for total in sums]
+    """Return each tensor's sum as a string, so that NaN compares equal to NaN."""
+    return list(map(repr, tensor_lists.read([tensor.detach().sum() for tensor in tensors])))

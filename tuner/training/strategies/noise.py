@@ -13,10 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tuner.training import tensor_lists
 from tuner.training.strategies import optimizer_hooks
 from tuner.training.strategies.base import Gradients, LossWeights, StrategyContext, TermGradients
 
-InnerProducts = dict[tuple[int, int], float]  # one shard's gradient inner products, by pair of loss terms
+# One shard's gradient inner products, by pair of loss terms. Each is a float after `read_products`. Before
+# that it is a list of tensors, one for each parameter.
+InnerProducts = dict[tuple[int, int], Any]
 
 _DECAY = 0.999
 _MIN_VARIANCE = 1e-6
@@ -89,15 +92,18 @@ class NoiseScale:
     ) -> None:
         """Update the moving averages from one batch.
 
-        Each item of `shards` is a shard's fraction of the batch's weight, and the result of `measure`. The
+        Each item of `shards` is a shard's fraction of the batch's weight, and its inner products. The
         shard's gradient has already been multiplied by that fraction.
         """
         rescaled = [self._rescaled(index, gradient) for index, gradient in sorted(mean.items())]
         self._divisors = {}
         shards, factors = [shard for shard in shards if shard[0]], weights.factors
-        whole = _inner([(g, g) for g in rescaled]) / weights.scale**2
+        whole = _total(_inner([(g, g) for g in rescaled])) / weights.scale**2
         parts = [
-            factors[a] * factors[b] * value / share for share, own in shards for (a, b), value in own.items()
+            factors[a] * factors[b] * value / share
+            for share, own in shards
+            for (a, b), value in own.items()
+            if a in factors and b in factors
         ]
         if (count := len(shards)) < 2 or not all(map(math.isfinite, [whole, *parts])):
             return
@@ -125,6 +131,10 @@ class NoiseScale:
         return dense / self._divisors[index] if index in self._divisors else dense
 
 
+def read_products(products: InnerProducts) -> InnerProducts:
+    return {terms: _total(parts) for terms, parts in products.items()}
+
+
 def _divisor(group: dict[str, Any], state: dict[str, Any]) -> Tensor | None:
     moment = state.get("exp_avg_sq", state.get("square_avg"))
     if moment is None or (steps := float(state.get("step", math.inf))) < _MIN_STEPS_FOR_MOMENTS:
@@ -140,9 +150,12 @@ def _real(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.element_size() < 4 else tensor
 
 
-def _inner(pairs: list[tuple[Tensor, Tensor]]) -> float:
-    sums = [(left * right).sum() for left, right in pairs]
+def _inner(pairs: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+    return [(left * right).sum() for left, right in pairs]
+
+
+def _total(parts: list[Tensor]) -> float:
     total = 0.0
-    for each in sums:
-        total += float(each)
+    for part in tensor_lists.read(parts):
+        total += part
     return total

@@ -36,6 +36,11 @@ class Strategies:
         """Whether the leader must collect the followers' sharded state when the step loop ends."""
         return bool(self._needed_at_end)
 
+    @property
+    def needs_loss_scale(self) -> bool:
+        """Whether a method must remove a GradScaler's scale from the gradients."""
+        return bool(self.noise) or not isinstance(self.sync, AllReduce)
+
     def attach(self) -> None:
         for method in (self.sync, self._zero, self.batch):
             if method:
@@ -46,6 +51,8 @@ class Strategies:
 
     def begin_step(self, batch: Batch) -> None:
         self.sync.begin_step(batch.position.step)
+        if self._zero:
+            self._zero.move_to_device()
         if self.noise:
             self.noise.first_batch = self.noise.first_batch or sum(batch.sizes)
         if self.batch:
@@ -83,7 +90,10 @@ class Strategies:
 
     def final_parts(self) -> list[Parts]:
         """On a follower: return the sharded state that the leader needs after the step loop."""
-        return [state.local_parts() for state in self._needed_at_end]
+        return [
+            {key: state.part_for_leader(part) for key, part in state.local_parts().items()}
+            for state in self._needed_at_end
+        ]
 
     def merge_final_parts(self, follower_parts: list[list[Parts]]) -> None:
         """On the leader: merge the followers' sharded state into its own."""

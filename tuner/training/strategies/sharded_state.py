@@ -44,6 +44,10 @@ class ShardedState:
         """Return the owner rank of each part's key, for this number of workers."""
         return {}
 
+    def part_for_leader(self, part: Any) -> Any:
+        """Return the form in which a follower sends a part when the leader is to hold them all."""
+        return part
+
     def reshard(self, group: ProcessGroup, workers: int) -> None:
         """Send each part to its owner among the first `workers` ranks. All ranks must call this."""
         self.set_local_parts(self._send_to_owners(group, workers))
@@ -69,6 +73,6 @@ class ShardedState:
         outgoing: list[Parts] = [{} for _ in range(group.size)]
         owners = self.owners(workers)
         for key, part in self.local_parts().items():
-            outgoing[owners[key]][key] = part
+            outgoing[owners[key]][key] = self.part_for_leader(part) if group.rank >= workers == 1 else part
         incoming = group.all_to_all(f"moving the state of {type(self).__name__}", outgoing, copy=True)
         return {key: part for parts in incoming for key, part in parts.items()}

@@ -23,6 +23,7 @@ from tuner.runtime.protocol import (
     Outcome,
     Output,
     Reported,
+    Saved,
     Traced,
     Waiting,
 )
@@ -43,6 +44,8 @@ class LocalRun:
     reports: list[Reported] = field(default_factory=list)
     resizes: list[Resized] = field(default_factory=list)
     traces: dict[int, Traced] = field(default_factory=dict)
+    checkpoint: str | None = None  # the latest
+    crashes: int = 0
     output: str = ""
     bytes_sent: int = 0
     communication_seconds: float = 0.0
@@ -53,27 +56,42 @@ class LocalCluster:
         """The first server runs the leader."""
         self._servers = servers
 
-    def run(self, launch: Launch, changes: Mapping[int, Change], workers: int = 1) -> LocalRun:
-        """Each change is made once its number of steps is complete. The job needs a checkpoint folder."""
-        run = LocalRun()
-        job = replace(launch.job, waits_at=tuple(changes))
-        while run.ended.outcome is Outcome.PAUSED:
+    def run(
+        self, launch: Launch, changes: Mapping[int, Change], workers: int = 1, crashes: int = 0
+    ) -> LocalRun:
+        """Each change is made once its number of steps is complete. The job needs a checkpoint folder.
+
+        The trial resumes from its latest checkpoint after it has lost a worker, up to `crashes` times.
+        """
+        run = LocalRun(checkpoint=launch.job.checkpoint)
+        while True:
+            job = replace(launch.job, waits_at=tuple(changes), checkpoint=run.checkpoint)
             with closing(_LocalProcesses(launch, self._servers)) as processes:
                 workers = _run_until_paused(processes, job, workers, changes, run)
-            job = replace(job, checkpoint=run.ended.checkpoint)
-        return run
+            if run.ended.outcome is Outcome.LOST and run.crashes < crashes:
+                run.crashes += 1
+            elif run.ended.outcome is not Outcome.PAUSED:
+                return run
 
 
 @contextmanager
 def local_cluster_of(workers: int, threads: int = 1) -> Iterator[LocalCluster]:
-    with ExitStack() as stack:
-        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
-            template = ForkTemplate(Path(folder, "template"), threads, os.environ)
-            stack.callback(template.close)
-            servers = [ForkServer(threads, os.environ, template.address) for _ in range(workers)]
-        for server in servers:
-            stack.callback(server.close)
+    with fork_servers([os.environ] * workers, threads) as servers:
         yield LocalCluster(servers)
+
+
+@contextmanager
+def fork_servers(environments: Sequence[Mapping[str, str]], threads: int = 1) -> Iterator[list[ForkServer]]:
+    """Start a server for each environment. Those with equal environments import torch only once."""
+    with ExitStack() as stack:
+        servers = []
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            for index, environment in enumerate(environments):
+                address = Path(folder, str(first := environments.index(environment)))
+                if index == first:
+                    stack.callback(ForkTemplate(address, threads, environment).close)
+                servers.append(stack.enter_context(closing(ForkServer(threads, environment, address))))
+        yield servers
 
 
 def _run_until_paused(
@@ -93,6 +111,8 @@ def _run_until_paused(
                 run.reports.append(record)
             case Resized():
                 run.resizes.append(record)
+            case Saved(checkpoint):
+                run.checkpoint = checkpoint
             case Traced(step):
                 run.traces[step] = record
             case Communicated(sent, seconds):
@@ -108,7 +128,7 @@ def _run_until_paused(
             case Waiting(step):
                 workers = changes[step].workers
                 group.resize([*group.wanted, *itertools.islice(ids, workers)][:workers], Cause())
-    run.ended = group.ending
+    run.ended, run.checkpoint = group.ending, group.ending.checkpoint or run.checkpoint
     return workers
 
 
