@@ -240,10 +240,12 @@ class Step:
         if not isinstance(units, Tensor) and not units:
             return
         self._scaler = scaler or self._scaler
+        fraction = None
         if self._scales_by_batch_fraction:
-            loss = _times_fraction(loss, units, self.batch_size)
+            loss = loss.float() if loss.element_size() < 4 else loss
+            fraction = _fraction_like(loss, units, self.batch_size)
         self._check_no_stray_gradients()
-        (loss if scaler is None else scaler.scale(loss)).backward(retain_graph=retain_graph)
+        (loss if scaler is None else scaler.scale(loss)).backward(fraction, retain_graph=retain_graph)
         # Move the gradients out of .grad now, so that a zero_grad() in the shard loop cannot erase them.
         found = {}
         for index, parameter in enumerate(self._parameters):
@@ -386,12 +388,13 @@ class Step:
 
 def _scalar(tensor: Any) -> Tensor:
     """Copy a tensor of one element, which the user's code may change before it is read."""
-    scalar: Tensor = tensor.detach().clone()
+    with torch.no_grad():
+        scalar: Tensor = tensor.clone()
     return scalar.reshape(()) if scalar.dim() else scalar
 
 
-def _times_fraction(loss: Tensor, units: float | Tensor, samples: int) -> Tensor:
-    loss = loss.float() if loss.element_size() < 4 else loss
+def _fraction_like(loss: Tensor, units: float | Tensor, samples: int) -> Tensor:
+    """Return units / samples as the gradient of the loss, which takes fewer operations than scaling it."""
     if isinstance(units, Tensor):  # a GPU divides by a Python number through its reciprocal, which rounds
-        return loss * (units / torch.full_like(units, samples)).to(loss.dtype)
-    return loss * (units / samples)
+        return (units / torch.full_like(units, samples)).to(loss).expand_as(loss)
+    return torch.full_like(loss, units / samples)
