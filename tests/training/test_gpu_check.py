@@ -29,7 +29,8 @@ def check(checkout, *options):
     done = subprocess.run(
         [sys.executable, "-m", "tuner.gpu_check", *options],
         cwd=checkout,
-        env=os.environ | {"PYTHONPATH": str(checkout.parent)},
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(checkout.parent), os.environ.get("PYTHONPATH", "")])},
         capture_output=True,
         text=True,
     )
