@@ -34,11 +34,13 @@ def test_updates_keep_sort_scroll_focus_ticks_and_zoom_and_an_outage_shows(api, 
     sweep_id = api.submit(metric={"name": "loss"}, parameters={"a": {"min": 0, "max": 99}})
 
     def add(number):
-        trial_id = api.add_trial(sweep_id, number, {"a": number}, state=State.COMPLETED, step=9)
+        trial_id = api.add_trial(sweep_id, number, {"a": number}, step=9)
         with api.database.writing() as session:
             for step in range(3):
                 metrics, metric = {"loss": number + step}, Metric(name="loss")
                 writes.add_report(session, queries.trial(session, trial_id), step, step, metrics, metric)
+            # With its reports, since the page takes an ended trial never to change.
+            queries.trial(session, trial_id).state = State.COMPLETED
 
     for number in range(21):
         add(number)
