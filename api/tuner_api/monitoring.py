@@ -46,6 +46,8 @@ class Monitor(Collector):
             yield GaugeMetricFamily("tuner_engine_up", "Whether sweeps can run.", cluster.ready)
             yield GaugeMetricFamily("tuner_slots", "Slots in the cluster.", cluster.slots)
             yield GaugeMetricFamily("tuner_free_slots", "Slots that no trial holds.", cluster.free_slots)
+            yield GaugeMetricFamily("tuner_gpus", "GPUs in the cluster.", cluster.gpus)
+            yield GaugeMetricFamily("tuner_gpus_in_use", "GPUs that trials hold.", cluster.gpus_in_use)
             for name, table in (("sweeps", SweepRow), ("trials", TrialRow)):
                 family = GaugeMetricFamily(f"tuner_{name}", f"Stored {name}.", labels=["state"])
                 counts = queries.state_counts(session, table)

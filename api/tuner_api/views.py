@@ -1,15 +1,16 @@
 """The models of the API's JSON responses, which are built from database rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
-from tuner.db import queries
-from tuner.db.tables import EventRow, SweepRow
-from tuner.resources import Resources
+from tuner.db import overview, queries
+from tuner.db.tables import EventRow, SweepRow, TrialRow
+from tuner.resources import Gpus, Resources, plain_gpus
+from tuner.spec.sweep import Workers
 from tuner.states import Request, State
 
 Item = TypeVar("Item")
@@ -59,6 +60,10 @@ class Trial(View):
     pinned_workers: int | None
     metrics: MetricValues
     digest: str | None
+    exact: bool | None = Field(
+        description="True while nothing can have changed the trial's result. False once something may have, "
+        "and the sweep's `warnings` say what. Null means not checked: `tuner verify` checks it."
+    )
     conditions: dict[str, str | int] = Field(
         description="The library versions, device and thread count that the trial began with."
     )
@@ -88,7 +93,9 @@ class Sweep(View):
     request: Request
     spec: dict[str, Any]
     submitted_by: str | None = Field(description="The name of the token that submitted the sweep.")
-    warnings: list[str]
+    warnings: list[str] = Field(
+        description="Doubtful settings in the sweep file, and what the service noticed while the sweep ran."
+    )
     planned_trials: int
     trial_counts: dict[State, int]
     best: Trial | None
@@ -140,24 +147,43 @@ class Event(View):
 
 class Holder(View):
     sweep_id: str
-    trial_id: str = Field(validation_alias="id")
+    trial_id: str
     number: int
     workers: int
     slots: int
+    gpus: int | float = Field(description="The sum over its workers, with those that join or leave.")
+
+    @classmethod
+    def of(cls, row: TrialRow, gpus: Gpus) -> Self:
+        same = {name: getattr(row, name) for name in ("sweep_id", "number", "workers", "slots")}
+        return cls(trial_id=row.id, gpus=plain_gpus(gpus), **same)
 
 
 class Cluster(View):
     slots: int
     free_slots: int
     gpus: int
+    gpus_in_use: int | float = Field(description="The sum of the holders' GPUs and fractions of GPUs.")
     ready: bool
     holders: list[Holder]
 
     @classmethod
     def of(cls, session: Session) -> Self:
         engine = queries.engine(session)
-        holders = [Holder.model_validate(row) for row in queries.slot_holders(session)] if engine else []
+        rows = queries.slot_holders(session) if engine else []
         total = sum(engine.capacities if engine else (), Resources(0))
-        free = max(0, total.cpus - sum(holder.slots for holder in holders))
-        ready = bool(engine and engine.ready)
-        return cls(slots=total.cpus, free_slots=free, gpus=total.gpus, ready=ready, holders=holders)
+        gpus = _gpus_of(session, rows) if total.gpus else [0] * len(rows)
+        return cls(
+            slots=total.cpus,
+            free_slots=max(0, total.cpus - sum(row.slots for row in rows)),
+            gpus=int(total.gpus),
+            gpus_in_use=plain_gpus(sum(gpus)),
+            ready=bool(engine and engine.ready),
+            holders=list(map(Holder.of, rows, gpus)),
+        )
+
+
+def _gpus_of(session: Session, trials: Sequence[TrialRow]) -> Sequence[Gpus]:
+    sweeps = overview.sweeps_by_id(session, {trial.sweep_id for trial in trials})
+    each = {sweep.id: Workers.model_validate(sweep.spec["workers"]).each for sweep in sweeps}
+    return [each[trial.sweep_id].gpus * (trial.slots // each[trial.sweep_id].cpus) for trial in trials]

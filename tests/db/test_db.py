@@ -3,7 +3,9 @@ import math
 import threading
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, select, text
 
@@ -40,6 +42,29 @@ def test_migrations_build_exactly_the_declared_tables(database):
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
         assert connection.dialect.name != "sqlite" or connection.scalar(text("PRAGMA journal_mode")) == "wal"
+
+
+def test_a_trial_from_before_exact_was_stored_gets_null(database):
+    with database.writing() as session:
+        trial = add_trial(session, requests.submit(session, SPEC))
+    config = Config()
+    config.set_main_option("script_location", "tuner.db:migrations")
+    with database.engine.begin() as connection:
+        stored = {
+            name: connection.execute(select(Table.metadata.tables[name])).one()
+            for name in ("sweeps", "trials")
+        }
+        Table.metadata.drop_all(connection)
+        connection.execute(text("DELETE FROM alembic_version"))
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0002")
+        for name, row in stored.items():
+            values = {column: value for column, value in row._mapping.items() if value is not None}
+            connection.execute(Table.metadata.tables[name].insert().values(values))
+    database.migrate()
+    with database.reading() as session:
+        upgraded = queries.trial(session, trial.id)
+        assert (upgraded.state, upgraded.exact, upgraded.gpu_model) == (State.RUNNING, None, None)
 
 
 def test_a_newer_database_is_refused_untouched(database):

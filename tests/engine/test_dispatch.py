@@ -5,12 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from tuner.allocation.model import Place
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Start
 from tuner.engine.controller.sweep_state import Intent, SweepState
 from tuner.engine.messages import EngineConfig
 from tuner.engine.tune.scheduler import allocate_workers
-from tuner.engine.workers.pool import Pool, PooledWorker
+from tuner.engine.workers.node import PooledWorker
+from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
 from tuner.runtime.protocol import Exited, Job, Launch, Ready
 from tuner.settings import Settings
@@ -22,7 +24,7 @@ class Running:
     """One trial in its loop on one of four slots."""
 
     def __init__(self, monkeypatch, **keys):
-        monkeypatch.setattr(Pool, "_create", lambda pool, kind, node: PooledWorker(None, kind))
+        monkeypatch.setattr(Pool, "_create", lambda pool, kind, node, device: PooledWorker(None, kind))
         self.now = 0.0
         self.pool = Pool(
             EngineConfig({"n": Resources(4)}, Settings.from_environment(), "", None, {}, None), None, None
@@ -94,5 +96,9 @@ def test_another_answer_is_followed_within_the_sweeps_bounds_and_is_not_asked_ag
 def test_a_failed_joiner_caps_the_trial_until_it_is_pinned_anew(trial):
     trial.answer(trial.pin(3), 3)
     trial.lease.handle(trial.lease.workers[2].id, Exited(-9))
-    assert (trial.pin(3), trial.lease.slots, trial.pool.has_room(["n"] * 3, Resources(1))) == (None, 1, True)
+    assert (trial.pin(3), trial.lease.slots, trial.pool.has_room([Place("n")] * 3, Resources(1))) == (
+        None,
+        1,
+        True,
+    )
     assert trial.built_in(trial.pin(2)) == 2

@@ -4,9 +4,11 @@ from unittest.mock import Mock
 
 import pytest
 
+from tuner.allocation.model import Place
 from tuner.engine.messages import EngineConfig
 from tuner.engine.workers import pool as pool_module
-from tuner.engine.workers.pool import Pool, WorkerKind
+from tuner.engine.workers.node import WorkerKind
+from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
 from tuner.settings import Settings
 
@@ -36,7 +38,7 @@ def test_as_many_workers_wait_as_are_lacking_less_those_that_have_arrived(pool):
 def test_waiting_workers_give_way_to_one_that_a_trial_needs_now(pool):
     pool.request({ONE: 3})
     pool.set_nodes({"n": Resources(1)})
-    (reserved,) = pool.reserve(["n"], ONE)
+    (reserved,) = pool.reserve([Place("n")], ONE)
     assert pool._place(pool._unplaced[0], "n") is None  # it has taken the CPU first, and is ended
     pool.request({ONE: 2})
     assert pool._unplaced == []

@@ -20,7 +20,14 @@ def test_spare_slots_go_to_a_trial_that_they_help_and_back_to_another_sweep(serv
     trial = first_trial(sweep)
     wait_for(lambda: trial.refresh().workers == 3)
     (holder,) = service.client.cluster()["holders"]
-    assert holder == {"sweep_id": sweep.id, "trial_id": trial.id, "number": 0, "workers": 3, "slots": 3}
+    assert holder == {
+        "sweep_id": sweep.id,
+        "trial_id": trial.id,
+        "number": 0,
+        "workers": 3,
+        "slots": 3,
+        "gpus": 0,
+    }
 
     newcomer = service.submit("faults.py:by_name", {"kind": "hangs"}, name="newcomer")
     wait_state(first_trial(newcomer), "running")

@@ -25,7 +25,7 @@ def probe_processes(ray):
 
     from ray.autoscaler.v2.sdk import get_cluster_status
 
-    from tuner.engine.cluster.autoscaling import _usable
+    from tuner.engine.cluster.autoscaling import _poll
 
     actor = Actor.remote()
     process = psutil.Process(ray.get(actor.pid.remote()))
@@ -33,7 +33,7 @@ def probe_processes(ray):
     commands = [" ".join(each.cmdline()) for each in alive(psutil.Process().children(recursive=True))]
     facts["monitors"] = [command for command in commands if "monitor.py --" in command]
     facts["slots left by another program"] = wait_for(
-        lambda: [n.cpus for n in _usable({}).values() if n.cpus < 2]
+        lambda: [n.cpus for n in _poll({})[0].values() if n.cpus < 2]
     )
 
     waiting = Actor.options(num_cpus=2).remote()

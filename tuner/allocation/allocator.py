@@ -5,29 +5,70 @@ out whole are evened out over time, through each sweep's `lead`.
 """
 
 import heapq
+import math
+from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 from tuner.allocation import reasons
 from tuner.allocation.claims import Claim, Claims
-from tuner.allocation.model import Allocation, Budget, Demand
+from tuner.allocation.model import Allocation, Budget, Demand, Places
+from tuner.allocation.packing import GpuPacking
 from tuner.allocation.placement import Placement
 from tuner.allocation.sizing import Sizing
 from tuner.resources import Resources
 
 
-def allocate(nodes: Mapping[str, Resources], sweeps: Sequence[Demand]) -> Allocation:
-    """Earlier sweeps win ties. Running trials must fit the nodes as they are."""
+def allocate(
+    nodes: Mapping[str, Resources], sweeps: Sequence[Demand], gpu_models: Mapping[str, str] | None = None
+) -> Allocation:
+    """Earlier sweeps win ties. Running trials must fit the nodes as they are. `gpu_models` is by node."""
+    models = {name: (gpu_models or {}).get(name, "") for name in nodes}
+    sweeps = _with_awaited_models_last(sweeps, models)
+    passed_over: set[str] = set()
+    while True:
+        allocation, placement = _allocate(nodes, sweeps, models)
+        # A trial that waits for its model of GPU must not keep a share that other trials could use.
+        if not (busy := placement.busy_models):
+            return replace(allocation, wanting=allocation.wanting | passed_over)
+        started = {start.trial for start in allocation.starts}
+        passed_over |= {sweep for sweep, _ in busy}
+        sweeps = [
+            replace(s, waiting=[w for w in s.waiting if w.id in started or (s.id, w.gpu_model) not in busy])
+            for s in sweeps
+        ]
+
+
+def _with_awaited_models_last(sweeps: Sequence[Demand], models: Mapping[str, str]) -> Sequence[Demand]:
+    """A sweep that must give up GPUs then gives up those of a model that a trial waits for."""
+    if not (awaited := {trial.gpu_model for sweep in sweeps for trial in sweep.waiting} - {None}):
+        return sweeps
+    return [
+        replace(sweep, running=sorted(sweep.running, key=lambda trial: models[trial.nodes[0]] in awaited))
+        if sweep.each.gpus
+        else sweep
+        for sweep in sweeps
+    ]
+
+
+def _allocate(
+    nodes: Mapping[str, Resources], sweeps: Sequence[Demand], models: Mapping[str, str]
+) -> tuple[Allocation, Placement]:
     total = sum(nodes.values(), Resources(0))
 
     @cache
-    def rooms(each: Resources) -> list[int]:
-        return [node.room_for(each) for node in nodes.values()]
+    def rooms(each: Resources) -> tuple[int, int]:
+        """The most workers that one node has room for, and the most that one trial could have."""
+        on_nodes = {name: node.room_for(each) for name, node in nodes.items()}
+        by_model: Counter[str] = Counter()
+        for name, room in on_nodes.items():
+            by_model[models[name] if each.gpus else ""] += room
+        return max(on_nodes.values(), default=0), max(by_model.values(), default=0)
 
-    per_node = [max(rooms(sweep.each), default=0) for sweep in sweeps]
+    per_node = [rooms(sweep.each)[0] for sweep in sweeps]
     sizings = list(map(Sizing, sweeps, per_node))
-    most_starts = [total.cpus if sum(rooms(sweep.each)) >= sweep.min_workers else 0 for sweep in sweeps]
+    most_starts = [total.cpus if rooms(sweep.each)[1] >= sweep.min_workers else 0 for sweep in sweeps]
     grants = _Grants(total)
     granted = fair = grants.run(list(map(Claims, sweeps, sizings, most_starts)), immovable_first=False)
     immovable = any(
@@ -39,27 +80,36 @@ def allocate(nodes: Mapping[str, Resources], sweeps: Sequence[Demand]) -> Alloca
         most_starts, grants = [len(claims.starts) for claims in fair], _Grants(total)
         granted = grants.run(list(map(Claims, sweeps, sizings, most_starts)), immovable_first=True)
     wanting = frozenset(c.sweep.id for c in (*fair, *granted) if c.wanting)
-    return replace(
-        reasons.explained(sweeps, Placement(nodes, granted), wanting),
+    placement = Placement(nodes, granted, models)
+    wanting |= placement.unplaced
+    allocation = replace(
+        reasons.explained(sweeps, placement, wanting),
         budgets={
             claims.sweep.id: Budget(claims.sweep, grants.budget(claims), room, starts, immovable)
             for claims, room, starts in zip(granted, per_node, most_starts, strict=True)
         },
         sizes={trial: size for claims in granted for trial, size in claims.sizes.items()},
     )
+    return allocation, placement
 
 
 def sizes_within(budget: Budget) -> dict[str, int]:
     """Divide a sweep's budget among its trials. Returns the size of each running trial that goes on."""
     sweep = budget.sweep
     claims = Claims(sweep, Sizing(sweep, budget.per_node), budget.most_starts)
-    _Grants(sweep.each * budget.workers).run([claims], immovable_first=budget.immovable_first)
+    # CPUs alone bound the count, since every worker is given GPUs of its own here.
+    total = Resources(sweep.each.cpus, math.ceil(sweep.each.gpus)) * budget.workers
+    _Grants(total).run([claims], immovable_first=budget.immovable_first)
     return claims.sizes
 
 
 def worker_share(each: Resources, total: Resources) -> float:
-    """One worker in slots, where all the GPUs are worth as much as all the slots."""
-    return max(each.cpus, each.gpus * total.cpus / total.gpus if total.gpus else 0)
+    """One worker in slots, where all the GPUs are worth as much as all the slots.
+
+    A fraction counts with the remainder that its like cannot use: 0.4 as half a GPU, and 0.6 as a whole one.
+    """
+    gpus = 1 / (1 // each.gpus) if each.gpu_units else int(each.gpus)
+    return max(each.cpus, gpus * total.cpus / int(total.gpus) if total.gpus else 0)
 
 
 class _Grants:
@@ -67,7 +117,7 @@ class _Grants:
 
     def __init__(self, total: Resources) -> None:
         self._total = total
-        self._cpus, self._gpus = total.cpus, total.gpus
+        self._cpus, self._gpus = total.cpus, GpuPacking(total)
         self._workers: dict[Claims, int] = {}
 
     def run(self, sweeps: list[Claims], *, immovable_first: bool) -> list[Claims]:
@@ -77,43 +127,44 @@ class _Grants:
                 if trial.pinned or (immovable_first and not trial.movable):
                     held = len(trial.nodes)
                     claims.sizes[trial.id] = min(held, trial.pinned or held) if trial.movable else held
-                    self._take(claims, claims.sizes[trial.id])
+                    self._take(claims, claims.sizes[trial.id], trial.places)
         self._share([(claims, claims.pins()) for claims in sweeps])
         self._share([(claims, claims.rest()) for claims in sweeps])
         return sweeps
 
     def budget(self, claims: Claims) -> int:
         """The workers that this sweep was granted, plus those that no sweep has claimed."""
-        return self._workers[claims] + Resources(self._cpus, self._gpus).room_for(claims.sweep.each)
+        each = claims.sweep.each
+        unclaimed = self._cpus // each.cpus
+        return self._workers[claims] + (min(unclaimed, self._gpus.count(each)) if each.gpus else unclaimed)
 
     def _share(self, sources: list[tuple[Claims, Generator[Claim, bool, None]]]) -> None:
         costs = [worker_share(claims.sweep.each, self._total) / claims.sweep.weight for claims, _ in sources]
 
-        def entry(index: int, claim: Claim) -> tuple[float, int, int]:
+        def entry(index: int, claim: Claim) -> tuple[float, int, Claim]:
             claims = sources[index][0]
             # Half of a claim for new workers counts as granted, so that a near tie moves no worker.
             workers = self._workers[claims] + (0 if claim.held else claim.workers / 2)
-            return workers * costs[index] + claims.sweep.lead, index, claim.workers
+            return workers * costs[index] + claims.sweep.lead, index, claim
 
         firsts = (next(source, None) for _, source in sources)
         heap = [entry(index, claim) for index, claim in enumerate(firsts) if claim]
         heapq.heapify(heap)
         while heap:
-            _, index, workers = heap[0]
+            _, index, claim = heap[0]
             claims, source = sources[index]
-            fits = self._take(claims, workers)
+            fits = self._take(claims, claim.workers, claim.places)
             try:
                 heapq.heapreplace(heap, entry(index, source.send(fits)))
             except StopIteration:
                 heapq.heappop(heap)
 
-    def _take(self, claims: Claims, workers: int) -> bool:
+    def _take(self, claims: Claims, workers: int, places: Places) -> bool:
         each = claims.sweep.each
-        cpus, gpus = each.cpus * workers, each.gpus * workers
-        if cpus > self._cpus or gpus > self._gpus:
+        cpus = each.cpus * workers
+        if cpus > self._cpus or (each.gpus and not self._gpus.add(each, workers, places)):
             claims.wanting = True
             return False
         self._cpus -= cpus
-        self._gpus -= gpus
         self._workers[claims] += workers
         return True

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from itertools import chain, islice, repeat
 from typing import NamedTuple
 
-from tuner.allocation.model import Demand, Running, Waiting
+from tuner.allocation.model import Demand, Places, Running, Waiting
 from tuner.allocation.sizing import Sizing, is_past_cooldown
 
 # A worker moves between two trials only if the other has this much more time left, and not soon after a move.
@@ -16,6 +16,7 @@ _MARGIN = 1.3
 class Claim(NamedTuple):
     workers: int
     held: bool  # a running trial has them now
+    places: Places = ()  # for fractions of a GPU, where it has the first of them
 
 
 class Claims:
@@ -50,7 +51,7 @@ class Claims:
         for trial in sorted(sweep.running, key=lambda trial: trial.movable):
             if trial.id not in self.sizes:
                 workers = sweep.min_workers if trial.movable else len(trial.nodes)
-                if (yield Claim(workers, True)):
+                if (yield Claim(workers, True, _shared_places(trial, 0))):
                     self.sizes[trial.id] = workers
         flexible = [t for t in sweep.running if t.movable and not t.pinned and t.id in self.sizes]
         if len(self.sizes) == len(sweep.running) and (queue := self._queue()) is not None:
@@ -90,7 +91,8 @@ class Claims:
                 return
 
     def _grow(self, trial: Running, workers: int) -> Generator[Claim, bool, bool]:
-        granted = yield Claim(workers - self.sizes[trial.id], workers <= len(trial.nodes))
+        before = self.sizes[trial.id]
+        granted = yield Claim(workers - before, workers <= len(trial.nodes), _shared_places(trial, before))
         if granted:
             self.sizes[trial.id] = workers
         return granted
@@ -110,3 +112,7 @@ class Claims:
             order,
             workers,
         )
+
+
+def _shared_places(trial: Running, first: int) -> Places:
+    return trial.places[first:] if trial.devices else ()

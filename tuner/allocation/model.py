@@ -3,11 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import NamedTuple
 
 from tuner.allocation.speed import Curve, Size
 from tuner.resources import Resources
 
 Nodes = tuple[str, ...]  # the node of each of a trial's workers, the leader's first
+Devices = tuple[int, ...]  # for workers with a fraction of a GPU, the device of each. Otherwise empty
+
+
+class Place(NamedTuple):
+    """Where one worker runs. `Room` explains the numbers of devices."""
+
+    node: str
+    device: int | None = None
+
+
+Places = tuple[Place, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +37,11 @@ class Running:
     stall_seconds: float = 0.0  # that a resize costs
     unchanged_seconds: float = math.inf  # since it started or was last resized
     max_workers: int | None = None  # its own limit, after a worker has failed to join it
+    devices: Devices = ()
+
+    @property
+    def places(self) -> Places:
+        return places_of(self.nodes, self.devices)
 
     @property
     def size(self) -> Size:
@@ -36,6 +54,7 @@ class Waiting:
 
     id: str
     pinned: int | None = None
+    gpu_model: str | None = None  # it runs only on nodes with GPUs of this model
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +84,7 @@ class Start:
     trial: str | None
     nodes: Nodes
     reason: str
+    devices: Devices = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +95,7 @@ class Change:
     trial: str
     nodes: Nodes
     reason: str
+    devices: Devices = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +116,18 @@ class Allocation:
     wanting: frozenset[str] = frozenset()  # the sweeps that could use more than they get
     budgets: dict[str, Budget] = field(default_factory=dict)  # by sweep
     sizes: dict[str, int] = field(default_factory=dict)  # granted to each running trial, before placement
+
+
+def places_of(nodes: Sequence[str], devices: Sequence[int]) -> Places:
+    return tuple(map(Place._make, zip_longest(nodes, devices)))
+
+
+def nodes_of(places: Sequence[Place]) -> Nodes:
+    return tuple(place.node for place in places)
+
+
+def devices_of(places: Sequence[Place]) -> Devices:
+    return tuple(place.device for place in places if place.device is not None)
 
 
 def size_on(nodes: Nodes) -> Size:

@@ -1,38 +1,58 @@
-"""Places the granted workers on nodes, and keeps each trial on one node where possible."""
+"""Places the granted workers on nodes and GPUs, and keeps each trial on one node where possible."""
 
 import heapq
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
+from tuner.allocation import eviction
 from tuner.allocation.claims import Claims
-from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
-from tuner.allocation.sizing import helps, repays_a_restart
-from tuner.resources import Resources
+from tuner.allocation.model import Demand, Place, Places, Running, Waiting, nodes_of, size_on
+from tuner.allocation.room import Room
+from tuner.allocation.sizing import helps, is_past_cooldown, repays_a_restart
+from tuner.resources import Gpus, Resources
+
+
+class _Granted(NamedTuple):
+    """A trial that is to start."""
+
+    sweep: Demand
+    waiting: Waiting | None
+    workers: int
+
+    @property
+    def gpu_model(self) -> str | None:
+        return self.waiting.gpu_model if self.waiting else None
 
 
 class Placement:
-    """The nodes of every running and starting trial.
+    """The places of every running and starting trial.
 
-    A trial may get fewer workers than it was granted, because free slots may be fragmented across nodes.
+    A trial may get fewer workers than it was granted, because free slots may be fragmented across nodes. All
+    the GPUs of one trial are of one model.
     """
 
-    def __init__(self, nodes: Mapping[str, Resources], sweeps: Sequence[Claims]) -> None:
-        self.nodes: dict[str, Nodes] = {}  # the nodes of each running trial's workers, by trial id
-        self.starts: list[tuple[Demand, Waiting | None, Nodes]] = []
+    def __init__(
+        self, nodes: Mapping[str, Resources], sweeps: Sequence[Claims], gpu_models: Mapping[str, str]
+    ) -> None:
+        self.places: dict[str, Places] = {}  # of each running trial's workers, by trial id
+        self.starts: list[tuple[Demand, Waiting | None, Places]] = []
+        self.unplaced: set[str] = set()  # the GPU sweeps with a start that was granted, and has no room
+        self.busy_models: set[tuple[str, str]] = set()  # a sweep, and a model on which it can get no room
         self.evicted: set[str] = set()
         self.relocating: set[str] = set()
-        self._sweeps = sweeps
-        self._cpus = {name: node.cpus for name, node in nodes.items()}
-        self._gpus = {name: node.gpus for name, node in nodes.items()}
+        self._nodes, self._sweeps = nodes, sweeps
+        self._models = {name: gpu_models.get(name, "") for name in nodes}
+        self._rooms = {name: Room.of(node) for name, node in nodes.items()}
         for claims in sweeps:
             for trial in claims.sweep.running:
-                self.nodes[trial.id] = trial.nodes[: claims.sizes.get(trial.id, 0)]
-                self._reserve(claims.sweep.each, self.nodes[trial.id])
-        starts = [(claims.sweep, *start) for claims in sweeps for start in claims.starts]
-        starts.sort(key=lambda start: _worker_size(start[0].each), reverse=True)
-        for per_worker, same_size in groupby(starts, key=lambda start: start[0].each):
-            self._start(per_worker, list(same_size))
+                self.places[trial.id] = trial.places[: claims.sizes.get(trial.id, 0)]
+                for node, device in self.places[trial.id]:
+                    self._rooms[node].take(claims.sweep.each, device)
+        starts = [_Granted(claims.sweep, *start) for claims in sweeps for start in claims.starts]
+        starts.sort(key=lambda start: (_worker_size(start.sweep.each), start.gpu_model or ""), reverse=True)
+        for (per_worker, model), alike in groupby(starts, lambda start: (start.sweep.each, start.gpu_model)):
+            self._start(per_worker, model, list(alike))
         growing = [(c, t) for c in sweeps for t in c.sweep.running if t.id not in self.evicted]
         grown = [self._grow(claims, trial, claims.sizes.get(trial.id, 0)) for claims, trial in growing]
         if not all(grown):
@@ -42,31 +62,31 @@ class Placement:
                 if not self._grow(claims, trial, claims.sizes.get(trial.id, 0)):
                     self._relocate(claims, trial)
 
-    def _start(self, per_worker: Resources, starts: list[tuple[Demand, Waiting | None, int]]) -> None:
-        # Use the emptiest node first, which leaves the trial the most room to grow on that node.
-        emptiest = [(-room, node) for node in self._cpus if (room := self._room(node, per_worker))]
-        heapq.heapify(emptiest)
-        room_left = -sum(room for room, _ in emptiest)
-        for sweep, waiting, workers in starts:
-            if room_left < workers:
-                if nodes := self._make_room(per_worker, workers):
-                    self.starts.append((sweep, waiting, nodes))
-                return
-            nodes = ()
-            while len(nodes) < workers:
-                room, node = heapq.heappop(emptiest)
-                taken = min(-room, workers - len(nodes))
-                nodes += (node,) * taken
-                if room + taken:
-                    heapq.heappush(emptiest, (room + taken, node))
-            room_left -= workers
-            self._reserve(per_worker, nodes)
-            self.starts.append((sweep, waiting, nodes))
+    def _start(self, per_worker: Resources, model: str | None, starts: list[_Granted]) -> None:
+        groups = [_Group(nodes, self._rooms, per_worker) for nodes in self._node_groups(per_worker, model)]
+        largest = max(
+            (sum(self._nodes[node].room_for(per_worker) for node in group.nodes) for group in groups),
+            default=0,
+        )
+        for index, (sweep, waiting, granted) in enumerate(starts):
+            workers = max(sweep.min_workers, min(granted, largest)) if per_worker.gpus else granted
+            if roomy := [group for group in groups if group.room >= workers]:
+                nodes = max(roomy, key=lambda group: group.most_on_one_node).take(workers)
+                self.starts.append((sweep, waiting, tuple(self._reserve(per_worker, n) for n in nodes)))
+                continue
+            if places := self._make_room(per_worker, workers, [group.nodes for group in groups]):
+                self.starts.append((sweep, waiting, places))
+            elif places is None and model is not None:
+                self.busy_models.add((sweep.id, model))
+            if per_worker.gpus:
+                self.unplaced |= {each.sweep.id for each in starts[index + bool(places) :]}
+            return
 
-    def _make_room(self, per_worker: Resources, workers: int) -> Nodes:
-        """Evict smaller workers to make room for a new trial, and return the trial's nodes.
+    def _make_room(self, per_worker: Resources, workers: int, groups: list[list[str]]) -> Places | None:
+        """Evict smaller workers to make room for a new trial, and return the trial's places.
 
-        If evicting is not enough, return () and block new workers from the nodes most likely to become free.
+        If evicting is not enough, return () and keep new workers from the room that will be free soonest.
+        Return None if it is not smaller workers that are in the way.
         """
         smaller = [
             (claims.sweep, trial)
@@ -75,84 +95,132 @@ class Placement:
             for trial in claims.sweep.running
         ]
 
-        def rooms(without: list[tuple[Demand, Running]]) -> Counter[str]:
-            free = {node: Resources(self._cpus[node], self._gpus[node]) for node in self._cpus}
-            for sweep, trial in without:
-                for node in self.nodes[trial.id]:
-                    free[node] += sweep.each
-            by_emptiness = sorted(free, key=lambda node: -self._cpus[node])
-            return Counter({node: free[node].room_for(per_worker) for node in by_emptiness})
+        def find(without: list[tuple[Demand, Running]]) -> Places:
+            leaving = [(sweep.each, place) for sweep, trial in without for place in self.places[trial.id]]
+            return eviction.find_room(self._rooms, groups, leaving, per_worker, workers)
 
         movable = [(sweep, trial) for sweep, trial in smaller if trial.movable and not trial.pinned]
-        nodes = tuple(rooms(movable).elements())[:workers]
-        if len(nodes) < workers:
-            for node in set(tuple(rooms(smaller).elements())[:workers]):
-                self._cpus[node] = 0
-            return ()
-        self._reserve(per_worker, nodes)
-        for sweep, trial in reversed(movable):
-            held = self.nodes[trial.id]
-            overfull = (i for i, node in enumerate(held) if min(self._cpus[node], self._gpus[node]) < 0)
-            if (first := next(overfull, None)) is not None:
-                self.nodes[trial.id] = held[:first] if first >= sweep.min_workers else ()
-                self._reserve(sweep.each * -1, held[len(self.nodes[trial.id]) :])
+        if per_worker.gpus:  # fractions of several sizes could otherwise evict each other in a quick cycle
+            movable = [(sweep, trial) for sweep, trial in movable if is_past_cooldown(trial)]
+        if not (places := find(movable)):
+            staying = [(sweep.each, place) for sweep, trial in smaller for place in self.places[trial.id]]
+            eviction.block(self._rooms, later := find(smaller), per_worker, staying)
+            return () if later else None
+        held = [(sweep.each, place) for sweep, trial in movable for place in self.places[trial.id]]
+        cleared = eviction.take(self._rooms, places, per_worker, held)
+        # Clearing a shared GPU also frees CPUs, so that comes first.
+        self._evict(movable, lambda _, place: place in cleared)
+        self._evict(movable, lambda each, at: eviction.is_overfull(self._rooms[at.node], each, at.device))
+        return places
+
+    def _evict(
+        self, trials: list[tuple[Demand, Running]], must_go: Callable[[Resources, Place], bool]
+    ) -> None:
+        for sweep, trial in reversed(trials):
+            held = self.places[trial.id]
+            if (first := next((i for i, at in enumerate(held) if must_go(sweep.each, at)), None)) is not None:
+                self.places[trial.id] = held[:first] if first >= sweep.min_workers else ()
+                self._release(sweep.each, held[len(self.places[trial.id]) :])
                 self.evicted.add(trial.id)
-        return nodes
 
     def _grow(self, claims: Claims, trial: Running, workers: int) -> bool:
-        before, per_worker = self.nodes[trial.id], claims.sweep.each
+        before, per_worker = self.places[trial.id], claims.sweep.each
         if workers <= len(before):
             return True
-        nodes = before
-        while len(nodes) < workers and (node := self._next_node(trial, nodes, per_worker)):
-            nodes += (node,)
-            self._reserve(per_worker, (node,))
-        size = size_on(nodes)
+        places = before
+        while len(places) < workers and (place := self._next_place(trial, places, per_worker)):
+            places += (place,)
+            self._rooms[place.node].take(per_worker, place.device)
+        size = size_on(nodes_of(places))
         differs_from_plan = trial.curve and not trial.pinned and size != claims.sizing.size(trial, workers)
-        if differs_from_plan and trial.curve and not helps(trial, trial.curve, size_on(before), size):
-            self._reserve(per_worker * -1, nodes[len(before) :])
+        if (
+            differs_from_plan
+            and trial.curve
+            and not helps(trial, trial.curve, size_on(nodes_of(before)), size)
+        ):
+            self._release(per_worker, places[len(before) :])
             return False
-        self.nodes[trial.id] = nodes
-        return len(nodes) == workers
+        self.places[trial.id] = places
+        return len(places) == workers
 
     def _grow_into_free_slots(self, claims: Claims, trial: Running) -> None:
-        while trial.movable and not trial.pinned and self.nodes[trial.id]:
-            workers = claims.sizing.next_useful_size(trial, len(self.nodes[trial.id]))
+        while trial.movable and not trial.pinned and self.places[trial.id]:
+            workers = claims.sizing.next_useful_size(trial, len(self.places[trial.id]))
             if workers is None or not self._grow(claims, trial, workers):
                 return
 
     def _relocate(self, claims: Claims, trial: Running) -> None:
         """Pause a trial that cannot grow on its node, so that it restarts on a node that has room."""
         workers, per_worker = claims.sizes.get(trial.id, 0), claims.sweep.each
-        is_stuck = self.nodes[trial.id] == trial.nodes and len(trial.nodes) < workers
+        is_stuck = self.places[trial.id] == trial.places and len(trial.nodes) < workers
         if is_stuck and not trial.pinned and repays_a_restart(trial, workers):
-            node = max(self._cpus, key=lambda node: self._room(node, per_worker))
-            if node not in trial.nodes and self._room(node, per_worker) >= workers:
-                self._reserve(per_worker, (node,) * workers)
+            node = max(self._nodes_for(trial, per_worker), key=lambda n: self._rooms[n].count(per_worker))
+            if node not in trial.nodes and self._rooms[node].count(per_worker) >= workers:
+                for _ in range(workers):
+                    self._reserve(per_worker, node)
                 # Free the old slots now, so that another trial on that node can grow without moving.
-                self._reserve(per_worker * -1, trial.nodes)
-                self.nodes[trial.id] = ()
+                self._release(per_worker, trial.places)
+                self.places[trial.id] = ()
                 self.relocating.add(trial.id)
 
-    def _next_node(self, trial: Running, nodes: Nodes, per_worker: Resources) -> str | None:
-        # An existing worker can be kept, but cannot be moved to another node.
-        if len(nodes) < len(trial.nodes):
-            return trial.nodes[len(nodes)] if self._room(trial.nodes[len(nodes)], per_worker) else None
-        for node in nodes:
-            if self._room(node, per_worker):
-                return node
-        open_nodes = (node for node, cpus in self._cpus.items() if cpus and self._room(node, per_worker))
-        return max(open_nodes, key=self._cpus.__getitem__, default=None)
+    def _next_place(self, trial: Running, places: Places, per_worker: Resources) -> Place | None:
+        # An existing worker can be kept, but cannot be moved to another node or GPU.
+        if len(places) < len(trial.nodes):
+            kept = trial.places[len(places)]
+            return kept if self._rooms[kept.node].fits(per_worker, kept.device) else None
+        node = next((node for node, _ in places if self._rooms[node].count(per_worker)), None)
+        if node is None:
+            nodes = self._nodes_for(trial, per_worker)
+            open_nodes = (n for n in nodes if (room := self._rooms[n]).cpus and room.count(per_worker))
+            node = max(open_nodes, key=lambda node: self._rooms[node].cpus, default=None)
+        return None if node is None else Place(node, self._rooms[node].best_device(per_worker))
 
-    def _room(self, node: str, per_worker: Resources) -> int:
-        room = self._cpus[node] // per_worker.cpus
-        return min(room, self._gpus[node] // per_worker.gpus) if per_worker.gpus else room
+    def _nodes_for(self, trial: Running, per_worker: Resources) -> Iterable[str]:
+        if not per_worker.gpus:
+            return self._nodes
+        return self._node_groups(per_worker, self._models[trial.nodes[0]])[0]
 
-    def _reserve(self, per_worker: Resources, nodes: Nodes) -> None:
-        for node in nodes:
-            self._cpus[node] -= per_worker.cpus
-            self._gpus[node] -= per_worker.gpus
+    def _node_groups(self, per_worker: Resources, model: str | None) -> list[list[str]]:
+        """The sets of nodes that one trial may span."""
+        if not per_worker.gpus:
+            return [list(self._nodes)]
+        models = dict.fromkeys(self._models.values()) if model is None else [model]
+        return [[node for node in self._nodes if self._models[node] == each] for each in models]
+
+    def _reserve(self, per_worker: Resources, node: str) -> Place:
+        room = self._rooms[node]
+        room.take(per_worker, device := room.best_device(per_worker))
+        return Place(node, device)
+
+    def _release(self, per_worker: Resources, places: Places) -> None:
+        for node, device in places:
+            self._rooms[node].give_back(per_worker, device)
 
 
-def _worker_size(per_worker: Resources) -> tuple[int, int]:
+class _Group:
+    """Chooses nodes for new trials: the emptiest first, which leaves a trial the most room to grow there."""
+
+    def __init__(self, nodes: list[str], rooms: Mapping[str, Room], per_worker: Resources) -> None:
+        self.nodes = nodes
+        self._emptiest = [(-room, node) for node in nodes if (room := rooms[node].count(per_worker))]
+        heapq.heapify(self._emptiest)
+        self.room = -sum(room for room, _ in self._emptiest)
+
+    @property
+    def most_on_one_node(self) -> int:
+        return -self._emptiest[0][0]
+
+    def take(self, workers: int) -> list[str]:
+        nodes: list[str] = []
+        while len(nodes) < workers:
+            room, node = heapq.heappop(self._emptiest)
+            taken = min(-room, workers - len(nodes))
+            nodes += [node] * taken
+            if room + taken:
+                heapq.heappush(self._emptiest, (room + taken, node))
+        self.room -= workers
+        return nodes
+
+
+def _worker_size(per_worker: Resources) -> tuple[Gpus, int]:
     return per_worker.gpus, per_worker.cpus

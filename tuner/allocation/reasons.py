@@ -2,7 +2,19 @@
 
 from collections.abc import Sequence
 
-from tuner.allocation.model import Allocation, Change, Demand, Nodes, Running, Start, Waiting, size_on
+from tuner.allocation.model import (
+    Allocation,
+    Change,
+    Demand,
+    Nodes,
+    Places,
+    Running,
+    Start,
+    Waiting,
+    devices_of,
+    nodes_of,
+    size_on,
+)
 from tuner.allocation.placement import Placement
 from tuner.allocation.sizing import GAIN_TO_KEEP
 
@@ -11,15 +23,21 @@ _ORDINALS = {2: "second", 3: "third", 4: "fourth"}
 
 def explained(sweeps: Sequence[Demand], placement: Placement, wanting: frozenset[str]) -> Allocation:
     changed = [
-        (sweep, trial, nodes)
+        (sweep, trial, nodes_of(places))
         for sweep in sweeps
         for trial in sweep.running
-        if (nodes := placement.nodes[trial.id]) != trial.nodes
+        if len(places := placement.places[trial.id]) != len(trial.nodes)
     ]
     context = _Context(changed, placement)
     starts = [context.start(*start) for start in placement.starts]
     changes = [
-        Change(sweep.id, trial.id, nodes, context.change(sweep, trial, nodes))
+        Change(
+            sweep.id,
+            trial.id,
+            nodes,
+            context.change(sweep, trial, nodes),
+            devices_of(placement.places[trial.id]),
+        )
         for sweep, trial, nodes in changed
     ]
     return Allocation(changes, starts, wanting)
@@ -39,13 +57,14 @@ class _Context:
             waiting and waiting.pinned for _, waiting, _ in placement.starts
         )
 
-    def start(self, sweep: Demand, waiting: Waiting | None, nodes: Nodes) -> Start:
+    def start(self, sweep: Demand, waiting: Waiting | None, places: Places) -> Start:
+        nodes = nodes_of(places)
         why = "its sweep is due a larger share" if self._yielding - {sweep.id} else "slots were free"
         if waiting and waiting.pinned:
             why = _pin(waiting.pinned, nodes)
         elif len(nodes) > sweep.min_workers:
             why += f", and {len(nodes)} workers use them best"
-        return Start(sweep.id, waiting.id if waiting else None, nodes, why)
+        return Start(sweep.id, waiting.id if waiting else None, nodes, why, devices_of(places))
 
     def change(self, sweep: Demand, trial: Running, nodes: Nodes) -> str:
         if trial.pinned:

@@ -196,6 +196,14 @@ def status(
 
 
 @app.command()
+def cluster(json: Json = False) -> None:
+    """Show the slots and GPUs, and the trials that hold them."""
+    from tuner.cli import remote
+
+    remote.cluster(json)
+
+
+@app.command()
 def logs(
     trial: BestOrTrialId,
     follow: Annotated[

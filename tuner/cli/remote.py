@@ -56,6 +56,20 @@ def status(any_id: str | None, json: bool) -> None:
         output.say(f"\n{found.error}", "red")
 
 
+def cluster(json: bool) -> None:
+    found = Client().cluster()
+    if json:
+        output.as_json(found)
+        return
+    output.say(f"Slots: {found['slots'] - found['free_slots']} of {found['slots']} in use")
+    if found["gpus"]:
+        output.say(f"GPUs: {found['gpus_in_use']} of {found['gpus']} in use")
+    if not found["ready"]:
+        output.say("The engine is not ready, so no sweep can run.", "yellow")
+    if found["holders"]:
+        output.out.print(tables.holders(found["holders"], with_gpus=bool(found["gpus"])))
+
+
 def logs(any_id: str, follow: bool, json: bool) -> None:
     trial = finding.best_or_trial(any_id)
     parts = trial.follow_logs() if follow else [trial.logs()]
@@ -149,7 +163,8 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
         return
     output.say(f"Trial {trial.number} ({trial.id}) of sweep {trial.data['sweep_id']}: {trial.state}", "bold")
     output.say(f"Step {trial.step}, workers {trial.workers}, seed {trial.seed}")
-    output.say(f"Parameters: {display_all(trial.params)}\nMetrics: {display_all(trial.metrics)}")
+    output.say(f"Parameters: {display_all(trial.params)}")
+    output.say(f"Metrics: {display_all(trial.metrics)}{tables.inexact(trial.data)}")
     details = {
         "Digest": trial.digest,
         "Conditions": display_all(trial.conditions),

@@ -20,6 +20,11 @@ def state(value: State) -> Text:
     return Text(value, _STYLES.get(value, "dim"))
 
 
+def inexact(trial: Mapping[str, Any] | None) -> str:
+    """What follows a trial's result."""
+    return " (not exact)" if trial and trial.get("exact") is False else ""
+
+
 def headline(sweep: Sweep) -> Text:
     ended = plain(f": {_ended(sweep)} trials ended" + (f"; {sweep.reason}" if sweep.reason else ""))
     return Text.assemble(plain(sweep.name, "bold"), f" ({sweep.id}) ", state(sweep.state), ended)
@@ -37,7 +42,7 @@ def sweeps(rows: Iterable[Sweep]) -> Table:
     for sweep in rows:
         best = sweep.data["best"]
         name = best and sweep.spec["metric"]["name"]
-        value = plain(f"{name}={display(best['metrics'][name])}" if best else "")
+        value = plain(f"{name}={display(best['metrics'][name])}{inexact(best)}" if best else "")
         submitted = _local(sweep.data["created_at"]).strftime("%Y-%m-%d %H:%M")
         table.add_row(sweep.id, plain(sweep.name), state(sweep.state), _ended(sweep), value, submitted)
     return table
@@ -62,17 +67,26 @@ def trials(
     for trial in rows:
         history = list(sizes.get(trial.id, ()))
         workers = " > ".join(map(str, history if len(history) <= 3 else ["...", *history[-2:]]))
+        result = display(trial.metrics.get(metric, "")) if metric else display_all(trial.metrics)
         table.add_row(
             str(trial.number),
             *([trial.id] if ids else []),
             state(trial.state),
             str(trial.step),
             Text(workers, "bold magenta" if len(history) > 1 else ""),
-            plain(display(trial.metrics.get(metric, "")) if metric else display_all(trial.metrics)),
+            plain((result + inexact(trial.data)).lstrip()),
             plain(
                 display_all({name: value for name, value in trial.params.items() if name not in constants})
             ),
         )
+    return table
+
+
+def holders(rows: Iterable[Mapping[str, Any]], with_gpus: bool) -> Table:
+    counts = ["workers", "slots", *(["gpus"] if with_gpus else [])]
+    table = _table(_unwrapped("sweep"), *(_unwrapped(name, right=True) for name in ("trial", *counts)))
+    for holder in rows:
+        table.add_row(holder["sweep_id"], *(str(holder[name]) for name in ("number", *counts)))
     return table
 
 

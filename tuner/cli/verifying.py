@@ -2,10 +2,11 @@
 
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tuner.artifacts import archive
 from tuner.cli import output
@@ -14,7 +15,12 @@ from tuner.errors import InputError, TunerError
 from tuner.metrics import display_all
 from tuner.runtime.protocol import Job, Launch
 from tuner.spec import sampling
-from tuner.spec.sweep import MAX_TRIALS
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec
+
+if TYPE_CHECKING:
+    from tuner.training.verify.verification import Verification
+
+_NOT_PROMISED = "`deterministic: false`, under which equal results on a GPU are not promised"
 
 
 def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -> int:
@@ -44,18 +50,35 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         # to the user's folder.
         (folder / "code.zip").write_bytes(submission.archive)
         archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
-        seed = sampling.trial_seed(spec, number)
-        workers, methods = spec.workers, spec.methods(params)
-        job = Job(
-            number, seed, params, spec.shards, workers.cpus, workers.device, methods=methods, folder=folder
-        )
+        job = job_for(spec, number, params, folder)
         launch = Launch(job, spec.target, spec.entry_file, None, folder / "code", spec.script_command)
         result = verification.verify(
             cluster, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
         )
+    return show(result, spec, job, json)
 
+
+def job_for(spec: SweepSpec, number: int, params: dict[str, Any], folder: Path) -> Job:
+    return Job(
+        number,
+        sampling.trial_seed(spec, number),
+        params,
+        spec.shards,
+        spec.workers.cpus,
+        spec.workers.device,
+        deterministic=spec.deterministic,
+        methods=spec.methods(params),
+        folder=folder,
+    )
+
+
+def show(result: "Verification", spec: SweepSpec, job: Job, json: bool) -> int:
+    """Print the result, and return the exit code."""
+    promised = not spec.allows_nondeterminism
+    if not promised and not result.reproducible:
+        result = replace(result, cause=f"{_NOT_PROMISED}. Remove that key to check your code")
     if json:
-        output.as_json({"trial": number, "params": params} | asdict(result))
+        output.as_json({"trial": job.number, "params": job.params, "promised": promised} | asdict(result))
         return 0 if result.reproducible else 1
     for run in result.runs:
         found = run.difference
@@ -64,7 +87,9 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
     if not result.reproducible:
         output.say(f"Not reproducible. The likely cause is {result.cause}.", "bold red")
         return 1
-    if result.steps:
+    if not promised:
+        output.say(f"The runs were equal this time, but the sweep has {_NOT_PROMISED}.", "bold yellow")
+    elif result.steps:
         output.say(
             f"Reproducible: tracked state and reports were equal over {result.steps} steps.", "bold green"
         )

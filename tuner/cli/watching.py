@@ -72,8 +72,10 @@ def summarise(sweep: Sweep, json: bool) -> int:
 
 def describe_best(sweep: Sweep) -> None:
     if best := sweep.data["best"]:
-        output.say(f"\nBest: trial {best['number']} ({best['id']}), {display_all(best['metrics'])}", "bold")
+        result = display_all(best["metrics"]) + tables.inexact(best)
+        output.say(f"\nBest: trial {best['number']} ({best['id']}), {result}", "bold")
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
+    output.warn(sweep.warnings)
 
 
 def _trials_to_show(sweep: Sweep, trials: list[SweepTrial], limit: int) -> list[SweepTrial]:

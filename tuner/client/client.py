@@ -262,8 +262,9 @@ class Client:
         """Fetch the service's capacity and its current use.
 
         Returns:
-            A dict with the counts `slots`, `free_slots` and `gpus`, with `ready`, which says whether sweeps
-            can run, and with `holders`, which lists the trials that occupy slots.
+            A dict with the counts `slots`, `free_slots` and `gpus`, with `gpus_in_use`, which may be a
+            fraction, with `ready`, which says whether sweeps can run, and with `holders`, which lists the
+            trials that occupy slots, each with its `workers`, `slots` and `gpus`.
 
         Example:
             >>> client.cluster()["free_slots"]

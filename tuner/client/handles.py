@@ -228,6 +228,8 @@ class SweepTrial(_Handle):
         workers: Its current number of workers.
         metrics: The last reported value of each metric.
         digest: A hash of its final tracked state, or None. Equal digests mean bit-identical results.
+        exact: True while nothing can have changed its result. False once something may have, and its sweep's
+            `warnings` say what. None means not checked: `tuner verify` checks it.
         conditions: The library versions, device and thread count that it started with.
         lineage: Under population-based training, the trials whose training produced its state, oldest first.
         files: The size in bytes of each file that it saved with `trial.save`, by name.
@@ -411,6 +413,7 @@ class SweepTrial(_Handle):
         self.workers: int = data["workers"]
         self.metrics = metrics.decode(data["metrics"])
         self.digest: str | None = data["digest"]
+        self.exact: bool | None = data.get("exact")  # an older service has none
         self.conditions: dict[str, str | int] = data["conditions"]
         self.lineage: list[dict[str, Any]] = data["lineage"]
         self.files: dict[str, int] = data["files"]
@@ -435,6 +438,7 @@ class Sweep(_Handle):
         state: Its `State`.
         spec: The sweep file as a dict, with defaults filled in.
         reason: Why it is waiting, or which limit ended it, or None.
+        warnings: Doubtful settings in its file, and what the service noticed while it ran.
         error: Why it failed, or None.
         data: The JSON object that the REST API returned.
 
@@ -504,7 +508,7 @@ class Sweep(_Handle):
 
         Returns:
             The rows. Each has `number`, `id`, `step`, `params.NAME` and `metrics.NAME`. A trial's row also
-            has `state`, `seconds`, `seed`, `digest` and `error`.
+            has `state`, `seconds`, `seed`, `digest`, `error` and `exact`.
 
         Raises:
             NotFoundError: The sweep has been deleted.
@@ -581,12 +585,14 @@ class Sweep(_Handle):
         if best := self.data["best"]:
             metric = self.spec["metric"]["name"]
             detail += f", best {metric} {metrics.display(best['metrics'][metric])}"
+            detail += " (not exact)" if best.get("exact") is False else ""
         return progress_bars.Status(self.name, ended, self.data["planned_trials"], detail)
 
     def _load(self, data: dict[str, Any]) -> Self:
         self.name: str = data["name"]
         self.spec: dict[str, Any] = data["spec"]
         self.reason: str | None = data["reason"]
+        self.warnings: list[str] = data["warnings"]
         return super()._load(data)
 
     def __repr__(self) -> str:

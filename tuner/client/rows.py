@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-TRIAL_COLUMNS = ("number", "id", "state", "step", "seconds", "seed", "digest", "error")
+TRIAL_COLUMNS = ("number", "id", "state", "step", "seconds", "seed", "digest", "error", "exact")
 REPORT_COLUMNS = ("number", "id", "step")
 
 # Matches where a spreadsheet would start a formula: at the start of a cell, or after a character that some
@@ -24,7 +24,7 @@ _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^
 
 
 def of_trial(trial: Mapping[str, Any]) -> Row:
-    row = {name: trial[name] for name in TRIAL_COLUMNS}
+    row = {name: trial.get(name) for name in TRIAL_COLUMNS}
     return (
         row
         | dict(_flatten("params", trial["params"]))
@@ -39,7 +39,8 @@ def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> R
 
 def columns(rows: Sequence[Row], fixed: Sequence[str]) -> list[str]:
     names = dict.fromkeys([*fixed, *(name for row in rows for name in row)])
-    return sorted(names, key=lambda name: (name not in fixed, name.startswith("metrics.")))
+    # `exact` comes last, so that the other columns are where programs that count columns expect them.
+    return sorted(names, key=lambda name: (name == "exact", name not in fixed, name.startswith("metrics.")))
 
 
 def data_frame(rows: Sequence[Row], fixed: Sequence[str]) -> "pandas.DataFrame":

@@ -38,7 +38,7 @@ def claim(database: Database, holder: str, nodes: Iterable[Resources], can_grow:
         with database.writing() as session:
             other = queries.engine(session)
             if other is None or other.holder == holder:
-                name, sizes = secrets.token_hex(8), [[node.cpus, node.gpus] for node in nodes]
+                name, sizes = secrets.token_hex(8), [[node.cpus, int(node.gpus)] for node in nodes]
                 fresh = {"commits": 0, "ready": False, "seen_at": now()}
                 session.merge(
                     EngineRow(id=1, tenure=name, holder=holder, nodes=sizes, can_grow=can_grow, **fresh)
@@ -88,7 +88,7 @@ class Fence:
 
     def announce(self, session: Session, nodes: Iterable[Resources], *, ready: bool) -> None:
         row = session.get_one(EngineRow, 1)
-        row.nodes, row.ready = [[node.cpus, node.gpus] for node in nodes], ready
+        row.nodes, row.ready = [[node.cpus, int(node.gpus)] for node in nodes], ready
 
     def resign(self) -> None:
         with self._database.writing() as session:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from tuner.db import writes
+from tuner.db import exactness, writes
 from tuner.db.tables import TrialRow
 from tuner.metrics import display, display_all
 from tuner.spec.sweep import SweepSpec
@@ -40,6 +40,11 @@ def inherit(
     heir.checkpoint, heir.step, heir.metrics, heir.score = checkpoint, donor.step, donor.metrics, donor.score
     begin_segment(heir, {"trial": heir.number, "params": params, "generation": donor.generation})
     writes.add_event(session, heir, "inherited", reason, donor=donor.id, params=params)
+    exactness.note_inherited(session, heir, donor)
+    # The state must stay on the model of GPU that has trained it so far.
+    heir.gpu_model = donor.gpu_model
+    if "device" in donor.conditions:
+        heir.conditions = heir.conditions | {"device": donor.conditions["device"]}
 
 
 def begin_segment(trial: TrialRow, stretch: Stretch) -> None:

@@ -25,6 +25,7 @@ class TrialSummary:
     step: int
     workers: int
     seconds: float
+    exact: bool | None
     started_at: datetime | None
     ended_at: datetime | None
 

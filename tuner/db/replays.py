@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tuner import metrics
-from tuner.db import lineage, queries, requests, writes
+from tuner.db import exactness, lineage, queries, requests, writes
 from tuner.db.tables import ReportRow, TrialRow, VerdictRow
 from tuner.errors import ConflictError
 from tuner.spec.loading import Loaded
@@ -24,12 +24,13 @@ def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialR
         )
     sweep = queries.sweep(session, original.sweep_id)
     changes = {"name": f"replay of trial {original.number} of {sweep.name}"[:200], "run_cap": 1}
-    replay = requests.submit(
-        session, Loaded(SweepSpec.model_validate(sweep.spec | changes), []), None, submitted_by
-    )
+    spec = SweepSpec.model_validate(sweep.spec | changes)
+    replay = requests.submit(session, Loaded(spec, []), None, submitted_by)
     rerun = writes.add_trial(
         session, replay.id, original.number, original.seed, original.params, original.numerics
     )
+    rerun.gpu_model = original.gpu_model
+    exactness.note_created(session, rerun, spec)
     # Copy the early-stopping decisions, so that the rerun stops at the same rung as the original.
     for verdict in queries.trial_verdicts(session, trial_id):
         session.add(
@@ -69,6 +70,12 @@ def record_result(session: Session, rerun: TrialRow) -> None:
     )
     if difference and (changed := changed_conditions(original.conditions, rerun.conditions)):
         reason += f". Since the original ran, {changed}"
+    if (
+        difference
+        and rerun.state is not State.FAILED
+        and (why := exactness.why_not(session, original, rerun))
+    ):
+        reason += f". Equal results are not promised, because {why}"
     rerun.replay = rerun.replay | {"matched": difference is None, "reason": reason}
     if not original.is_rerun:
         original.replay = rerun.replay

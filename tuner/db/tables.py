@@ -140,6 +140,8 @@ class TrialRow(Table):
     checkpoint: Mapped[str | None]
     files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # each saved file's size, by name
     digest: Mapped[str | None]
+    exact: Mapped[bool | None]  # `exactness.py` has the rules
+    gpu_model: Mapped[str | None]  # Ray's accelerator type of the node on which its state began
     # Library versions, device and threads.
     conditions: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)
     replay: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))

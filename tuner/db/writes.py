@@ -19,6 +19,8 @@ from tuner.spec.policies import Metric
 from tuner.states import State, sources
 
 MAX_LOG_LENGTH = 10_000_000
+MAX_WARNINGS, MAX_WARNING_LENGTH = 50, 500
+_MORE_WARNINGS = "there were more warnings, which are left out"
 
 _SET_STEP = update(TrialRow).where(TrialRow.id == bindparam("trial")).values(step=bindparam("steps"))
 
@@ -65,6 +67,16 @@ def add_event(session: Session, trial: TrialRow, kind: str, reason: str, **detai
             details=details,
         )
     )
+
+
+def add_warning(session: Session, sweep_id: str, text: str) -> None:
+    """A warning that the sweep has already is dropped."""
+    sweep, text = (
+        queries.sweep(session, sweep_id),
+        text[:MAX_WARNING_LENGTH].encode(errors="replace").decode(),
+    )
+    if text not in sweep.warnings and _MORE_WARNINGS not in sweep.warnings:
+        sweep.warnings = [*sweep.warnings, text if len(sweep.warnings) < MAX_WARNINGS - 1 else _MORE_WARNINGS]
 
 
 def start_trial(

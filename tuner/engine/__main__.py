@@ -26,10 +26,14 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
     os.environ.pop("TUNER_DATABASE_URL", None)
     address = settings.ray_address
     users_environment = None if address else without_secrets(os.environ)
-    template = None
-    if users_environment is not None:  # first, so that it imports torch while Ray starts
-        without_gpus = users_environment | {"CUDA_VISIBLE_DEVICES": ""}
-        template = ForkTemplate(scratch / "template", 1, without_gpus).address
+    templates: dict[str, Path] = {}
+
+    def start_template(gpu: str) -> None:
+        if users_environment is not None:
+            environment = users_environment | {"CUDA_VISIBLE_DEVICES": gpu}
+            templates[gpu] = ForkTemplate(scratch / f"template{len(templates) or ''}", 1, environment).address
+
+    start_template("")  # first, so that it imports torch while Ray starts
     cluster = startup.joined_cluster(address) if address else startup.embedded_cluster(slots, gpus, scratch)
     with cluster as nodes:
         import ray
@@ -37,9 +41,12 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
         from tuner.engine.controller.coordinator import start_coordinator
         from tuner.engine.messages import EngineConfig
 
+        for node in nodes.values():
+            for gpu in startup.gpu_ids(min(int(node.gpus), node.cpus)):
+                start_template(gpu)
         stopping = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
-        config = EngineConfig(nodes, settings, fencing_token, scratch, users_environment, template)
+        config = EngineConfig(nodes, settings, fencing_token, scratch, users_environment, templates)
         coordinator = start_coordinator(config)
         running = coordinator.run.remote()
         for turn in itertools.count(1):

@@ -22,7 +22,8 @@ class EngineConfig:
     fencing_token: str
     scratch: Path
     environment: dict[str, str] | None = field(repr=False)  # for users' code; without it, each node's own
-    fork_template: Path | None  # its socket. It serves workers with one CPU, no GPU and no `requirements`
+    # Their sockets, by CUDA_VISIBLE_DEVICES. They serve workers with one CPU and no `requirements`.
+    fork_templates: dict[str, Path]
 
 
 @dataclass(frozen=True)

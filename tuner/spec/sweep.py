@@ -1,14 +1,15 @@
 """The sweep file's keys and the rules between them."""
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from tuner.errors import Mistake
-from tuner.resources import Resources
+from tuner.resources import Resources, exact_gpus, plain_gpus
 from tuner.spec import first_points
 from tuner.spec.durations import Duration
 from tuner.spec.entries import EntryKeys
@@ -20,20 +21,46 @@ from tuner.spec.section import InvalidKeyError, Section
 from tuner.spec.space import Leaf, Point, Space
 
 MAX_TRIALS = 10**9
+MIN_GPU_FRACTION = 0.01  # each worker's CUDA context alone takes hundreds of MB
 
 _GRID_DISTRIBUTIONS = ("constant", "categorical", "int_uniform", "q_uniform")
+
+
+@lru_cache
+def _worker_size(cpus: int, gpus: float) -> Resources:
+    return Resources(cpus, exact_gpus(gpus))
 
 
 class Workers(Section):
     min: int = Field(default=1, ge=1)
     max: int = Field(default=1, ge=1, description="Defaults to `shards`.")
     cpus: int = Field(default=1, ge=1, le=1024)
-    gpus: int = Field(default=0, ge=0, le=64)
+    gpus: float = Field(
+        default=0,
+        ge=0,
+        le=64,
+        description="A whole number of GPUs for each worker, or a fraction of one.",
+        json_schema_extra={"anyOf": [{"type": "integer"}, {"minimum": MIN_GPU_FRACTION, "maximum": 1}]},
+    )
+
+    @field_validator("gpus")
+    @classmethod
+    def _check_gpus(cls, gpus: float) -> float:
+        if gpus > 1 and gpus % 1:
+            choices = f"{math.floor(gpus)} or {math.ceil(gpus)}"
+            raise ValueError(f"{gpus} is neither a whole number nor a fraction of one GPU: use {choices}")
+        if 0 < gpus < MIN_GPU_FRACTION:
+            raise ValueError(f"{gpus} is below the smallest fraction, {MIN_GPU_FRACTION}. For no GPU, use 0")
+        return gpus
+
+    @field_serializer("gpus")
+    def _keep_whole_numbers_whole(self, gpus: float) -> int | float:
+        return gpus if gpus % 1 else int(gpus)
 
     @property
     def each(self) -> Resources:
         """The resources of one worker."""
-        return Resources(self.cpus, self.gpus)
+        return _worker_size(self.cpus, self.gpus)
 
     @property
     def device(self) -> str:
@@ -50,10 +77,13 @@ class Workers(Section):
         needed, total = each * count, sum(nodes, Resources(0))
         if needed.cpus > total.cpus:
             key, lack = "cpus", f"{needed.cpus} slots, and the service has {total.cpus} (see --slots)"
-        elif needed.gpus > total.gpus:
-            key, lack = "gpus", f"{needed.gpus} GPUs, and the service has {total.gpus}"
+        elif (gpus := each.gpus_for(count)) > total.gpus:
+            key, lack = "gpus", f"{gpus} GPUs, and the service has {total.gpus}"
+            if each.gpu_units:
+                need = f"{gpus} GPU{'s' * (gpus > 1)} for {count} x {self.gpus}, each on one GPU"
+                lack = f"{need}, and the service has {total.gpus}"
         elif (room := sum(node.room_for(each) for node in nodes)) < count:
-            size = f"{each.cpus} slots and {each.gpus} GPUs"
+            size = f"{each.cpus} slots and {plain_gpus(each.gpus)} GPUs"
             key, lack = "cpus", f"{count} x {size}, each on one node, and the nodes have room for {room}"
         else:
             return None
@@ -91,6 +121,15 @@ class SweepSpec(MethodKeys, EntryKeys):
         default=None, max_length=200, description="Packages that pip installs for the trials."
     )
     workers: Workers = Field(default_factory=Workers)
+    deterministic: bool = Field(
+        default=True,
+        description="With false, a trial on a GPU may use operations that have no deterministic version.",
+    )
+
+    @property
+    def allows_nondeterminism(self) -> bool:
+        """`deterministic: false` has no effect on processors."""
+        return not self.deterministic and self.workers.gpus > 0
 
     @property
     def rungs(self) -> Sequence[int]:

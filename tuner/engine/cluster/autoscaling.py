@@ -9,7 +9,8 @@ import ray
 from ray._private.state import available_resources_per_node  # a developer API, with no public name
 
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.workers.pool import Pool, WorkerKind
+from tuner.engine.workers.node import Hardware, WorkerKind
+from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -17,18 +18,20 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 _POLLS_REMEMBERED = 3  # Ray's figures lag behind the workers that we start and end
 _MAX_REQUESTED = 256  # workers of one kind at a time. More are asked for as those arrive
+_MODEL_PREFIX = "accelerator_type:"
 
 
 async def follow(pool: Pool, sweeps: Iterable[SweepState], idle_seconds: float) -> None:
     """`sweeps` is a live view. `request_resources` is not used: it is one total, shared by all programs."""
     recent: deque[dict[str, Resources]] = deque(maxlen=_POLLS_REMEMBERED)
     while True:
-        recent.append(await asyncio.to_thread(_usable, pool.held))
+        usable, hardware = await asyncio.to_thread(_poll, pool.held)
+        recent.append(usable)
         seen = {name: [poll[name] for poll in recent if name in poll] for name in recent[-1]}
         nodes = {n: Resources(max(r.cpus for r in seen[n]), max(r.gpus for r in seen[n])) for n in seen}
         if nodes.keys() != pool.nodes.keys():
             log.info("The cluster's nodes have changed", extra={"slots": [n.cpus for n in nodes.values()]})
-        pool.set_nodes(nodes)
+        pool.set_nodes(nodes, hardware)
         pool.remove_idle(idle_seconds)
         pool.request(lacking(sweeps))
         await asyncio.sleep(_POLL_SECONDS)
@@ -46,15 +49,22 @@ def lacking(sweeps: Iterable[SweepState]) -> dict[WorkerKind, int]:
     return {kind: min(count, _MAX_REQUESTED) for kind, count in counts.items() if count > 0}
 
 
-def _usable(ours: Mapping[str, Resources]) -> dict[str, Resources]:
-    """Each node's slots and GPUs, less what other programs hold."""
-    available, usable = available_resources_per_node(), {}
+def hardware_of(resources: Mapping[str, float]) -> Hardware:
+    """Read a node's resources, as Ray lists them."""
+    models = sorted(name.removeprefix(_MODEL_PREFIX) for name in resources if name.startswith(_MODEL_PREFIX))
+    return Hardware(Resources(int(resources.get("CPU", 0)), int(resources.get("GPU", 0))), "+".join(models))
+
+
+def _poll(ours: Mapping[str, Resources]) -> tuple[dict[str, Resources], dict[str, Hardware]]:
+    """Each node's slots and GPUs less what other programs hold, and its hardware."""
+    available, usable, hardware = available_resources_per_node(), {}, {}
     for node in ray.nodes():
         if node["Alive"] and node["Resources"].get("CPU", 0) >= 1:
-            name, total = node["NodeID"], node["Resources"]
-            free, held = available.get(name, {}), ours.get(name, Resources(0))
+            name = node["NodeID"]
+            hardware[name] = hardware_of(node["Resources"])
+            total, free, held = hardware[name].total, available.get(name, {}), ours.get(name, Resources(0))
             usable[name] = Resources(
-                int(min(total["CPU"], free.get("CPU", 0) + held.cpus)),
-                int(min(total.get("GPU", 0), free.get("GPU", 0) + held.gpus)),
+                int(min(total.cpus, free.get("CPU", 0) + held.cpus)),
+                int(min(total.gpus, free.get("GPU", 0) + held.gpus)),
             )
-    return usable
+    return usable, hardware

@@ -107,6 +107,12 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
         ray.shutdown()
 
 
+def gpu_ids(count: int) -> list[str]:
+    """The ids that Ray gives to the first GPUs of the embedded cluster."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
+
+
 @contextmanager
 def joined_cluster(address: str) -> Iterator[dict[str, Resources]]:
     """Yields no nodes: they are followed as they come and go."""

@@ -208,7 +208,9 @@ class Coordinator:
         """Do what had to wait for the commit."""
         sweep, lease, trial = change.sweep, change.lease, change.trial
         if start := change.start:
-            processes = RemoteProcesses(lease, start.launch, self._pool, self._spawn, self._woken.set)
+            processes = RemoteProcesses(
+                lease, start.launch, self._pool, self._spawn, self._woken.set, self._leases
+            )
             lease.start(start, processes, sweep.spec.workers.min)
         if trial and lease.end_is_saved:
             details = {"sweep": sweep.id, "trial": trial.id, "step": trial.step}

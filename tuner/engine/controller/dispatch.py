@@ -4,7 +4,17 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from tuner.allocation.allocator import allocate
-from tuner.allocation.model import Allocation, Change, Demand, Running, Start, Waiting, size_on
+from tuner.allocation.model import (
+    Allocation,
+    Change,
+    Demand,
+    Running,
+    Start,
+    Waiting,
+    devices_of,
+    places_of,
+    size_on,
+)
 from tuner.allocation.turns import TimeSlicer
 from tuner.engine.controller.lease import Lease, Prompt
 from tuner.engine.controller.sweep_state import SweepState
@@ -32,9 +42,9 @@ class Dispatcher:
         The answer may count on slots that other trials have yet to leave, so call this again when they have.
         """
         now, passed = self._clock(), self._clock() - self._allocated_at
-        demands = [_demand(sweep, now) for sweep in sweeps]
+        demands = [_demand(sweep, now, self._models_to_keep(sweep)) for sweep in sweeps]
         demands = self._time_slicer.advance(passed, self._pool.capacity, demands, self._wanting)
-        plan = allocate(self._pool.nodes, demands)
+        plan = allocate(self._pool.nodes, demands, self._pool.gpu_models)
         self._allocated_at, self._wanting = now, plan.wanting
         by_id = {sweep.id: sweep for sweep in sweeps}
         # If there is not yet room for all starts, the sweep with the smallest share goes first.
@@ -53,17 +63,17 @@ class Dispatcher:
         """Place the size with which Tune's scheduler has answered the prompt of this number."""
         if not (prompt := lease.prompt) or prompt.number != number or not lease.resizable:
             return
-        lease.prompt, nodes, reason = None, prompt.nodes, prompt.reason
+        lease.prompt, places, reason = None, prompt.places, prompt.reason
         workers, each = lease.workers, sweep.spec.workers.each
-        if size != prompt.expected or nodes == lease.nodes:
+        if size != prompt.expected or places == lease.places:
             lease.prompt_after = self._clock() + _ASK_AGAIN_SECONDS
         if size != prompt.expected:
             most = min(sweep.size_limit(lease.trial_id), prompt.budget.workers)
             size = max(sweep.spec.workers.min, min(size or len(workers), most))
-            nodes = (lease.nodes + self._pool.free_nodes(each, near=lease.nodes[0]))[:size]
+            places = (lease.places + self._pool.free_places(each, near=lease.nodes[0]))[:size]
             reason = "the allocation function chose this size"
-        if len(nodes) != len(workers) and self._pool.has_room(added := nodes[len(workers) :], each):
-            workers = [*workers[: len(nodes)], *self._pool.reserve(added, sweep.kind)]
+        if len(places) != len(workers) and self._pool.has_room(added := places[len(workers) :], each):
+            workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind)]
             lease.resize(workers, Cause(reason, iteration))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
@@ -73,33 +83,55 @@ class Dispatcher:
             return sweep.problem
         if mistake := sweep.spec.workers.capacity_error(list(self._pool.nodes.values())):
             return f"it cannot run until the cluster grows: {mistake.message}"
-        return "it waits for other sweeps to free slots"
+        workers = sweep.spec.workers
+        if not workers.gpus:
+            return "it waits for other sweeps to free slots"
+        if (most := max(self._pool.room_by_model(workers.each).values(), default=0)) < workers.min:
+            lack = f"a trial needs {workers.min} workers on GPUs of one model, and there is room for {most}"
+            return f"it cannot run until the cluster grows: {lack}"
+        awaited = {sweep.intents[trial_id].gpu_model or "" for trial_id in sweep.runnable}
+        if not sweep.to_create and awaited <= self._models_to_keep(sweep):
+            return f"its trials wait for the model of GPU that they began on: {', '.join(sorted(awaited))}"
+        return "it waits for other sweeps to free slots or GPUs"
+
+    def _models_to_keep(self, sweep: SweepState) -> set[str]:
+        """A trial that began on one of these models of GPU resumes on it. Others resume on any."""
+        workers = sweep.spec.workers
+        if not workers.gpus or len(rooms := self._pool.room_by_model(workers.each)) < 2:
+            return set()
+        return {model for model, room in rooms.items() if model and room >= workers.min}
 
     def _prompt(
         self, sweep: SweepState, lease: Lease, change: Change | None, plan: Allocation
     ) -> Prompt | None:
         if not lease.resizable or not (change or self._always_prompt) or self._clock() < lease.prompt_after:
             return None
-        nodes, expected = change.nodes if change else lease.nodes, plan.sizes[str(lease.number)]
-        if not self._pool.has_room(nodes[len(lease.nodes) :], sweep.spec.workers.each):
+        places = places_of(change.nodes, change.devices) if change else lease.places
+        expected = plan.sizes[str(lease.number)]
+        if not self._pool.has_room(places[len(lease.nodes) :], sweep.spec.workers.each):
             return None
         old = lease.prompt  # its answer is still good if it asks the same
-        number = old.number if old and (old.expected, old.nodes) == (expected, nodes) else next(self._numbers)
-        return Prompt(number, plan.budgets[sweep.id], expected, nodes, change.reason if change else "")
+        is_same = old and (old.expected, old.places) == (expected, places)
+        number = old.number if old and is_same else next(self._numbers)
+        return Prompt(number, plan.budgets[sweep.id], expected, places, change.reason if change else "")
 
     def _admit(self, sweep: SweepState, start: Start) -> None:
-        nodes, most = start.nodes[: sweep.size_limit(start.trial)], sweep.spec.max_concurrent
+        places = places_of(start.nodes, start.devices)[: sweep.size_limit(start.trial)]
+        most = sweep.spec.max_concurrent
         is_leaving = start.trial and any(lease.trial_id == start.trial for lease in sweep.leases.values())
         is_full = most and sum(bool(lease.reservations) for lease in sweep.leases.values()) >= most
-        if is_leaving or is_full or not self._pool.has_room(nodes, sweep.spec.workers.each):
+        if is_leaving or is_full or not self._pool.has_room(places, sweep.spec.workers.each):
             return
-        number, workers = next(self._numbers), self._pool.reserve(nodes, sweep.kind)
-        sweep.leases[number] = Lease(number, start.trial, workers, start.reason, sweep.speeds, self._clock)
+        number, workers = next(self._numbers), self._pool.reserve(places, sweep.kind)
+        model = (self._pool.gpu_models[places[0].node] or None) if sweep.kind.size.gpus else None
+        sweep.leases[number] = Lease(
+            number, start.trial, workers, start.reason, sweep.speeds, self._clock, model
+        )
         if sweep.state is not State.RUNNING:
             sweep.revision = None
 
 
-def _demand(sweep: SweepState, now: float) -> Demand:
+def _demand(sweep: SweepState, now: float, models_to_keep: set[str]) -> Demand:
     spec = sweep.spec
     return Demand(
         sweep.id,
@@ -108,13 +140,20 @@ def _demand(sweep: SweepState, now: float) -> Demand:
         spec.workers.min,
         spec.workers.max,
         running=list(_running(sweep, now)),
-        waiting=[Waiting(name, _pin(sweep, name, sweep.intents[name].pinned)) for name in sweep.runnable],
+        waiting=list(_waiting(sweep, models_to_keep)),
         new=sweep.to_create,
         concurrency=spec.max_concurrent,
         weight=spec.priority,
         favours_best=spec.time_budget is not None,
         typical=sweep.speeds.typical(now),
     )
+
+
+def _waiting(sweep: SweepState, models_to_keep: set[str]) -> Iterator[Waiting]:
+    for trial_id in sweep.runnable:
+        intent = sweep.intents[trial_id]
+        model = intent.gpu_model if intent.gpu_model in models_to_keep else None
+        yield Waiting(trial_id, _pin(sweep, trial_id, intent.pinned), model)
 
 
 def _running(sweep: SweepState, now: float) -> Iterator[Running]:
@@ -134,6 +173,7 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
                 set_up_seconds=lease.set_up_seconds,
                 stall_seconds=lease.stall_seconds,
                 unchanged_seconds=now - lease.resized_at,
+                devices=devices_of(lease.places),
             )
 
 

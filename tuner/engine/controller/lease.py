@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.allocation.model import Budget, Nodes, size_on
+from tuner.allocation.model import Budget, Nodes, Places, size_on
 from tuner.allocation.speed import Speeds
 from tuner.engine.workers.pool import Reservation
 from tuner.runtime import protocol
@@ -56,12 +56,12 @@ class Start:
 
 @dataclass(frozen=True)
 class Prompt:
-    """Asks Tune's scheduler for a trial's size. `nodes` is the placement if it answers `expected`."""
+    """Asks Tune's scheduler for a trial's size. `places` is the placement if it answers `expected`."""
 
     number: int
     budget: Budget
     expected: int
-    nodes: Nodes
+    places: Places
     reason: str
 
 
@@ -76,10 +76,12 @@ class Lease:
         reason: str,
         speeds: Speeds,
         clock: Callable[[], float],
+        gpu_model: str | None = None,
     ) -> None:
         self.number = number
         self.trial_id = trial_id
         self.reservations = {each.id: each for each in reservations}  # of joining and leaving workers too
+        self.gpu_model = gpu_model  # of all its workers, if it has GPUs and Ray knows their model
         self.request, self.reason = Request.RUN, reason
         self.preempted: str | None = None  # why the allocator has paused it
         self.ending: Ended | None = None
@@ -119,6 +121,10 @@ class Lease:
     @property
     def nodes(self) -> Nodes:
         return tuple(worker.node for worker in self.workers)
+
+    @property
+    def places(self) -> Places:
+        return tuple(worker.place for worker in self.workers)
 
     @property
     def slots(self) -> int:

@@ -57,6 +57,7 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         threads=spec.workers.cpus,
         device=spec.workers.device,
         nccl=nccl and spec.workers.gpus > 0,
+        deterministic=spec.deterministic,
         methods=spec.methods(trial.params),
         metric=spec.metric.name if spec.metric else None,
         rungs=spec.rungs,

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 
 from tuner.artifacts import layout, outages
 from tuner.artifacts.layout import Storage
-from tuner.db import lineage, queries, retention, writes
+from tuner.db import exactness, lineage, queries, retention, writes
 from tuner.db.database import Database
 from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
@@ -143,7 +143,9 @@ class Persistence:
         else:
             seed = sampling.trial_seed(sweep.spec, number)
             trial = writes.add_trial(session, sweep.id, number, seed, sweep.suggestions[number], NUMERICS)
-        trial.slots = lease.slots
+            exactness.note_created(session, trial, sweep.spec)
+        trial.slots, trial.gpu_model = lease.slots, trial.gpu_model or lease.gpu_model
+        exactness.note_running(trial, len(lease.workers), from_checkpoint=trial.checkpoint is not None)
         writes.start_trial(session, trial, len(lease.workers), lease.reason, cluster_slots)
         change.start = loading.start(session, sweep.spec, trial, self._nccl, is_new=number is not None)
 

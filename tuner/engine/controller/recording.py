@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from tuner.db import queries, replays, writes
+from tuner.db import exactness, queries, replays, writes
 from tuner.db.tables import TrialRow, now
+from tuner.engine.controller import errors
 from tuner.engine.controller.lease import Judged, Lease, Record, VerdictsOutdated
 from tuner.metrics import display
 from tuner.runtime import protocol
@@ -40,7 +41,10 @@ def record(
                 if changed := replays.changed_conditions(trial.conditions, values):
                     reason = f"since the trial began, {changed}, which may change its result"
                     writes.add_event(session, trial, "conditions_changed", reason)
+                exactness.note_conditions(session, trial, values)
                 trial.conditions = trial.conditions or values
+            case protocol.Inexact(reason):
+                exactness.note_reported(session, trial, spec, reason)
             case protocol.Communicated(sent, seconds):
                 trial.bytes_sent += sent
                 trial.communication_seconds += seconds
@@ -57,11 +61,12 @@ def record(
                 writes.add_event(session, trial, "waiting", reason)
             case JoinFailed(error, limit):
                 outcome = f"The trial will not grow past {limit}" if limit else "The trial goes on without it"
-                writes.add_event(session, trial, "join_failed", f"{_summary(error)}. {outcome}")
+                writes.add_event(session, trial, "join_failed", f"{errors.summary(error)}. {outcome}")
             case protocol.LoopEnded() if trial.workers > 1:
                 trial.workers, trial.alone_since = 1, now()
             case Resized():
                 trial.workers = each.workers
+                exactness.note_running(trial, each.workers)
                 reason = f"{each.before} -> {each.workers}: {each.cause.reason}"
                 details = {"stall_seconds": each.stall_seconds, "tune_iteration": each.cause.tune_iteration}
                 writes.add_event(session, trial, "resized", reason, step=each.step, **details)
@@ -79,7 +84,9 @@ def record_end(
     if ended.outcome is Outcome.LOST:
         trial.losses += not ended.excused
         if trial.losses < MAX_LOSSES:
-            reason = f"{_summary(ended.error or '')}; the trial goes on {writes.where_it_resumes(trial)}"
+            reason = (
+                f"{errors.summary(ended.error or '')}; the trial goes on {writes.where_it_resumes(trial)}"
+            )
             if trial.losses >= _LOSSES_TO_STOP_GROWING and len(lease.reservations) > spec.workers.min:
                 lease.size_limit = spec.workers.min
                 reason += f", and will not grow past {spec.workers.min}"
@@ -106,16 +113,9 @@ def _note_checkpoint(trial: TrialRow, name: str) -> None:
     trial.checkpoint, trial.losses, trial.inherited = name, 0, False
 
 
-def _summary(error: str) -> str:
-    """One line. A traceback's frames are indented, and its last unindented lines say what was raised."""
-    lines = error.splitlines() or [""]
-    frames_end = max((i + 1 for i, line in enumerate(lines) if line.startswith('  File "')), default=0)
-    return next((line for line in lines[frames_end:] if line[:1].strip()), lines[-1])[:500]
-
-
 def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> str:
     if ended.error:
-        return _summary(ended.error)
+        return errors.summary(ended.error)
     if ended.outcome is Outcome.PRUNED and spec.metric and spec.early_terminate:
         verdict = queries.trial_verdicts(session, trial.id)[-1]
         if verdict.value is None:

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 
+from tuner.engine.controller import errors
 from tuner.engine.controller.lease import Lease
 from tuner.engine.workers.pool import Pool, Spawn
 from tuner.engine.workers.worker import can_wait
@@ -17,12 +18,21 @@ _COLOURS = re.compile(r"\x1b\[\d+m")
 
 
 class RemoteProcesses:
-    """`wake` is called whenever the coordinator should look at the lease before its next regular tick."""
+    """`wake` is called whenever the coordinator should look at the lease before its next regular tick.
+
+    `leases` returns those of all sweeps.
+    """
 
     def __init__(
-        self, lease: Lease, launch: Launch, pool: Pool, spawn: Spawn, wake: Callable[[], None]
+        self,
+        lease: Lease,
+        launch: Launch,
+        pool: Pool,
+        spawn: Spawn,
+        wake: Callable[[], None],
+        leases: Callable[[], Iterable[Lease]],
     ) -> None:
-        self._lease, self._launch = lease, launch
+        self._lease, self._launch, self._leases = lease, launch, leases
         self._pool, self._spawn, self._wake = pool, spawn, wake
         self._readers: dict[int, asyncio.Task[None]] = {}  # of the processes that may be running
         self._unsent: dict[int, list[Command]] = {}  # Ray may reorder calls, so commands wait for the fork
@@ -51,7 +61,8 @@ class RemoteProcesses:
         self._wake()
 
     async def _run(self, process: int, launch: Launch) -> None:
-        actor = (worker := self._lease.reservations[process].worker).actor
+        reservation = self._lease.reservations[process]
+        actor = (worker := reservation.worker).actor
         while process in self._readers:
             try:
                 is_forked = process not in self._unsent
@@ -64,8 +75,10 @@ class RemoteProcesses:
             if Forked() in events[:1]:
                 for command in self._unsent.pop(process):
                     self.send(process, command)
+            if worker.lost_because and events[-1:] == [Exited(None)]:  # the pool has closed the worker
+                events[-1] = Exited(None, worker.lost_because)
             for event in events:
-                self._lease.handle(process, event)
+                self._lease.handle(process, errors.with_gpu_sharing(event, reservation, self._leases))
             if not all(map(can_wait, events)):
                 self._wake()
 

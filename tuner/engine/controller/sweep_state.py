@@ -10,7 +10,7 @@ from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.engine.controller.lease import Lease
 from tuner.engine.messages import Generation, Work
-from tuner.engine.workers.pool import WorkerKind
+from tuner.engine.workers.node import WorkerKind
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.spec import durations
 from tuner.spec.sweep import SweepSpec
@@ -31,6 +31,7 @@ class Intent:
     pinned: int | None = None
     generation: int | None = None  # it waits at this one for the rest of the population
     number: int = 0
+    gpu_model: str | None = None  # on which it began
 
 
 class SweepState:
@@ -206,7 +207,7 @@ class SweepState:
                 writes.stop_trial(session, trial, State.PAUSED, reason)
             elif trial.state is State.PAUSED:
                 writes.move(session, trial, State.QUEUED)
-        return Intent(request, reason, trial.pinned_workers, trial.generation, trial.number)
+        return Intent(request, reason, trial.pinned_workers, trial.generation, trial.number, trial.gpu_model)
 
     def _limit_reached(self, row: SweepRow, counts: dict[State, int]) -> str | None:
         if self._overtime:

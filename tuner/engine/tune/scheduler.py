@@ -12,6 +12,7 @@ from tuner.allocation.allocator import sizes_within
 from tuner.allocation.model import Budget
 from tuner.engine.messages import COORDINATOR
 from tuner.engine.tune.pruners import Pruner
+from tuner.resources import plain_gpus
 
 
 def allocate_workers(
@@ -20,7 +21,7 @@ def allocate_workers(
     """The built-in `resources_allocation_function`. It returns one bundle for each of the trial's workers."""
     budget: Budget = result["budget"]
     workers, each = sizes_within(budget)[str(trial.config["lease"])], budget.sweep.each
-    return PlacementGroupFactory([{"CPU": each.cpus, "GPU": each.gpus} for _ in range(workers)])
+    return PlacementGroupFactory([{"CPU": each.cpus, "GPU": plain_gpus(each.gpus)} for _ in range(workers)])
 
 
 class ElasticScheduler(ResourceChangingScheduler):

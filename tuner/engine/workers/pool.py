@@ -7,16 +7,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tuner.allocation.model import Place, Places
 from tuner.artifacts.backends import Backend
 from tuner.engine.messages import Actor, EngineConfig
 from tuner.engine.workers import health
+from tuner.engine.workers.gpu_holder import GpuHolder
+from tuner.engine.workers.node import NOTHING, Hardware, Node, PooledWorker, WorkerKind
 from tuner.engine.workers.worker import CONCURRENCY, Worker
 from tuner.resources import Resources
 
@@ -25,28 +28,13 @@ log = logging.getLogger(__name__)
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 _WorkerActor = ray.remote(Worker)
+_GpuHolderActor = ray.remote(GpuHolder)
 
 _CLOSE_SECONDS = 2
 _INSTALL_SECONDS = 4 * 3600  # for a sweep's `requirements`. Ray's own limit is 10 minutes
 _DEAD_NODE_LISTED_SECONDS = 5  # after a call to it has failed
-_NOTHING = Resources(0)
-
-
-@dataclass(frozen=True)
-class WorkerKind:
-    """Workers of one kind can stand in for each other."""
-
-    size: Resources
-    requirements: tuple[str, ...] = ()
-
-
-@dataclass(eq=False)
-class PooledWorker:
-    actor: Actor
-    kind: WorkerKind
-    idle_since: float | None = None
-    has_started: bool = False
-    lost_because: str | None = None
+_GPU_WAIT_SECONDS, _GPU_WITHHELD_SECONDS = 120.0, 600.0
+_NO_GPU = "Ray had no whole GPU free for a worker: other programs may hold a part of each"
 
 
 @dataclass(frozen=True)
@@ -57,34 +45,16 @@ class Reservation:
     worker: PooledWorker
     size: Resources
     node: str
-
-
-@dataclass
-class _Node:
-    name: str
-    capacity: Resources
-    checks: int = 0  # of whether it is alive, which are under way
-    reserved: Resources = _NOTHING
-    workers: list[PooledWorker] = field(default_factory=list)
+    device: int | None = None  # the shared GPU, for a worker with a fraction of one
 
     @property
-    def usable(self) -> Resources:
-        """Includes its reservations, even if the node has shrunk or is gone."""
-        free = _NOTHING if self.checks else self.capacity
-        return Resources(max(free.cpus, self.reserved.cpus), max(free.gpus, self.reserved.gpus))
-
-    @property
-    def held(self) -> Resources:
-        return sum((worker.kind.size for worker in self.workers), _NOTHING)
-
-    @property
-    def idle(self) -> list[PooledWorker]:
-        return [worker for worker in self.workers if worker.idle_since]
+    def place(self) -> Place:
+        return Place(self.node, self.device)
 
 
 class Pool:
     def __init__(self, config: EngineConfig, backend: Backend, spawn: Spawn) -> None:
-        self._nodes = {name: _Node(name, capacity) for name, capacity in config.nodes.items()}
+        self._nodes = {name: Node(name, each, Hardware(each)) for name, each in config.nodes.items()}
         self._config, self._backend, self._spawn = config, backend, spawn
         self._is_embedded = not config.settings.ray_address
         self._unplaced: list[PooledWorker] = []  # that wait in Ray for a node with room
@@ -96,32 +66,57 @@ class Pool:
 
     @property
     def capacity(self) -> Resources:
-        return sum(self.nodes.values(), _NOTHING)
+        return sum(self.nodes.values(), NOTHING)
 
     @property
     def held(self) -> dict[str, Resources]:
         return {name: node.held for name, node in self._nodes.items()}
 
-    def set_nodes(self, nodes: Mapping[str, Resources]) -> None:
+    @property
+    def gpu_models(self) -> dict[str, str]:
+        return {name: node.hardware.gpu_model for name, node in self._nodes.items()}
+
+    def set_nodes(
+        self, nodes: Mapping[str, Resources], hardware: Mapping[str, Hardware] | None = None
+    ) -> None:
+        """`nodes` is what other programs leave of the `hardware`."""
         for name in {**self._nodes, **nodes}:
-            node = self._nodes.setdefault(name, _Node(name, _NOTHING))
-            node.capacity = nodes.get(name, _NOTHING)
+            node = self._nodes.setdefault(name, Node(name, NOTHING))
+            node.capacity = nodes.get(name, NOTHING)
+            node.hardware = (hardware or {}).get(name) or Hardware(node.capacity, node.hardware.gpu_model)
             if name not in nodes and not node.reserved.cpus and not node.workers:
                 del self._nodes[name]
 
-    def has_room(self, nodes: Sequence[str], size: Resources) -> bool:
-        return all(self._room(name, size) >= count for name, count in Counter(nodes).items())
+    def room_by_model(self, size: Resources) -> Counter[str]:
+        """How many such workers the nodes with each model of GPU could hold, if nothing else ran there."""
+        rooms: Counter[str] = Counter()
+        for node in self._nodes.values():
+            rooms[node.hardware.gpu_model] += node.hardware.total.room_for(size)
+        return +rooms
 
-    def free_nodes(self, size: Resources, near: str) -> tuple[str, ...]:
-        """A node for each further worker of this size that fits, with the node `near` first."""
-        names = sorted(self._nodes, key=lambda name: name != near)
-        return tuple(name for name in names for _ in range(self._room(name, size)))
+    def has_room(self, places: Sequence[Place], size: Resources) -> bool:
+        rooms = {name: self._nodes[name].room for name, _ in set(places) if name in self._nodes}
+        for name, device in places:
+            if name not in rooms or not rooms[name].fits(size, device):
+                return False
+            rooms[name].take(size, device)
+        return True
+
+    def free_places(self, size: Resources, near: str) -> Places:
+        """A place for each further worker that fits, on the node `near` first, and on its model of GPU."""
+        places, models = [], self.gpu_models
+        for name in sorted(self._nodes, key=lambda name: name != near):
+            room = self._nodes[name].room
+            for _ in range(room.count(size) if not size.gpus or models[name] == models[near] else 0):
+                places.append(Place(name, room.best_device(size)))
+                room.take(size, places[-1].device)
+        return tuple(places)
 
     def fill(self) -> list[Actor]:
         """Put a one-CPU worker in every slot that has none, with a GPU while there are any."""
         new = []
         for node in self._nodes.values():
-            while (unheld := node.capacity - node.held).cpus > 0:
+            while (unheld := node.unheld).cpus > 0:
                 new.append(self._create(WorkerKind(Resources(1, min(unheld.gpus, 1))), node))
                 new[-1].idle_since = time.monotonic()
         return [worker.actor for worker in new]
@@ -129,7 +124,12 @@ class Pool:
     def request(self, lacking: Mapping[WorkerKind, int]) -> None:
         """Keep this many workers waiting for a node. Ray's autoscaler adds nodes for actors that wait."""
         placed = [worker for node in self._nodes.values() for worker in node.workers]
-        wanted = Counter(lacking) - Counter(worker.kind for worker in placed if worker.idle_since)
+        wanted = Counter({kind: count for kind, count in lacking.items() if not kind.size.gpu_units})
+        wanted -= Counter(worker.kind for worker in placed if worker.idle_since)
+        for kind, count in lacking.items():
+            if kind.size.gpu_units:  # whole GPUs are asked for, since the autoscaler would add up fractions
+                count -= sum(node.room.count(kind.size) for node in self._nodes.values())
+                wanted[WorkerKind(Resources(kind.size.cpus, 1))] += kind.size.gpus_for(max(0, count))
         if not all(
             worker.has_started for worker in placed
         ):  # a waiting worker could take the CPUs that it needs
@@ -147,16 +147,22 @@ class Pool:
                 if time.monotonic() - (worker.idle_since or 0) > idle_seconds:
                     self._remove(node, worker)
 
-    def reserve(self, nodes: Sequence[str], kind: WorkerKind) -> list[Reservation]:
-        assert self.has_room(nodes, kind.size)
-        for name in nodes:
-            self._nodes[name].reserved += kind.size
-        return [Reservation(next(self._ids), self._worker(self._nodes[n], kind), kind.size, n) for n in nodes]
+    def reserve(self, places: Sequence[Place], kind: WorkerKind) -> list[Reservation]:
+        assert self.has_room(places, kind.size)
+        assert all((device is not None) == bool(kind.size.gpu_units) for _, device in places)
+        for name, device in places:
+            self._nodes[name].reserve(kind.size, device)
+        return [
+            Reservation(
+                next(self._ids), self._worker(self._nodes[name], kind, device), kind.size, name, device
+            )
+            for name, device in places
+        ]
 
     def release(self, reservations: Iterable[Reservation]) -> None:
         """Their processes must have stopped."""
         for reservation in reservations:
-            self._nodes[reservation.node].reserved -= reservation.size
+            self._nodes[reservation.node].release(reservation.size, reservation.device)
             reservation.worker.idle_since = time.monotonic()
 
     async def stop_process(self, reservation: Reservation) -> None:
@@ -168,45 +174,96 @@ class Pool:
         except (RayError, TimeoutError):
             self._lose(node, worker)
 
-    def _room(self, name: str, size: Resources) -> int:
-        node = self._nodes.get(name)
-        return (node.usable - node.reserved).room_for(size) if node else 0
-
-    def _worker(self, node: _Node, kind: WorkerKind) -> PooledWorker:
+    def _worker(self, node: Node, kind: WorkerKind, device: int | None) -> PooledWorker:
         """An idle worker of this kind. Failing that, a new one, which replaces idle ones of other kinds."""
-        if worker := next((worker for worker in node.idle if worker.kind == kind), None):
+        if worker := next((each for each in node.idle if (each.kind, each.device) == (kind, device)), None):
             worker.idle_since = None
             return worker
-        while node.idle and not (unheld := node.capacity - node.held).room_for(kind.size):
-            lacks_gpus = unheld.gpus < kind.size.gpus
-            self._remove(node, max(node.idle, key=lambda idle: bool(idle.kind.size.gpus) == lacks_gpus))
-        return self._create(kind, node)
+        while worker := node.in_the_way(kind.size, device):
+            self._remove(node, worker)
+        return self._create(kind, node, device)
 
-    def _create(self, kind: WorkerKind, node: _Node | None) -> PooledWorker:
-        template = self._config.fork_template if kind == WorkerKind(Resources(1)) else None
+    def _create(self, kind: WorkerKind, node: Node | None, device: int | None = None) -> PooledWorker:
+        can_fork = kind.size.cpus == 1 and not kind.requirements
         packages = {"pip": list(kind.requirements), "config": {"setup_timeout_seconds": _INSTALL_SECONDS}}
+        holder = self._holder(node, device) if node and device is not None else None
         actor = _WorkerActor.options(
             num_cpus=kind.size.cpus,
-            num_gpus=kind.size.gpus,
+            num_gpus=int(kind.size.gpus),
             max_concurrency=CONCURRENCY,
             scheduling_strategy=_on(node) if node else "DEFAULT",
             runtime_env=packages if kind.requirements else {},
-        ).remote(kind.size, self._config.environment, template, self._backend, bool(kind.requirements))
-        worker = PooledWorker(actor, kind)
+        ).remote(
+            kind.size,
+            self._config.environment,
+            self._config.fork_templates if can_fork else {},
+            self._backend,
+            bool(kind.requirements),
+            holder,
+        )
+        worker = PooledWorker(actor, kind, device)
         if node:
             node.workers.append(worker)
         self._spawn(self._watch(worker, node))
         return worker
 
-    async def _watch(self, worker: PooledWorker, node: _Node | None) -> None:
+    def _holder(self, node: Node, device: int) -> Actor:
+        if device not in node.holders:
+            options = {"num_cpus": 0, "num_gpus": 1, "scheduling_strategy": _on(node)}
+            node.holders[device] = _GpuHolderActor.options(**options).remote()
+            self._spawn(self._watch_holder(node, device, node.holders[device]))
+        return node.holders[device]
+
+    async def _watch_holder(self, node: Node, device: int, holder: Actor) -> None:
+        """Without its holder, Ray could give the GPU to another actor, so the workers on it must end."""
+        why = "the actor that held a worker's GPU died"
         try:
-            name = await worker.actor.node_id.remote()
+            await asyncio.wait_for(holder.gpu_id.remote(), self._wait_for_gpus(WorkerKind(Resources(1, 1))))
+            await holder.hold.remote()
+        except RayError:
+            pass
+        except TimeoutError:
+            why = _NO_GPU
+        if node.holders.get(device) is holder:
+            log.warning("A shared GPU is lost: %s", why)
+            if why == _NO_GPU:
+                self._withhold(node, 1)
+            for worker in [worker for worker in node.workers if worker.device == device]:
+                worker.lost_because = why
+                self._lose(node, worker)
+
+    def _wait_for_gpus(self, kind: WorkerKind) -> float | None:
+        """How long Ray may take to start an actor of this kind on its node.
+
+        What other programs leave of several GPUs may add up to a whole one, which Ray can then never give.
+        """
+        if self._is_embedded or kind.size.gpus < 1:
+            return None
+        return _GPU_WAIT_SECONDS + (_INSTALL_SECONDS if kind.requirements else 0)
+
+    def _withhold(self, node: Node, gpus: int) -> None:
+        async def try_again_later() -> None:
+            await asyncio.sleep(_GPU_WITHHELD_SECONDS)
+            node.withheld_gpus -= gpus
+
+        node.withheld_gpus += gpus
+        self._spawn(try_again_later())
+
+    async def _watch(self, worker: PooledWorker, node: Node | None) -> None:
+        try:
+            limit = self._wait_for_gpus(worker.kind) if node else None
+            name = await asyncio.wait_for(worker.actor.node_id.remote(), limit)
             worker.has_started = True
             worker.actor.await_warm.remote()
             if node := node or self._place(worker, name):
-                worker.lost_because = await health.await_failure(worker.actor)
+                failure = await health.await_failure(worker.actor)
+                worker.lost_because = worker.lost_because or failure
         except RayError as error:
             worker.has_started &= not isinstance(error, RayTaskError)  # its fork server could not start
+        except TimeoutError:
+            if node and worker in node.workers:
+                worker.lost_because = _NO_GPU
+                self._withhold(node, int(worker.kind.size.gpus))
         if worker in self._unplaced:
             self._unplaced.remove(worker)
         elif node and worker in node.workers:
@@ -214,12 +271,12 @@ class Pool:
             log.warning("A worker is lost: %s", why)
             self._lose(node, worker)
 
-    def _place(self, worker: PooledWorker, name: str) -> _Node | None:
+    def _place(self, worker: PooledWorker, name: str) -> Node | None:
         """Add a worker from `request` to the node where Ray has put it, unless another needs the room."""
         if worker not in self._unplaced:
             return None
         self._unplaced.remove(worker)
-        node = self._nodes.setdefault(name, _Node(name, _NOTHING))
+        node = self._nodes.setdefault(name, Node(name, NOTHING))
         if not all(each.has_started for each in node.workers):
             self._spawn(_close(worker.actor))
             return None
@@ -227,7 +284,7 @@ class Pool:
         worker.idle_since = time.monotonic()
         return node
 
-    def _lose(self, node: _Node, worker: PooledWorker) -> None:
+    def _lose(self, node: Node, worker: PooledWorker) -> None:
         async def check_node() -> None:
             try:
                 await _ping.options(scheduling_strategy=_on(node)).remote()
@@ -245,12 +302,14 @@ class Pool:
         elif worker.has_started:  # one that could not start is tried again only when a trial needs it
             self.fill()
 
-    def _remove(self, node: _Node, worker: PooledWorker) -> None:
+    def _remove(self, node: Node, worker: PooledWorker) -> None:
         node.workers.remove(worker)
+        if worker.device is not None and all(other.device != worker.device for other in node.workers):
+            ray.kill(node.holders.pop(worker.device))
         self._spawn(_close(worker.actor))
 
 
-def _on(node: _Node) -> NodeAffinitySchedulingStrategy:
+def _on(node: Node) -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(node.name, soft=False)
 
 

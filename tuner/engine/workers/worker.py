@@ -13,7 +13,9 @@ import ray
 
 from tuner.artifacts.backends import Backend
 from tuner.artifacts.outages import Outage, attempt
+from tuner.engine.messages import Actor
 from tuner.engine.workers import health
+from tuner.engine.workers.gpu_holder import visible_gpus
 from tuner.engine.workers.staging import Staging
 from tuner.resources import Resources
 from tuner.runtime import protocol
@@ -51,9 +53,10 @@ class Worker:
         self,
         size: Resources,
         environment: Mapping[str, str] | None,
-        template: Path | None,
+        templates: Mapping[str, Path],
         backend: Backend,
         has_requirements: bool,
+        gpu_holder: Actor | None,
     ) -> None:
         self._host = ray.util.get_node_ip_address()
         if environment is None:
@@ -62,9 +65,9 @@ class Worker:
             path = os.pathsep.join([str(Path(sys.executable).parent), environment.get("PATH", os.defpath)])
             environment = {**environment, "PATH": path, "VIRTUAL_ENV": sys.prefix}
         interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
-        gpus = ",".join(ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
+        gpus: str = visible_gpus() if gpu_holder is None else ray.get(gpu_holder.gpu_id.remote())
         environment = {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}
-        self._server = ForkServer(size.cpus, environment, template)
+        self._server = ForkServer(size.cpus, environment, templates.get(gpus))
         self._staging = Staging(backend)
         self._stopped_processes = health.StoppedProcesses()
         self._starting, self._lock = threading.Lock(), threading.Lock()

@@ -1,0 +1,12 @@
+"""Whether a trial is exact, and the model of GPU that it began on. Both are null for stored trials."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    op.add_column("trials", sa.Column("exact", sa.Boolean()))
+    op.add_column("trials", sa.Column("gpu_model", sa.Text()))
