@@ -1,8 +1,13 @@
 # One image for every part in docker-compose.yml. Add what your trials import, or name it under `requirements`.
 FROM python:3.11-slim-bookworm
 
+# PyPI's torch brings its own CUDA and NCCL. For a driver that is too old for it, name an index with another build.
+ARG TORCH_INDEX=""
 RUN --mount=type=bind,target=/source,rw \
-    pip install --no-cache-dir --constraint /source/constraints.txt '/source[server]'
+    if [ -n "$TORCH_INDEX" ]; then \
+        pip install --no-cache-dir --constraint /source/constraints.txt --index-url "$TORCH_INDEX" torch torchvision; \
+    fi \
+    && pip install --no-cache-dir --constraint /source/constraints.txt '/source[server]'
 
 # With that file in its home, Ray does not ask cloud metadata addresses where it runs.
 RUN useradd --create-home --uid 1000 tuner \

@@ -49,15 +49,15 @@ services:
 
   ray-head:
     <<: *part
-    build: .
+    build: {context: ., args: {TORCH_INDEX: "${TORCH_INDEX:-}"}}
     command: [ray, start, --head, --port=6379, --num-cpus=0, --include-dashboard=false, --object-store-memory=100000000, --block]
     environment: *ray
     healthcheck: *ray-is-healthy
     shm_size: 256m
     networks: [cluster]
 
-  # Users' code runs only here, away from the database and the API's token.
-  ray-worker:
+  # Users' code runs only on the workers, away from the database and the API's token.
+  ray-worker: &worker
     <<: *part
     command: [ray, start, "--address=ray-head:6379", "--num-cpus=${WORKER_SLOTS:-2}", --object-store-memory=100000000, --block]
     environment: *ray
@@ -67,6 +67,18 @@ services:
     shm_size: 2g  # for data loaders' processes
     volumes: ["storage:/storage"]
     networks: [cluster]
+
+  # With `--profile gpu`. There is one for the host, since a second would offer the same GPUs to Ray again.
+  ray-gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    command: [ray, start, "--address=ray-head:6379", "--num-cpus=${GPU_WORKER_SLOTS:-8}", --object-store-memory=100000000, --block]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu, compute, utility]}]  # Ray counts them through `utility`
+    shm_size: ${GPU_WORKER_SHM:-8g}  # for NCCL's buffers and data loaders' processes
+    ulimits: {memlock: -1}  # NCCL locks memory
 
   # A program that uses a Ray cluster must be on one of its nodes. This node has no slots.
   engine:
@@ -88,6 +100,7 @@ services:
       postgres: {condition: service_healthy}
       ray-head: {condition: service_healthy}
       ray-worker: {condition: service_started}  # so that it stops first, while trials can still save
+      ray-gpu-worker: {condition: service_started, required: false}
     stop_grace_period: 60s
     shm_size: 256m
     volumes: ["storage:/storage"]

@@ -26,7 +26,7 @@ import tuner
 from support import TRIALS, Gate, events, first_trial, local_outcome, outcome, wait_for
 
 NETWORK = "10.77.0"
-HOSTS = {"s3": 1, "postgres": 2, "ray-head": 3, "engine": 4, "api": 5, "ray-worker": 10}
+HOSTS = {"s3": 1, "postgres": 2, "ray-head": 3, "engine": 4, "api": 5, "ray-worker": 10, "ray-gpu-worker": 12}
 
 
 def shell(command):
@@ -37,7 +37,7 @@ class Stack:
     def __init__(self, services, folder, ray_folder):
         self.services, self.folder, self.ray_folder = services, folder, ray_folder
         self.containers = {}
-        names = [*HOSTS.items(), *((f"host{number}", number) for number in range(1, 12))]
+        names = [*HOSTS.items(), *((f"host{number}", number) for number in range(1, 14))]
         hosts = "".join(f"{NETWORK}.{number} {name}\n" for name, number in names)
         for name, text in {"hosts": f"127.0.0.1 localhost\n{hosts}", "resolv.conf": ""}.items():
             (folder / name).write_text(text)
@@ -167,6 +167,20 @@ def use(stack, bucket):
     assert httpx.get("http://api:8470/healthz").status_code == 200
 
 
+def use_gpus(stack):
+    """Ray takes the nodes' word for their GPUs, so trials are placed, and then find none."""
+    client = tuner.Client("http://api:8470", stack.services["api"]["environment"]["TUNER_TOKEN"])
+    spec = {"entrypoint": "on_gpu.py:train", "method": "random", "run_cap": 2}
+    halves = client.submit(spec | {"workers": {"gpus": 0.5}}, TRIALS)
+    assert "cannot run until the cluster grows" in wait_for(lambda: halves.refresh().reason)
+    for replica, model in enumerate(["T4", "A100"]):
+        declared = ["--num-gpus=1", "--resources", json.dumps({f"accelerator_type:{model}": 1})]
+        stack.up("ray-gpu-worker", replica, [*stack.services["ray-gpu-worker"]["command"], *declared])
+    assert [trial.logs().splitlines()[0] for trial in halves.wait(200).trials()] == ["GPUs: '0'"] * 2
+    two = client.submit(spec | {"workers": {"gpus": 1, "min": 2}}, TRIALS)
+    wait_for(lambda: "on GPUs of one model" in (two.refresh().reason or ""))
+
+
 def main(config, folder):
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="r") as ray_folder:
         stack = Stack(json.loads(config.read_text())["services"], folder, ray_folder)
@@ -177,6 +191,7 @@ def main(config, folder):
         try:
             start(stack)
             use(stack, bucket)
+            use_gpus(stack)
         finally:
             stack.down()
 
