@@ -29,6 +29,7 @@ def test_the_public_names():
         "Sweep",
         "SweepTrial",
         "Trial",
+        "cached",
         "prepare_data_loader",
         "report",
         "run_local",

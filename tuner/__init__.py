@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         UnreachableError,
         WaitTimeoutError,
     )
+    from tuner.runtime.caching import cached
     from tuner.runtime.reports import report
     from tuner.states import State
     from tuner.training.loader import prepare_data_loader
@@ -52,6 +53,7 @@ __all__ = [
     "TunerError",
     "UnreachableError",
     "WaitTimeoutError",
+    "cached",
     "prepare_data_loader",
     "report",
     "run_local",
@@ -66,6 +68,7 @@ _MODULES = {
     "Sweep": "tuner.client.handles",
     "SweepTrial": "tuner.client.handles",
     "Trial": "tuner.training.trial",
+    "cached": "tuner.runtime.caching",
     "prepare_data_loader": "tuner.training.loader",
     "report": "tuner.runtime.reports",
     "run_local": "tuner.training.local",

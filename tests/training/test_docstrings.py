@@ -4,13 +4,15 @@ import doctest
 
 import pytest
 
-from tuner.runtime import reports
+from tuner.runtime import caching, reports
 from tuner.training import loader, local, step, trial, values
 from tuner_workloads import digits
 
 
 @pytest.mark.parametrize(
-    "module", [digits, loader, local, reports, step, trial, values], ids=lambda module: module.__name__
+    "module",
+    [caching, digits, loader, local, reports, step, trial, values],
+    ids=lambda module: module.__name__,
 )
 def test_the_examples_in_docstrings_are_correct(module):
     failed, attempted = doctest.testmod(module, verbose=False)

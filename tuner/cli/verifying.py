@@ -33,7 +33,7 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         raise InputError(
             "the sweep file refers to uploaded `code`: remove that key to verify the local folder"
         )
-    if sys.platform != "linux" or not (find_spec("torch") and find_spec("psutil")):
+    if sys.platform != "linux" or not find_spec("torch"):
         raise TunerError("tuner verify needs Linux, and elastic-tuner installed with its [train] extra")
     from tuner.training.verify import verification
     from tuner.training.verify.local_cluster import local_cluster_of
@@ -52,6 +52,7 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
         job = job_for(spec, number, params, folder)
         launch = Launch(job, spec.target, spec.entry_file, None, folder / "code", spec.script_command)
+        launch = replace(launch, cache=folder / "cache", preload=spec.preload)
         result = verification.verify(
             cluster, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
         )

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import pickle
 import select
 import shutil
 import signal
@@ -21,9 +22,7 @@ from pathlib import Path
 from tuner.errors import ServiceError
 from tuner.runtime import malloc, processes
 from tuner.runtime.channel import STEP_COUNTER
-from tuner.runtime.protocol import Command, Event, Exited, Launch, Output, Progress
-
-FORK, KILL = b"fork", b"kill"
+from tuner.runtime.protocol import FORK, KILL, RELEASE, Command, Event, Exited, Launch, Output, Progress
 
 _MAX_EVENTS_AT_ONCE = 500
 
@@ -82,6 +81,7 @@ class ForkServer:
             with theirs:
                 self._process = _start(theirs, threads, environment)
         self._warming = threading.Lock()
+        self._preloaded: dict[Path, bytes] = {}  # each pickled program, by its folder
         self.pid = 0  # known once it has imported torch
 
     def await_warm(self) -> None:
@@ -100,7 +100,16 @@ class ForkServer:
     def fork(self, launch: Launch) -> "TrialProcess":
         """The previous process must have been stopped."""
         self.await_warm()
-        return TrialProcess(self._channel, launch)
+        program = b""
+        if launch.preload and not launch.command:
+            program = self._preloaded[launch.code] = pickle.dumps(launch.program)
+        return TrialProcess(self._channel, launch, program)
+
+    def release(self, code: Path) -> None:
+        """End the sweep template for the code in this folder, if there is one. No process may be running."""
+        if program := self._preloaded.pop(code, None):
+            with suppress(OSError):
+                self._channel.send(RELEASE + program)
 
     def close(self) -> None:
         self._channel.shutdown(socket.SHUT_WR)
@@ -113,7 +122,7 @@ class ForkServer:
 class TrialProcess:
     """One thread may be in `receive` while others send or stop."""
 
-    def __init__(self, channel: socket.socket, launch: Launch) -> None:
+    def __init__(self, channel: socket.socket, launch: Launch, program: bytes) -> None:
         self._channel = channel
         self._scratch = Path(tempfile.mkdtemp(prefix="tuner-"))
         ours, theirs = socket.socketpair()
@@ -124,7 +133,7 @@ class TrialProcess:
         self._counter = mmap(counter, STEP_COUNTER.size)
         descriptors = [theirs.detach(), output, counter]
         try:
-            socket.send_fds(channel, [FORK], descriptors)
+            socket.send_fds(channel, [FORK + program], descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)

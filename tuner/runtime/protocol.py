@@ -60,6 +60,31 @@ class Launch:
     code: Path  # where the archive is unpacked: the working directory
     command: Sequence[str] = ()
     scratch: Path | None = None
+    cache: Path | None = None  # the folder for the sweep's `tuner.cached` results on this node
+    preload: bool = True
+
+    @property
+    def program(self) -> "Program":
+        return Program(self.code, self.entrypoint, self.entry_file)
+
+
+@dataclass(frozen=True)
+class Program:
+    """The part of a launch that decides which imports come first. It is the same for a whole sweep."""
+
+    code: Path
+    entrypoint: str
+    entry_file: str | None
+
+    @property
+    def import_path(self) -> list[str]:
+        """What goes first on `sys.path`. As when Python runs a script, a file's neighbours lead."""
+        beside = [(self.code / self.entrypoint.rpartition(":")[0]).parent] if self.entry_file else []
+        return [str(folder) for folder in (*beside, self.code)]
+
+
+# Requests to a fork server. The first two are followed by a pickled `Program`.
+FORK, RELEASE, KILL = b"fork", b"release", b"kill"
 
 
 # Commands

@@ -16,10 +16,11 @@ from tuner.runtime.protocol import Ended, Launch
 RunTrial = Callable[[Launch, Channel], Ended]
 
 
-def main(run_trial: RunTrial, control: int, output: int, counter: int) -> None:
-    """The last three arguments are file descriptors: the worker's socket, its log pipe, the step counter."""
+def main(run_trial: RunTrial, log: bytes, control: int, output: int, counter: int) -> None:
+    """The integers are file descriptors: the worker's socket, its log pipe and the step counter."""
     for stream in (1, 2):
         os.dup2(output, stream)
+    os.write(output, log)
     os.close(output)
     faulthandler.enable()
     connection = Connection(control)

@@ -121,6 +121,9 @@ class SweepSpec(MethodKeys, EntryKeys):
         default=None, max_length=200, description="Packages that pip installs for the trials."
     )
     workers: Workers = Field(default_factory=Workers)
+    preload: bool = Field(
+        default=True, description="Trials start with the sweep's leading third-party imports already made."
+    )
     deterministic: bool = Field(
         default=True,
         description="With false, a trial on a GPU may use operations that have no deterministic version.",

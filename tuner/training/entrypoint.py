@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.runtime import scripts
+from tuner.runtime import caching, scripts
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Launch, Outcome
 from tuner.training import environment, runner, seeding
@@ -23,10 +23,11 @@ _MAX_ERROR_LENGTH = 50_000
 def run(launch: Launch, channel: Channel) -> Ended:
     worker = TrialWorker(launch.job, channel)
     try:
-        train = _load(launch)
-        with environment.applied(launch.job):
-            channel.send(Conditions(environment.describe(launch.job)))
-            return runner.run(train, worker)
+        with caching.folder_set(launch.cache):
+            train = _load(launch)
+            with environment.applied(launch.job):
+                channel.send(Conditions(environment.describe(launch.job)))
+                return runner.run(train, worker)
     except PeerLost as lost:
         return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
     except scripts.ScriptFailed as failure:
@@ -42,7 +43,7 @@ def _load(launch: Launch) -> runner.TrainFunction:
     if launch.command:
         return partial(scripts.run, launch)
     source, _, name = launch.entrypoint.rpartition(":")
-    sys.path.insert(0, str(launch.code))
+    sys.path[:0] = launch.program.import_path
     sys.argv = [source]
     # What a module draws as it is imported is then the same in every worker, and in every trial.
     seeding.seed_all("import")
@@ -55,8 +56,7 @@ def _load(launch: Launch) -> runner.TrainFunction:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """As Python runs a script, its neighbours come first on the path. But it is not `__main__`."""
-    sys.path.insert(0, str(path.parent))
+    """Unlike a script, the file is not `__main__`."""
     name = path.stem if path.stem not in sys.modules else f"sweep_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None

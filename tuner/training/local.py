@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from tuner.errors import InputError
 from tuner.metrics import Metrics
+from tuner.runtime import caching
 from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict
 from tuner.spec.loading import load_methods
 from tuner.training import environment, runner, seeding
@@ -96,7 +97,7 @@ def run_local(
     job = Job(
         0, seed, dict(params), shards, threads, str(device), methods=methods, deterministic=deterministic
     )
-    with environment.applied(job), seeding.preserved():
+    with environment.applied(job), seeding.preserved(), caching.folder_set(None):
         ended = runner.run(train, TrialWorker(job, channel))
     return LocalResult(
         [r.metrics for r in channel.reports], ended.digest, [r.step for r in channel.reports], channel.files

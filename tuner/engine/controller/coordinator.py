@@ -165,6 +165,7 @@ class Coordinator:
         for sweep in list(self._sweeps.values()):
             if sweep.ended and not sweep.leases and sweep.id not in self._experiments:
                 del self._sweeps[sweep.id]
+                self._pool.end_sweep(sweep.id)
                 expire = partial(self._persistence.expire, sweep=sweep)  # for trials cancelled while paused
                 self._spawn(remove_files(self._persistence.fence.write(expire)))
             for lease in sweep.leases.values():

@@ -73,7 +73,7 @@ class Dispatcher:
             places = (lease.places + self._pool.free_places(each, near=lease.nodes[0]))[:size]
             reason = "the allocation function chose this size"
         if len(places) != len(workers) and self._pool.has_room(added := places[len(workers) :], each):
-            workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind)]
+            workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind, sweep.id)]
             lease.resize(workers, Cause(reason, iteration))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
@@ -122,7 +122,7 @@ class Dispatcher:
         is_full = most and sum(bool(lease.reservations) for lease in sweep.leases.values()) >= most
         if is_leaving or is_full or not self._pool.has_room(places, sweep.spec.workers.each):
             return
-        number, workers = next(self._numbers), self._pool.reserve(places, sweep.kind)
+        number, workers = next(self._numbers), self._pool.reserve(places, sweep.kind, sweep.id)
         model = (self._pool.gpu_models[places[0].node] or None) if sweep.kind.size.gpus else None
         sweep.leases[number] = Lease(
             number, start.trial, workers, start.reason, sweep.speeds, self._clock, model

@@ -35,7 +35,10 @@ def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new
     """The paths in its launch are keys in the storage. The worker turns them into local paths."""
     archive = layout.code(spec.code) if spec.code else None
     code = layout.working_directory(trial.sweep_id)
-    launch = Launch(_job(spec, trial, nccl), spec.target, spec.entry_file, archive, code, spec.script_command)
+    job = _job(spec, trial, nccl)
+    launch = Launch(
+        job, spec.target, spec.entry_file, archive, code, spec.script_command, preload=spec.preload
+    )
     verdicts = {
         each.rung: Judged(each.rung, math.nan if each.value is None else each.value, each.pruned)
         for each in ([] if is_new else queries.trial_verdicts(session, trial.id))

@@ -25,6 +25,7 @@ class PooledWorker:
     idle_since: float | None = None
     has_started: bool = False
     lost_because: str | None = None
+    sweep: str | None = None  # of its latest trial, whose imports it may have preloaded
 
 
 @dataclass(frozen=True)

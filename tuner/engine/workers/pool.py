@@ -15,6 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.allocation.model import Place, Places
+from tuner.artifacts import layout
 from tuner.artifacts.backends import Backend
 from tuner.engine.messages import Actor, EngineConfig
 from tuner.engine.workers import health
@@ -147,14 +148,16 @@ class Pool:
                 if time.monotonic() - (worker.idle_since or 0) > idle_seconds:
                     self._remove(node, worker)
 
-    def reserve(self, places: Sequence[Place], kind: WorkerKind) -> list[Reservation]:
+    def reserve(
+        self, places: Sequence[Place], kind: WorkerKind, sweep: str | None = None
+    ) -> list[Reservation]:
         assert self.has_room(places, kind.size)
         assert all((device is not None) == bool(kind.size.gpu_units) for _, device in places)
         for name, device in places:
             self._nodes[name].reserve(kind.size, device)
         return [
             Reservation(
-                next(self._ids), self._worker(self._nodes[name], kind, device), kind.size, name, device
+                next(self._ids), self._worker(self._nodes[name], kind, device, sweep), kind.size, name, device
             )
             for name, device in places
         ]
@@ -165,6 +168,14 @@ class Pool:
             self._nodes[reservation.node].release(reservation.size, reservation.device)
             reservation.worker.idle_since = time.monotonic()
 
+    def end_sweep(self, sweep: str) -> None:
+        """Free what the workers keep for a sweep. Any worker of a node can remove that node's cache."""
+        for node in self._nodes.values():
+            started = [worker for worker in node.workers if worker.has_started]
+            for worker in [worker for worker in started if worker.sweep == sweep] or started[:1]:
+                worker.sweep = None if worker.sweep == sweep else worker.sweep
+                worker.actor.end_sweep.remote(layout.working_directory(sweep))
+
     async def stop_process(self, reservation: Reservation) -> None:
         """Return once the process is gone. A worker that cannot stop it, or has yet to start, is killed."""
         worker, node = reservation.worker, self._nodes[reservation.node]
@@ -174,14 +185,17 @@ class Pool:
         except (RayError, TimeoutError):
             self._lose(node, worker)
 
-    def _worker(self, node: Node, kind: WorkerKind, device: int | None) -> PooledWorker:
+    def _worker(self, node: Node, kind: WorkerKind, device: int | None, sweep: str | None) -> PooledWorker:
         """An idle worker of this kind. Failing that, a new one, which replaces idle ones of other kinds."""
-        if worker := next((each for each in node.idle if (each.kind, each.device) == (kind, device)), None):
-            worker.idle_since = None
-            return worker
-        while worker := node.in_the_way(kind.size, device):
-            self._remove(node, worker)
-        return self._create(kind, node, device)
+        if idle := [each for each in node.idle if (each.kind, each.device) == (kind, device)]:
+            # Prefer one that has this sweep's imports, and then one that has no other sweep's.
+            worker = min(idle, key=lambda each: (each.sweep != sweep, each.sweep is not None))
+        else:
+            while other := node.in_the_way(kind.size, device):
+                self._remove(node, other)
+            worker = self._create(kind, node, device)
+        worker.idle_since, worker.sweep = None, sweep
+        return worker
 
     def _create(self, kind: WorkerKind, node: Node | None, device: int | None = None) -> PooledWorker:
         can_fork = kind.size.cpus == 1 and not kind.requirements

@@ -37,7 +37,12 @@ class Staging:
             raise Outage(reason)
         attempt(partial(self._fetch_and_unpack, launch, job.folder), self._backend.diagnose)
         job = replace(job, folder=root / job.folder, storage=None if self._is_bucket else root)
-        return replace(launch, job=job, code=root / launch.code)
+        return replace(launch, job=job, code=root / launch.code, cache=_cache_folder(launch.code))
+
+    def end_sweep(self, code: Path) -> Path:
+        """Remove the cached results of the sweep whose code has this key. Returns the code's local path."""
+        shutil.rmtree(_cache_folder(code), ignore_errors=True)
+        return self._root / code
 
     def publish(self, folder: Path, event: Event) -> None:
         """Put the file that an event names in the storage. Raises `Outage` or OSError."""
@@ -74,3 +79,8 @@ class Staging:
     def _upload(self, key: Path) -> None:
         with (self._root / key).open("rb") as source:
             self._backend.put(key, source)
+
+
+def _cache_folder(code: Path) -> Path:
+    """All workers of a node share it. It is never in the storage, which may be remote."""
+    return Path(tempfile.gettempdir(), f"tuner-cache-{code.name}")

@@ -142,6 +142,13 @@ class Worker:
                 self._kill_process()
                 self._last_id = process
 
+    def end_sweep(self, code: Path) -> None:
+        """Free the template and the cached results of the sweep whose code has this key in the storage."""
+        local = self._staging.end_sweep(code)
+        with self._lock:
+            if not self._running:  # another sweep's trial has replaced the template
+                self._server.release(local)
+
     def close(self) -> None:
         if not self._server.await_end(0):  # if it is stopped, it would not notice this actor's end
             health.kill_tree(self._server.pid)

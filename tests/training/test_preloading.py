@@ -1,0 +1,195 @@
+"""A sweep's leading imports are made once for each worker, and no trial can tell."""
+
+import itertools
+import os
+import textwrap
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from exactness import RESIZES_AND_RESTARTS
+from support import wait_for
+from tuner.runtime.protocol import Exited, Job, Launch, Outcome, Output
+from tuner.training.verify.local_cluster import LocalCluster, fork_servers
+
+pytestmark = pytest.mark.slow
+
+NUMBERS = itertools.count()
+COUNTING = "import os\nwith open(__file__ + '.imports', 'a') as file: file.write('x')\n"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Stands for site-packages."""
+    return tmp_path_factory.mktemp("site")
+
+
+@pytest.fixture(scope="module")
+def servers(site):
+    paths = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
+    with fork_servers([os.environ | {"PYTHONPATH": paths}] * 4) as servers:
+        yield servers
+
+
+class Project:
+    def __init__(self, site, servers, code):
+        self._site, self._servers, self.code = site, servers, code
+        code.mkdir()
+
+    def library(self, source=""):
+        """Install a module, and return its name."""
+        name = f"library{next(NUMBERS)}"
+        (self._site / f"{name}.py").write_text(COUNTING + textwrap.dedent(source))
+        return name
+
+    def imports_of(self, name):
+        return len((self._site / f"{name}.py.imports").read_text())
+
+    def write(self, head, body="trial.report(x=1)"):
+        body = textwrap.indent(textwrap.dedent(body), "    ")
+        (self.code / "train.py").write_text(f"{textwrap.dedent(head)}\ndef train(trial):\n{body}")
+
+    def launch(self, **fields):
+        job = Job(0, 0, {}, 4, folder=self.code / f"trial{next(NUMBERS)}")
+        return replace(Launch(job, "train.py:train", "train.py", None, self.code), **fields)
+
+    def run(self, changes=None, **fields):
+        return LocalCluster(self._servers).run(self.launch(**fields), changes or {})
+
+
+@pytest.fixture
+def project(site, servers, tmp_path):
+    return Project(site, servers, tmp_path / "code")
+
+
+def templates(server):
+    return [child for child in psutil.Process(server.pid).children() if child.name() == "tuner-sweep"]
+
+
+def test_libraries_are_imported_once_and_own_modules_in_every_trial(project):
+    first, second, inner = (project.library("seen = []; print('hello')") for _ in range(3))
+    (project.code / "own.py").write_text(f"import {second}\nprint('own module')")
+    project.write(
+        f"import {first}\nimport own",
+        f"{first}.seen.append(1); trial.report(seen=len({first}.seen))\nimport {inner}",
+    )
+    runs = [project.run() for _ in range(3)]
+    assert [project.imports_of(name) for name in (first, second, inner)] == [1, 1, 3]
+    assert [run.reports[0].metrics for run in runs] == [{"seen": 1}] * 3
+    assert {run.output for run in runs} == {project.run(preload=False).output}
+    assert project.imports_of(first) == 2
+
+
+def test_a_library_sees_what_the_code_did_before_importing_it(project):
+    early, late = project.library(), project.library("level = int(os.environ.get('LEVEL', 0))")
+    project.write(
+        f"import os, {early}\nos.environ['LEVEL'] = '3'\nimport {late}", f"trial.report(x={late}.level)"
+    )
+    assert [project.run().reports[0].metrics for _ in range(2)] == [{"x": 3}] * 2
+    assert [project.imports_of(early), project.imports_of(late)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (
+            "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
+            "a thread",
+        ),
+        ("import torch; torch.set_num_threads(2); torch.ones(2**20).exp()", "a thread"),
+        ("import subprocess; child = subprocess.Popen(['sleep', '600'])", "starts a process"),
+        ("log = open(__file__)", ".py open"),
+        ("import random; random.random()", "random generator"),
+        ("import numpy; numpy.random.seed(0)", "random generator"),
+        ("import torch; torch.rand(1)", "random generator"),
+        ("import own", "own module own"),
+    ],
+)
+def test_an_unsafe_import_is_left_to_each_trial_and_its_log_says_so(project, source, reason):
+    safe, unsafe = project.library(), project.library(source)
+    (project.code / "own.py").touch()
+    draws = "DRAWN = random.random() + numpy.random.rand() + torch.rand(1).item()"
+    project.write(f"import random, numpy, torch, {safe}\nimport {unsafe}\n{draws}", "trial.report(x=DRAWN)")
+    runs = [project.run() for _ in range(3)]
+    assert [project.imports_of(safe), project.imports_of(unsafe)] == [2, 4]
+    for run in runs:
+        assert f"`import {unsafe}` is not preloaded, because it" in run.output
+        assert reason in run.output
+    assert runs[-1].reports == project.run(preload=False).reports != []
+
+
+@pytest.mark.parametrize(
+    ("source", "error"), [("raise ValueError('no licence')", "no licence"), ("os.abort()", "SIGABRT")]
+)
+def test_an_import_that_fails_gives_the_trials_own_error(project, source, error):
+    project.write(f"import {project.library(source)}")
+    ended = project.run().ended
+    assert (ended.outcome, error in ended.error) == (Outcome.FAILED, True)
+    assert ended == project.run(preload=False).ended
+
+
+def test_a_trial_can_be_stopped_in_an_import_that_hangs(project, servers, site):
+    project.write(f"import {(name := project.library('import signal; signal.pause()'))}")
+    process = servers[0].fork(project.launch())
+    wait_for((site / f"{name}.py.imports").exists)
+    process.stop()
+    assert templates(servers[0]) == []
+    project.write("")
+    assert project.run().ended.outcome is Outcome.COMPLETED
+
+
+def test_a_template_ends_when_it_is_released_or_another_sweep_needs_the_worker(
+    project, servers, site, tmp_path
+):
+    other = Project(site, servers, tmp_path / "other")
+    for each in (project, other):
+        each.write("import json")
+    project.run()
+    (first,) = templates(servers[0])
+    other.run()
+    servers[0].release(project.code)
+    other.run()
+    (second,) = templates(servers[0])
+    assert (first.is_running(), second.is_running()) == (False, True)
+    servers[0].release(other.code)
+    wait_for(lambda: not templates(servers[0]))
+
+
+def test_a_killed_template_takes_its_trial_along_and_the_worker_is_lost(project):
+    project.write("import signal", "print('running'); signal.pause()")
+    with fork_servers([os.environ]) as (server,):
+        process = server.fork(project.launch())
+        wait_for(lambda: any(isinstance(event, Output) for event in process.receive(1)))
+        (template,) = templates(server)
+        (trial,) = template.children()
+        template.kill()
+        wait_for(lambda: Exited(None) in process.receive(1))
+        assert not trial.is_running()
+
+
+def test_preloading_and_caching_change_no_digest(project, tmp_path):
+    head = """
+        import pandas, scipy.stats, torch, tuner
+        from torch.utils.data import DataLoader
+
+        @tuner.cached
+        def load(rows):
+            with open("loads", "a") as file:
+                file.write("x")
+            return torch.randn(rows, 3) + torch.tensor(scipy.stats.norm.rvs(size=3)).float()
+    """
+    body = """
+        data = load(40)
+        data *= 2
+        model = torch.nn.Linear(3, 1)
+        trial.track(model=model, optimizer=(optimizer := torch.optim.Adam(model.parameters())))
+        for step in trial.steps(DataLoader(data, 8, shuffle=True), epochs=2):
+            for x in step.shards():
+                step.backward(model(x).square().mean())
+            optimizer.step()
+    """
+    project.write(head, body)
+    fast = project.run(RESIZES_AND_RESTARTS, cache=tmp_path / "cache")
+    assert ((project.code / "loads").read_text(), fast.output) == ("x", "")
+    assert fast.ended.digest == project.run(preload=False).ended.digest is not None

@@ -1,0 +1,48 @@
+"""The global random generators of Python, and of NumPy and torch if this process has imported them."""
+
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+
+class _Generator(NamedTuple):
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]
+    seed: Callable[[int], object]
+
+
+def seed(seeds: Callable[[str], int]) -> None:
+    """`seeds` gives a seed of at most 32 bits for each generator's name."""
+    for name, generator in _imported().items():
+        generator.seed(seeds(name))
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    """Save the generators' states, and restore them when the block ends."""
+    states = [(generator, generator.get_state()) for generator in _imported().values()]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
+
+
+def fingerprints() -> dict[str, bytes]:
+    """Return, for each generator, a value that changes when it is used or seeded."""
+    states = {name: generator.get_state() for name, generator in _imported().items()}
+    return {name: pickle.dumps(s.tolist() if hasattr(s, "tolist") else s) for name, s in states.items()}
+
+
+def _imported() -> dict[str, _Generator]:
+    found = {"python": _Generator(random.getstate, random.setstate, random.seed)}
+    if numpy := sys.modules.get("numpy"):
+        found["numpy"] = _Generator(numpy.random.get_state, numpy.random.set_state, numpy.random.seed)
+    if torch := sys.modules.get("torch"):
+        on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        for index, each in enumerate([torch.default_generator, *on_gpus]):
+            found[f"torch {index}"] = _Generator(each.get_state, each.set_state, each.manual_seed)
+    return found

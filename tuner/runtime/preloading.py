@@ -1,0 +1,130 @@
+"""Makes a sweep's leading imports in the process that its trials are forked from, as far as that is safe."""
+
+import ast
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.runtime import generators
+from tuner.runtime.leading_imports import Import, LeadingImports
+from tuner.runtime.protocol import Program
+
+# PyArrow, which pandas imports, starts this thread. Its allocator prepares for forks itself.
+_HARMLESS_THREAD = "jemalloc_bg_thd"
+_HARMLESS_FILES = ("/dev/null", "/dev/urandom")
+
+
+class Unsafe(Exception):
+    """The import after this many others failed, or left something that forks must not share."""
+
+    def __init__(self, imports: int, note: str = "") -> None:
+        self.imports, self.note = imports, note
+
+
+def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
+    """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
+    with _as_in_a_trial(program):
+        before = _Footprint.measure(program)
+        for count, statement in enumerate(itertools.islice(_leading_imports(program), limit)):
+            announce(count)
+            text, modules = ast.unparse(statement), len(sys.modules)
+            try:
+                exec(text, {})
+            except BaseException:
+                raise Unsafe(count) from None  # the trial makes this import itself, and shows the error
+            if len(sys.modules) != modules and (reason := _Footprint.measure(program).change_from(before)):
+                raise Unsafe(
+                    count,
+                    f"`{text}` is not preloaded, because it {reason}. Each trial makes that import, and "
+                    "those after it, for itself.\n",
+                )
+
+
+def _leading_imports(program: Program) -> Iterator[Import]:
+    source, _, function = program.entrypoint.rpartition(":")
+    if program.entry_file:
+        return LeadingImports(program.code).of_file(program.code / source, function)
+    return LeadingImports(program.code, source.partition(".")[0]).of_module(source, function)
+
+
+@contextmanager
+def _as_in_a_trial(program: Program) -> Iterator[None]:
+    with suppress(OSError):  # the trial reports a folder that is missing
+        os.chdir(program.code)
+    sys.path[:0] = paths = program.import_path
+    yield
+    for path in paths:
+        with suppress(ValueError):
+            sys.path.remove(path)
+    os.chdir("/")
+
+
+@dataclass(frozen=True)
+class _Footprint:
+    """The parts of a process that a fork loses, or that forks would share."""
+
+    threads: int
+    files: frozenset[str]
+    has_children: bool
+    random_states: dict[str, bytes]
+    own_modules: frozenset[str]
+
+    @classmethod
+    def measure(cls, program: Program) -> "_Footprint":
+        if _native_threads() > threading.active_count():  # a fork makes OpenBLAS end its threads
+            os.waitpid(os.fork() or os._exit(0), 0)
+        folder = f"{program.code}{os.sep}"
+        # A lazy module would import more if it were asked for an attribute.
+        files = {
+            name: getattr(module, "__dict__", {}).get("__file__")
+            for name, module in sys.modules.copy().items()
+        }
+        own = frozenset(
+            name for name, file in files.items() if isinstance(file, str) and file.startswith(folder)
+        )
+        return cls(_native_threads(), _open_files(), _has_children(), generators.fingerprints(), own)
+
+    def change_from(self, before: "_Footprint") -> str | None:
+        if any("/dev/nvidia" in file for file in self.files - before.files):
+            return "uses the GPU"
+        if self.threads > before.threads:
+            return "starts a thread"
+        if self.has_children:
+            return "starts a process"
+        if opened := sorted(self.files - before.files):
+            return f"keeps {opened[0]} open"
+        if any(state != self.random_states[name] for name, state in before.random_states.items()):
+            return "seeds or uses a global random generator"
+        if own := sorted(self.own_modules):
+            return f"imports the sweep's own module {own[0]}"
+        return None
+
+
+def _native_threads() -> int:
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # it has just ended
+            names.append((task / "comm").read_text().strip())
+    return sum(name != _HARMLESS_THREAD for name in names)
+
+
+def _open_files() -> frozenset[str]:
+    files = set()
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):  # the listing's own descriptor
+            files.add(str(link.readlink()))
+    return frozenset(files.difference(_HARMLESS_FILES))
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
