@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test-fast test test-isolated test-gpu bench lint constraints
+.PHONY: install demo test-fast test test-isolated test-oldest test-gpu bench lint constraints
 
 install: .venv/.installed
 
@@ -23,8 +23,19 @@ test: install
 test-isolated: install
 	$(BIN)/pytest --numprocesses 2 -m isolated
 
+# The training library's tests, with the oldest torch that pyproject.toml allows in front of the tested one.
+test-oldest: install .venv/oldest/.installed
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu and not isolated' tests/training
+
+.venv/oldest/.installed: pyproject.toml constraints.txt
+	rm -rf .venv/oldest
+	$(BIN)/python -m pip install --quiet --target .venv/oldest $$(grep '^numpy==' constraints.txt) \
+		$$(sed -nE 's/^ *"(torch|torchvision)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
+	touch $@
+
 test-gpu: install
 	$(BIN)/pytest -m gpu
+	$(BIN)/python -m tuner.gpu_check
 
 bench: install
 	PYTHONPATH=benchmarks $(BIN)/python -m contest $(OPTIONS)

@@ -26,7 +26,9 @@ def test_golden_draws():
     with seeding.preserved():
         seeding.seed_all(7, "shard", 1, 0, 2)
         draws = [random.getrandbits(30), int(np.random.randint(2**30)), int(torch.randint(2**30, ()))]
-    assert (NUMERICS, draws) == (1, [212382066, 752337855, 778795260])
+    # torch changed how it draws from a range this wide.
+    by_torch = 778795260 if torch.__version__ >= "2.8" else 681790761
+    assert (NUMERICS, draws) == (1, [212382066, 752337855, by_torch])
 
 
 def test_golden_trial():

@@ -62,6 +62,13 @@ def test_four_shards_take_few_more_operations_than_four_plain_passes(name):
         for _ in range(4):
             loss_of(model, shard).backward()
 
+    with Operations() as one_detach:
+        shard[0].detach()
+    for counts in (
+        ours.counts,
+        plain.counts,
+    ):  # an old torch shows each detach to this counter more than once
+        counts["aten.detach.default"] //= one_detach.counts.total()
     assert 0.5 < ours.counts.total() / plain.counts.total() <= 1.15, ours.counts - plain.counts
 
 

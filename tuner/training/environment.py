@@ -54,7 +54,7 @@ def look_up() -> None:
 
 def describe(job: Job) -> dict[str, str | int]:
     libraries: dict[str, str] = {
-        n: str(sys.modules[n].__version__) for n in ("torch", "torchvision", "numpy") if n in sys.modules
+        n: str(sys.modules[n].__version__) for n in ("torch", "torchvision", "numpy") if sys.modules.get(n)
     }
     libraries |= _own_version()
     return {
