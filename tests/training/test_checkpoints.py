@@ -3,6 +3,7 @@ import io
 import json
 import pickle
 import resource
+import threading
 from collections import Counter
 
 import numpy as np
@@ -52,6 +53,36 @@ def test_checkpoints_are_frequent_but_take_a_small_share_of_the_time(tmp_path, s
     assert [checkpoints.due, checkpoints.due] == [False, True]
     checkpoints.save({"step": 1})
     assert [checkpoints.due, checkpoints.due] == [False, True]
+
+
+def test_training_goes_on_while_a_checkpoint_is_written_and_does_not_change_it(tmp_path):
+    storage_answers, saved, weights = threading.Event(), [], torch.zeros(3)
+    checkpoints = Checkpoints(tmp_path, write_to_storage=lambda write: storage_answers.wait() and write())
+    checkpoints.save_in_background({"step": 1, "state": [weights, weights[1:]]}, saved.append)
+    weights += 1
+    assert (saved, list(tmp_path.iterdir())) == ([], [])
+    storage_answers.set()
+    saved.append(checkpoints.save({"step": 2, "state": weights}))
+    assert saved == ["step-1.pt", "step-2.pt"]
+    whole, part = checkpoints.load("step-1.pt")["state"]
+    assert (whole.tolist(), part.data_ptr()) == ([0, 0, 0], whole[1:].data_ptr())
+
+
+def test_a_checkpoint_that_is_too_large_to_copy_is_written_at_once(tmp_path):
+    threads, large = [], torch.zeros(1).expand(2**28 + 1)
+    Checkpoints(tmp_path).save_in_background(
+        {"step": 1, "state": {"model": [large]}}, lambda _: threads.append(threading.current_thread())
+    )
+    assert threads == [threading.current_thread()]
+
+
+def test_an_error_in_the_background_is_raised_by_the_next_save(tmp_path):
+    (tmp_path / "step-1.pt").mkdir()
+    checkpoints, saved = Checkpoints(tmp_path), []
+    checkpoints.save_in_background({"step": 1}, saved.append)
+    with pytest.raises(TrainingError, match=r"cannot be saved in .*: Is a directory"):
+        checkpoints.save({"step": 2})
+    assert saved == []
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):

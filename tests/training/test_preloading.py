@@ -1,5 +1,6 @@
 """A sweep's leading imports are made once for each worker, and no trial can tell."""
 
+import gzip
 import itertools
 import os
 import textwrap
@@ -10,6 +11,7 @@ import pytest
 
 from exactness import RESIZES_AND_RESTARTS
 from support import wait_for
+from tuner.runtime.macros import DEFAULT_COMMAND
 from tuner.runtime.protocol import Exited, Job, Launch, Outcome, Output
 from tuner.training.verify.local_cluster import LocalCluster, fork_servers
 
@@ -193,3 +195,63 @@ def test_preloading_and_caching_change_no_digest(project, tmp_path):
     fast = project.run(RESIZES_AND_RESTARTS, cache=tmp_path / "cache")
     assert ((project.code / "loads").read_text(), fast.output) == ("x", "")
     assert fast.ended.digest == project.run(preload=False).ended.digest is not None
+
+
+SCRIPT = """
+import {library}
+import atexit, gzip, multiprocessing, os, pickle, sys, threading
+
+class Own:
+    pass
+
+def square(x):
+    return x * x
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(encoding="utf-8")
+    print(sys.argv, sys.path[0], __file__, __spec__, os.getcwd(), sorted(globals()), "torch" in sys.modules)
+    print(os.environ["TUNER_TRIAL_NUMBER"], repr(sys.stdin.read()), os.listdir("/proc/self/fd"))
+    print(type(pickle.loads(pickle.dumps(Own()))))
+    print(multiprocessing.get_context("spawn").Pool(1).map(square, [3]))
+    unclosed = gzip.open(os.environ["TUNER_OUTPUT"] + "/unclosed.gz", "wt")
+    unclosed.write("kept")
+    atexit.register(print, "last=3")
+    threading.Thread(target=lambda: (threading.main_thread().join(), print("late=2"))).start()
+    {ending}
+"""
+
+
+@pytest.mark.parametrize("ending", ["pass", "sys.exit(3)", "sys.exit('why')", "square(None)"])
+def test_a_preloaded_script_behaves_as_under_python(project, ending):
+    library = project.library()
+    (project.code / "train.py").write_text(SCRIPT.format(library=library, ending=ending))
+    script = {"entrypoint": "train.py", "command": DEFAULT_COMMAND}
+    forked, _ = (project.run(**script) for _ in range(2))
+    assert project.imports_of(library) == 1 + 2  # each spawned process makes its own
+    plain = project.run(**script, preload=False)
+    assert (forked.ended, forked.reports) == (plain.ended, plain.reports)
+    assert sorted(forked.output) == sorted(plain.output)  # stdout and stderr may be mixed within a line
+    assert ("False" in forked.output, [report.metrics for report in forked.reports]) == (
+        True,
+        [{"late": 2}, {"last": 3}],
+    )
+    kept = [gzip.decompress(path.read_bytes()) for path in project.code.glob("*/files/unclosed.gz")]
+    assert kept == ([b"kept"] * 3 if ending == "pass" else [])
+
+
+@pytest.mark.parametrize(("source", "distinct"), [("", 3), ("numpy.random.seed(0); torch.manual_seed(0)", 1)])
+def test_preloaded_scripts_draw_different_numbers_unless_they_are_seeded(project, source, distinct):
+    library = project.library(f"import numpy, torch\n{source}")
+    draws = "print(f'a={numpy.random.rand()} b={torch.rand(1).item()}')"
+    (project.code / "train.py").write_text(f"import {library}, numpy, torch\n{draws}\nimport os; os._exit(0)")
+    runs = [project.run(entrypoint="train.py", command=DEFAULT_COMMAND) for _ in range(3)]
+    assert [len({run.reports[0].metrics[name] for run in runs}) for name in "ab"] == [distinct] * 2
+    assert project.imports_of(library) == 1
+
+
+def test_a_script_beside_a_module_named_like_a_standard_one_gets_its_own(project):
+    (project.code / "shlex.py").write_text("mine = 1")
+    (project.code / "train.py").write_text(
+        f"import {project.library()}, shlex\nprint(f'mine={{shlex.mine}}')"
+    )
+    assert project.run(entrypoint="train.py", command=DEFAULT_COMMAND).reports[0].metrics == {"mine": 1}

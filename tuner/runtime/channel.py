@@ -1,6 +1,7 @@
 """A trial process's connection to its worker, which carries events out and commands in."""
 
 import struct
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,11 +13,20 @@ from tuner.artifacts import outages
 from tuner.artifacts.atomic import write_atomically
 from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import FILES
+from tuner.errors import TrainingError
 from tuner.runtime.protocol import Blocked, Command, Event, Job, Stored, Verdict
 
 # The count of completed steps is kept in shared memory. Writing it costs nothing, and the worker can
 # read it at any time.
 STEP_COUNTER = struct.Struct("q")
+
+_MAX_NAME_BYTES = 200
+
+
+def check_file_name(name: object) -> None:
+    plain = isinstance(name, str) and name.isprintable() and name.strip(".") and not {"/", "\\"} & set(name)
+    if not plain or len(str(name).encode()) > _MAX_NAME_BYTES:
+        raise TrainingError(f"a file to keep needs a plain file name, such as 'model.pt', not {name!r}")
 
 
 class Channel(Protocol):
@@ -46,9 +56,11 @@ class PipeChannel:
         self._connection = connection
         self._counter = counter
         self._deferred: deque[Command] = deque()
+        self._sending = threading.Lock()  # checkpoints are written, and announced, by another thread
 
     def send(self, event: Event) -> None:
-        self._connection.send(event)
+        with self._sending:
+            self._connection.send(event)
 
     def set_step(self, steps: int) -> None:
         STEP_COUNTER.pack_into(self._counter, 0, steps)

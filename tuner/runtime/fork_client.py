@@ -101,7 +101,7 @@ class ForkServer:
         """The previous process must have been stopped."""
         self.await_warm()
         program = b""
-        if launch.preload and not launch.command:
+        if launch.preload or launch.command:
             program = self._preloaded[launch.code] = pickle.dumps(launch.program)
         return TrialProcess(self._channel, launch, program)
 

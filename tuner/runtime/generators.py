@@ -20,6 +20,15 @@ def seed(seeds: Callable[[str], int]) -> None:
         generator.seed(seeds(name))
 
 
+def renew_unseeded() -> None:
+    """In a fork: give new random seeds to the generators that nobody has seeded. Python renews its own."""
+    if (numpy := sys.modules.get("numpy")) and numpy.random.get_bit_generator().seed_seq is not None:
+        numpy.random.seed()
+    # The seeds that people choose are smaller than those that torch draws.
+    if (torch := sys.modules.get("torch")) and torch.initial_seed() >= 2**32:
+        torch.default_generator.seed()
+
+
 @contextmanager
 def preserved() -> Iterator[None]:
     """Save the generators' states, and restore them when the block ends."""

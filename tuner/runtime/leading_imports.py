@@ -13,11 +13,12 @@ from pathlib import Path
 
 # Functions that a module often calls to define its constants. None changes what a later import does.
 _HARMLESS_CALLS = {
-    *("getLogger", "TypeVar", "NewType", "namedtuple", "compile", "device"),
+    *("getLogger", "TypeVar", "NewType", "namedtuple", "compile", "device", "field", "auto"),
     *("Path", "resolve", "absolute", "expanduser", "join", "dirname", "abspath", "realpath", "getenv", "get"),
     *("int", "float", "str", "len", "range", "list", "tuple", "dict", "set", "frozenset"),
 }
-_NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'")
+_NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
+_IS_MAIN = "__name__ == '__main__'"
 
 Import = ast.Import | ast.ImportFrom
 
@@ -39,23 +40,25 @@ class LeadingImports:
         self._read: set[Path] = set()
 
     def of_file(self, path: Path, function: str | None = None) -> Iterator[Import]:
-        """With `function`, go on into that function if the file itself does nothing else."""
-        yield from _until_the_end(self._file(path, "", function))
+        """Without `function`, the file is a script. With it, go on into that function after the file."""
+        yield from _until_the_end(self._file(path, "", function, is_main=not function))
 
     def of_module(self, name: str, function: str) -> Iterator[Import]:
         yield from _until_the_end(self._own_module(name, function=function))
 
-    def _file(self, path: Path, package: str, function: str | None = None) -> Iterator[Import]:
+    def _file(
+        self, path: Path, package: str, function: str | None = None, is_main: bool = False
+    ) -> Iterator[Import]:
         if path in self._read:
             return
         self._read.add(path)
         body = ast.parse(path.read_bytes()).body
-        yield from self._statements(body, package)
+        yield from self._statements(body, package, is_main)
         for node in body:
             if isinstance(node, ast.FunctionDef) and node.name == function and not node.decorator_list:
                 yield from self._statements(node.body, package)
 
-    def _statements(self, body: Sequence[ast.stmt], package: str) -> Iterator[Import]:
+    def _statements(self, body: Sequence[ast.stmt], package: str, is_main: bool = False) -> Iterator[Import]:
         for node in body:
             match node:
                 case ast.Import(names):
@@ -71,6 +74,8 @@ class LeadingImports:
                         yield from self._statements(handler.body, package)
                 case ast.If(test, _, []) if ast.unparse(test) in _NEVER_TRUE:
                     pass
+                case ast.If(test, inside, []) if ast.unparse(test) == _IS_MAIN:
+                    yield from self._statements(inside if is_main else [], package)
                 case _ if not _is_harmless(node):
                     raise _End
 
@@ -121,14 +126,12 @@ def _until_the_end(imports: Iterator[Import]) -> Iterator[Import]:
 
 def _is_harmless(node: ast.stmt) -> bool:
     match node:
-        case (
-            ast.FunctionDef()
-            | ast.AsyncFunctionDef()
-            | ast.ClassDef()
-            | ast.Pass()
-            | ast.Expr(ast.Constant())
-        ):
+        case ast.Pass() | ast.Expr(ast.Constant()):
             return True
+        case ast.FunctionDef(args=arguments) | ast.AsyncFunctionDef(args=arguments):
+            return all(map(_is_harmless_part, ast.walk(arguments)))
+        case ast.ClassDef(body=body):
+            return all(map(_is_harmless, body))
         case ast.Assign() | ast.AnnAssign():
             return all(map(_is_harmless_part, ast.walk(node)))
     return False

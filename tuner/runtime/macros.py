@@ -12,6 +12,7 @@ from tuner.errors import TrainingError
 DEFAULT_COMMAND = ("${env}", "${interpreter}", "${program}", "${args}")
 
 _MACRO = re.compile(r"\$\{(\w+|envvar:[^}]*)\}")
+_PYTHON = re.compile(r"(\$\{env\} )?(\$\{interpreter\}|python3?)( -u)?")
 
 # These macros expand to several arguments. Each function returns the arguments for one parameter.
 _FLAGS: dict[str, Callable[[str, Any], list[str]]] = {
@@ -31,6 +32,14 @@ SINGLE_ARGUMENT_MACROS = ("env", "interpreter", "program", "args_json", "args_js
 def macro_names(word: str) -> list[str]:
     """Return the names of the macros in one word of a command."""
     return _MACRO.findall(word)
+
+
+def python_words(command: Sequence[str]) -> int:
+    """If the command just gives the program to the workers' Python, return its count of words before that."""
+    for count, word in enumerate(command):
+        if word == "${program}":
+            return count if _PYTHON.fullmatch(" ".join(command[:count])) else 0
+    return 0
 
 
 def expand(

@@ -46,6 +46,10 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
 
 
 def _leading_imports(program: Program) -> Iterator[Import]:
+    if not program.preload:
+        return iter(())
+    if program.is_script:
+        return LeadingImports(program.code.resolve()).of_file(program.code / program.entrypoint)
     source, _, function = program.entrypoint.rpartition(":")
     if program.entry_file:
         return LeadingImports(program.code).of_file(program.code / source, function)
@@ -78,7 +82,7 @@ class _Footprint:
     def measure(cls, program: Program) -> "_Footprint":
         if _native_threads() > threading.active_count():  # a fork makes OpenBLAS end its threads
             os.waitpid(os.fork() or os._exit(0), 0)
-        folder = f"{program.code}{os.sep}"
+        folder = (f"{program.code}{os.sep}", f"{program.code.resolve()}{os.sep}")
         # A lazy module would import more if it were asked for an attribute.
         files = {
             name: getattr(module, "__dict__", {}).get("__file__")

@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from tuner.metrics import Metrics
+from tuner.runtime import macros
 from tuner.runtime.methods import Methods
 
 # The version of seeding, data order, shard cuts and summation order. A change to a trial's bits needs a
 # new version. A trial keeps the version that it began with, in `Job.numerics`.
 NUMERICS = 1
+
+# cuBLAS is deterministic only with this setting, which it reads when it is first used.
+CUBLAS_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
 
 @dataclass(frozen=True)
@@ -65,20 +69,30 @@ class Launch:
 
     @property
     def program(self) -> "Program":
-        return Program(self.code, self.entrypoint, self.entry_file)
+        preload = self.preload and (not self.command or macros.python_words(self.command) > 0)
+        job, is_script = self.job, bool(self.command)
+        return Program(
+            self.code, self.entrypoint, self.entry_file, is_script, preload, job.device, job.threads
+        )
 
 
 @dataclass(frozen=True)
 class Program:
-    """The part of a launch that decides which imports come first. It is the same for a whole sweep."""
+    """The part of a launch that a sweep template depends on. It is the same for a whole sweep."""
 
     code: Path
     entrypoint: str
     entry_file: str | None
+    is_script: bool
+    preload: bool
+    device: str
+    threads: int
 
     @property
     def import_path(self) -> list[str]:
         """What goes first on `sys.path`. As when Python runs a script, a file's neighbours lead."""
+        if self.is_script:
+            return [str((self.code / self.entrypoint).resolve().parent)]
         beside = [(self.code / self.entrypoint.rpartition(":")[0]).parent] if self.entry_file else []
         return [str(folder) for folder in (*beside, self.code)]
 

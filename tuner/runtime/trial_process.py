@@ -32,7 +32,8 @@ def main(run_trial: RunTrial, log: bytes, control: int, output: int, counter: in
     ended = run_trial(launch, channel)
     if os.getpid() != pid:  # the user's code forked, and this is the child
         return
-    atexit._run_exitfuncs()
+    if not launch.command:  # a script has run them in its own process
+        atexit._run_exitfuncs()
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     channel.send(ended)

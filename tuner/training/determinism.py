@@ -10,6 +10,8 @@ import torch
 import torch.utils.deterministic
 from torch.backends import cudnn
 
+from tuner.runtime.protocol import CUBLAS_ENVIRONMENT
+
 _IGNORED = (
     "torch.backends.cudnn.benchmark = True is ignored: it chooses algorithms by timing them, so results "
     "would vary. To allow it, set `deterministic: false` in the sweep file"
@@ -36,7 +38,8 @@ class _AlwaysFalse:
 
 @contextmanager
 def enforced() -> Iterator[None]:
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS is first used
+    for name, value in CUBLAS_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     was_on, warned_only = _mode()
     benchmark = cudnn.benchmark
     with ExitStack() as stack:

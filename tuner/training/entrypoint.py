@@ -5,14 +5,13 @@ import importlib.util
 import os
 import sys
 import traceback
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.runtime import caching, scripts
+from tuner.runtime import caching
 from tuner.runtime.channel import Channel
-from tuner.runtime.protocol import Conditions, Ended, Launch, Outcome
+from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
 from tuner.training import environment, runner, seeding
 from tuner.training.distributed.process_group import PeerLost
 from tuner.training.trial_worker import TrialWorker
@@ -30,18 +29,23 @@ def run(launch: Launch, channel: Channel) -> Ended:
                 return runner.run(train, worker)
     except PeerLost as lost:
         return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
-    except scripts.ScriptFailed as failure:
-        return Ended(Outcome.FAILED, error=str(failure))
     except BaseException as error:
         ended = Ended(Outcome.FAILED, worker.position.step or None, error=_describe(error))
         print(ended.error, file=sys.stderr)
         return ended
 
 
+def describe_for_script(program: Program) -> Conditions | Ended:
+    job = Job(0, 0, {}, 1, program.threads, program.device, deterministic=False)
+    try:
+        with environment.applied(job):
+            return Conditions(environment.describe(job))
+    except (TrainingError, RuntimeError) as error:
+        return Ended(Outcome.FAILED, error=str(error))
+
+
 def _load(launch: Launch) -> runner.TrainFunction:
     os.chdir(launch.code)
-    if launch.command:
-        return partial(scripts.run, launch)
     source, _, name = launch.entrypoint.rpartition(":")
     sys.path[:0] = launch.program.import_path
     sys.argv = [source]

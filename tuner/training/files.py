@@ -1,4 +1,4 @@
-"""Checks the file name and serializes the object for `trial.save`."""
+"""Serializes the object for `trial.save`."""
 
 import json
 import os
@@ -11,14 +11,6 @@ import numpy as np
 import torch
 
 from tuner.errors import TrainingError
-
-_MAX_NAME_BYTES = 200
-
-
-def check_name(name: object) -> None:
-    plain = isinstance(name, str) and name.isprintable() and name.strip(".") and not {"/", "\\"} & set(name)
-    if not plain or len(str(name).encode()) > _MAX_NAME_BYTES:
-        raise TrainingError(f"trial.save needs a plain file name, such as 'model.pt', not {name!r}")
 
 
 def write(file: BinaryIO, name: str, value: Any) -> None:

@@ -13,7 +13,7 @@ from tuner.runtime import fork_server
 from tuner.training import entrypoint, environment
 
 # The first optimizer imports torch._dynamo, which takes seconds.
-_PRELOADED = ("torch._dynamo", "torch.optim", "torchvision")
+_PRELOADED = ("torch._dynamo", "torch.optim")
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     # These finalizers would unregister torch's operators at the end of every trial, which takes 60 ms.
     for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
         finalizer.atexit = False
-    fork_server.serve(socket.socket(fileno=int(sys.argv[1])), entrypoint.run)
+    fork_server.serve(socket.socket(fileno=int(sys.argv[1])), entrypoint.run, entrypoint.describe_for_script)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from tuner.errors import TrainingError
-from tuner.runtime.channel import Channel
+from tuner.runtime.channel import Channel, check_file_name
 from tuner.runtime.protocol import (
     BatchGrown,
     Called,
@@ -192,7 +192,7 @@ class TrialWorker:
             raise self._failure
 
     def save_file(self, name: str, value: Any) -> None:
-        files.check_name(name)
+        check_file_name(name)
         # Set-up that runs again must not replace what the loop has saved under the same name since.
         repeats_set_up = self.job.checkpoint and self._snapshots is None
 
@@ -241,9 +241,13 @@ class TrialWorker:
                 self._stalled_since = began or time.perf_counter()
             self._regroup(command)
         elif isinstance(command, Save):
+            assert self._snapshots is not None
             with self.methods.gathered():
-                if checkpoint := self._save():
-                    self._channel.send(Saved(checkpoint))
+                if self.job.leads:
+                    snapshot = self._snapshots.take(self.position)
+                    self._checkpoints.save_in_background(
+                        snapshot, lambda name: self._channel.send(Saved(name))
+                    )
         elif isinstance(command, Halt):
             self._take_all_parts()
             self._report_traffic()

@@ -69,6 +69,7 @@ def network(name: str) -> nn.Module:
     raise ValueError(f"model must be resnet18 or vgg16, not {name!r}")
 
 
+@tuner.cached
 def load(folder: Path, names: list[str]) -> tuple[Tensor, Tensor]:
     """Return the uint8 images, of shape (N, 3, 32, 32), and the labels in the named batch files."""
     batches = [pickle.loads((folder / name).read_bytes(), encoding="latin1") for name in names]

@@ -98,6 +98,7 @@ def network(width: int, dropout: float) -> nn.Module:
     )
 
 
+@tuner.cached
 def datasets() -> tuple[TensorDataset, TensorDataset]:
     """Return 1,437 training images and 360 validation images. The split is the same for every trial."""
     digits = load_digits()

@@ -97,12 +97,18 @@ def _folder(given: str | None) -> Path:
 
 def _read_idx(path: Path) -> Tensor:
     """Read an IDX file. An uncompressed one is memory-mapped, which is instant and shared by all workers."""
-    content: bytearray | mmap.mmap
-    if path.exists():
-        with path.open("rb") as file:
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    else:
-        content = bytearray(gzip.decompress(path.with_suffix(".gz").read_bytes()))
+    if not path.exists():
+        return _read_compressed_idx(path)
+    with path.open("rb") as file:
+        return _parse_idx(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), path)
+
+
+@tuner.cached
+def _read_compressed_idx(path: Path) -> Tensor:
+    return _parse_idx(bytearray(gzip.decompress(path.with_suffix(".gz").read_bytes())), path)
+
+
+def _parse_idx(content: bytearray | mmap.mmap, path: Path) -> Tensor:
     if content[:3] != b"\0\0\x08":
         raise ValueError(f"{path} is not an IDX file of bytes")
     shape = struct.unpack_from(f">{content[3]}I", content, 4)

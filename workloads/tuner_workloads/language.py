@@ -101,6 +101,7 @@ class Lines(Dataset[Tensor]):
         return torch.tensor([_START, *self.lines[index]])
 
 
+@tuner.cached
 def datasets(path: str | None) -> tuple[Lines, Lines]:
     """Return the training and validation sets of a text file, or of Python's language reference.
 

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import tuner
 
 
+@tuner.cached  # runs once in a sweep, and not in every trial
 def spirals(count: int, seed: int) -> TensorDataset:
     generator = torch.Generator().manual_seed(seed)
     labels, radius = torch.arange(count) % 3, torch.rand(count, generator=generator)

@@ -4,13 +4,16 @@ It opens with `torch.load(path, weights_only=True)`. Under "state" is everything
 tracks, by name. A value that such a load would refuse is stored as {"__pickled__": bytes}.
 """
 
+import io
 import operator
 import pickle
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -25,6 +28,7 @@ FINAL = "final.pt"
 _PICKLED = "__pickled__"
 _LEAST_SECONDS_BETWEEN = 10.0
 _LARGEST_SHARE_OF_TIME = 0.04
+_MAX_BYTES_IN_MEMORY = 2**30
 
 Snapshot = dict[str, Any]
 
@@ -45,6 +49,7 @@ class Checkpoints:
         self._clock = clock
         self._saved_at = clock()
         self._saving_took = 0.0
+        self._writing: Future[None] | None = None
 
     @property
     def due(self) -> bool:
@@ -55,24 +60,29 @@ class Checkpoints:
         """Write a new file, and return its name. The old one stays until SQL names this one."""
         if self._folder is None:
             return None
-        path = self._folder / (name or f"step-{snapshot['step']}.pt")
+        self._await_writing()
+        return self._write(name or _name(snapshot), partial(self._serialize, snapshot))
 
-        def write() -> None:
-            began = self._clock()
-            with write_atomically(path) as file:
-                torch.save({"format": FORMAT, "numerics": self._numerics} | _encode(snapshot), file)
-            self._saved_at = self._clock()
-            self._saving_took = self._saved_at - began
+    def save_in_background(self, snapshot: Snapshot, saved: Callable[[str], None]) -> None:
+        """Copy the snapshot to memory. A thread then writes it, and calls `saved` with the file's name.
 
-        try:
-            self._write_to_storage(write)
-        except (OSError, RuntimeError) as error:
-            if cause := os_error_behind(error):
-                raise TrainingError(
-                    f"a checkpoint cannot be saved in {self._folder}: {cause.strerror}"
-                ) from None
-            raise
-        return path.name
+        The next save waits for that thread, and raises its error. A snapshot that is too large to copy is
+        written before this returns.
+        """
+        self._await_writing()
+        name = _name(snapshot)
+        if _tensor_bytes(snapshot) > _MAX_BYTES_IN_MEMORY:
+            saved(self._write(name, partial(self._serialize, snapshot)))
+            return
+        began, memory = self._clock(), io.BytesIO()
+        self._serialize(snapshot, memory)
+        self._saved_at = self._clock()
+        copying_took = self._saved_at - began
+        thread = ThreadPoolExecutor(1)
+        self._writing = thread.submit(
+            lambda: saved(self._write(name, lambda file: file.write(memory.getbuffer()), copying_took))
+        )
+        thread.shutdown(wait=False)
 
     def load(self, name: str) -> Snapshot:
         assert self._folder is not None
@@ -83,6 +93,45 @@ class Checkpoints:
             )
         snapshot: Snapshot = _decode(saved)
         return snapshot
+
+    def _await_writing(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _serialize(self, snapshot: Snapshot, file: BinaryIO) -> None:
+        torch.save({"format": FORMAT, "numerics": self._numerics} | _encode(snapshot), file)
+
+    def _write(self, name: str, fill: Callable[[BinaryIO], object], copying_took: float = 0.0) -> str:
+        assert self._folder is not None
+        path = self._folder / name
+
+        def write() -> None:
+            began = self._clock()
+            with write_atomically(path) as file:
+                fill(file)
+            self._saved_at = self._clock()
+            self._saving_took = copying_took + self._saved_at - began
+
+        try:
+            self._write_to_storage(write)
+        except (OSError, RuntimeError) as error:
+            if cause := os_error_behind(error):
+                raise TrainingError(
+                    f"a checkpoint cannot be saved in {self._folder}: {cause.strerror}"
+                ) from None
+            raise
+        return name
+
+
+def _name(snapshot: Snapshot) -> str:
+    return f"step-{snapshot['step']}.pt"
+
+
+def _tensor_bytes(value: Any) -> int:
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_tensor_bytes, value.values() if isinstance(value, dict) else value))
+    return value.numel() * value.element_size() if isinstance(value, torch.Tensor) else 0
 
 
 def _encode(value: Any) -> Any:
