@@ -56,6 +56,10 @@ class Service:
     def descendants(self) -> list[psutil.Process]:
         return self.process.children(recursive=True)
 
+    def mebibytes(self) -> float:
+        """Return the proportional set size (PSS) of all its processes."""
+        return sum(each.memory_full_info().pss for each in [self.process, *self.descendants()]) / 2**20
+
     def __enter__(self) -> Self:
         try:
             self.start()

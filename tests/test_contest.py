@@ -23,7 +23,7 @@ def bench(parts):
 
 @pytest.mark.isolated
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("sweep", "timed"), [("uneven", 5), ("asha", 4)])
+@pytest.mark.parametrize(("sweep", "timed"), [("uneven", 7), ("asha", 4)])
 def test_every_contestant_runs_a_sweep(sweep, timed):
     head, _, row, *_ = bench(sweep)
     assert head[1:] == CONTESTANTS
@@ -33,8 +33,12 @@ def test_every_contestant_runs_a_sweep(sweep, timed):
 @pytest.mark.isolated
 @pytest.mark.timeout(900)
 def test_the_single_figures_are_measured():
-    names = " ".join(name for name, _ in bench("steps costs many"))
+    names = " ".join(name for name, _ in bench("imports demo steps costs many"))
     for figure in (
+        "functions that import",
+        "scripts that import",
+        "template",
+        "`make demo`",
         "stall to grow",
         "over DDP",
         "over plain PyTorch",

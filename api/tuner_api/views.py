@@ -128,7 +128,10 @@ class Report(View):
 
 
 class Event(View):
-    """A `resized` event also has `stall_seconds` and `tune_iteration`, and `batch_grown` has `batch_size`."""
+    """Some events have further keys.
+
+    `resized` has `delay_seconds`, `stall_seconds` and `tune_iteration`, and `batch_grown` has `batch_size`.
+    """
 
     model_config = ConfigDict(extra="allow")
 

@@ -10,19 +10,28 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import network
-from contest import costs, plans, steps, sweeping, tables
+from contest import costs, plans, preloading, steps, sweeping, tables
 from contest.running import Arena
 from tuner.runtime import processes
 
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
-_FIGURES = {"steps": steps.measure, "costs": costs.measure, "many": costs.many_trials}
+_FIGURES = {
+    "imports": preloading.imports,
+    "demo": preloading.demo,
+    "steps": steps.measure,
+    "costs": costs.measure,
+    "many": costs.many_trials,
+}
 
 
 def main() -> None:
     parts = [*plans.sweeps(0), *_FIGURES]
     parser = argparse.ArgumentParser("make bench OPTIONS=", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--full-rounds", type=int, default=1, help="how many of them also run Ray's tuners and the limit"
+    )
     parser.add_argument("--data", type=Path, default=_FASHION, help="the folder of Fashion-MNIST's .gz files")
     parser.add_argument("--abridged", action="store_true", help="too little work to measure anything")
     options = parser.parse_args()
@@ -54,7 +63,9 @@ def main() -> None:
                     continue
                 plan = plans.sweeps(seed=turn)[part]
                 results[part].append({})
-                for result in sweeping.contest(arena, plan.abridged() if options.abridged else plan, turn):
+                plan = plan.abridged() if options.abridged else plan
+                names = sweeping.contestants(part, everyone=turn < options.full_rounds)
+                for result in sweeping.contest(arena, plan, names, turn):
                     print(f"{part}: {result}", file=sys.stderr)
                     results[part][-1][result.contestant] = result
                 keep(tables.ratios(part, results[part][-1]))

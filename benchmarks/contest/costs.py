@@ -18,9 +18,9 @@ _MORE_SLOTS = 4
 
 def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
     with arena.service(CORES + _MORE_SLOTS) as service:
-        larger = _mebibytes(service)
+        larger = service.mebibytes()
     with arena.service() as service:
-        yield "Idle service on 2 slots: PSS, MiB", (memory := _mebibytes(service))
+        yield "Idle service on 2 slots: PSS, MiB", (memory := service.mebibytes())
         yield "Idle service: PSS of a further slot, MiB", (larger - memory) / _MORE_SLOTS
         plan, journal = arena.place(Plan([Config(1)]))
         sweep_to_end(service.client, plan)
@@ -65,10 +65,6 @@ def _processor_seconds_for_each_trial(service: Service, journal: Journal, trials
     before = sum(used.values())
     wait_for(lambda: sample() == trials, seconds=trials, every=1)
     return (sum(used.values()) - before) / (trials - first)
-
-
-def _mebibytes(service: Service) -> float:
-    return sum(each.memory_full_info().pss for each in [service.process, *service.descendants()]) / 2**20
 
 
 def _cores_used(service: Service, seconds: float) -> float:

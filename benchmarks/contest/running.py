@@ -18,6 +18,7 @@ from serving import Service, wait_for
 from tuner.runtime import malloc, processes
 
 OURS = "Elastic Tuner"
+FEWER_SHARDS = {f"`shards: {shards}`": shards for shards in (1, 2)}
 
 _BENCHMARKS = Path(__file__).parent.parent
 _MAX_SECONDS = 1800
@@ -41,9 +42,9 @@ class Arena:
         """Its journal has the marks `launched`, `ready` and `ended`."""
         plan, journal = self.place(plan)
         journal.note("launched")
-        if contestant == OURS:
+        if contestant == OURS or contestant in FEWER_SHARDS:
             with self.service() as service:
-                sweep_to_end(service.client, plan)
+                sweep_to_end(service.client, plan, FEWER_SHARDS.get(contestant))
         else:
             with peer(contestant, plan) as process:
                 wait_for(lambda: process.poll() is not None or journal.read("ended"), _MAX_SECONDS, 1)
@@ -51,7 +52,7 @@ class Arena:
         return journal
 
 
-def submit(client: tuner.Client, plan: Plan) -> tuner.Sweep:
+def submit(client: tuner.Client, plan: Plan, shards: int | None = None) -> tuner.Sweep:
     configs = [asdict(config) for config in plan.configs]
     fixed = {name: {"value": getattr(plan, name)} for name in ("data", "journal", "target")}
     spec = {
@@ -69,13 +70,13 @@ def submit(client: tuner.Client, plan: Plan) -> tuner.Sweep:
         spec |= {"method": "grid", "parameters": fixed | {"config": {"values": configs}}}
     if plan.target is not None:
         spec["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": ETA}
-    return client.submit(spec, _BENCHMARKS)
+    return client.submit(spec | ({"shards": shards} if shards else {}), _BENCHMARKS)
 
 
-def sweep_to_end(client: tuner.Client, plan: Plan) -> None:
+def sweep_to_end(client: tuner.Client, plan: Plan, shards: int | None = None) -> None:
     journal = Journal(plan.journal)
     journal.note("ready")
-    sweep = submit(client, plan)
+    sweep = submit(client, plan, shards)
     if plan.target is None:
         sweep.wait(_MAX_SECONDS, progress=False)
     else:

@@ -1,19 +1,17 @@
 """One round of one sweep: every contestant in turn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from contest.plans import CORES, Plan
-from contest.running import OURS, Arena
+from contest.running import FEWER_SHARDS, OURS, Arena
 
 LIMIT = "The limit"
-TRAINER = "Ray TorchTrainer"
-PEERS = {
-    "Optuna": "with_optuna.run",
-    "Ray functions": "with_ray.function_trials",
-    TRAINER: "with_ray.trainer_trials",
-}
-CONTESTANTS = [LIMIT, OURS, *PEERS]
+OPTUNA, FUNCTIONS, TRAINER = "Optuna", "Ray functions", "Ray TorchTrainer"
+PEERS = {OPTUNA: "with_optuna.run", FUNCTIONS: "with_ray.function_trials", TRAINER: "with_ray.trainer_trials"}
+CONTESTANTS = [LIMIT, OURS, *FEWER_SHARDS, *PEERS]
+
+_SWEEPS_WITH_FEWER_SHARDS = ("even", "uneven")
 
 # Each of its trials starts several processes, so it is given only so many tiny ones.
 TRAINERS_TINY_TRIALS = 2
@@ -28,10 +26,18 @@ class Result:
     remark: str = ""
 
 
-def contest(arena: Arena, plan: Plan, turn: int) -> Iterator[Result]:
-    """Each round has another contestant go first."""
+def contestants(sweep: str, everyone: bool) -> list[str]:
+    """Without `everyone`, leave out the limit and the slower peers, which take most of a round's time."""
+    shards = FEWER_SHARDS if sweep in _SWEEPS_WITH_FEWER_SHARDS else {}
+    others = [FUNCTIONS, TRAINER, LIMIT] if everyone else [FUNCTIONS] if sweep == "tiny" else []
+    # Those whose times are compared most closely run next to each other.
+    return [OURS, OPTUNA, *shards, *others]
+
+
+def contest(arena: Arena, plan: Plan, names: Sequence[str], turn: int) -> Iterator[Result]:
+    """Every second round runs in the opposite order."""
     is_tiny = not plan.configs[0].steps
-    for name in CONTESTANTS[turn % len(CONTESTANTS) :] + CONTESTANTS[: turn % len(CONTESTANTS)]:
+    for name in reversed(names) if turn % 2 else names:
         if name == LIMIT:
             if plan.target is None and not is_tiny:
                 loops = arena.run("with_pytorch.limit", plan).read("loop")

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from contest.running import OURS
-from contest.sweeping import CONTESTANTS, LIMIT, PEERS, TRAINER, Result
+from contest.running import FEWER_SHARDS, OURS
+from contest.sweeping import CONTESTANTS, LIMIT, OPTUNA, PEERS, TRAINER, Result
 
 Rounds = Sequence[Mapping[str, Result]]  # each by contestant
 
@@ -23,13 +23,16 @@ def sweep_times(results: Mapping[str, Rounds], cold: bool) -> str:
 def ratios(sweep: str, results: Mapping[str, Result]) -> Iterator[tuple[str, float]]:
     """Within one round, since the machine's speed drifts between rounds."""
     ours = results[OURS].seconds
-    alike = [results[name].seconds for name in PEERS if name != TRAINER or sweep != "tiny"]
-    if LIMIT in results:
-        yield f"{sweep}: our time over the limit", ours / results[LIMIT].seconds
-    yield f"{sweep}: the fastest peer's time over ours", min(alike) / ours
-    if sweep == "short":
-        yield f"{sweep}: {TRAINER}'s time over ours", results[TRAINER].seconds / ours
-    if sweep == "uneven" and results[TRAINER].stalls:
+    for name in (*PEERS, LIMIT):
+        if name in results and (name, sweep) != (TRAINER, "tiny"):
+            yield f"{sweep}: our time over {name}", ours / results[name].seconds
+    for name in FEWER_SHARDS:
+        if name in results:
+            yield (
+                f"{sweep}: our time with {name} over {OPTUNA}",
+                results[name].seconds / results[OPTUNA].seconds,
+            )
+    if sweep == "uneven" and TRAINER in results and results[TRAINER].stalls:
         yield f"{sweep}: {TRAINER}'s stall of a resize, ms", 1000 * statistics.median(results[TRAINER].stalls)
 
 

@@ -84,7 +84,7 @@ def test_a_resized_and_paused_trial_equals_an_untouched_one_and_run_local(servic
     # Each resize names the Tune result with which the scheduler decided it.
     assert 1 <= grown["tune_iteration"] < shrunk["tune_iteration"]
     assert grown["reason"] == "1 -> 3: pinned to 3 on request"
-    assert grown["stall_seconds"] > 0
+    assert grown["delay_seconds"] > grown["stall_seconds"] > 0
 
 
 def test_nothing_is_resized_while_the_tune_scheduler_stands_still(service, tmp_path):

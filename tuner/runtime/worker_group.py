@@ -7,7 +7,7 @@ group acts through `Processes`. Each process has an id, which is never used twic
 import signal
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from tuner.runtime.protocol import (
@@ -55,6 +55,7 @@ class Cause:
 
     reason: str = ""
     tune_iteration: int | None = None
+    decided_at: float = field(default_factory=time.monotonic, compare=False)
 
 
 @dataclass(frozen=True)

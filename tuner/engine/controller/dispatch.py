@@ -1,6 +1,7 @@
 """Describes the sweeps to the allocator, and turns its answer into leases, pauses and prompts to resize."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from tuner.allocation.allocator import allocate
@@ -74,7 +75,7 @@ class Dispatcher:
             reason = "the allocation function chose this size"
         if len(places) != len(workers) and self._pool.has_room(added := places[len(workers) :], each):
             workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind, sweep.id)]
-            lease.resize(workers, Cause(reason, iteration))
+            lease.resize(workers, Cause(reason, iteration, prompt.decided_at))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:
@@ -112,8 +113,10 @@ class Dispatcher:
             return None
         old = lease.prompt  # its answer is still good if it asks the same
         is_same = old and (old.expected, old.places) == (expected, places)
-        number = old.number if old and is_same else next(self._numbers)
-        return Prompt(number, plan.budgets[sweep.id], expected, places, change.reason if change else "")
+        number, at = (
+            (old.number, old.decided_at) if old and is_same else (next(self._numbers), time.monotonic())
+        )
+        return Prompt(number, plan.budgets[sweep.id], expected, places, change.reason if change else "", at)
 
     def _admit(self, sweep: SweepState, start: Start) -> None:
         places = places_of(start.nodes, start.devices)[: sweep.size_limit(start.trial)]

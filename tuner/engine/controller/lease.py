@@ -63,6 +63,7 @@ class Prompt:
     expected: int
     places: Places
     reason: str
+    decided_at: float = 0.0  # by `time.monotonic`
 
 
 class Lease:

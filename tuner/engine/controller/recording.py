@@ -1,5 +1,6 @@
 """Writes a lease's records and its ending to SQL."""
 
+import time
 from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
@@ -69,6 +70,7 @@ def record(
                 exactness.note_running(trial, each.workers)
                 reason = f"{each.before} -> {each.workers}: {each.cause.reason}"
                 details = {"stall_seconds": each.stall_seconds, "tune_iteration": each.cause.tune_iteration}
+                details["delay_seconds"] = time.monotonic() - each.cause.decided_at
                 writes.add_event(session, trial, "resized", reason, step=each.step, **details)
 
 

@@ -1,0 +1,78 @@
+"""One round of the figures that depend on a sweep's template: trials with large imports, and a joiner."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import tuner
+from contest.running import Arena
+from serving import Service, grid, wait_for
+from tuner.runtime import sweep_template
+from tuner.spec.loading import load
+
+_IMPORTS = "import pandas, scipy.stats, sklearn.ensemble"
+_PROGRAMS = {
+    "functions": (f"{_IMPORTS}\ndef train(trial): trial.report(x=1)", {"entrypoint": "train.py:train"}),
+    "scripts": (f"{_IMPORTS}\nprint('x=1')", {"entrypoint": None, "program": "train.py"}),
+}
+_QUICKSTART = Path(__file__).parent.parent.parent / "configs/quickstart.yaml"
+_MAX_SECONDS = 600
+
+
+def imports(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
+    trials = 4 if abridged else 40
+    with arena.service() as service, tempfile.TemporaryDirectory() as folder:
+        for kind, (source, keys) in _PROGRAMS.items():
+            Path(folder, "train.py").write_text(source)
+            spec = {key: value for key, value in (grid("", {"n": [*range(trials)]}) | keys).items() if value}
+            before, began = _import_seconds(), time.monotonic()
+            _check(service.client.submit(spec, folder).wait(_MAX_SECONDS, progress=False))
+            seconds, one = time.monotonic() - began, (before + _import_seconds()) / 2
+            name = f"{trials} {kind} that import pandas, SciPy and scikit-learn, over one such import"
+            yield name, seconds / one
+        yield (
+            "Such a sweep's template and trial on one slot: PSS, MiB",
+            _template_mebibytes(service, Path(folder)),
+        )
+
+
+def demo(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
+    spec = load(_QUICKSTART).spec.model_dump(mode="json", exclude_unset=True)
+    if abridged:
+        spec["parameters"] |= {"width": {"value": 8}, "epochs": {"value": 2}}
+    with arena.service() as service, tempfile.TemporaryDirectory() as folder:
+        began = time.monotonic()
+        sweep = _check(service.client.submit(spec, folder).wait(_MAX_SECONDS, progress=False))
+        yield "The sweep of `make demo`, s", time.monotonic() - began
+        resizes = [event for event in sweep.events() if event["type"] == "resized"]
+    yield "Its resizes", len(resizes)
+    for delay in (event["delay_seconds"] for event in resizes if event["workers"] > 1):
+        yield "From its decision to grow until the first step at the new size, ms", 1000 * delay
+
+
+def _import_seconds() -> float:
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-c", _IMPORTS], check=True)
+    return time.monotonic() - began
+
+
+def _check(sweep: tuner.Sweep) -> tuner.Sweep:
+    if errors := [trial.error for trial in sweep.trials() if trial.error]:
+        raise RuntimeError(f"a trial failed:\n{errors[0]}")
+    return sweep
+
+
+def _template_mebibytes(service: Service, folder: Path) -> float:
+    """Return by how much the service's memory falls when a sweep with two waiting trials ends."""
+    waits = "def train(trial): trial.report(x=1); signal.pause()"
+    (folder / "train.py").write_text(f"{_IMPORTS}, signal\n{waits}")
+    sweep = service.client.submit(grid("train.py:train", {"n": [0, 1]}), folder)
+    wait_for(lambda: sum(bool(trial.metrics) for trial in sweep.trials()) == 2)
+    templates = [each for each in service.descendants() if each.name() == sweep_template.NAME]
+    before = service.mebibytes()
+    sweep.cancel().wait(progress=False)
+    wait_for(lambda: not any(each.is_running() for each in templates))
+    return (before - service.mebibytes()) / len(templates)
