@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tuner.errors import InputError, TunerError
+from tuner.runtime import collector
 from tuner.settings import DEFAULT_PORT, ServiceOptions
 from tuner.states import State
 
@@ -93,7 +94,8 @@ def run(
     file: File, slots: Slots = None, run_cap: RunCap = None, code: Code = None, json: Json = False
 ) -> None:
     """Run one sweep in a temporary service, and show live progress."""
-    from tuner.cli import hosting
+    with collector.paused():
+        from tuner.cli import hosting
 
     raise typer.Exit(hosting.run(file, code, slots, run_cap, json))
 

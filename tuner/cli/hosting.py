@@ -17,12 +17,13 @@ from tuner.client.client import Client
 from tuner.client.submission import Submission
 from tuner.errors import ConflictError, InputError, ServiceError, SpecError, UnreachableError
 from tuner.resources import Resources
+from tuner.runtime import collector
 from tuner.settings import ServiceOptions, Settings
 
 if TYPE_CHECKING:
     from tuner.service.supervisor import Service
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _READY_POLL_SECONDS = 0.2, 0.1
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
@@ -94,7 +95,8 @@ def _service(settings: Settings, plan: ServiceOptions) -> Iterator["Service"]:
         raise ServiceError(
             f"a service needs {', '.join(missing)}: install elastic-tuner with its [server] extra"
         )
-    from tuner.service.supervisor import running_service
+    with collector.paused():
+        from tuner.service.supervisor import running_service
 
     def interrupt(*_: object) -> None:
         _on_stop_signal(lambda *_: None)
@@ -132,7 +134,7 @@ def _wait_until_ready(service: "Service", settings: Settings) -> Client:
                 if probe.cluster()["ready"]:
                     return Client(service.url, settings.service_token())
             _restart_dead_processes(service)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_READY_POLL_SECONDS)
 
 
 def _slots(settings: Settings, slots: int | None, gpus: int | None) -> int:

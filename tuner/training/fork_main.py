@@ -9,17 +9,19 @@ import sys
 import weakref
 from contextlib import suppress
 
-from tuner.runtime import fork_server
-from tuner.training import entrypoint, environment
+from tuner.runtime import collector, fork_server
 
 # The first optimizer imports torch._dynamo, which takes seconds.
 _PRELOADED = ("torch._dynamo", "torch.optim", "torchvision")
 
 
 def main() -> None:
-    for name in _PRELOADED:
-        with suppress(ModuleNotFoundError):
-            importlib.import_module(name)
+    with collector.paused():
+        from tuner.training import entrypoint, environment
+
+        for name in _PRELOADED:
+            with suppress(ModuleNotFoundError):
+                importlib.import_module(name)
     environment.look_up()
     # These finalizers would unregister torch's operators at the end of every trial, which takes 60 ms.
     for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
