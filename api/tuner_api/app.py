@@ -1,5 +1,7 @@
 """Builds the FastAPI application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -19,12 +21,22 @@ from tuner_api.pages import cluster as cluster_pages
 from tuner_api.pages import sweeps as sweep_pages
 from tuner_api.pages import trials as trial_pages
 from tuner_api.routes import cluster, code, lookup, sweeps, tokens, trials
+from tuner_api.waiters import Waiters
 
 
 def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
+    waiters = Waiters(database)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        waiters.close()
+
     # FastAPI's documentation pages are disabled: they need no token, and load scripts from other hosts.
-    app = FastAPI(title="Elastic Tuner", version=version("elastic-tuner"), openapi_url=None)
-    app.state.context = Context(database, storage, token)
+    app = FastAPI(
+        title="Elastic Tuner", version=version("elastic-tuner"), openapi_url=None, lifespan=lifespan
+    )
+    app.state.context = Context(database, storage, token, waiters)
     problems.install(app)
     monitor = Monitor(database)
     app.add_middleware(RequestMiddleware, monitor=monitor)

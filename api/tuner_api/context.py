@@ -8,6 +8,7 @@ from fastapi import Depends, Query, Request
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database
 from tuner.db.queries import Window
+from tuner_api.waiters import Waiters
 
 MAX_LIMIT = 1000
 
@@ -17,6 +18,7 @@ class Context:
     database: Database
     storage: Storage
     token: str = field(repr=False)
+    waiters: Waiters
 
 
 async def _context(request: Request) -> Context:

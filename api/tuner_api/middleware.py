@@ -53,7 +53,8 @@ class RequestMiddleware:
             await app(scope, receive_with_limit, send_and_record_status)
         finally:
             route = getattr(scope.get("route"), "name", "none")
-            self._monitor.count_request(route, status, time.perf_counter() - began)
+            waited = scope.get("state", {}).get("seconds_waited", 0)
+            self._monitor.count_request(route, status, time.perf_counter() - began - waited)
             # Rejected requests are not logged, because anyone could flood the log with them.
             if is_write and status < 400:
                 caller = scope.get("state", {}).get("caller")

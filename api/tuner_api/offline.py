@@ -37,6 +37,7 @@ def _app_and_token(settings: Settings) -> tuple[ASGIApp, str]:
     database.migrate()
     atexit.register(database.close)
     api = create_app(database, Storage(settings.storage_root), token)
+    api.state.context.waiters.close()  # without a service, nothing will end
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         # The client raises this exception in the caller, so a download that fails halfway is never saved.

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-import uvicorn
 
 from tuner.artifacts.layout import Storage
 from tuner.db import fencing, queries, writes
@@ -20,6 +19,7 @@ from tuner.resources import Resources
 from tuner.spec.policies import Metric
 from tuner.states import State
 from tuner_api.app import create_app
+from tuner_api.server import Server
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def api(database, tmp_path):
     (storage := Storage(tmp_path)).check()
     app = create_app(database, storage, "secret")
     listener = socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    server = Server(app)
     thread = threading.Thread(target=server.run, args=[[listener]])
     thread.start()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -85,6 +85,7 @@ def api(database, tmp_path):
     ):
         yield SimpleNamespace(
             app=app,
+            server=server,
             url=url,
             database=database,
             http=http,

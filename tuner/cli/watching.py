@@ -12,7 +12,7 @@ from tuner.client.handles import Sweep, SweepTrial
 from tuner.metrics import display_all
 from tuner.states import State
 
-_POLL_SECONDS = 0.25
+_UPDATE_SECONDS = 0.5  # the sweep's end is shown at once
 _MAX_ROWS = 20
 _NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted", "waiting", "join_failed")
 
@@ -20,22 +20,24 @@ _NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted", "
 def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
     """Show progress until the sweep ends.
 
-    `check` is called before each poll, and may raise to stop watching.
+    `check` is called before each update, and may raise to stop watching.
     """
     trials: dict[str, SweepTrial] = {}
     events: list[dict[str, Any]] = []
-    console = output.err
+    console, wait = output.err, 0.0
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         while True:
             check()
-            sweep.refresh()
+            update_at = time.monotonic() + wait
+            sweep.refresh(wait=wait)
             new_events = sweep.events(after=events[-1]["id"] if events else 0)
             events += new_events
             # Trials that have ended no longer change, so they are not fetched again.
             first_unfinished = min(
                 (t.number for t in trials.values() if not t.state.ended), default=len(trials)
             )
-            trials |= {trial.id: trial for trial in sweep.trials(start=first_unfinished)}
+            if new_events or console.is_terminal:
+                trials |= {trial.id: trial for trial in sweep.trials(start=first_unfinished)}
             for event in new_events:
                 if event["type"] in _NOTABLE_EVENTS or not console.is_terminal:
                     console.print(tables.event(event, trials[event["trial_id"]].number), soft_wrap=True)
@@ -45,7 +47,8 @@ def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
                 rows = _trials_to_show(sweep, list(trials.values()), max(3, console.height - 6))
                 table = tables.trials(sweep, rows, tables.sizes(events))
                 live.update(Group(tables.headline(sweep), table), refresh=True)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(max(0, update_at - time.monotonic()))  # if the service did not wait
+            wait = _UPDATE_SECONDS
 
 
 def summarise(sweep: Sweep, json: bool) -> int:

@@ -1,5 +1,6 @@
 """The SDK's objects for sweeps, trials and reports."""
 
+import math
 import os
 import tempfile
 import time
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 Model = TypeVar("Model")
 
 _MAX_OUTAGE_SECONDS = 60
+# The service is asked again after this long, in case it has missed the end. Proxies allow a request as long.
+_WAIT_SECONDS = 10.0
+_UPDATE_SECONDS = 0.5  # of a progress bar or a log
 
 
 def route(collection: str, item: str, action: str = "") -> str:
@@ -60,8 +64,11 @@ class _Handle(ABC):
         self._transport = transport
         self._load(data)
 
-    def refresh(self) -> Self:
+    def refresh(self, *, wait: float = 0) -> Self:
         """Fetch the current values of this object's attributes from the service.
+
+        Args:
+            wait: Let the service delay its answer by up to this many seconds, until the sweep or trial ends.
 
         Returns:
             This object.
@@ -73,7 +80,7 @@ class _Handle(ABC):
             >>> sweep.refresh().state
             <State.RUNNING: 'running'>
         """
-        return self._load(self._transport.json("GET", self._route()))
+        return self._load(self._transport.json_at_end(self._route(), wait))
 
     def pause(self) -> Self:
         """Request a pause, and return without waiting for it.
@@ -144,8 +151,9 @@ class _Handle(ABC):
             <State.COMPLETED: 'completed'>
         """
         with progress_bars.bar(progress) as show:
-            for _ in self._poll_until_ended(timeout):
-                show(self._progress())
+            for _ in self._refresh_until_ended(timeout, _UPDATE_SECONDS if show else _WAIT_SECONDS):
+                if show:
+                    show(self._progress())
         return self
 
     def events(self, after: int = 0) -> list[dict[str, Any]]:
@@ -170,18 +178,20 @@ class _Handle(ABC):
         """Send a request that sets a target state. Such a request is idempotent, so it may be retried."""
         return self._load(self._transport.json("POST", self._route(action), repeatable=True, **options))
 
-    def _poll_until_ended(self, timeout: float | None) -> Iterator[None]:
-        """Refresh repeatedly, and yield after each refresh. Stop after the one that finds a final state."""
-        began = last_success = time.monotonic()
-        pause = 0.02
+    def _refresh_until_ended(self, timeout: float | None, every: float) -> Iterator[None]:
+        """Refresh now, at the end, and at least `every` so many seconds between. Yield after each refresh."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        failing_since, wait, pause = math.inf, 0.0, 0.02
         while True:
+            asked_at = time.monotonic()
             try:
-                self.refresh()
+                self.refresh(wait=min(wait, deadline - asked_at))
             except ServiceError:
-                if time.monotonic() - last_success > _MAX_OUTAGE_SECONDS:
+                failing_since = min(failing_since, time.monotonic(), asked_at + wait)
+                if time.monotonic() - failing_since > _MAX_OUTAGE_SECONDS:
                     raise
             else:
-                last_success = time.monotonic()
+                failing_since = math.inf
                 yield
                 if self.state.ended:
                     return
@@ -189,13 +199,13 @@ class _Handle(ABC):
                     raise UnreachableError(
                         f"{self.id} is {self.state}, and no service runs: start one with `tuner serve`"
                     )
-            left = pause if timeout is None else began + timeout - time.monotonic()
-            if left <= 0:
+            if time.monotonic() >= deadline:
                 raise WaitTimeoutError(
                     f"{self._collection[:-1]} {self.id} is still {self.state} after {timeout} s"
                 )
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.2, 0.5)
+            if wait:  # a service that does not hold requests is polled
+                time.sleep(max(0, min(asked_at + pause, deadline) - time.monotonic()))
+            wait, pause = every, min(pause * 1.2, _UPDATE_SECONDS)
 
     @abstractmethod
     def _progress(self) -> progress_bars.Status: ...
@@ -311,7 +321,7 @@ class SweepTrial(_Handle):
             ...     print(text, end="")
         """
         cursor = "0"
-        for _ in self._poll_until_ended(timeout):
+        for _ in self._refresh_until_ended(timeout, _UPDATE_SECONDS):
             text, cursor = self._transport.text(self._route("/logs"), cursor=cursor)
             if text:
                 yield text

@@ -18,14 +18,15 @@ Show = Callable[[Status], None]
 
 
 @contextmanager
-def bar(enabled: bool) -> Iterator[Show]:
+def bar(enabled: bool) -> Iterator[Show | None]:
+    """Yields None if there is no bar to show."""
     if enabled and _is_in_notebook():
         yield _in_notebook()
     elif enabled and sys.stderr is not None and sys.stderr.isatty():
         with _in_terminal() as show:
             yield show
     else:
-        yield lambda _: None
+        yield None
 
 
 def _is_in_notebook() -> bool:

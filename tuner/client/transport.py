@@ -5,7 +5,7 @@ exceptions.
 import ipaddress
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ class Transport:
         stored_url = settings.stored_url()
         self.is_offline = False  # True if the last response came from TUNER_HOME instead of a service
         self._retries = retries
+        self._longest_wait = timeout / 2  # for which the service may hold a request
         self._offline_settings = None if url or settings.url or stored_url else settings
         self._offline: httpx.Client | None = None
         address = (url or settings.url or stored_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
@@ -59,14 +60,15 @@ class Transport:
 
     @contextmanager
     def stream(
-        self, method: str, path: str, *, repeatable: bool = False, **options: Any
+        self, method: str, path: str, *, repeatable: bool = False, retry: bool = True, **options: Any
     ) -> Iterator[httpx.Response]:
         """Send a request and yield the open response.
 
         A request that may have reached the service is retried only if it is a GET or `repeatable`.
         """
+        retries, repeatable = self._retries if retry else 0, repeatable or method == "GET"
         try:
-            with closing(self._send(method, path, repeatable or method == "GET", options)) as response:
+            with closing(self._send(method, path, repeatable, retries, options)) as response:
                 if not response.is_success:
                     response.read()
                     raise self._error(response)
@@ -89,6 +91,17 @@ class Transport:
             except ValueError:
                 raise self._error(response) from None
 
+    def json_at_end(self, path: str, seconds: float) -> Any:
+        """Fetch a sweep or a trial once it has ended, or after `seconds`.
+
+        The answer may come sooner: a service that is stopping does not wait, and nor does an older one.
+        """
+        if seconds > 0:
+            headers = {"Prefer": f"wait={min(seconds, self._longest_wait):.3f}"}
+            with suppress(errors.UnreachableError):  # a retry of this request would wait all over again
+                return self.json("GET", path, headers=headers, retry=False)
+        return self.json("GET", path)
+
     def items(self, path: str, **params: Any) -> Iterator[dict[str, Any]]:
         params = {"limit": 1000} | params
         while True:
@@ -102,10 +115,12 @@ class Transport:
         for http in filter(None, (self._http, self._offline)):
             http.close()
 
-    def _send(self, method: str, path: str, repeatable: bool, options: dict[str, Any]) -> httpx.Response:
+    def _send(
+        self, method: str, path: str, repeatable: bool, retries: int, options: dict[str, Any]
+    ) -> httpx.Response:
         attempt = 0
         while True:
-            is_last = attempt >= self._retries
+            is_last = attempt >= retries
             try:
                 response = self._http.send(self._http.build_request(method, path, **options), stream=True)
             except (httpx.ConnectError, httpx.ConnectTimeout):  # nothing was sent, so a retry is safe

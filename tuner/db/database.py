@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session
 
+from tuner.db import notifications
 from tuner.errors import InputError, ServiceError
 
 _SQLITE_PRAGMAS = (
@@ -91,6 +92,8 @@ class Database:
         """One transaction. Its rows can still be read after it."""
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
+            notifications.send_before_commit(self.engine, session)
+        notifications.send_after_commit(self.engine, session)
 
     def migrate(self) -> None:
         """Bring the schema up to date. A database from a newer release is refused, untouched."""

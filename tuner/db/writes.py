@@ -10,7 +10,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 
 from tuner import metrics as metric_values
 from tuner.artifacts.layout import checkpoint_step
-from tuner.db import queries
+from tuner.db import notifications, queries
 from tuner.db.requests import new_id, revise
 from tuner.db.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import ConflictError
@@ -37,6 +37,8 @@ def move(session: Session, row: SweepRow | TrialRow, state: State) -> None:
         raise ConflictError(f"{row.id} is {row.state}, and cannot become {state}")
     for name, value in values.items():
         set_committed_value(row, name, value)
+    if state.ended:
+        notifications.note_end(session, row.id)
 
 
 @cache

@@ -17,6 +17,7 @@ from tuner.states import Request, State
 from tuner_api import views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
+from tuner_api.routes import waiting
 
 router = APIRouter(prefix="/sweeps")
 
@@ -100,8 +101,9 @@ def list_sweeps(
         return views.Listing.of(found, lambda row: views.Sweep.of(session, row))
 
 
-@router.get("/{sweep_id}")
+@router.get("/{sweep_id}", dependencies=[Depends(waiting.for_sweep)])
 def get_sweep(service: Service, sweep_id: str) -> views.Sweep:
+    """Return the sweep. With the header `Prefer: wait=SECONDS`, first wait up to that long for its end."""
     with service.database.reading() as session:
         return views.Sweep.of(session, queries.sweep(session, sweep_id))
 

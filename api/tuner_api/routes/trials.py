@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Annotated, Any, BinaryIO
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
@@ -17,6 +17,7 @@ from tuner.states import Request
 from tuner_api import views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
+from tuner_api.routes import waiting
 
 router = APIRouter(prefix="/trials/{trial_id}")
 
@@ -29,8 +30,9 @@ class Resize(BaseModel):
     workers: int | None
 
 
-@router.get("")
+@router.get("", dependencies=[Depends(waiting.for_trial)])
 def get_trial(service: Service, trial_id: str) -> views.Trial:
+    """Return the trial. With the header `Prefer: wait=SECONDS`, first wait up to that long for its end."""
     with service.database.reading() as session:
         return views.Trial.model_validate(queries.trial(session, trial_id))
 
