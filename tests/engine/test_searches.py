@@ -8,6 +8,7 @@ import pytest
 
 from tuner.engine.messages import Observation
 from tuner.engine.tune import pbt
+from tuner.engine.tune import tpe as tpe_module
 from tuner.engine.tune.tpe import Tpe
 from tuner.spec import domains, loading
 from tuner.spec.distributions import DISTRIBUTIONS
@@ -56,6 +57,25 @@ def test_tpe_repeats_nothing_while_a_point_is_untried():
     spec = sweep({"a": {"min": 1, "max": 6}, "b": {"values": [None, [1], "x", True]}})
     seen = search(spec, 28, lambda params: params["a"])
     assert len({json.dumps(each.params) for each in seen[:24]}) == 24
+
+
+def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest():
+    spec = sweep({"x": {"min": 0.0, "max": 1.0}})
+    rng, most = random.Random(0), tpe_module.MOST_RESULTS
+    points = [0.3, *(rng.random() for _ in range(most + 50))]
+    history = [Observation(n, {"x": x}, State.COMPLETED, -abs(x - 0.3), 1) for n, x in enumerate(points)]
+    running = Observation(len(history), {"x": 0.9}, State.RUNNING, None, 0)
+    tpe = Tpe(spec, Sampler(spec), running.number + 1)
+    tpe.observe([*history, running])
+
+    suggested = [tpe.suggest(running.number + 1 + n)["x"] for n in range(3)]
+    assert all(abs(x - 0.3) < 0.1 for x in suggested)
+    assert tpe.awaited[0] == running.number
+    tpe.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
+    kept = [trial.value for trial in tpe._study.trials if trial.value is not None]
+    scores = [each.score for each in history]
+    assert len(kept) < most
+    assert {*sorted(scores)[-25:], *scores[-100:], -0.6} <= set(kept)
 
 
 def every_distribution():

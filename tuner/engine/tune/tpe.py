@@ -1,6 +1,7 @@
 """`method: bayes`: Optuna's TPE, over the sweep's own distributions."""
 
 import math
+import random
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from statistics import NormalDist
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from tuner.engine.messages import Observation
 from tuner.spec import domains
@@ -21,6 +22,11 @@ from tuner.states import State
 # Until this many results are in, trials get what a random search would give them.
 RESULTS_BEFORE_LEARNING = 10
 
+# A suggestion takes time for every result in the study. So when it has this many, it keeps only the best,
+# the latest, and a sample of the others. TPE's good group is the best 25, and it gives old results less weight.
+MOST_RESULTS = 400
+_BEST_KEPT, _LATEST_KEPT, _OTHERS_KEPT = 25, 100, 175
+
 _ASKS_FOR_A_NEW_POINT = 8
 _LARGEST = 1e300
 
@@ -32,16 +38,10 @@ class Tpe:
         self._first_points = len(spec.first_points)
         self._sampler = sampler
         self._scales = {leaf.names: _scale(leaf.parameter) for leaf in spec.space.leaves}
-        # Another seed after each rebuild, so that no draw comes twice.
-        seed = derive("tpe", spec.seed, trials_so_far) % 2**32
-        self._study = optuna.create_study(
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=RESULTS_BEFORE_LEARNING, constant_liar=True
-            ),
-        )
+        self._seed = spec.seed
+        self._study = self._new_study(trials_so_far)
         self._open: dict[int, optuna.Trial] = {}
-        self._results = 0
+        self._results = 0  # in the study
 
     @property
     def awaited(self) -> list[int]:
@@ -56,6 +56,8 @@ class Tpe:
                 self._tell(self._open.pop(seen.number), seen)
 
     def suggest(self, number: int) -> dict[str, Any]:
+        if self._results >= MOST_RESULTS:
+            self._drop_results(number)
         learns = self._results >= RESULTS_BEFORE_LEARNING and number >= self._first_points
         for _ in range(_ASKS_FOR_A_NEW_POINT * learns):
             trial = self._study.ask()
@@ -68,11 +70,38 @@ class Tpe:
         self._open[number] = self._add_trial(self._space.point(params))
         return params
 
-    def _add_trial(self, point: Point) -> optuna.Trial:
-        self._study.enqueue_trial(
-            {repr(names): self._scales[names].to_search(v) for names, v in point.items()}
+    def _new_study(self, trials_so_far: int) -> optuna.Study:
+        # Another seed for each study, so that no draw comes twice.
+        seed = derive("tpe", self._seed, trials_so_far) % 2**32
+        return optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=RESULTS_BEFORE_LEARNING, constant_liar=True
+            ),
         )
-        return self._study.ask({repr(names): self._scales[names].distribution for names in point})
+
+    def _drop_results(self, trials_so_far: int) -> None:
+        """Optuna cannot remove a trial, so those that stay are copied to a new study."""
+        results = self._study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.PRUNED))
+        ranked = sorted(results, key=_rank, reverse=True)
+        kept = {trial.number for trial in ranked[:_BEST_KEPT] + results[-_LATEST_KEPT:]}
+        others = [trial.number for trial in results if trial.number not in kept]
+        self._results = _BEST_KEPT + _LATEST_KEPT + _OTHERS_KEPT
+        rng = random.Random(derive("tpe results", self._seed, trials_so_far))
+        kept.update(rng.sample(others, self._results - len(kept)))
+        self._study = self._new_study(trials_so_far)
+        self._study.add_trials(trial for trial in results if trial.number in kept)
+        self._open = {n: self._ask_for(trial.params, trial.distributions) for n, trial in self._open.items()}
+
+    def _add_trial(self, point: Point) -> optuna.Trial:
+        return self._ask_for(
+            {repr(names): self._scales[names].to_search(value) for names, value in point.items()},
+            {repr(names): self._scales[names].distribution for names in point},
+        )
+
+    def _ask_for(self, params: dict[str, Any], distributions: dict[str, BaseDistribution]) -> optuna.Trial:
+        self._study.enqueue_trial(params)
+        return self._study.ask(distributions)
 
     def _point_of(self, trial: optuna.Trial) -> Point:
         def choose(leaf: Leaf) -> Any:
@@ -97,6 +126,13 @@ class Tpe:
         if seen.state is State.PRUNED and score is not None:
             trial.report(score, seen.reports)
         self._study.tell(trial, state=TrialState.PRUNED)
+
+
+def _rank(trial: FrozenTrial) -> tuple[float, float]:
+    """TPE's order, in which higher is better: completed trials, then pruned ones by how far they got."""
+    if trial.state is TrialState.COMPLETE:
+        return math.inf, trial.values[0]
+    return max(trial.intermediate_values.items(), default=(-math.inf, 0.0))
 
 
 class _Scale(NamedTuple):
