@@ -1,13 +1,16 @@
-"""Replacing a Tune experiment that fails or hangs, with fake drivers and a fake clock."""
+"""Starting a Tune experiment, and replacing one that fails or hangs, with fake drivers and a fake clock."""
 
 import asyncio
-from types import SimpleNamespace
+from itertools import islice
 from unittest.mock import Mock
 
 import pytest
 from ray.exceptions import RayError, RayTaskError
 
 from tuner.engine.controller import experiments
+from tuner.engine.messages import History, Observation
+from tuner.spec import loading, sampling
+from tuner.states import State
 
 
 class Harness:
@@ -17,7 +20,7 @@ class Harness:
         self.now, self.runs, self.errors, self.tasks = 0, 0, list(errors), []
         self.lease = Mock(ending=None, started=started, question={"rung": 1})
         self.lease.end = lambda ending: setattr(self.lease, "ending", ending)
-        self.sweep = SimpleNamespace(id="s", spec=None, leases={1: self.lease}, generation=None, ended=False)
+        self.sweep = Mock(id="s", spec=Mock(), leases={1: self.lease}, generation=None, ended=False)
         vars(self.sweep).update(suggestions={}, awaiting_params=[], problem=None)
         self.persistence = Mock()
         self.experiments = experiments.Experiments(self, self.persistence, self.spawn, lambda: self.now)
@@ -72,3 +75,58 @@ def test_an_experiment_is_replaced_if_it_leaves_a_question_unanswered_and_not_fo
             assert harness.runs == expected
 
     asyncio.run(main())
+
+
+def short_sweep(**keys):
+    """Its one trial has just started, and its stored trials are in `stored`."""
+    harness = Harness([], started=True)
+    keys = {"entrypoint": "a:b", "method": "random", "run_cap": 9, "metric": {"name": "m"}} | keys
+    sweep = harness.sweep
+    sweep.spec = loading.load_dict(keys | {"parameters": {"x": {"values": list(range(9))}}}).spec
+    sweep.created, harness.stored = 0, []
+    harness.lease.configure_mock(question=None, resizable=False, seconds=0)
+    harness.persistence.fence.read = lambda _: History("s", sweep.spec, sweep.created, harness.stored[:], [])
+    return harness
+
+
+@pytest.mark.parametrize(
+    ("keys", "lease", "runs"),
+    [
+        ({}, {}, 0),
+        ({"method": "grid"}, {}, 0),
+        ({}, {"seconds": 3}, 1),
+        ({}, {"resizable": True}, 1),
+        ({"method": "bayes"}, {}, 1),
+        ({"early_terminate": {"type": "hyperband", "min_iter": 1}}, {}, 1),
+    ],
+)
+def test_an_experiment_starts_once_tune_may_have_something_to_decide(keys, lease, runs):
+    harness = short_sweep(**keys)
+    harness.lease.configure_mock(**lease)
+    asyncio.run(harness.check())
+    assert harness.runs == runs
+
+
+def test_trials_get_the_same_parameters_before_and_after_an_experiment_has_suggested_some():
+    harness = short_sweep()
+    sweep, expected = harness.sweep, list(islice(sampling.samples(harness.sweep.spec), 9))
+    for count, is_from_tune in ((2, False), (1, False), (3, True), (3, False)):
+        sweep.awaiting_params = [Mock()] * count
+        if is_from_tune:
+            sweep.suggestions = dict(enumerate(expected))
+        else:
+            sweep.suggestions = {}
+            harness.experiments.suggest(sweep)
+        for number in range(sweep.created, sweep.created + count):
+            harness.stored.append(Observation(number, sweep.suggestions[number], State.RUNNING, None, 0))
+        sweep.created += count
+    assert [each.params for each in harness.stored] == expected
+
+
+def test_an_error_in_drawing_parameters_is_left_to_the_experiment(monkeypatch):
+    harness = short_sweep()
+    monkeypatch.setattr(sampling.Sampler, "suggest", Mock(side_effect=OverflowError))
+    harness.sweep.awaiting_params = [harness.lease]
+    harness.experiments.suggest(harness.sweep)
+    asyncio.run(harness.check())
+    assert (harness.sweep.suggestions, harness.runs) == ({}, 1)

@@ -2,6 +2,9 @@
 
 An experiment holds no state that SQL lacks, and no trial's process depends on it. While it is away, only
 new trials, verdicts at rungs and resizes wait.
+
+An experiment costs more to start than a short trial does. So grid and random search begin without one, and
+get it once a trial could be pruned or resized, or has lasted a while.
 """
 
 import asyncio
@@ -10,6 +13,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from ray.exceptions import RayError, RayTaskError
 
@@ -17,6 +21,7 @@ from tuner.engine.controller import loading
 from tuner.engine.controller.persistence import Persistence
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.tune.drivers import Drivers
+from tuner.engine.tune.first_suggestions import METHODS, FirstSuggestions
 from tuner.engine.workers.pool import Spawn
 from tuner.runtime.protocol import Ended, Outcome
 
@@ -25,6 +30,7 @@ log = logging.getLogger(__name__)
 _MAX_FAILURES = 10
 _LONGEST_PAUSE_SECONDS = 30
 _HUNG_SECONDS = 120
+_SHORT_TRIAL_SECONDS = 2.0
 
 
 @dataclass
@@ -32,6 +38,7 @@ class _Experiment:
     answered_at: float
     number: int | None = None  # None between a failure and the next attempt
     failures: int = 0  # since its last answer
+    has_answered: bool = False
     run: "asyncio.Task[None] | None" = None
 
 
@@ -43,6 +50,7 @@ class Experiments:
         self._spawn, self._clock = spawn, clock
         self._by_sweep: dict[str, _Experiment] = {}
         self._numbers = itertools.count(1)
+        self._first: WeakKeyDictionary[SweepState, FirstSuggestions] = WeakKeyDictionary()
 
     def __contains__(self, sweep_id: str) -> bool:
         return sweep_id in self._by_sweep
@@ -54,11 +62,23 @@ class Experiments:
     def note_answer(self, sweep: SweepState) -> None:
         if experiment := self._by_sweep.get(sweep.id):
             experiment.answered_at, experiment.failures, sweep.problem = self._clock(), 0, None
+            experiment.has_answered = True
+
+    def suggest(self, sweep: SweepState) -> None:
+        """Until the sweep's searcher is up, give new trials the parameters that it would give them."""
+        experiment = self._by_sweep.get(sweep.id)
+        if sweep.spec.method not in METHODS or (experiment and experiment.has_answered):
+            self._first.pop(sweep, None)
+        elif count := len(sweep.awaiting_params):
+            if (first := self._first.get(sweep)) is None or first.next_number != sweep.created:
+                history = self._persistence.fence.read(partial(loading.history, sweep=sweep))
+                first = self._first[sweep] = FirstSuggestions(history)
+            sweep.suggestions |= first.take(count)
 
     def check(self, sweep: SweepState) -> None:
         """Start the sweep's experiment if it needs one, and kill it if it has stopped answering."""
         if (experiment := self._by_sweep.get(sweep.id)) is None:
-            if _needs_tune(sweep):
+            if _needs_tune(sweep) and not _can_wait(sweep):
                 experiment = self._by_sweep[sweep.id] = _Experiment(self._clock())
                 self._spawn(self._keep_running(sweep, experiment))
         elif not (sweep.awaiting_params or any(lease.question for lease in sweep.leases.values())):
@@ -95,6 +115,13 @@ class Experiments:
             self._persistence.fail(sweep.id, f"its Tune experiment keeps failing: {error}")
         else:
             await asyncio.sleep(min(2 ** min(experiment.failures, 10) / 8, _LONGEST_PAUSE_SECONDS))
+
+
+def _can_wait(sweep: SweepState) -> bool:
+    """True if Tune would have nothing to decide. A lease that still lacks parameters needs its searcher."""
+    if sweep.spec.method not in METHODS or sweep.spec.rungs or sweep.awaiting_params:
+        return False
+    return not any(each.resizable or each.seconds > _SHORT_TRIAL_SECONDS for each in sweep.leases.values())
 
 
 def _needs_tune(sweep: SweepState) -> bool:

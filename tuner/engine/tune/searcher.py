@@ -7,7 +7,7 @@ from ray.tune.search import Searcher
 
 from tuner.engine.messages import COORDINATOR, History, Observation, Work
 from tuner.engine.tune import pbt
-from tuner.spec.sampling import Sampler
+from tuner.engine.tune.first_suggestions import sampler_after
 
 if TYPE_CHECKING:
     from tuner.engine.tune.tpe import Tpe
@@ -25,9 +25,7 @@ class SweepSearcher(Searcher):
         self._coordinator = ray.get_actor(COORDINATOR)
         self._sweep_id, self._spec, self._experiment = history.sweep_id, history.spec, experiment
         self._next_number = history.created
-        self._sampler = Sampler(history.spec)
-        for trial in history.trials:
-            self._sampler.mark_tried(trial.params)
+        self._sampler = sampler_after(history)
         self._tpe: Tpe | None = None
         if history.spec.method == "bayes":
             from tuner.engine.tune import tpe  # only this method needs Optuna, which is slow to import
