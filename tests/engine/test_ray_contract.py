@@ -49,6 +49,15 @@ def test_the_launcher_skips_the_autoscaler_and_hands_over_the_log_monitor(ray_pr
     assert all(" -I -S -c " in command for command in ray_probe["monitors"])  # still the launcher
 
 
+def test_the_launcher_hands_over_the_dashboard_and_the_agents(ray_probe):
+    assert len(ray_probe["other daemons"]) == 3
+    assert all(" -I -S -c " in command for command in ray_probe["other daemons"])
+
+
+def test_the_template_imports_tune_only_when_it_is_asked_to(ray_probe):
+    assert ray_probe["a new actor has Tune"] == [False, True]
+
+
 def test_each_nodes_free_resources_can_be_read(ray_probe):
     assert ray_probe["slots left by another program"] == [1]
 

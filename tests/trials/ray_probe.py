@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from support import alive, wait_for
-from tuner.engine.cluster import ray_logs
+from tuner.engine.cluster import actor_template, ray_logs
 from tuner.engine.cluster.startup import embedded_cluster
 from tuner.runtime import processes
 
@@ -32,6 +32,10 @@ def probe_processes(ray):
     facts["actor's parent"] = process.parent().cmdline()
     commands = [" ".join(each.cmdline()) for each in alive(psutil.Process().children(recursive=True))]
     facts["monitors"] = [command for command in commands if "monitor.py --" in command]
+    scripts = ("dashboard.py --host", "agent.py --node-id", "main.py --node-id")
+    facts["other daemons"] = [
+        c for c in commands if "/raylet/raylet " not in c and any(s in c for s in scripts)
+    ]
     facts["slots left by another program"] = wait_for(
         lambda: [n.cpus for n in _poll({})[0].values() if n.cpus < 2]
     )
@@ -51,6 +55,19 @@ def probe_processes(ray):
         facts["call to a stopped actor that is killed"] = type(error).__name__
     wait_for(lambda: not psutil.pid_exists(process.pid))
     return process.pid
+
+
+def probe_template(ray, scratch):
+    @ray.remote(num_cpus=0)
+    class Actor:
+        def has_tune(self):
+            return "ray.tune" in sys.modules
+
+    early = [Actor.remote() for _ in range(2)]  # they take the processes that Ray has started ahead
+    before = any(ray.get([actor.has_tune.remote() for actor in early]))
+    actor_template.preload_tune(scratch)
+    late = Actor.remote()
+    facts["a new actor has Tune"] = [before, ray.get(late.has_tune.remote())]
 
 
 def probe_logs(scratch, pid):
@@ -125,6 +142,7 @@ def main(output):
         import ray
 
         probe_logs(Path(scratch), probe_processes(ray))
+        probe_template(ray, Path(scratch))
         probe_tune(Path(scratch))
     processes.kill_descendants()
     output.write_text(json.dumps(facts))

@@ -3,20 +3,23 @@
 SIGTERM checkpoints the trials first. SIGHUP means that the supervisor is gone, and kills everything at once.
 """
 
-import itertools
 import os
 import shutil
 import signal
 import sys
-import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
-from tuner.engine.cluster import ray_logs, startup
+from tuner.engine.cluster import actor_template, ray_logs, startup
 from tuner.errors import TunerError
-from tuner.runtime import processes
+from tuner.runtime import collector, processes
 from tuner.runtime.fork_client import ForkTemplate
 from tuner.service import logs
 from tuner.settings import Settings, without_secrets
+
+_REMOVE_LOGS_SECONDS = 60
 
 
 def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> None:
@@ -38,24 +41,36 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
     with cluster as nodes:
         import ray
 
-        from tuner.engine.controller.coordinator import start_coordinator
-        from tuner.engine.messages import EngineConfig
+        with collector.paused():
+            from tuner.engine.controller.coordinator import start_coordinator
+            from tuner.engine.messages import EngineConfig
 
         for node in nodes.values():
             for gpu in startup.gpu_ids(min(int(node.gpus), node.cpus)):
                 start_template(gpu)
-        stopping = threading.Event()
-        signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # after ray.init, which sets its own
+        stopping = SimpleQueue[bool]()  # a signal handler may put to it at any moment
+        signal.signal(signal.SIGTERM, lambda *_: stopping.put(True))  # after ray.init, which sets its own
         config = EngineConfig(nodes, settings, fencing_token, scratch, users_environment, templates)
         coordinator = start_coordinator(config)
         running = coordinator.run.remote()
-        for turn in itertools.count(1):
-            if stopping.is_set() or ray.wait([running], timeout=0.5)[0]:
-                break
-            if not address and not turn % 120:
-                ray_logs.remove_old(scratch)
+        running.future().add_done_callback(lambda _: stopping.put(True))
+        _wait(stopping, None if address else scratch)
         coordinator.stop.remote()
         ray.get(running)
+        if not address:  # the supervisor kills what is left of Ray, which is faster than `ray.shutdown`
+            actor_template.flush_logs(scratch)
+            os._exit(0)
+
+
+def _wait(stopping: SimpleQueue[bool], embedded_scratch: Path | None) -> None:
+    removed_at = time.monotonic()
+    while True:
+        with suppress(Empty):
+            stopping.get(timeout=1)  # a signal that reaches one of Ray's threads does not interrupt this
+            return
+        if embedded_scratch and time.monotonic() - removed_at > _REMOVE_LOGS_SECONDS:
+            ray_logs.remove_old(embedded_scratch)
+            removed_at = time.monotonic()
 
 
 def _abort(scratch: Path) -> None:

@@ -1,37 +1,43 @@
 """Starts the embedded cluster's actor processes as forks of one that has imported Ray and Tune.
 
 Tune needs a process for every running trial, and each would spend seconds on imports. So Ray is given a
-launcher script as its Python interpreter. The launcher asks this template to fork for an actor or for the
-log monitor, skips the autoscaler, which has nothing to scale, and runs any other command unchanged.
+launcher script as its Python interpreter. The launcher asks this template to fork for an actor or for one
+of Ray's daemons, skips the autoscaler, which has nothing to scale, and runs any other command unchanged.
+
+The first trial needs no Tune, so the template imports it only when `preload_tune` asks.
 """
 
 import argparse
 import atexit
 import fcntl
-import gc
 import importlib
 import json
 import os
 import runpy
+import select
 import shlex
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import SupportsFloat, SupportsIndex
 
-from tuner.runtime import processes
+from tuner.runtime import collector, processes
 
+_ADDRESS, _FLUSH_PIPE = "actor-template", "flush-logs"  # in the scratch folder
 _MAX_BYTES = 2**20
+_PRELOAD_TUNE = b"tune"
 _LOG_MONITOR = "log_monitor.py"
-LOG_MONITOR_SECONDS = 0.5  # between its reads of the actors' logs
+_DAEMONS = (_LOG_MONITOR, "dashboard/dashboard.py", "dashboard/agent.py", "runtime_env/agent/main.py")
+_LOG_MONITOR_SECONDS = 0.5  # between its reads of the actors' logs
+_FLUSH_SECONDS = 0.15  # by itself, it reads every 0.1 s
 
 _PRELOADED = (
-    "tuner.engine.tune.experiment",
     "tuner.engine.controller.coordinator",  # a process that holds an actor's handle imports its class
     # Ray imports these in every new actor, if they are installed.
     "pydantic.v1",
@@ -40,14 +46,14 @@ _PRELOADED = (
 )
 
 # The launcher lives as long as the fork does, because Ray watches the process that it started.
-_LAUNCHER = """\
+_LAUNCHER = f"""\
 import json, os, signal, socket, sys
 address, python, *arguments = sys.argv[1:]
 script = [word for word in arguments if word not in ("-u", "-s")]  # the template has inherited -s
 if script[0].endswith(("autoscaler/_private/monitor.py", "autoscaler/v2/monitor.py")):
     signal.pause()
 try:
-    if script[0].endswith(("setup_worker.py", "default_worker.py", "log_monitor.py")):
+    if script[0].endswith(("setup_worker.py", "default_worker.py", *{_DAEMONS})):
         template = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         template.connect(address)
         request = json.dumps([script, dict(os.environ), os.getcwd()])
@@ -64,7 +70,7 @@ os.execv(python, [python, *arguments])
 @contextmanager
 def as_interpreter(scratch: Path) -> Iterator[None]:
     """A cluster that is started within this uses the template, which lives as long as this process."""
-    address, launcher, python = str(scratch / "actor-template"), scratch / "python", sys.executable
+    address, launcher, python = str(scratch / _ADDRESS), scratch / "python", sys.executable
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
@@ -85,18 +91,54 @@ def as_interpreter(scratch: Path) -> Iterator[None]:
         sys.executable = python
 
 
+def preload_tune(scratch: Path) -> None:
+    """Have the template, if there is one, import Tune before it forks again. This does not wait for it."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as template:
+        template.setblocking(False)
+        template.connect(str(scratch / _ADDRESS))
+        template.send(_PRELOAD_TUNE)
+
+
+def flush_logs(scratch: Path) -> None:
+    """Give the actors' last lines time to reach this process's output, before the cluster ends."""
+    with suppress(OSError), open(os.open(scratch / _FLUSH_PIPE, os.O_RDWR), "wb") as pipe:
+        pipe.write(b"1")
+    time.sleep(_FLUSH_SECONDS)
+
+
+def _slow_log_monitor_down(scratch: Path) -> None:
+    """It has no setting for how often it reads. From `flush_logs` on, it reads at its own pace."""
+    with suppress(FileExistsError):
+        os.mkfifo(scratch / _FLUSH_PIPE)
+    pipe, sleep = os.open(scratch / _FLUSH_PIPE, os.O_RDWR), time.sleep
+
+    def rest(seconds: SupportsFloat | SupportsIndex) -> None:
+        is_flushing = select.select([pipe], [], [], 0)[0]
+        if is_flushing or float(seconds) > _LOG_MONITOR_SECONDS:
+            sleep(float(seconds))
+        else:
+            select.select([pipe], [], [], _LOG_MONITOR_SECONDS)
+
+    time.sleep = rest
+
+
+def _preload(modules: Iterable[str]) -> None:
+    with collector.paused():  # a collection in a fork would also copy every page
+        for name in modules:
+            with suppress(ModuleNotFoundError):
+                importlib.import_module(name)
+
+
 def _serve(listener: socket.socket) -> list[str]:
     """Returns only in a fork, with the command line that it is to run."""
-    for name in _PRELOADED:
-        with suppress(ModuleNotFoundError):
-            importlib.import_module(name)
-    gc.freeze()  # a collection in a fork would otherwise copy every page
+    _preload(_PRELOADED)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         connection, _ = listener.accept()
         request, streams, _, _ = socket.recv_fds(connection, _MAX_BYTES, 3)
-        plan = _plan(*json.loads(request)) if request else None
-        if plan and not os.fork():
+        if request == _PRELOAD_TUNE:
+            _preload(["tuner.engine.tune.experiment"])
+        elif request and (plan := _plan(*json.loads(request))) and not os.fork():
             listener.close()
             command, environment, folder = plan
             _replace_launcher(connection, streams, environment, folder)
@@ -110,7 +152,7 @@ def _plan(
     arguments: list[str], environment: dict[str, str], folder: str
 ) -> tuple[list[str], dict[str, str], str] | None:
     """The fork's command, variables and folder. None if it needs a runtime environment of its own."""
-    if arguments[0].endswith(_LOG_MONITOR):
+    if arguments[0].endswith(_DAEMONS):
         return arguments, environment, folder
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--serialized-runtime-env-context", dest="context", default="{}")
@@ -145,9 +187,10 @@ def _replace_launcher(
 
 
 if __name__ == "__main__":
-    sys.argv = _serve(socket.socket(fileno=int(sys.argv[1])))
-    if sys.argv[0].endswith(_LOG_MONITOR):  # it has no setting for how often it reads
-        sleep = time.sleep
-        time.sleep = lambda seconds: sleep(max(float(seconds), LOG_MONITOR_SECONDS))
+    template = socket.socket(fileno=int(sys.argv[1]))
+    scratch_folder = Path(template.getsockname()).parent
+    sys.argv = _serve(template)
+    if sys.argv[0].endswith(_LOG_MONITOR):
+        _slow_log_monitor_down(scratch_folder)
     atexit.register(os._exit, 0)  # without unloading modules, which is slow and prints tracebacks
     runpy.run_path(sys.argv[0], run_name="__main__")

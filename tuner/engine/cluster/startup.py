@@ -8,7 +8,6 @@ import logging
 import os
 import platform
 import site
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 from tuner.engine.cluster import actor_template
 from tuner.errors import ServiceError
 from tuner.resources import Resources
+from tuner.runtime import collector
 
 LOOPBACK = "127.0.0.1"
 
@@ -86,7 +86,7 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
     # Each list of `requirements` gets a copy of our environment. Ray keeps only 10 GB of those by default.
     os.environ.setdefault("RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB", "50")
     os.environ.update({f"RAY_{name}": "3000" for name in _POLLING_PERIODS})
-    with actor_template.as_interpreter(scratch):
+    with actor_template.as_interpreter(scratch), collector.paused():
         import ray
 
         ray.init(
@@ -103,7 +103,7 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
             )
         }
     finally:
-        time.sleep(1.2 * actor_template.LOG_MONITOR_SECONDS)  # for the actors' last lines to reach the log
+        actor_template.flush_logs(scratch)
         ray.shutdown()
 
 

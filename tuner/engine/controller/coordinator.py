@@ -73,12 +73,14 @@ class Coordinator:
 
     async def run(self) -> None:
         self._persistence.fence.write(writes.requeue_abandoned)
-        actors = [self._drivers.spare()]
+        actors = []
         if self._settings.ray_address:
             self._spawn(autoscaling.follow(self._pool, self._sweeps.values(), self._settings.idle_seconds))
         else:
-            actors += self._pool.fill()
+            actors = self._pool.fill()
         warming = asyncio.gather(*(actor.await_warm.remote() for actor in actors))
+        warming.add_done_callback(lambda _: self._drivers.spare())  # the first trials do not need it
+        warming.add_done_callback(lambda _: self._woken.set())
         heartbeat_at, announced = 0.0, None
         while self._stop_by is None or self._leases():
             if self._failure:  # exit: the restarted engine reloads its state from SQL
@@ -98,6 +100,7 @@ class Coordinator:
 
     async def stop(self) -> None:
         self._stop_by = self._now + _CHECKPOINT_GRACE_SECONDS
+        self._woken.set()
 
     # Called by a sweep's Tune experiment
 
@@ -176,6 +179,8 @@ class Coordinator:
             self._wind_down(self._stop_by)
         elif is_due or self._lease_states() != self._allocated_for:
             self._reallocate(sweeps)
+        for sweep in sweeps:
+            self._experiments.suggest(sweep)
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
             self._follow_up(change)
         for sweep in sweeps:

@@ -3,6 +3,7 @@
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tuner.engine.cluster import actor_template
 from tuner.engine.messages import Actor, EngineConfig, History
 
 
@@ -15,9 +16,6 @@ class Driver:
         from tuner.engine.tune import experiment  # here, so that only this process imports Tune
 
         self._run, self._config = experiment.run, config
-
-    def await_warm(self) -> None:
-        pass
 
     def run(self, history: History, number: int) -> None:
         self._run(history, number, self._config)
@@ -35,6 +33,7 @@ class Drivers:
 
     def spare(self) -> Actor:
         if self._spare is None:
+            actor_template.preload_tune(self._config.scratch)
             options = {"num_cpus": 0, "scheduling_strategy": on_this_node()}
             self._spare = _DriverActor.options(**options).remote(self._config)
         return self._spare
