@@ -1,4 +1,4 @@
-"""The requests that wait for a sweep or a trial to end. They hold neither a thread nor a connection to SQL."""
+"""The requests that wait for a sweep or a trial to end. They hold no thread and no connection to SQL."""
 
 import asyncio
 import logging

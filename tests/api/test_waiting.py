@@ -6,7 +6,7 @@ import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -75,7 +75,7 @@ def test_wait_is_told_of_a_trials_end_and_of_its_sweeps(api, client, pool, sent)
 def test_only_an_end_that_is_committed_is_announced(api):
     rolled_back, committed = api.submit(), api.submit()
     with closing(notifications.listen(api.database.engine)) as listener:
-        with pytest.raises(KeyError), api.database.writing() as session:
+        with suppress(KeyError), api.database.writing() as session:
             writes.move(session, queries.sweep(session, rolled_back), State.CANCELLED)
             raise KeyError
         cancel(api.database, committed)

@@ -20,8 +20,8 @@ class Harness:
         self.now, self.runs, self.errors, self.tasks = 0, 0, list(errors), []
         self.lease = Mock(ending=None, started=started, question={"rung": 1})
         self.lease.end = lambda ending: setattr(self.lease, "ending", ending)
-        self.sweep = Mock(id="s", spec=Mock(), leases={1: self.lease}, generation=None, ended=False)
-        vars(self.sweep).update(suggestions={}, awaiting_params=[], problem=None)
+        self.sweep = Mock(id="s", leases={1: self.lease}, generation=None, ended=False)
+        vars(self.sweep).update(spec=Mock(), suggestions={}, awaiting_params=[], problem=None)
         self.persistence = Mock()
         self.experiments = experiments.Experiments(self, self.persistence, self.spawn, lambda: self.now)
 

@@ -101,7 +101,7 @@ def preload_tune(scratch: Path) -> None:
 
 def flush_logs(scratch: Path) -> None:
     """Give the actors' last lines time to reach this process's output, before the cluster ends."""
-    with suppress(OSError), open(os.open(scratch / _FLUSH_PIPE, os.O_RDWR), "wb") as pipe:
+    with suppress(OSError), (scratch / _FLUSH_PIPE).open("r+b", buffering=0) as pipe:
         pipe.write(b"1")
     time.sleep(_FLUSH_SECONDS)
 

@@ -23,7 +23,7 @@ from tuner.states import State
 RESULTS_BEFORE_LEARNING = 10
 
 # A suggestion takes time for every result in the study. So when it has this many, it keeps only the best,
-# the latest, and a sample of the others. TPE's good group is the best 25, and it gives old results less weight.
+# the latest, and a sample of the others. TPE's good group is the best 25, and old results weigh less.
 MOST_RESULTS = 400
 _BEST_KEPT, _LATEST_KEPT, _OTHERS_KEPT = 25, 100, 175
 
