@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import Select, func, or_, select
+from sqlalchemy import Select, bindparam, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from tuner.db.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
@@ -16,6 +16,13 @@ Row = TypeVar("Row")
 
 _ENGINE_SILENT_FOR = timedelta(seconds=30)
 _MAX_WORDS = 20
+
+# The engine runs these for every trial, and building a statement takes longer than running it.
+_SWEEP = select(SweepRow).where(SweepRow.id == bindparam("id"))
+_TRIAL = select(TrialRow).where(TrialRow.id == bindparam("id"))
+_IN_SWEEP = TrialRow.sweep_id == bindparam("id")
+_TRIAL_COUNTS = select(TrialRow.state, func.count()).where(_IN_SWEEP).group_by(TrialRow.state)
+_UNFINISHED = select(TrialRow).where(_IN_SWEEP, TrialRow.state.in_(UNFINISHED)).order_by(TrialRow.number)
 
 
 @dataclass(frozen=True)
@@ -40,13 +47,13 @@ class Page(Generic[Row]):
 
 
 def sweep(session: Session, sweep_id: str) -> SweepRow:
-    if row := session.scalar(select(SweepRow).where(SweepRow.id == sweep_id)):
+    if row := session.scalar(_SWEEP, {"id": sweep_id}):
         return row
     raise NotFoundError(f"there is no sweep {sweep_id!r}")
 
 
 def trial(session: Session, trial_id: str) -> TrialRow:
-    if row := session.get(TrialRow, trial_id):
+    if row := session.scalar(_TRIAL, {"id": trial_id}):
         return row
     raise NotFoundError(f"there is no trial {trial_id!r}")
 
@@ -126,8 +133,7 @@ def best_trial(session: Session, sweep_id: str) -> TrialRow | None:
 
 
 def trial_counts(session: Session, sweep_id: str) -> dict[State, int]:
-    query = select(TrialRow.state, func.count()).where(TrialRow.sweep_id == sweep_id).group_by(TrialRow.state)
-    return dict(session.execute(query).all())
+    return dict(session.execute(_TRIAL_COUNTS, {"id": sweep_id}).all())
 
 
 def state_counts(session: Session, table: type[SweepRow | TrialRow]) -> dict[State, int]:
@@ -141,8 +147,7 @@ REVISIONS = (
 
 
 def unfinished_trials(session: Session, sweep_id: str) -> Sequence[TrialRow]:
-    query = select(TrialRow).where(TrialRow.sweep_id == sweep_id, TrialRow.state.in_(UNFINISHED))
-    return session.scalars(query.order_by(TrialRow.number)).all()
+    return session.scalars(_UNFINISHED, {"id": sweep_id}).all()
 
 
 def numbered_trials(session: Session, sweep_id: str, numbers: Collection[int] | None) -> Sequence[TrialRow]:
