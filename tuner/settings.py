@@ -30,6 +30,7 @@ class ServiceOptions:
     api: bool = True
     engine: bool = True
     log_to_stderr: bool = False
+    defer_tune: bool = False  # be ready before Tune has been imported, for a sweep that is already waiting
 
 
 @dataclass(frozen=True)

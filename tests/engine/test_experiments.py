@@ -96,6 +96,8 @@ def short_sweep(**keys):
         ({"method": "grid"}, {}, 0),
         ({}, {"seconds": 3}, 1),
         ({}, {"resizable": True}, 1),
+        ({"workers": {"max": 1}}, {"resizable": True}, 0),
+        ({"workers": {"max": 1}}, {"question": {"prompt": 1}}, 1),
         ({"method": "bayes"}, {}, 1),
         ({"early_terminate": {"type": "hyperband", "min_iter": 1}}, {}, 1),
     ],

@@ -56,7 +56,7 @@ def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, j
     if shortage and not settings.ray_address:
         raise SpecError([shortage])
     output.warn(submission.warnings)
-    with suppress(KeyboardInterrupt), _service(settings, ServiceOptions(slots)) as service:
+    with suppress(KeyboardInterrupt), _service(settings, ServiceOptions(slots, defer_tune=True)) as service:
         starting = f"Starting Ray and {slots} worker{'s' * (slots > 1)}..."
         output.note(f"Joining Ray at {settings.ray_address}..." if settings.ray_address else starting, "dim")
         client = _wait_until_ready(service, settings)

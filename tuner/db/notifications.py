@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from sqlalchemy import Engine, text
 from sqlalchemy.orm import Session
@@ -80,7 +80,7 @@ class _PipeListener:
 class _PostgresqlListener:
     def __init__(self, engine: Engine) -> None:
         self._pooled = engine.raw_connection()
-        self._connection: Any = self._pooled.driver_connection
+        self._connection = cast(Any, self._pooled.driver_connection)
         self._pooled.detach()
         try:
             self._connection.autocommit = True

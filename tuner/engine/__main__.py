@@ -1,5 +1,6 @@
-"""The engine's process: `python -m tuner.engine SCRATCH FENCING_TOKEN SLOTS GPUS`, where GPUS may be empty.
+"""The engine's process: `python -m tuner.engine SCRATCH FENCING_TOKEN SLOTS GPUS DEFER_TUNE`.
 
+The last two may be empty.
 SIGTERM checkpoints the trials first. SIGHUP means that the supervisor is gone, and kills everything at once.
 """
 
@@ -22,7 +23,7 @@ from tuner.settings import Settings, without_secrets
 _REMOVE_LOGS_SECONDS = 60
 
 
-def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> None:
+def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None, defer_tune: bool) -> None:
     signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
     logs.configure()
     settings = Settings.from_environment()
@@ -41,6 +42,8 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
     with cluster as nodes:
         import ray
 
+        if not defer_tune:
+            actor_template.preload_tune(scratch)
         with collector.paused():
             from tuner.engine.controller.coordinator import start_coordinator
             from tuner.engine.messages import EngineConfig
@@ -50,7 +53,9 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None) -> Non
                 start_template(gpu)
         stopping = SimpleQueue[bool]()  # a signal handler may put to it at any moment
         signal.signal(signal.SIGTERM, lambda *_: stopping.put(True))  # after ray.init, which sets its own
-        config = EngineConfig(nodes, settings, fencing_token, scratch, users_environment, templates)
+        config = EngineConfig(
+            nodes, settings, fencing_token, scratch, users_environment, templates, defer_tune
+        )
         coordinator = start_coordinator(config)
         running = coordinator.run.remote()
         running.future().add_done_callback(lambda _: stopping.put(True))
@@ -83,6 +88,7 @@ def _abort(scratch: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]) if sys.argv[4] else None)
+        folder, token, slot_count, gpu_count, defer = sys.argv[1:]
+        main(Path(folder), token, int(slot_count), int(gpu_count) if gpu_count else None, bool(defer))
     except TunerError as error:
         sys.exit(str(error))

@@ -22,7 +22,7 @@ from tuner.db.database import Database
 from tuner.db.tables import EngineRow
 from tuner.resources import Resources
 from tuner.runtime import processes
-from tuner.settings import Settings
+from tuner.settings import ServiceOptions, Settings
 
 _STOP_SECONDS = 40
 _API_STARTS_IN_SECONDS = 20
@@ -91,12 +91,12 @@ class Engine(Child):
     name = "engine"
 
     def __init__(
-        self, settings: Settings, output: IO[bytes] | None, database: Database, slots: int, gpus: int | None
+        self, settings: Settings, output: IO[bytes] | None, database: Database, options: ServiceOptions
     ) -> None:
         super().__init__(settings, output)
         self._environment.pop("TUNER_TOKEN", None)
         self._database = database
-        self._slots, self._gpus = slots, gpus
+        self._slots, self._gpus, self._defer_tune = options.slots, options.gpus, options.defer_tune
         self._scratch = settings.scratch_file
 
     def start(self) -> None:
@@ -111,7 +111,7 @@ class Engine(Child):
         scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
         self._scratch.write_text(scratch)
         gpus = "" if self._gpus is None else str(self._gpus)
-        self._run(["tuner.engine", scratch, name, str(self._slots), gpus])
+        self._run(["tuner.engine", scratch, name, str(self._slots), gpus, "1" if self._defer_tune else ""])
 
     def had_started(self) -> bool:
         with self._database.reading() as session:

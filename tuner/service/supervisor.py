@@ -107,7 +107,7 @@ def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Ser
         )
         processes.adopt_orphans()
         if options.engine:
-            service.children.append(engine := Engine(settings, log, database, options.slots, options.gpus))
+            service.children.append(engine := Engine(settings, log, database, options))
             stack.callback(engine.remove_scratch)
         stack.callback(processes.kill_descendants)
         if listener:

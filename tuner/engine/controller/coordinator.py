@@ -53,7 +53,7 @@ def _exit_when_replaced() -> None:
 
 class Coordinator:
     def __init__(self, config: EngineConfig) -> None:
-        self._settings = config.settings
+        self._settings, self._defer_tune = config.settings, config.defer_tune
         self._now, self._ticked_at = 0.0, time.monotonic()  # `_now` stands still during an outage
         self._persistence = Persistence(config, _exit_when_replaced)
         self._pool = Pool(config, self._persistence.storage.backend, self._spawn)
@@ -78,14 +78,12 @@ class Coordinator:
             self._spawn(autoscaling.follow(self._pool, self._sweeps.values(), self._settings.idle_seconds))
         else:
             actors = self._pool.fill()
-        warming = asyncio.gather(*(actor.await_warm.remote() for actor in actors))
-        warming.add_done_callback(lambda _: self._drivers.spare())  # the first trials do not need it
-        warming.add_done_callback(lambda _: self._woken.set())
+        warming = self._spawn(self._warm_up(actors))
         heartbeat_at, announced = 0.0, None
         while self._stop_by is None or self._leases():
             if self._failure:  # exit: the restarted engine reloads its state from SQL
                 raise self._failure
-            ready = warming.done() and bool(warming.result())  # raises if a worker could not start
+            ready = warming.done() and not warming.exception()
             state = list(self._pool.nodes.values()), ready
             if time.monotonic() - heartbeat_at > _HEARTBEAT_SECONDS or state != announced:
                 self._persistence.heartbeat(*state, self._sweeps.values())
@@ -100,6 +98,14 @@ class Coordinator:
 
     async def stop(self) -> None:
         self._stop_by = self._now + _CHECKPOINT_GRACE_SECONDS
+        self._woken.set()
+
+    async def _warm_up(self, workers: list[Actor]) -> None:
+        """The driver comes last, since the processes that Ray has started ahead have not imported Tune."""
+        await asyncio.gather(*(worker.await_warm.remote() for worker in workers))
+        driver = self._drivers.spare()
+        if not self._defer_tune:
+            await driver.await_warm.remote()
         self._woken.set()
 
     # Called by a sweep's Tune experiment

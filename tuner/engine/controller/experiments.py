@@ -119,9 +119,12 @@ class Experiments:
 
 def _can_wait(sweep: SweepState) -> bool:
     """True if Tune would have nothing to decide. A lease that still lacks parameters needs its searcher."""
-    if sweep.spec.method not in METHODS or sweep.spec.rungs or sweep.awaiting_params:
+    if sweep.spec.method not in METHODS or sweep.spec.early_terminate or sweep.awaiting_params:
         return False
-    return not any(each.resizable or each.seconds > _SHORT_TRIAL_SECONDS for each in sweep.leases.values())
+    leases, is_elastic = sweep.leases.values(), sweep.spec.workers.max > sweep.spec.workers.min
+    if any(lease.question or (is_elastic and lease.resizable) for lease in leases):
+        return False
+    return all(lease.seconds < _SHORT_TRIAL_SECONDS for lease in leases)
 
 
 def _needs_tune(sweep: SweepState) -> bool:

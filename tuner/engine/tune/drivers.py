@@ -17,6 +17,9 @@ class Driver:
 
         self._run, self._config = experiment.run, config
 
+    def await_warm(self) -> None:
+        pass
+
     def run(self, history: History, number: int) -> None:
         self._run(history, number, self._config)
 

@@ -20,7 +20,7 @@ class FirstSuggestions:
 
     def take(self, count: int) -> dict[int, dict[str, Any]]:
         """The next trials' parameters, by number. After an error there are no more."""
-        found = {}
+        found: dict[int, dict[str, Any]] = {}
         try:
             while len(found) < count and not self._has_failed:
                 self._sampler = self._sampler or sampler_after(self._history)
