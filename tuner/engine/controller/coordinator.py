@@ -53,7 +53,7 @@ def _exit_when_replaced() -> None:
 
 class Coordinator:
     def __init__(self, config: EngineConfig) -> None:
-        self._settings = config.settings
+        self._settings, self._defer_tune = config.settings, config.defer_tune
         self._now, self._ticked_at = 0.0, time.monotonic()  # `_now` stands still during an outage
         self._persistence = Persistence(config, _exit_when_replaced)
         self._pool = Pool(config, self._persistence.storage.backend, self._spawn)
@@ -73,17 +73,17 @@ class Coordinator:
 
     async def run(self) -> None:
         self._persistence.fence.write(writes.requeue_abandoned)
-        actors = [self._drivers.spare()]
+        actors = []
         if self._settings.ray_address:
             self._spawn(autoscaling.follow(self._pool, self._sweeps.values(), self._settings.idle_seconds))
         else:
-            actors += self._pool.fill()
-        warming = asyncio.gather(*(actor.await_warm.remote() for actor in actors))
+            actors = self._pool.fill()
+        warming = self._spawn(self._warm_up(actors))
         heartbeat_at, announced = 0.0, None
         while self._stop_by is None or self._leases():
             if self._failure:  # exit: the restarted engine reloads its state from SQL
                 raise self._failure
-            ready = warming.done() and bool(warming.result())  # raises if a worker could not start
+            ready = warming.done() and not warming.exception()
             state = list(self._pool.nodes.values()), ready
             if time.monotonic() - heartbeat_at > _HEARTBEAT_SECONDS or state != announced:
                 self._persistence.heartbeat(*state, self._sweeps.values())
@@ -98,6 +98,15 @@ class Coordinator:
 
     async def stop(self) -> None:
         self._stop_by = self._now + _CHECKPOINT_GRACE_SECONDS
+        self._woken.set()
+
+    async def _warm_up(self, workers: list[Actor]) -> None:
+        """The driver comes last, since the processes that Ray has started ahead have not imported Tune."""
+        await asyncio.gather(*(worker.await_warm.remote() for worker in workers))
+        driver = self._drivers.spare()
+        if not self._defer_tune:
+            await driver.await_warm.remote()
+        self._woken.set()
 
     # Called by a sweep's Tune experiment
 
@@ -176,6 +185,8 @@ class Coordinator:
             self._wind_down(self._stop_by)
         elif is_due or self._lease_states() != self._allocated_for:
             self._reallocate(sweeps)
+        for sweep in sweeps:
+            self._experiments.suggest(sweep)
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
             self._follow_up(change)
         for sweep in sweeps:
