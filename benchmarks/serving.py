@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -58,7 +58,11 @@ class Service:
 
     def mebibytes(self) -> float:
         """Return the proportional set size (PSS) of all its processes."""
-        return sum(each.memory_full_info().pss for each in [self.process, *self.descendants()]) / 2**20
+        total = 0
+        for each in [self.process, *self.descendants()]:
+            with suppress(psutil.NoSuchProcess):
+                total += each.memory_full_info().pss
+        return total / 2**20
 
     def __enter__(self) -> Self:
         try:

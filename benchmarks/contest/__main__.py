@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import network
-from contest import costs, plans, preloading, steps, sweeping, tables
+from contest import costs, plans, preloading, service_costs, steps, sweeping, tables
 from contest.running import Arena
 from tuner.runtime import processes
 
@@ -18,6 +18,9 @@ _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _FIGURES = {
     "imports": preloading.imports,
     "demo": preloading.demo,
+    "cold": service_costs.cold_start,
+    "sweeps": service_costs.many_sweeps,
+    "tpe": service_costs.tpe,
     "steps": steps.measure,
     "costs": costs.measure,
     "many": costs.many_trials,

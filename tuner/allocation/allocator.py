@@ -11,7 +11,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from tuner.allocation import reasons
+from tuner.allocation import reasons, slicing
 from tuner.allocation.claims import Claim, Claims
 from tuner.allocation.model import Allocation, Budget, Demand, Places
 from tuner.allocation.packing import GpuPacking
@@ -31,7 +31,8 @@ def allocate(
         allocation, placement = _allocate(nodes, sweeps, models)
         # A trial that waits for its model of GPU must not keep a share that other trials could use.
         if not (busy := placement.busy_models):
-            return replace(allocation, wanting=allocation.wanting | passed_over)
+            allocation = replace(allocation, wanting=allocation.wanting | passed_over)
+            return replace(allocation, changes=[*allocation.changes, *slicing.swaps(sweeps, allocation)])
         started = {start.trial for start in allocation.starts}
         passed_over |= {sweep for sweep, _ in busy}
         sweeps = [

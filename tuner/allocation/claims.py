@@ -10,7 +10,9 @@ from tuner.allocation.model import Demand, Places, Running, Waiting
 from tuner.allocation.sizing import Sizing, is_past_cooldown
 
 # A worker moves between two trials only if the other has this much more time left, and not soon after a move.
+# The margin is applied once more for each time that either trial has reversed a change of size.
 _MARGIN = 1.3
+_MAX_REVERSALS_COUNTED = 4
 
 
 class Claim(NamedTuple):
@@ -65,7 +67,12 @@ class Claims:
     def _queue(self) -> Iterator[Waiting | None] | None:
         unpinned = [waiting for waiting in self.sweep.waiting if not waiting.pinned]
         count = min(len(unpinned) + self.sweep.new, self._most_starts - len(self.starts))
-        return islice(chain(unpinned, repeat(None)), count) if count > 0 else None
+        if count <= 0:
+            return None
+        if (tail := self.sweep.tail) and tail.has_swapped:
+            unpinned.sort(key=lambda waiting: -tail.seconds_left[waiting.id])
+            return islice(chain(repeat(None, self.sweep.new), unpinned), count)
+        return islice(chain(unpinned, repeat(None)), count)
 
     def _start(self, queue: Iterator[Waiting | None]) -> Generator[Claim, bool, None]:
         sizes = sorted({self.sizing.most_efficient_size(None), self.sweep.min_workers})
@@ -107,11 +114,9 @@ class Claims:
             return (0, now), order, workers
         score = trial.score if self.sweep.favours_best and trial.score is not None else -math.inf
         left = trial.steps_left * trial.curve.seconds(self.sizing.size(trial, now))
-        return (
-            (1, -score, -(left * _MARGIN + trial.set_up_seconds if held else left), not held, now),
-            order,
-            workers,
-        )
+        margin = _MARGIN ** min(trial.reversals, _MAX_REVERSALS_COUNTED)
+        left = left * margin * _MARGIN + trial.set_up_seconds if held else left / margin
+        return (1, -score, not (held or trial.may_take_workers), -left, not held, now), order, workers
 
 
 def _shared_places(trial: Running, first: int) -> Places:

@@ -1,7 +1,7 @@
 """The allocator's input and output."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
@@ -38,6 +38,10 @@ class Running:
     unchanged_seconds: float = math.inf  # since it started or was last resized
     max_workers: int | None = None  # its own limit, after a worker has failed to join it
     devices: Devices = ()
+    confirmed: bool = True  # several timings agree on its step time at its present size
+    reversals: int = 0  # this and the rest are from `Reversals`
+    rejections: int = 0
+    may_take_workers: bool = True
 
     @property
     def places(self) -> Places:
@@ -58,6 +62,18 @@ class Waiting:
 
 
 @dataclass(frozen=True, slots=True)
+class Tail:
+    """The times that are needed to time-slice a sweep's last trials. All are in seconds."""
+
+    seconds_left: Mapping[str, float]  # of each running and waiting trial, with any set-up still to come
+    resume_seconds: Mapping[str, float]  # of the running trials that may be paused for this
+    pause_seconds: float
+    new_seconds: float  # of a trial that has yet to be created
+    new_of_unknown_length: int = 0  # the count of new trials for which `new_seconds` may be far off
+    has_swapped: bool = False  # if so, new trials start first, and then those with the most time left
+
+
+@dataclass(frozen=True, slots=True)
 class Demand:
     """One sweep. Its trials are listed in the order in which they keep or get their places."""
 
@@ -74,6 +90,7 @@ class Demand:
     lead: float = 0.0  # how much more than its share it has had lately, from `TimeSlicer`
     favours_best: bool = False  # spare slots go to the best trial, and not to the one with most time left
     typical: Curve | None = None
+    tail: Tail | None = None  # without it, the sweep's trials are not time-sliced
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +113,7 @@ class Change:
     nodes: Nodes
     reason: str
     devices: Devices = ()
+    is_swap: bool = False  # it pauses for one of the last trials of its own sweep
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,11 @@ from tuner.allocation.speed import Curve, Size
 # prevents flapping.
 GAIN_TO_ADD = 0.10
 GAIN_TO_KEEP = 0.03
+# Each time that a trial gives back workers that did not help, it needs GAIN_TO_ADD more, up to this.
+_MAX_GAIN_TO_ADD = 0.30
+
+# A trial with this much time left gives up a size only once several timings have shown that it does not help.
+_CONFIRM_SECONDS_LEFT = 60.0
 
 # Measuring an untried size (a probe) takes this many seconds or steps, whichever is longer. A trial is probed
 # only if its remaining time is several times that.
@@ -59,6 +64,9 @@ class Sizing:
         for more in _candidates(trial.curve.shards, workers, self._max_workers(trial)):
             if helps(trial, trial.curve, before, self.size(trial, more)):
                 return more
+        if workers < len(trial.nodes) and trial.timed and not trial.confirmed:
+            is_long = trial.steps_left * trial.curve.seconds(before) > _CONFIRM_SECONDS_LEFT
+            return len(trial.nodes) if is_long else None
         return None
 
     def _max_workers(self, trial: Running | None) -> int:
@@ -81,6 +89,11 @@ def helps(trial: Running, curve: Curve, before: Size, after: Size) -> bool:
     return trial.timed and left * gain > _MIN_SAVING_IN_STALLS * trial.stall_seconds
 
 
+def is_no_faster(curve: Curve, larger: Size, smaller: Size) -> bool:
+    """Return whether the larger size saves too little time to be kept."""
+    return 1 - curve.seconds(larger) / curve.seconds(smaller) < GAIN_TO_KEEP
+
+
 def repays_a_restart(trial: Running, workers: int) -> bool:
     """Return whether restarting on one node with `workers` workers saves enough time.
 
@@ -98,7 +111,11 @@ def is_past_cooldown(trial: Running) -> bool:
 
 
 def _gain_needed(trial: Running | None, workers: int) -> float:
-    return GAIN_TO_KEEP if trial and workers <= len(trial.nodes) else GAIN_TO_ADD
+    if trial is None:
+        return GAIN_TO_ADD
+    if workers <= len(trial.nodes):
+        return GAIN_TO_KEEP
+    return min(GAIN_TO_ADD * (1 + trial.rejections), _MAX_GAIN_TO_ADD)
 
 
 @cache

@@ -7,6 +7,7 @@ optimistic, so the allocator tries new sizes.
 """
 
 import math
+import statistics
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +17,13 @@ _MIN_TTL_SECONDS = 60.0
 _MAX_TTL_SECONDS = 1800.0
 _MIN_TTL_STEPS = 500
 _TTL_PER_SWEEP_AGE = 4
+
+# A step time is the median of the latest timings, so that one disturbed timing changes nothing.
+_TIMINGS_KEPT = 5
+_TIMINGS_TO_CONFIRM = 3
+
+# A load is the fraction of a node's slots that other trials hold. Loads that differ by no more are alike.
+_LIKE_LOAD = 0.25
 
 
 class Size(NamedTuple):
@@ -51,8 +59,22 @@ class Curve:
 
 @dataclass(slots=True)
 class _Timing:
-    seconds: float
+    """One trial's latest step times at one size, all under like load."""
+
+    samples: list[float]
+    load: float
     expires_at: float
+    seconds: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.seconds = statistics.median(self.samples)
+
+    @property
+    def is_confirmed(self) -> bool:
+        return len(self.samples) >= _TIMINGS_TO_CONFIRM
+
+    def adjusted(self, factor: float = 1.0, extra: float = 0.0) -> "_Timing":
+        return _Timing([each * factor + extra for each in self.samples], self.load, self.expires_at)
 
 
 @dataclass(slots=True)
@@ -75,19 +97,26 @@ class Speeds:
     _latest_compute: float | None = None
     _first_observed_at: float | None = None
 
-    def observe(self, trial: str, size: Size, seconds: float, now: float) -> None:
+    def observe(self, trial: str, size: Size, seconds: float, now: float, load: float = 0.0) -> None:
         self._first_observed_at = now if self._first_observed_at is None else self._first_observed_at
         ttl = min(_TTL_PER_SWEEP_AGE * (now - self._first_observed_at), _MAX_TTL_SECONDS)
         until = now + max(ttl, _MIN_TTL_SECONDS, _MIN_TTL_STEPS * seconds)
         timings, size = self._timings.setdefault(trial, {}), self._canonical(size)
-        if (earlier := timings.get(size)) and earlier.expires_at > now:
-            seconds = (seconds + earlier.seconds) / 2
-        timings[size] = _Timing(max(seconds, 1e-9), until)
+        samples = [max(seconds, 1e-9)]
+        if (earlier := timings.get(size)) and not is_like_load(earlier.load, load):
+            # Sizes that were timed under the old load keep their ratio to this one.
+            for other, timing in timings.items():
+                if is_like_load(timing.load, earlier.load) and not is_like_load(timing.load, load):
+                    timings[other] = timing.adjusted(factor=samples[0] / earlier.seconds)
+                    timings[other].load = load
+        elif earlier and earlier.expires_at > now:
+            samples, load = (earlier.samples + samples)[-_TIMINGS_KEPT:], earlier.load
+        timings[size] = _Timing(samples, load, until)
         if base := timings.get(Size(self.min_workers)):
             compute = self._latest_compute = base.seconds / _compute_fraction(self.shards, self.min_workers)
-            if size.workers != self.min_workers:
-                overhead = seconds - compute * _compute_fraction(self.shards, size.workers)
-                sample = _OverheadSample(compute, overhead, until)
+            # A size that was timed under more load than the least size says nothing about other trials.
+            if size.workers != self.min_workers and load <= base.load + _LIKE_LOAD:
+                sample = _OverheadSample(compute, self._overhead(timings, size, compute), until)
                 self._overhead_samples.setdefault(size, {})[round(math.log2(compute))] = sample
 
     def scale_compute(self, trial: str, factor: float) -> None:
@@ -95,7 +124,8 @@ class Speeds:
         timings = self._timings.get(trial, {})
         if (compute := self._estimate_compute(timings)) is not None:
             for size, timing in timings.items():
-                timing.seconds += (factor - 1) * compute * _compute_fraction(self.shards, size.workers)
+                share = compute * _compute_fraction(self.shards, size.workers)
+                timings[size] = timing.adjusted(extra=(factor - 1) * share)
 
     def forget(self, trial: str) -> None:
         """Drop a trial's timings. The sweep keeps the overhead samples that came from them."""
@@ -103,6 +133,10 @@ class Speeds:
 
     def has_timed(self, trial: str, size: Size) -> bool:
         return self._canonical(size) in self._timings.get(trial, ())
+
+    def has_confirmed(self, trial: str, size: Size) -> bool:
+        timing = self._timings.get(trial, {}).get(self._canonical(size))
+        return timing is not None and timing.is_confirmed
 
     def curve(self, trial: str, now: float) -> Curve | None:
         """Return the trial's step time model, or None if its compute time is unknown.
@@ -116,7 +150,7 @@ class Speeds:
         overheads = self._estimate_overheads(compute, now)
         for size, timing in timings.items():
             if size.workers != self.min_workers and timing.expires_at > now:
-                overheads[size] = timing.seconds - compute * _compute_fraction(self.shards, size.workers)
+                overheads[size] = self._overhead(timings, size, compute)
         return Curve(self.shards, self.min_workers, compute, overheads)
 
     def typical(self, now: float) -> Curve | None:
@@ -130,6 +164,12 @@ class Speeds:
 
     def _canonical(self, size: Size) -> Size:
         return Size(self.min_workers) if size.workers == self.min_workers else size
+
+    def _overhead(self, timings: dict[Size, _Timing], size: Size, compute: float) -> float:
+        timing, base = timings[size], timings.get(Size(self.min_workers))
+        overhead = timing.seconds - compute * _compute_fraction(self.shards, size.workers)
+        # If other trials slowed only the least size, the speed-up would seem greater than the workers added.
+        return max(overhead, 0.0) if base and timing.load < base.load - _LIKE_LOAD else overhead
 
     def _estimate_compute(self, timings: dict[Size, _Timing]) -> float | None:
         if base := timings.get(Size(self.min_workers)):
@@ -153,6 +193,10 @@ class Speeds:
                 scaled = nearest.overhead * compute / nearest.compute
                 overheads[size] = scaled if scaled < 0 else min(nearest.overhead, scaled)
         return overheads
+
+
+def is_like_load(one: float, other: float) -> bool:
+    return abs(one - other) <= _LIKE_LOAD
 
 
 def _compute_fraction(shards: int, workers: int) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from tuner.allocation.allocator import allocate
@@ -16,7 +17,9 @@ from tuner.allocation.model import (
     places_of,
     size_on,
 )
+from tuner.allocation.reversals import Reversals
 from tuner.allocation.turns import TimeSlicer
+from tuner.engine.controller import tail
 from tuner.engine.controller.lease import Lease, Prompt
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.workers.pool import Pool
@@ -36,6 +39,7 @@ class Dispatcher:
         self._wanting: frozenset[str] = frozenset()
         self._allocated_at = clock()
         self._numbers = itertools.count(1)
+        self._loaded_by: object = None
 
     def reallocate(self, sweeps: Sequence[SweepState]) -> None:
         """Move towards the allocator's answer as far as the free slots allow.
@@ -43,6 +47,7 @@ class Dispatcher:
         The answer may count on slots that other trials have yet to leave, so call this again when they have.
         """
         now, passed = self._clock(), self._clock() - self._allocated_at
+        self._note_loads([lease for sweep in sweeps for lease in sweep.leases.values() if not lease.ending])
         demands = [_demand(sweep, now, self._models_to_keep(sweep)) for sweep in sweeps]
         demands = self._time_slicer.advance(passed, self._pool.capacity, demands, self._wanting)
         plan = allocate(self._pool.nodes, demands, self._pool.gpu_models)
@@ -57,7 +62,10 @@ class Dispatcher:
             for lease in sweep.leases.values():
                 if (change := changes.get(lease.number)) and not change.nodes:
                     lease.preempted = change.reason
+                    sweep.has_swapped |= change.is_swap
                     lease.ask(Request.PAUSE, change.reason)
+                if sweep.intent(lease).pinned:  # the user's changes of size are no reversals
+                    lease.reversals = Reversals()
                 lease.prompt = self._prompt(sweep, lease, change, plan)
 
     def resize(self, sweep: SweepState, lease: Lease, number: int, size: int | None, iteration: int) -> None:
@@ -94,6 +102,18 @@ class Dispatcher:
         if not sweep.to_create and awaited <= self._models_to_keep(sweep):
             return f"its trials wait for the model of GPU that they began on: {', '.join(sorted(awaited))}"
         return "it waits for other sweeps to free slots or GPUs"
+
+    def _note_loads(self, leases: Sequence[Lease]) -> None:
+        nodes, held = self._pool.nodes, Counter[str]()
+        before, self._loaded_by = self._loaded_by, (nodes, [lease.number for lease in leases])
+        has_changed = before != self._loaded_by
+        for lease in leases:
+            for worker in lease.reservations.values():
+                held[worker.node] += worker.size.cpus
+        for lease in leases:
+            if (workers := lease.workers) and (node := workers[0].node) in nodes:
+                own = sum(each.size.cpus for each in lease.reservations.values() if each.node == node)
+                lease.note_load((held[node] - own) / max(1, nodes[node].cpus), has_changed)
 
     def _models_to_keep(self, sweep: SweepState) -> set[str]:
         """A trial that began on one of these models of GPU resumes on it. Others resume on any."""
@@ -135,7 +155,7 @@ class Dispatcher:
 
 
 def _demand(sweep: SweepState, now: float, models_to_keep: set[str]) -> Demand:
-    spec = sweep.spec
+    spec, waiting = sweep.spec, list(_waiting(sweep, models_to_keep))
     return Demand(
         sweep.id,
         sweep.name,
@@ -143,12 +163,14 @@ def _demand(sweep: SweepState, now: float, models_to_keep: set[str]) -> Demand:
         spec.workers.min,
         spec.workers.max,
         running=list(_running(sweep, now)),
-        waiting=list(_waiting(sweep, models_to_keep)),
+        waiting=waiting,
         new=sweep.to_create,
         concurrency=spec.max_concurrent,
         weight=spec.priority,
         favours_best=spec.time_budget is not None,
         typical=sweep.speeds.typical(now),
+        # Where models of GPU differ, one trial cannot take just any other's place.
+        tail=None if models_to_keep else tail.describe(sweep, waiting, now),
     )
 
 
@@ -168,7 +190,9 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
                 nodes,
                 movable=lease.resizable,
                 pinned=_pin(sweep, trial_id, sweep.intent(lease).pinned),
-                max_workers=sweep.size_limit(trial_id),
+                max_workers=int(
+                    min(sweep.size_limit(trial_id), max(lease.reversals.max_workers, len(nodes)))
+                ),
                 curve=sweep.speeds.curve(trial_id, now),
                 timed=sweep.speeds.has_timed(trial_id, size_on(nodes)),
                 steps_left=lease.steps_left,
@@ -177,6 +201,10 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
                 stall_seconds=lease.stall_seconds,
                 unchanged_seconds=now - lease.resized_at,
                 devices=devices_of(lease.places),
+                confirmed=sweep.speeds.has_confirmed(trial_id, size_on(nodes)),
+                reversals=lease.reversals.count,
+                rejections=lease.reversals.rejections,
+                may_take_workers=lease.reversals.may_take_workers,
             )
 
 

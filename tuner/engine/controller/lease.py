@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuner.allocation.lengths import Length
 from tuner.allocation.model import Budget, Nodes, Places, size_on
-from tuner.allocation.speed import Speeds
+from tuner.allocation.reversals import Reversals
+from tuner.allocation.speed import Size, Speeds
 from tuner.engine.workers.pool import Reservation
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Ended, Event, Launch, Outcome, Reported
@@ -18,6 +20,8 @@ from tuner.states import Request
 
 # A pause needs the end of a step. After this long, the allocator stops counting on the trial's slots.
 _PAUSING_SECONDS = 60
+# Workers send their progress at least this often. In between, a trial is taken to go on at its last speed.
+_PROGRESS_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -102,10 +106,17 @@ class Lease:
         self.step, self.last_step = 0, 0
         self.score: float | None = None
         self.set_up_seconds, self.stall_seconds, self.resized_at = 0.0, 0.05, clock()
+        self.reversals = Reversals()
+        self.is_exact = True  # until its leader says otherwise
+        self.started_at = self._asked_at = self._stepped_at = clock()
+        self._ready_at: float | None = None  # when it reached its loop
+        self._step_seconds: float | None = None  # on the sweep's least number of workers
+        self._group: WorkerGroup | None = None
+        self._load = self._highest_load = 0.0  # now, and since the last timing
+        self._size = size_on(self.nodes) if reservations else Size(0)
         self._speeds = speeds
         self._clock = clock
         self._start: Start | None = None
-        self._group: WorkerGroup | None = None
         self._rung: dict[str, Any] | None = None  # at which the leader waits for a verdict
         self._pause_expected_by = 0.0
 
@@ -137,6 +148,18 @@ class Lease:
         return self.last_step - self.step if self.step <= self.last_step else self.step
 
     @property
+    def length(self) -> Length | None:
+        """None until it is in its loop and has been timed, and if its loop has no known end."""
+        start, seconds = self._start, self._step_seconds
+        if not start or self._ready_at is None or seconds is None or self.last_step < max(1, self.step):
+            return None
+        unheard = 0 if self.ending else min(self._clock() - self._stepped_at, _PROGRESS_SECONDS)
+        left = max(0, self.steps_left * seconds - unheard) if self.in_loop or self.ending else 0
+        return Length(
+            self._ready_at - self.started_at, self.last_step * seconds, left, start.launch.job.params
+        )
+
+    @property
     def resizable(self) -> bool:
         return self.in_loop and not self.ending and not self.pruned and self.request is Request.RUN
 
@@ -145,6 +168,10 @@ class Lease:
         """True if its slots are about to be free."""
         pausing = self.request is Request.PAUSE and self._clock() < self._pause_expected_by
         return bool(self.ending) or (self.in_loop and pausing)
+
+    @property
+    def seconds_since_asked(self) -> float:
+        return self._clock() - self._asked_at
 
     @property
     def finished(self) -> bool:
@@ -162,7 +189,7 @@ class Lease:
 
     def start(self, start: Start, processes: Processes, least: int) -> None:
         self._start, self.trial_id, self.seconds = start, start.trial_id, start.seconds
-        self.step, self.score = start.step, start.score
+        self.step, self.score, self.started_at = start.step, start.score, self._clock()
         self._group = WorkerGroup(start.launch.job, list(self.reservations), processes, least, self._clock)
 
     def ask(self, request: Request, reason: str) -> None:
@@ -170,6 +197,7 @@ class Lease:
         if self.ending or request.combined_with(self.request) is self.request:
             return
         self.request, self.reason, self._pause_expected_by = request, reason, self._clock() + _PAUSING_SECONDS
+        self._asked_at = self._clock()
         if request is Request.PAUSE and self._group:
             self._group.halt()
         else:
@@ -204,6 +232,12 @@ class Lease:
         self.blocked.pop(process, None)
         return [] if self._group and self._group.ending else [self.reservations.pop(process)]
 
+    def note_load(self, load: float, trials_have_changed: bool) -> None:
+        """`load` is the fraction of the slots on the leader's node that other trials hold."""
+        self._load, self._highest_load = load, max(load, self._highest_load)
+        if trials_have_changed:
+            self.reversals.note_other_trials(load)
+
     def pass_time(self, seconds: float) -> None:
         self.seconds += seconds if self.forked and not self.blocked and not self.ending else 0
         if self._group:
@@ -219,21 +253,45 @@ class Lease:
                 self.forked = True
             case protocol.Ready(_, set_up_seconds, last_step):
                 self.in_loop, self.set_up_seconds, self.last_step = True, set_up_seconds, last_step or 0
+                self._ready_at = self._stepped_at = self._clock()
+                self._update_step_seconds()
             case protocol.Timed(workers, seconds) if workers == len(self.nodes):
-                self._speeds.observe(self.trial_id or "", size_on(self.nodes), seconds, self._clock())
+                self._note_timing(seconds)
             case protocol.Progress(step):
-                self.step = step
+                self.step, self._stepped_at = step, self._clock()
             case protocol.BatchGrown(_, before, samples, _, last_step):
                 self.last_step = last_step or 0
                 self._speeds.scale_compute(self.trial_id or "", samples / before)
+                self.reversals.note_change()
+                self._update_step_seconds()
+            case protocol.Inexact():
+                self.is_exact = False
             case protocol.LoopEnded():
                 self.in_loop = False
             case Resized():
-                self.stall_seconds, self.resized_at = record.stall_seconds, self._clock()
+                self._note_resize(record)
             case JoinFailed(_, limit):
                 self.size_limit, self.resized_at = limit, self._clock()
             case Reported(rung=int(rung)):
                 self._reach_rung(record, rung)
+
+    def _note_timing(self, seconds: float) -> None:
+        trial, size = self.trial_id or "", size_on(self.nodes)
+        self._speeds.observe(trial, size, seconds, self._clock(), self._highest_load)
+        self.reversals.note_timing(seconds)
+        self._highest_load = self._load
+        self._update_step_seconds()
+
+    def _update_step_seconds(self) -> None:
+        if curve := self._speeds.curve(self.trial_id or "", self._clock()):
+            self._step_seconds = curve.seconds(Size(curve.min_workers))
+
+    def _note_resize(self, resized: Resized) -> None:
+        self.stall_seconds, self.resized_at = resized.stall_seconds, self._clock()
+        before, self._size = self._size, Size(resized.workers, size_on(self.nodes[: resized.workers]).spread)
+        curve = self._speeds.curve(self.trial_id or "", self._clock())
+        self.reversals.note_resize(before, self._size, curve, self._highest_load)
+        self._highest_load = self._load
 
     def _note_blocked(self, process: int, reason: str | None) -> None:
         if reason is None:

@@ -102,7 +102,10 @@ def record_end(
         writes.stop_trial(session, trial, State.QUEUED, reason, "retried")
         return
     trial.error = ended.error
-    writes.stop_trial(session, trial, State(ended.outcome), reason)
+    state = State(ended.outcome)
+    if state is State.PAUSED and lease.reason == lease.preempted and not ended.generation:
+        state = State.QUEUED  # it resumes by itself, so it must never look as if a user had paused it
+    writes.stop_trial(session, trial, state, reason, "paused")
     if not trial.is_rerun:
         trial.generation = ended.generation
     elif ended.generation:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from tuner.allocation.lengths import Lengths
 from tuner.allocation.speed import Speeds
 from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
@@ -48,6 +49,8 @@ class SweepState:
         self.created = 0
         self.seconds = row.seconds  # for which it has held workers
         self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
+        self.lengths = Lengths()
+        self.has_swapped = False  # time-slicing has paused one of its trials
         self.intents: dict[str, Intent] = {}  # by trial id
         self.leases: dict[int, Lease] = {}
         self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by trial number, from the searcher
@@ -62,6 +65,7 @@ class SweepState:
     def refresh(self, session: Session) -> int:
         """Read users' requests, and carry out those that need no worker. Returns the sweep's revision."""
         row = queries.sweep(session, self.id)
+        self.has_swapped &= row.planned_trials == self._planned  # once extended, it has other last trials
         self.request, self._planned, row.seconds = row.request, row.planned_trials, self.seconds
         self._budget = self.spec.time_budget and self.spec.time_budget + row.extra_seconds
         leased = {lease.trial_id for lease in self.leases.values()}
@@ -128,6 +132,7 @@ class SweepState:
         if not self.ends_routinely(lease):
             self.revision = None
         self._keep_size_limit(lease)
+        self._keep_length(lease)
         self.intents.pop(lease.trial_id or "", None)
         del self.leases[lease.number]
 
@@ -146,6 +151,16 @@ class SweepState:
         if self.ended or self._limit or self._overtime or self.request is not Request.RUN:
             return 0
         return max(0, self._planned - self.created - len(self.awaiting_params))
+
+    @property
+    def may_be_sliced(self) -> bool:
+        """False if the order of its trials matters, or they may not run to their ends, or are not exact."""
+        spec = self.spec
+        if spec.pbt or spec.early_terminate or spec.time_budget or spec.allows_nondeterminism:
+            return False
+        # A trial that starts early is chosen from fewer results, or may turn out not to have been needed.
+        has_target = spec.metric is not None and spec.metric.target is not None
+        return not has_target and not (spec.method == "bayes" and self.to_create)
 
     @property
     def awaiting_params(self) -> list[Lease]:
@@ -171,7 +186,9 @@ class SweepState:
         if not (is_busy or generation or self.to_create or self.runnable):
             return None
         live = [lease for lease in self.leases.values() if not lease.pruned and not lease.finished]
-        ahead = self._trials_are_short and self.to_create > 0 and self.spec.method != "bayes"
+        ahead = int(self._trials_are_short and self.to_create > 0 and self.spec.method != "bayes")
+        if self.to_create < len(self.leases) and self.may_be_sliced:
+            ahead = self.to_create  # the last trials' parameters show whether their lengths can be predicted
         return Work(
             tuple(lease.number for lease in live),
             tuple(lease.number for lease in live if lease.question),
@@ -191,6 +208,14 @@ class SweepState:
         if lease.size_limit:
             self._size_limits[lease.trial_id] = lease.size_limit, self.intent(lease).pinned
             lease.size_limit = None
+
+    def _keep_length(self, lease: Lease) -> None:
+        trial_id, outcome = lease.trial_id or "", lease.ending and lease.ending.outcome
+        self.lengths.forget(trial_id)
+        if (length := lease.length) and outcome is Outcome.COMPLETED:
+            self.lengths.note_completion(length)
+        elif length and outcome is Outcome.PAUSED and lease.request is Request.PAUSE:
+            self.lengths.note_pause(trial_id, length, lease.seconds_since_asked)
 
     def _is_overdue(self, lease: Lease) -> bool:
         return self.spec.trial_timeout is not None and lease.seconds > self.spec.trial_timeout
