@@ -14,7 +14,7 @@ from tuner.runtime import sweep_template
 from tuner.spec.loading import load
 
 _IMPORTS = "import pandas, scipy.stats, sklearn.ensemble"
-_PROGRAMS = {
+_PROGRAMS: dict[str, tuple[str, dict[str, str | None]]] = {
     "functions": (f"{_IMPORTS}\ndef train(trial): trial.report(x=1)", {"entrypoint": "train.py:train"}),
     "scripts": (f"{_IMPORTS}\nprint('x=1')", {"entrypoint": None, "program": "train.py"}),
 }

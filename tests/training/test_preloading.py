@@ -102,7 +102,7 @@ def test_a_library_sees_what_the_code_did_before_importing_it(project):
         ("import torch; torch.set_num_threads(2); torch.ones(2**20).exp()", "a thread"),
         ("import subprocess; child = subprocess.Popen(['sleep', '600'])", "starts a process"),
         ("log = open(__file__)", ".py open"),
-        ("import random; random.random()", "random generator"),
+        ("import random; random.seed(0)", "random generator"),
         ("import numpy; numpy.random.seed(0)", "random generator"),
         ("import torch; torch.rand(1)", "random generator"),
         ("import own", "own module own"),
@@ -119,6 +119,19 @@ def test_an_unsafe_import_is_left_to_each_trial_and_its_log_says_so(project, sou
         assert f"`import {unsafe}` is not preloaded, because it" in run.output
         assert reason in run.output
     assert runs[-1].reports == project.run(preload=False).reports != []
+
+
+@pytest.mark.parametrize(("is_in_function", "imports"), [(False, 1), (True, 3)])
+def test_a_library_that_draws_from_pythons_generator_changes_no_draw(project, is_in_function, imports):
+    library = project.library("import random; drawn = random.randrange(10**9)")
+    body = f"import {library}\ntrial.report(own={library}.drawn, later=random.random(), module=DRAWN)"
+    head = (
+        "import random\nDRAWN = 0" if is_in_function else f"import random, {library}\nDRAWN = random.random()"
+    )
+    project.write(head, body)
+    runs = [project.run() for _ in range(2)]
+    assert project.imports_of(library) == imports
+    assert runs[0].reports == runs[1].reports == project.run(preload=False).reports != []
 
 
 @pytest.mark.parametrize(
@@ -239,13 +252,17 @@ def test_a_preloaded_script_behaves_as_under_python(project, ending):
     assert kept == ([b"kept"] * 3 if ending == "pass" else [])
 
 
-@pytest.mark.parametrize(("source", "distinct"), [("", 3), ("numpy.random.seed(0); torch.manual_seed(0)", 1)])
+@pytest.mark.parametrize(
+    ("source", "distinct"), [("random.random()", 3), ("numpy.random.seed(0); torch.manual_seed(0)", 1)]
+)
 def test_preloaded_scripts_draw_different_numbers_unless_they_are_seeded(project, source, distinct):
-    library = project.library(f"import numpy, torch\n{source}")
-    draws = "print(f'a={numpy.random.rand()} b={torch.rand(1).item()}')"
-    (project.code / "train.py").write_text(f"import {library}, numpy, torch\n{draws}\nimport os; os._exit(0)")
+    library = project.library(f"import numpy, random, torch\n{source}")
+    draws = "print(f'a={numpy.random.rand()} b={torch.rand(1).item()} c={random.random()}')"
+    (project.code / "train.py").write_text(
+        f"import {library}, numpy, random, torch\n{draws}\nimport os; os._exit(0)"
+    )
     runs = [project.run(entrypoint="train.py", command=DEFAULT_COMMAND) for _ in range(3)]
-    assert [len({run.reports[0].metrics[name] for run in runs}) for name in "ab"] == [distinct] * 2
+    assert [len({run.reports[0].metrics[name] for run in runs}) for name in "abc"] == [distinct, distinct, 3]
     assert project.imports_of(library) == 1
 
 

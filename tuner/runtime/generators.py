@@ -1,11 +1,33 @@
 """The global random generators of Python, and of NumPy and torch if this process has imported them."""
 
+import hashlib
 import pickle
 import random
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+Label = int | str
+
+# What a training function's modules draw as they are imported is the same in every worker and every trial.
+IMPORT_LABEL = "import"
+
+_MAX_BYTES_DRAWN = 2**16
+
+
+class Seeds(NamedTuple):
+    """One for each library. All three use a Mersenne Twister, so equal seeds would give equal numbers."""
+
+    other: int
+    python: int
+    numpy: int
+    torch: int
+
+    @classmethod
+    def of(cls, *labels: Label) -> "Seeds":
+        return cls(*struct.unpack("<4Q", hashlib.sha256("/".join(map(str, labels)).encode()).digest()))
 
 
 class _Generator(NamedTuple):
@@ -44,6 +66,14 @@ def fingerprints() -> dict[str, bytes]:
     """Return, for each generator, a value that changes when it is used or seeded."""
     states = {name: generator.get_state() for name, generator in _imported().items()}
     return {name: pickle.dumps(s.tolist() if hasattr(s, "tolist") else s) for name, s in states.items()}
+
+
+def python_was_only_drawn_from(since: Any) -> bool:
+    """Return whether Python's generator has come from that state by a few draws, and not by being seeded."""
+    earlier, present = random.Random(), random.Random()
+    earlier.setstate(since)
+    present.setstate(random.getstate())
+    return present.randbytes(16) in earlier.randbytes(_MAX_BYTES_DRAWN)
 
 
 def _imported() -> dict[str, _Generator]:

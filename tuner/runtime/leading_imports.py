@@ -38,6 +38,7 @@ class LeadingImports:
         """A module is the user's own if it lies under `code`, or in `own_package`."""
         self._code, self._own_package = code, own_package
         self._read: set[Path] = set()
+        self.is_in_function = False  # whether the latest import is made only once the function is called
 
     def of_file(self, path: Path, function: str | None = None) -> Iterator[Import]:
         """Without `function`, the file is a script. With it, go on into that function after the file."""
@@ -56,6 +57,7 @@ class LeadingImports:
         yield from self._statements(body, package, is_main)
         for node in body:
             if isinstance(node, ast.FunctionDef) and node.name == function and not node.decorator_list:
+                self.is_in_function = True
                 yield from self._statements(node.body, package)
 
     def _statements(self, body: Sequence[ast.stmt], package: str, is_main: bool = False) -> Iterator[Import]:

@@ -3,12 +3,14 @@
 import ast
 import itertools
 import os
+import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tuner.runtime import generators
 from tuner.runtime.leading_imports import Import, LeadingImports
@@ -17,6 +19,8 @@ from tuner.runtime.protocol import Program
 # PyArrow, which pandas imports, starts this thread. Its allocator prepares for forks itself.
 _HARMLESS_THREAD = "jemalloc_bg_thd"
 _HARMLESS_FILES = ("/dev/null", "/dev/urandom")
+
+_python_state: Any = None  # of Python's generator, if the preloaded imports have drawn from it
 
 
 class Unsafe(Exception):
@@ -28,15 +32,24 @@ class Unsafe(Exception):
 
 def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
+    global _python_state
     with _as_in_a_trial(program):
+        if not program.is_script:
+            random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
         before = _Footprint.measure(program)
-        for count, statement in enumerate(itertools.islice(_leading_imports(program), limit)):
+        reader, statements = _leading_imports(program)
+        for count, statement in enumerate(itertools.islice(statements, limit if program.preload else 0)):
             announce(count)
-            text, modules = ast.unparse(statement), len(sys.modules)
+            text, modules, state = ast.unparse(statement), len(sys.modules), random.getstate()
             try:
                 exec(text, {})
             except BaseException:
                 raise Unsafe(count) from None  # the trial makes this import itself, and shows the error
+            # Rich, which many libraries import, draws a number. In the function, it would be the trial's own.
+            is_changed = random.getstate() != state
+            if is_changed and not reader.is_in_function and generators.python_was_only_drawn_from(state):
+                _python_state, states = random.getstate(), generators.fingerprints()
+                before = replace(before, random_states=before.random_states | {"python": states["python"]})
             if len(sys.modules) != modules and (reason := _Footprint.measure(program).change_from(before)):
                 raise Unsafe(
                     count,
@@ -45,15 +58,22 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
                 )
 
 
-def _leading_imports(program: Program) -> Iterator[Import]:
-    if not program.preload:
-        return iter(())
+def repeat_draws() -> None:
+    """Leave Python's generator as if this trial of a training function had made the imports itself."""
+    if _python_state is not None:
+        random.setstate(_python_state)
+
+
+def _leading_imports(program: Program) -> tuple[LeadingImports, Iterator[Import]]:
     if program.is_script:
-        return LeadingImports(program.code.resolve()).of_file(program.code / program.entrypoint)
+        reader = LeadingImports(program.code.resolve())
+        return reader, reader.of_file(program.code / program.entrypoint)
     source, _, function = program.entrypoint.rpartition(":")
     if program.entry_file:
-        return LeadingImports(program.code).of_file(program.code / source, function)
-    return LeadingImports(program.code, source.partition(".")[0]).of_module(source, function)
+        reader = LeadingImports(program.code)
+        return reader, reader.of_file(program.code / source, function)
+    reader = LeadingImports(program.code, source.partition(".")[0])
+    return reader, reader.of_module(source, function)
 
 
 @contextmanager

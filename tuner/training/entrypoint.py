@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.runtime import caching
+from tuner.runtime import caching, generators, preloading
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
 from tuner.training import environment, runner, seeding
@@ -49,8 +49,8 @@ def _load(launch: Launch) -> runner.TrainFunction:
     source, _, name = launch.entrypoint.rpartition(":")
     sys.path[:0] = launch.program.import_path
     sys.argv = [source]
-    # What a module draws as it is imported is then the same in every worker, and in every trial.
-    seeding.seed_all("import")
+    seeding.seed_all(generators.IMPORT_LABEL)
+    preloading.repeat_draws()
     module = _import_file(launch.code / source) if launch.entry_file else importlib.import_module(source)
     function: runner.TrainFunction | None = getattr(module, name, None)
     if function is None or not callable(function):

@@ -1,26 +1,22 @@
 """Seeds the global generators of Python, NumPy and torch from labels such as (seed, step, shard)."""
 
-import hashlib
 import random
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 
-Label = int | str
+from tuner.runtime.generators import Label, Seeds
 
 
 def derive(*labels: Label) -> int:
     """Return a 63-bit seed that depends only on the labels."""
-    return _hash_labels(labels)[0] >> 1
+    return Seeds.of(*labels).other >> 1
 
 
 def seed_all(*labels: Label) -> None:
-    # Each library gets a different seed. All three use a Mersenne Twister, so equal seeds would give them the
-    # same numbers.
-    _, for_python, for_numpy, for_torch = _hash_labels(labels)
+    _, for_python, for_numpy, for_torch = Seeds.of(*labels)
     random.seed(for_python)
     np.random.seed(for_numpy % 2**32)
     for generator in _torch_generators():
@@ -39,10 +35,6 @@ def preserved() -> Iterator[None]:
         np.random.set_state(numpy_state)
         for generator, state in torch_states:
             generator.set_state(state)
-
-
-def _hash_labels(labels: tuple[Label, ...]) -> tuple[int, ...]:
-    return struct.unpack("<4Q", hashlib.sha256("/".join(map(str, labels)).encode()).digest())
 
 
 def _torch_generators() -> tuple[torch.Generator, ...]:

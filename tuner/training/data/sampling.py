@@ -11,6 +11,7 @@ import torch
 from torch.utils import data
 
 from tuner.errors import TrainingError
+from tuner.runtime.generators import Label
 from tuner.training import seeding
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class SampleOrder:
                 return
 
     @contextmanager
-    def _seeded(self, seed: int, *labels: seeding.Label) -> Iterator[None]:
+    def _seeded(self, seed: int, *labels: Label) -> Iterator[None]:
         """Seed the global generators and the sampler's own generators, and restore them afterwards.
 
         A sampler's own generator is seeded from its initial seed, not from the trial's seed. Trials that use
