@@ -84,7 +84,7 @@ def short_sweep(**keys):
     sweep = harness.sweep
     sweep.spec = loading.load_dict(keys | {"parameters": {"x": {"values": list(range(9))}}}).spec
     sweep.created, harness.stored = 0, []
-    harness.lease.configure_mock(question=None, resizable=False, seconds=0)
+    harness.lease.configure_mock(question=None, length=None, seconds=0)
     harness.persistence.fence.read = lambda _: History("s", sweep.spec, sweep.created, harness.stored[:], [])
     return harness
 
@@ -94,10 +94,10 @@ def short_sweep(**keys):
     [
         ({}, {}, 0),
         ({"method": "grid"}, {}, 0),
-        ({}, {"seconds": 3}, 1),
-        ({}, {"resizable": True}, 1),
-        ({"workers": {"max": 1}}, {"resizable": True}, 0),
-        ({"workers": {"max": 1}}, {"question": {"prompt": 1}}, 1),
+        ({}, {"seconds": 6}, 1),
+        ({}, {"seconds": 1, "length": Mock(left=9)}, 1),
+        ({}, {"seconds": 1, "length": Mock(left=1)}, 0),
+        ({}, {"question": {"prompt": 1}}, 1),
         ({"method": "bayes"}, {}, 1),
         ({"early_terminate": {"type": "hyperband", "min_iter": 1}}, {}, 1),
     ],

@@ -4,7 +4,7 @@ An experiment holds no state that SQL lacks, and no trial's process depends on i
 new trials, verdicts at rungs and resizes wait.
 
 An experiment costs more to start than a short trial does. So grid and random search begin without one, and
-get it once a trial could be pruned or resized, or has lasted a while.
+get it once a trial could be pruned, is to be resized, or turns out not to be short.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _MAX_FAILURES = 10
 _LONGEST_PAUSE_SECONDS = 30
 _HUNG_SECONDS = 120
-_SHORT_TRIAL_SECONDS = 2.0
+_SHORT_TRIAL_SECONDS = 5.0
 
 
 @dataclass
@@ -121,10 +121,10 @@ def _can_wait(sweep: SweepState) -> bool:
     """True if Tune would have nothing to decide. A lease that still lacks parameters needs its searcher."""
     if sweep.spec.method not in METHODS or sweep.spec.early_terminate or sweep.awaiting_params:
         return False
-    leases, is_elastic = sweep.leases.values(), sweep.spec.workers.max > sweep.spec.workers.min
-    if any(lease.question or (is_elastic and lease.resizable) for lease in leases):
-        return False
-    return all(lease.seconds < _SHORT_TRIAL_SECONDS for lease in leases)
+    return not any(
+        lease.question or lease.seconds + (lease.length.left if lease.length else 0) >= _SHORT_TRIAL_SECONDS
+        for lease in sweep.leases.values()
+    )
 
 
 def _needs_tune(sweep: SweepState) -> bool:
