@@ -61,8 +61,8 @@ class Trial(View):
     metrics: MetricValues
     digest: str | None
     exact: bool | None = Field(
-        description="True while nothing can have changed the trial's result. False once something may have, "
-        "and the sweep's `warnings` say what. Null means not checked: `tuner verify` checks it."
+        description="True until a resize, a pause or a crash has lost state that the result depends on, or a "
+        "setting has made it vary. The sweep's `warnings` then say what. Null for an older release's trials."
     )
     conditions: dict[str, str | int] = Field(
         description="The library versions, device and thread count that the trial began with."

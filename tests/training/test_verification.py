@@ -73,7 +73,7 @@ def test_every_shipped_workload_is_reproducible(request, verify, generated_cifar
     result = verify(spec.entrypoint, params, steps=3, methods=spec.methods(params))
 
     assert [(run.run, run.difference) for run in result.runs] == [("resized", None), ("resumed", None)]
-    assert (result.reproducible, result.steps, result.cause) == (True, 3, None)
+    assert (result.reproducible, result.steps, result.cause, result.warnings) == (True, 3, None, [])
 
 
 @pytest.mark.parametrize(

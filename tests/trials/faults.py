@@ -142,3 +142,14 @@ def sum_over_own_shards(trial):
             step.backward(mse_loss(model(x), y))
             seen += len(x)
         trial.report(seen=seen)
+
+
+def without_source(trial):
+    source = """
+def loop(trial, count=0):
+    for step in trial.steps(shuffled(), steps=4):
+        count += 1
+        trial.report(count=count)
+"""
+    exec(source, globals(), defined := {})
+    defined["loop"](trial)

@@ -27,7 +27,7 @@ Places = tuple[Place, ...]
 class Running:
     id: str
     nodes: Nodes
-    movable: bool = True  # it is in its step loop, so it can be resized or paused
+    movable: bool = True  # it is in its step loop and tracks all its state, so it can be resized or paused
     pinned: int | None = None
     curve: Curve | None = None
     timed: bool = False  # at its present size

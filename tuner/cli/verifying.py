@@ -85,6 +85,7 @@ def show(result: "Verification", spec: SweepSpec, job: Job, json: bool) -> int:
         found = run.difference
         at = f"at step {found.step}, " if found and found.step is not None else ""
         output.say(f"{run.run}: {at + found.what if found else 'identical'}", "red" if found else "green")
+    output.warn(result.warnings)
     if not result.reproducible:
         output.say(f"Not reproducible. The likely cause is {result.cause}.", "bold red")
         return 1
@@ -92,7 +93,8 @@ def show(result: "Verification", spec: SweepSpec, job: Job, json: bool) -> int:
         output.say(f"The runs were equal this time, but the sweep has {_NOT_PROMISED}.", "bold yellow")
     elif result.steps:
         output.say(
-            f"Reproducible: tracked state and reports were equal over {result.steps} steps.", "bold green"
+            f"Reproducible: tracked state, reports and files were equal over {result.steps} steps.",
+            "bold green",
         )
     else:
         output.say(

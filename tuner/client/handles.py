@@ -238,8 +238,8 @@ class SweepTrial(_Handle):
         workers: Its current number of workers.
         metrics: The last reported value of each metric.
         digest: A hash of its final tracked state, or None. Equal digests mean bit-identical results.
-        exact: True while nothing can have changed its result. False once something may have, and its sweep's
-            `warnings` say what. None means not checked: `tuner verify` checks it.
+        exact: True until a resize, a pause or a crash has lost state that its result depends on, or a setting
+            has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
         conditions: The library versions, device and thread count that it started with.
         lineage: Under population-based training, the trials whose training produced its state, oldest first.
         files: The size in bytes of each file that it saved with `trial.save`, by name.

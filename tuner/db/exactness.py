@@ -1,7 +1,7 @@
 """The rules for a trial's `exact`, which never claims more than the service knows.
 
-True: nothing can have changed the trial's result. None: not checked. False: something has, or may have.
-A trial moves only from true to None, and from either to false.
+True: the service has seen nothing that changes the trial's result. False: something has, or may have, and
+it stays false. None: the trial was stored before this field.
 """
 
 from collections.abc import Mapping
@@ -21,12 +21,6 @@ def note_created(session: Session, trial: TrialRow, spec: SweepSpec) -> None:
     trial.exact = True
     if spec.allows_nondeterminism:
         _mark_inexact(session, trial, _NONDETERMINISTIC)
-
-
-def note_running(trial: TrialRow, workers: int, *, from_checkpoint: bool = False) -> None:
-    """Other workers and checkpoints get only the tracked state, and the service cannot see if that is all."""
-    if trial.exact and (workers > 1 or from_checkpoint):
-        trial.exact = None
 
 
 def note_reported(session: Session, trial: TrialRow, spec: SweepSpec, reason: str) -> None:

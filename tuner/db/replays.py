@@ -65,9 +65,8 @@ def record_result(session: Session, rerun: TrialRow) -> None:
     if original is None or rerun.state is State.CANCELLED:
         return
     difference = _difference(session, original, rerun)
-    reason = difference or (
-        "the digest and all reports are equal" if rerun.digest else "all reports are equal"
-    )
+    equal = "all reports and files" if original.file_checksums else "all reports"
+    reason = difference or f"{'the digest and ' if rerun.digest else ''}{equal} are equal"
     if difference and (changed := changed_conditions(original.conditions, rerun.conditions)):
         reason += f". Since the original ran, {changed}"
     if (
@@ -92,7 +91,17 @@ def _difference(session: Session, original: TrialRow, rerun: TrialRow) -> str | 
         return "the rerun failed"
     if found := metrics.first_difference(_reports(session, original), _reports(session, rerun)):
         return f"at step {found[0]}, {found[1]}"
-    return None if original.digest == rerun.digest else "the digests differ"
+    if original.digest != rerun.digest:
+        return "the digests differ"
+    # Under PBT, a rerun also saves the files of the trials whose state the original took over.
+    names = original.files.keys() | (() if original.lineage else rerun.files.keys())
+    before, after = original.file_checksums or {}, rerun.file_checksums or {}
+    for name in sorted(names):
+        if name not in original.files or name not in rerun.files:
+            return f"only one of them saved the file {name}"
+        if before.get(name) not in (None, after.get(name)):
+            return f"the file {name} differs"
+    return None
 
 
 def _reports(session: Session, trial: TrialRow) -> list[metrics.Report]:

@@ -139,6 +139,7 @@ class TrialRow(Table):
     score: Mapped[float | None]
     checkpoint: Mapped[str | None]
     files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # each saved file's size, by name
+    file_checksums: Mapped[dict[str, int | None] | None] = mapped_column(JSON(none_as_null=True))
     digest: Mapped[str | None]
     exact: Mapped[bool | None]  # `exactness.py` has the rules
     gpu_model: Mapped[str | None]  # Ray's accelerator type of the node on which its state began

@@ -97,6 +97,7 @@ def _discard_results(session: Session, trial: TrialRow) -> None:
     """The next run may report other values, as a script can, and two runs must not be mixed."""
     session.execute(delete(ReportRow).where(ReportRow.trial_id == trial.id))
     trial.reports, trial.metrics, trial.score, trial.files = 0, {}, None, {}
+    trial.file_checksums = None
     if (sweep := queries.sweep(session, trial.sweep_id)).target_reached_by == trial.number:
         sweep.target_reached_by = None
         revise(session, sweep)

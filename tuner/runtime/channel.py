@@ -1,5 +1,6 @@
 """A trial process's connection to its worker, which carries events out and commands in."""
 
+import hashlib
 import struct
 import threading
 from collections import deque
@@ -41,8 +42,8 @@ class Channel(Protocol):
     def verdict(self) -> Verdict:
         """Wait for the pruner's verdict. Other commands that arrive meanwhile are kept for `command`."""
 
-    def file(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """Open a file that is to be kept with the trial."""
+    def file(self, name: str, checksum: int | None = None) -> AbstractContextManager[BinaryIO]:
+        """Open a file that is to be kept with the trial. Without `checksum`, its bytes give one."""
 
     def write_to_storage(self, write: Callable[[], None]) -> None:
         """Call `write`, and repeat it for as long as a storage outage makes it fail."""
@@ -76,11 +77,14 @@ class PipeChannel:
         return command
 
     @contextmanager
-    def file(self, name: str) -> Iterator[BinaryIO]:
+    def file(self, name: str, checksum: int | None = None) -> Iterator[BinaryIO]:
         path = self._folder / FILES / name
         with write_atomically(path) as file:
             yield file
-        self.send(Stored(name, path.stat().st_size))
+        if checksum is None:
+            with path.open("rb") as written:
+                checksum = int.from_bytes(hashlib.file_digest(written, "sha256").digest()[:4])
+        self.send(Stored(name, path.stat().st_size, checksum))
 
     def write_to_storage(self, write: Callable[[], None]) -> None:
         storage = self._storage

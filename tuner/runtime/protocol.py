@@ -106,11 +106,16 @@ FORK, RELEASE, KILL = b"fork", b"release", b"kill"
 
 @dataclass(frozen=True)
 class Regroup:
-    """To the leader: the first `keep` workers stay, and joiners fill the group up to `size`."""
+    """To the leader: the first `keep` workers stay, and joiners fill the group up to `size`.
+
+    The leader may answer a growth with `Declined`, unless it is required.
+    """
 
     generation: int
     keep: int
     size: int
+    is_optional: bool = field(default=False, compare=False)  # no user has asked for it
+    is_required: bool = field(default=True, compare=False)  # the trial cannot go on at its present size
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,8 @@ class Join:
 @dataclass(frozen=True)
 class Halt:
     """To the leader: save a checkpoint before the next step, and end."""
+
+    is_optional: bool = False  # no user has asked for it, so the leader may answer with `Declined`
 
 
 @dataclass(frozen=True)
@@ -230,6 +237,7 @@ class Stored:
 
     name: str
     size: int
+    checksum: int | None = None  # equal for equal contents
 
 
 @dataclass(frozen=True)
@@ -248,18 +256,30 @@ class Inexact:
 
 @dataclass(frozen=True)
 class Suspect:
-    """A variable of the user's that seems to carry state, and is not tracked."""
+    """State that the trial's result depends on, and that a checkpoint or a joining worker would not get."""
 
     name: str
     kind: str
-    is_generator: bool
+    problem: str  # completes a sentence that begins with the name
+    remedy: str
+    is_generator: bool = False
+
+    def __str__(self) -> str:
+        return f"`{self.name}` {self.problem}. {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Declined:
+    """The leader goes on as it is, because the command would lose untracked state."""
+
+    command: Regroup | Halt
+    suspect: Suspect
 
 
 @dataclass(frozen=True)
 class Traced:
     step: int
     hashes: dict[str, int]
-    suspects: list[Suspect]
 
 
 @dataclass(frozen=True)
@@ -330,6 +350,8 @@ Event = (
     | Reported
     | Saved
     | Stored
+    | Suspect
+    | Declined
     | Traced
     | LoopEnded
     | Blocked

@@ -13,6 +13,7 @@ from typing import Protocol
 from tuner.runtime.protocol import (
     Called,
     Command,
+    Declined,
     Ended,
     Event,
     Exited,
@@ -56,6 +57,7 @@ class Cause:
     reason: str = ""
     tune_iteration: int | None = None
     decided_at: float = field(default_factory=time.monotonic, compare=False)
+    is_optional: bool = False  # no user has asked for the size
 
 
 @dataclass(frozen=True)
@@ -127,10 +129,10 @@ class WorkerGroup:
             self.wanted, self._wanted_for = list(wanted), cause
         self._converge()
 
-    def halt(self) -> None:
+    def halt(self, *, is_optional: bool = False) -> None:
         """Have the leader save a checkpoint before its next step, and end."""
         self._fix_size()
-        self._send(self._leader, Halt())
+        self._send(self._leader, Halt(is_optional))
         self._converge()
 
     def judge(self, pruned: bool) -> None:
@@ -165,6 +167,11 @@ class WorkerGroup:
                 resized = Resized(before, size, step, stall_seconds, self._forming_for, transport)
                 record = None if size == before else resized
                 self._reported_size = size
+            case Declined(Halt()):
+                self._size_is_final = False
+            case Declined(command, suspect):
+                self._forming, self.wanted = None, self._members
+                record = None if command.is_optional else JoinFailed(str(suspect), len(self._members))
             case Waiting():
                 self._leader_waits = True
                 return record  # the leader waits here until the caller resizes or pauses it
@@ -254,7 +261,9 @@ class WorkerGroup:
         size = len(self._forming)
         for process in joiners:
             self._send(process, Join(self._generation, self._forming.index(process), size, leader.address))
-        self._send(self._leader, Regroup(self._generation, size - len(joiners), size))
+        keep, is_optional = size - len(joiners), self._wanted_for.is_optional
+        is_required = not is_optional and (self._least is None or len(self._members) < self._least)
+        self._send(self._leader, Regroup(self._generation, keep, size, is_optional, is_required))
 
     def _followers_job(self, leader: Ready) -> Job:
         return replace(

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from tuner.errors import TrainingError
+from tuner.training.state import hashes
 
 
 def write(file: BinaryIO, name: str, value: Any) -> None:
@@ -30,6 +32,17 @@ def write(file: BinaryIO, name: str, value: Any) -> None:
         np.save(file, value.detach().cpu() if isinstance(value, torch.Tensor) else value)
     else:
         pickle.dump(value, file)
+
+
+def checksum(name: str, value: Any) -> int | None:
+    """Return a checksum of a value that `write` pickles, and None for other values.
+
+    The file's own bytes would not do, because equal values may pickle differently.
+    """
+    is_raw = isinstance(value, bytes | bytearray | memoryview | str | os.PathLike)
+    if is_raw or Path(name).suffix.lower() in (".json", ".npy"):
+        return None
+    return zlib.crc32(repr(sorted(each for _, each in hashes.by_path("", value))).encode())
 
 
 def _to_list(value: Any) -> Any:

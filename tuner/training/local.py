@@ -125,7 +125,7 @@ class _LocalChannel:
         return Verdict(pruned=False)
 
     @contextmanager
-    def file(self, name: str) -> Iterator[BinaryIO]:
+    def file(self, name: str, checksum: int | None = None) -> Iterator[BinaryIO]:
         buffer = io.BytesIO()
         yield buffer
         self.files[name] = buffer.getvalue()

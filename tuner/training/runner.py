@@ -9,6 +9,7 @@ from tuner.runtime.protocol import Ended
 from tuner.training import seeding, unsupported
 from tuner.training.trial import Trial
 from tuner.training.trial_worker import Interrupted, TrialWorker
+from tuner.training.untracked import user_code
 
 TrainFunction = Callable[[Trial], object]
 
@@ -16,6 +17,7 @@ TrainFunction = Callable[[Trial], object]
 def run(train: TrainFunction, worker: TrialWorker) -> Ended:
     if inspect.iscoroutinefunction(train) or inspect.isgeneratorfunction(train):
         raise TrainingError("the training function must be a regular function, without `async` or `yield`")
+    user_code.note_entrypoint(getattr(train, "__module__", None))
     seeding.seed_all(worker.job.seed, "set-up")
     worker.check_determinism()
     trial = Trial(worker)

@@ -16,11 +16,9 @@ from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
 from tuner.training.evaluation import Evaluator, Score
-from tuner.training.state import hashes
 from tuner.training.step import Step
 from tuner.training.trial_worker import TrialWorker
 from tuner.training.values import TrackedState
-from tuner.training.verify.tracing import Tracer
 
 _ABRIDGED_EPOCHS = 3
 _ABRIDGED_EVALUATION_BATCHES = 4
@@ -152,7 +150,6 @@ class Trial:
         if job.abridged:
             steps = job.abridged if steps is None else min(steps, job.abridged)
             epoch_batches = -(-steps // min(epochs or _ABRIDGED_EPOCHS, _ABRIDGED_EPOCHS))
-            self._worker.tracer = Tracer(self._worker.tracked) if job.leads else None
         feed = open_feed(loader, Cutting(job.shards), Limits(steps, epoch_batches))
         if job.methods.max_batch and loader.batch_sampler is None and not loader.batch_size:
             raise TrainingError(
@@ -266,7 +263,7 @@ class Trial:
             return steps or estimate_last_step(loader, worker.position, epochs or 0, growth)
 
         batching = worker.methods.batch
-        worker.enter_loop(hashes.loader_fingerprint(loader), last_step)
+        worker.enter_loop(loader, last_step, by_epochs=epochs is not None)
         first = worker.position.step
         feed.start(self.seed, worker.position)
         hook = register_optimizer_step_pre_hook(

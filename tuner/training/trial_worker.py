@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
+from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.runtime.channel import Channel, check_file_name
@@ -26,6 +27,7 @@ from tuner.runtime.protocol import (
     Regrouped,
     Save,
     Saved,
+    Traced,
     Waiting,
 )
 from tuner.runtime.reporting import Reporter
@@ -34,13 +36,15 @@ from tuner.training.data.batches import Batch
 from tuner.training.data.sampling import Position
 from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
 from tuner.training.distributed.rendezvous import Rendezvous
-from tuner.training.state.checkpoints import FINAL, Checkpoints
+from tuner.training.state import hashes
+from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 from tuner.training.step_timer import StepTimer
 from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.selection import Strategies
-from tuner.training.verify.tracing import Tracer
+from tuner.training.untracked.guard import Guard, listed
+from tuner.training.untracked.watcher import Watcher
 
 _STEPS_BETWEEN_CHECKS = 64
 
@@ -76,28 +80,40 @@ class TrialWorker:
         self._records_calls = job.leads and job.device != "cpu" and job.folder is not None
         self._recorder: warm_up.CallRecorder | None = None
         self._is_inexact = False
-        self.tracer: Tracer | None = None
+        self._guard: Guard | None = None  # of a leader that can be resized or paused, during the loop
 
     @property
     def group(self) -> ProcessGroup:
         return self._context.group
 
-    def enter_loop(self, data: dict[str, int], last_step: Callable[[], int | None]) -> None:
+    def enter_loop(
+        self, loader: DataLoader[Any], last_step: Callable[[], int | None], by_epochs: bool
+    ) -> None:
         """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
+        data = hashes.loader_fingerprint(loader)
         self.tracked.freeze()
         self.methods.attach()
         snapshots = self._snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data)
         if self.job.leads:
             if self.job.checkpoint:
-                restore = snapshots.restore if self.job.inherited_at is None else snapshots.inherit
-                self.position = restore(self._checkpoints.load(self.job.checkpoint))
+                self._resume(snapshots, self._checkpoints.load(self.job.checkpoint))
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._rendezvous = Rendezvous.host(self.job.host)
+                watcher = Watcher(
+                    self.tracked,
+                    snapshots.attributes,
+                    snapshots.structure,
+                    loader,
+                    by_epochs=by_epochs,
+                    has_shards=self.job.shards > 1,
+                    announce=self._channel.send,
+                )
+                self._guard = Guard(watcher, self._channel.send, self._mark_inexact)
             self._channel.set_step(self.position.step)
             address = self._rendezvous.address if self._rendezvous else None
             seconds = time.perf_counter() - self._created_at
             self._channel.send(Ready(address, seconds, last_step(), data, environment.device_name(self.job)))
-            self._carry_out(self._channel.command(wait=self.job.waits_for_peers))
+            self._carry_out(self._command(wait=self.job.waits_for_peers))
             return
         snapshots.check_same_data(self.job.leaders_data or {})
         joining.prepare(self.job, self.tracked)
@@ -119,6 +135,8 @@ class TrialWorker:
         self.methods.begin_step(batch)
 
     def shard_begins(self) -> None:
+        if self._guard:
+            self._guard.watcher.shard_begins()
         if self._records_calls:
             self._records_calls = False
             self._recorder = warm_up.CallRecorder(self.tracked, torch.device(self.job.device))
@@ -128,12 +146,13 @@ class TrialWorker:
         if self._recorder:
             self._channel.send(Called(self._recorder.finish()))
             self._recorder = None
+        if self._guard:
+            self._guard.watcher.shard_ended()
 
     def check_determinism(self) -> None:
         """Tell the service, once, if torch's settings no longer give the same bits in every run."""
         if self.job.leads and not self._is_inexact and (reason := environment.why_inexact(self.job)):
-            self._is_inexact = True
-            self._channel.send(Inexact(reason))
+            self._mark_inexact(reason)
 
     def batch_grew(self, last_step: int | None) -> None:
         metrics = self.methods.metrics()
@@ -149,8 +168,10 @@ class TrialWorker:
             self._channel.set_step(step)
         if self.job.abridged:
             with self.methods.gathered():
-                if self.tracer:
-                    self._channel.send(self.tracer.trace(step))
+                if self.job.leads:
+                    self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
+        if self._guard:
+            self._guard.step_ended(last=last)
         if self.job.leads and (timed := self._step_timer.record_step()):
             self._report_traffic()
             self._channel.send(timed)
@@ -197,7 +218,7 @@ class TrialWorker:
         repeats_set_up = self.job.checkpoint and self._snapshots is None
 
         def write() -> None:
-            with self._channel.file(name) as file:
+            with self._channel.file(name, files.checksum(name, value)) as file:
                 files.write(file, name, value)
 
         if self.job.leads and not repeats_set_up:
@@ -233,7 +254,21 @@ class TrialWorker:
         waits = self.position.step in self.job.waits_at
         if waits:
             self._channel.send(Waiting(self.position.step))
-        return self._channel.command(wait=waits) or (Save() if self._checkpoints.due else None)
+        return self._command(wait=waits) or (Save() if self._checkpoints.due else None)
+
+    def _command(self, *, wait: bool) -> Command | None:
+        command = self._channel.command(wait=wait)
+        return self._guard.review(command) if self._guard and command else command
+
+    def _resume(self, snapshots: Snapshots, snapshot: Snapshot) -> None:
+        if lost := snapshot["resume"].get("lost"):
+            self._mark_inexact(f"it has resumed from a checkpoint that lacks {listed(lost)}")
+        self.position = (snapshots.restore if self.job.inherited_at is None else snapshots.inherit)(snapshot)
+
+    def _mark_inexact(self, reason: str) -> None:
+        if not self._is_inexact:
+            self._is_inexact = True
+            self._channel.send(Inexact(reason))
 
     def _carry_out(self, command: Command | None, began: float | None = None) -> None:
         if isinstance(command, Regroup):
@@ -241,10 +276,8 @@ class TrialWorker:
                 self._stalled_since = began or time.perf_counter()
             self._regroup(command)
         elif isinstance(command, Save):
-            assert self._snapshots is not None
             with self.methods.gathered():
-                if self.job.leads:
-                    snapshot = self._snapshots.take(self.position)
+                if snapshot := self._snapshot_to_save():
                     self._checkpoints.save_in_background(
                         snapshot, lambda name: self._channel.send(Saved(name))
                     )
@@ -257,7 +290,9 @@ class TrialWorker:
             generation = None
             if began:  # a generation that was reached during set-up ends only after the first step
                 generation, self.reporter.generation = self.reporter.generation, None
-            self._stop(Ended(Outcome.PAUSED, self.position.step, self._save(), generation=generation))
+            self._stop(
+                Ended(Outcome.PAUSED, self.position.step, self._save(generation), generation=generation)
+            )
 
     def _regroup(self, command: Regroup) -> None:
         if command.keep < self.group.size:
@@ -282,9 +317,20 @@ class TrialWorker:
                 self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
             self.methods.reshard(command.size)
 
-    def _save(self) -> str | None:
+    def _save(self, generation: int | None) -> str | None:
+        snapshot = self._snapshot_to_save(is_required=generation is not None)
+        return self._checkpoints.save(snapshot) if snapshot else None
+
+    def _snapshot_to_save(self, *, is_required: bool = False) -> Snapshot | None:
+        """There is none if no new process could load it. The trial then resumes from an earlier one."""
         assert self._snapshots is not None
-        return self._checkpoints.save(self._snapshots.take(self.position)) if self.job.leads else None
+        if not self.job.leads:
+            return None
+        lost = [suspect.name for suspect in self._guard.watcher.lost_by_pause()] if self._guard else []
+        if is_required or self._snapshots.structure.can_be_loaded():
+            return self._snapshots.take(self.position, lost)
+        self._checkpoints.postpone()
+        return None
 
     def _take_all_parts(self) -> None:
         self.methods.reshard(1)

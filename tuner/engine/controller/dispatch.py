@@ -70,7 +70,7 @@ class Dispatcher:
 
     def resize(self, sweep: SweepState, lease: Lease, number: int, size: int | None, iteration: int) -> None:
         """Place the size with which Tune's scheduler has answered the prompt of this number."""
-        if not (prompt := lease.prompt) or prompt.number != number or not lease.resizable:
+        if not (prompt := lease.prompt) or prompt.number != number or not sweep.may_change(lease):
             return
         lease.prompt, places, reason = None, prompt.places, prompt.reason
         workers, each = lease.workers, sweep.spec.workers.each
@@ -83,7 +83,7 @@ class Dispatcher:
             reason = "the allocation function chose this size"
         if len(places) != len(workers) and self._pool.has_room(added := places[len(workers) :], each):
             workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind, sweep.id)]
-            lease.resize(workers, Cause(reason, iteration, prompt.decided_at))
+            lease.resize(workers, Cause(reason, iteration, prompt.decided_at, not sweep.intent(lease).pinned))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:
@@ -125,7 +125,11 @@ class Dispatcher:
     def _prompt(
         self, sweep: SweepState, lease: Lease, change: Change | None, plan: Allocation
     ) -> Prompt | None:
-        if not lease.resizable or not (change or self._always_prompt) or self._clock() < lease.prompt_after:
+        if (
+            not sweep.may_change(lease)
+            or not (change or self._always_prompt)
+            or self._clock() < lease.prompt_after
+        ):
             return None
         places = places_of(change.nodes, change.devices) if change else lease.places
         expected = plan.sizes[str(lease.number)]
@@ -188,7 +192,7 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
             yield Running(
                 str(lease.number),
                 nodes,
-                movable=lease.resizable,
+                movable=sweep.may_change(lease),
                 pinned=_pin(sweep, trial_id, sweep.intent(lease).pinned),
                 max_workers=int(
                     min(sweep.size_limit(trial_id), max(lease.reversals.max_workers, len(nodes)))

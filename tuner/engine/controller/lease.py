@@ -41,7 +41,7 @@ class VerdictsOutdated:
 
 
 Record = Event | Resized | JoinFailed | Judged | VerdictsOutdated
-_NOT_RECORDED = protocol.Blocked | protocol.Forked | protocol.Ready | protocol.Timed
+_NOT_RECORDED = protocol.Blocked | protocol.Declined | protocol.Forked | protocol.Ready | protocol.Timed
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,7 @@ class Lease:
         self.set_up_seconds, self.stall_seconds, self.resized_at = 0.0, 0.05, clock()
         self.reversals = Reversals()
         self.is_exact = True  # until its leader says otherwise
+        self.has_untracked_state = False
         self.started_at = self._asked_at = self._stepped_at = clock()
         self._ready_at: float | None = None  # when it reached its loop
         self._step_seconds: float | None = None  # on the sweep's least number of workers
@@ -193,13 +194,13 @@ class Lease:
         self._group = WorkerGroup(start.launch.job, list(self.reservations), processes, least, self._clock)
 
     def ask(self, request: Request, reason: str) -> None:
-        """Pause or cancel the trial. A pause cannot be taken back, but it can become a cancellation."""
+        """Pause or cancel the trial. Only its leader can take a pause back, by declining it."""
         if self.ending or request.combined_with(self.request) is self.request:
             return
         self.request, self.reason, self._pause_expected_by = request, reason, self._clock() + _PAUSING_SECONDS
         self._asked_at = self._clock()
         if request is Request.PAUSE and self._group:
-            self._group.halt()
+            self._group.halt(is_optional=reason == self.preempted)
         else:
             self.end(Ended(Outcome.CANCELLED))
 
@@ -266,6 +267,10 @@ class Lease:
                 self._update_step_seconds()
             case protocol.Inexact():
                 self.is_exact = False
+            case protocol.Suspect():
+                self.has_untracked_state = True
+            case protocol.Declined() if self.request is Request.PAUSE:
+                self.request, self.preempted = Request.RUN, None
             case protocol.LoopEnded():
                 self.in_loop = False
             case Resized():

@@ -145,7 +145,6 @@ class Persistence:
             trial = writes.add_trial(session, sweep.id, number, seed, sweep.suggestions[number], NUMERICS)
             exactness.note_created(session, trial, sweep.spec)
         trial.slots, trial.gpu_model = lease.slots, trial.gpu_model or lease.gpu_model
-        exactness.note_running(trial, len(lease.workers), from_checkpoint=trial.checkpoint is not None)
         writes.start_trial(session, trial, len(lease.workers), lease.reason, cluster_slots)
         change.start = loading.start(session, sweep.spec, trial, self._nccl, is_new=number is not None)
 

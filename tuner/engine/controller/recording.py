@@ -21,6 +21,8 @@ MAX_LOSSES = 10
 # After this many, the cause may be the memory that its further workers take.
 _LOSSES_TO_STOP_GROWING = 3
 
+_UNTIL_TRACKED = "Until then, the allocator does not resize or pause such a trial"
+
 
 def record(
     session: Session, trial: TrialRow, spec: SweepSpec, records: Sequence[Record], seconds: float
@@ -36,8 +38,11 @@ def record(
             case protocol.Saved(checkpoint):
                 _note_checkpoint(trial, checkpoint)
                 trial.seconds = seconds
-            case protocol.Stored(name, size):
+            case protocol.Stored(name, size, checksum):
                 trial.files = trial.files | {name: size}
+                trial.file_checksums = (trial.file_checksums or {}) | {name: checksum}
+            case protocol.Suspect():
+                writes.add_warning(session, trial.sweep_id, f"{each}. {_UNTIL_TRACKED}")
             case protocol.Conditions(values):
                 if changed := replays.changed_conditions(trial.conditions, values):
                     reason = f"since the trial began, {changed}, which may change its result"
@@ -67,7 +72,6 @@ def record(
                 trial.workers, trial.alone_since = 1, now()
             case Resized():
                 trial.workers = each.workers
-                exactness.note_running(trial, each.workers)
                 reason = f"{each.before} -> {each.workers}: {each.cause.reason}"
                 details = {"stall_seconds": each.stall_seconds, "tune_iteration": each.cause.tune_iteration}
                 details["delay_seconds"] = time.monotonic() - each.cause.decided_at

@@ -56,6 +56,9 @@ class Checkpoints:
         between = max(_LEAST_SECONDS_BETWEEN, self._saving_took / _LARGEST_SHARE_OF_TIME)
         return self._folder is not None and self._clock() >= self._saved_at + between
 
+    def postpone(self) -> None:
+        self._saved_at = self._clock()
+
     def save(self, snapshot: Snapshot, name: str | None = None) -> str | None:
         """Write a new file, and return its name. The old one stays until SQL names this one."""
         if self._folder is None:

@@ -40,7 +40,31 @@ def digest(modules: Mapping[str, nn.Module]) -> str | None:
 
 def checksums(tensors: Sequence[Tensor]) -> list[int]:
     """Return a sum of each tensor's bits. It is much faster than a hash, and detects diverged copies."""
-    return tensor_lists.read([_checksum(tensor) for tensor in tensors])
+    return tensor_lists.read(unread_checksums(tensors))
+
+
+def unread_checksums(tensors: Sequence[Tensor]) -> list[int | Tensor]:
+    """Like `checksums`, but the sum of a tensor on a GPU stays there, so the host does not wait for it."""
+    return [_checksum(tensor) for tensor in tensors]
+
+
+def by_path(path: str, value: Any) -> Iterator[tuple[str, int]]:
+    """Yield a hash of each tensor, array, number and string in nested containers and modules."""
+    if isinstance(value, Tensor):
+        yield path, zlib.crc32(raw_bytes(value).data)
+    elif isinstance(value, nn.Module):
+        yield from by_path(path, value.state_dict())
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from by_path(f"{path}.{key}" if path else str(key), item)
+    elif isinstance(value, list | tuple):
+        yield f"len({path})", len(value)
+        for index, item in enumerate(value):
+            yield from by_path(f"{path}[{index}]", item)
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield path, zlib.crc32(value.tobytes())
+    elif isinstance(value, int | float | str | np.generic):  # use repr: equal values may pickle differently
+        yield path, zlib.crc32(repr(value).encode())
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:

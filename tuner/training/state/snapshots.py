@@ -1,5 +1,6 @@
 """All that a trial needs to go on from the end of a step: for a checkpoint, or for a worker that joins."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from tuner.errors import TrainingError
@@ -7,7 +8,9 @@ from tuner.runtime.protocol import Job
 from tuner.runtime.reporting import Reporter
 from tuner.training.data.sampling import Position
 from tuner.training.state import pbt_restore
+from tuner.training.state.attributes import Attributes
 from tuner.training.state.checkpoints import Snapshot
+from tuner.training.state.structure import Structure
 from tuner.training.state.tracking import Tracked
 from tuner.training.strategies.selection import Strategies
 
@@ -23,11 +26,13 @@ class Snapshots:
         self._reporter = reporter
         self._methods = methods
         self._data = data
+        self.attributes, self.structure = Attributes(tracked), Structure(tracked)
         self._set_up = (
             pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.generations else {}
         )
 
-    def take(self, position: Position) -> Snapshot:
+    def take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
+        """`lost` names the untracked state that the snapshot lacks."""
         return {
             "step": position.step,
             "params": self._job.params,
@@ -36,6 +41,9 @@ class Snapshots:
                 "position": asdict(position),
                 "reporter": self._reporter.state_dict(),
                 "details": self._tracked.extra_state(),
+                "attributes": self.attributes.state_dict(),
+                "pruned": self.structure.pruned(),
+                "lost": list(lost),
                 "data": self._data,
                 "set_up": self._set_up,
                 "methods": self._methods.state_dict(),
@@ -55,6 +63,9 @@ class Snapshots:
     def restore(self, snapshot: Snapshot) -> Position:
         resume = snapshot["resume"]
         self.check_same_data(resume["data"])
+        self.structure.prune(resume.get("pruned", ()))
+        self._tracked.add_groups(resume["details"])
+        self.attributes.load_state_dict(resume.get("attributes", {}))
         self._tracked.restore(snapshot["state"], resume["details"])
         self._reporter.load_state_dict(resume["reporter"])
         self._methods.load_state_dict(resume.get("methods", {}))

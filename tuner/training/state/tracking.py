@@ -1,6 +1,7 @@
 """Holds the objects and values that were passed to `trial.track`, and saves and restores their state."""
 
 from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +50,11 @@ class Tracked:
                 # A GradScaler creates its scale on first use. Force that now, because a worker without a
                 # shard never calls scale().
                 obj.scale(torch.zeros((), device=obj._device if obj.is_enabled() else "cpu"))
+
+    @property
+    def stateful(self) -> Mapping[str, Any]:
+        """The tracked objects that have state dicts."""
+        return self._objects
 
     @property
     def modules(self) -> dict[str, nn.Module]:
@@ -116,16 +122,20 @@ class Tracked:
             ],
         }
 
+    def add_groups(self, details: Mapping[str, Any]) -> None:
+        """Call this before `restore`."""
+        for optimizer, groups in zip(self.optimizers, details.get("groups", ()), strict=False):
+            self._add_groups(optimizer, groups[len(optimizer.param_groups) :])
+
     def restore(self, contents: Mapping[str, Any], details: Mapping[str, Any]) -> None:
-        """Load the state that `contents()` and `details()` returned."""
+        """Load the state that `state_dicts()` and `extra_state()` returned."""
         if missing := self._objects.keys() - contents.keys():
             raise TrainingError(f"{sorted(missing)} were not tracked when this trial last ran")
         self.buffers.reset(details["buffers"])
-        for optimizer, groups in zip(self.optimizers, details.get("groups", ()), strict=False):
-            self._add_groups(optimizer, groups[len(optimizer.param_groups) :])
         for name, saved in contents.items():
             if name in self._objects:
-                self._objects[name].load_state_dict(saved)
+                with _keeping_containers(self.optimizers):
+                    self._objects[name].load_state_dict(saved)
             elif name in details["rebound"] or name not in self._initial_values:
                 setattr(self.state, name, saved)
             else:
@@ -165,6 +175,28 @@ class Tracked:
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def update_groups(groups: list[dict[str, Any]], saved: list[dict[str, Any]]) -> None:
+    for group, settings in zip(groups, saved, strict=False):
+        restore_into(group, dict(settings))
+    groups += saved[len(groups) :]
+
+
+@contextmanager
+def _keeping_containers(optimizers: list[Optimizer]) -> Iterator[None]:
+    """Loading gives an optimizer new groups and a new `state`. Copy them back into the old ones.
+
+    A wrapping optimizer or a variable of the user's may still refer to the old ones.
+    """
+    before = [
+        (vars(each), name, vars(each).get(name)) for each in optimizers for name in ("param_groups", "state")
+    ]
+    yield
+    for own, name, old in before:
+        if old is not None and own[name] is not old:
+            (update_groups if name == "param_groups" else restore_into)(old, own[name])
+            own[name] = old
 
 
 def _is_stateful(obj: Any) -> bool:

@@ -18,12 +18,15 @@ from tuner.runtime.protocol import (
     Ended,
     Event,
     Exited,
+    Inexact,
     Job,
     Launch,
     Outcome,
     Output,
     Reported,
     Saved,
+    Stored,
+    Suspect,
     Traced,
     Waiting,
 )
@@ -32,10 +35,14 @@ from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
 
 @dataclass(frozen=True)
 class Change:
-    """With `restart`, the trial pauses and resumes, so that every process is replaced."""
+    """With `restart`, the trial pauses and resumes, so that every process is replaced.
+
+    The trial may decline an optional change, as it may one that the allocator wants.
+    """
 
     workers: int
     restart: bool = False
+    is_optional: bool = False
 
 
 @dataclass
@@ -44,6 +51,10 @@ class LocalRun:
     reports: list[Reported] = field(default_factory=list)
     resizes: list[Resized] = field(default_factory=list)
     traces: dict[int, Traced] = field(default_factory=dict)
+    files: dict[str, int | None] = field(default_factory=dict)  # the checksum of each
+    suspects: list[Suspect] = field(default_factory=list)
+    inexact: str | None = None  # why the trial has said that it is not exact
+    restarts: set[int] = field(default_factory=set)  # the steps at which it has been paused
     checkpoint: str | None = None  # the latest
     crashes: int = 0
     output: str = ""
@@ -65,7 +76,8 @@ class LocalCluster:
         """
         run = LocalRun(checkpoint=launch.job.checkpoint)
         while True:
-            job = replace(launch.job, waits_at=tuple(changes), checkpoint=run.checkpoint)
+            waits_at = tuple(step for step in changes if step not in run.restarts)
+            job = replace(launch.job, waits_at=waits_at, checkpoint=run.checkpoint)
             with closing(_LocalProcesses(launch, self._servers)) as processes:
                 workers = _run_until_paused(processes, job, workers, changes, run)
             if run.ended.outcome is Outcome.LOST and run.crashes < crashes:
@@ -113,6 +125,12 @@ def _run_until_paused(
                 run.resizes.append(record)
             case Saved(checkpoint):
                 run.checkpoint = checkpoint
+            case Stored(name, _, checksum):
+                run.files[name] = checksum
+            case Suspect() if record not in run.suspects:
+                run.suspects.append(record)
+            case Inexact(reason):
+                run.inexact = run.inexact or reason
             case Traced(step):
                 run.traces[step] = record
             case Communicated(sent, seconds):
@@ -124,10 +142,14 @@ def _run_until_paused(
                 group.end(Ended(Outcome.FAILED, error=reason))
             case Waiting(step) if changes[step].restart:
                 workers = changes[step].workers
-                group.halt()
+                run.restarts.add(step)
+                group.halt(is_optional=changes[step].is_optional)
             case Waiting(step):
                 workers = changes[step].workers
-                group.resize([*group.wanted, *itertools.islice(ids, workers)][:workers], Cause())
+                group.resize(
+                    [*group.wanted, *itertools.islice(ids, workers)][:workers],
+                    Cause(is_optional=changes[step].is_optional),
+                )
     run.ended, run.checkpoint = group.ending, group.ending.checkpoint or run.checkpoint
     return workers
 

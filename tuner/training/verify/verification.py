@@ -1,7 +1,7 @@
 """`tuner verify`: runs a short trial uninterrupted, resized and resumed, and compares the runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from tuner.errors import TrainingError
@@ -16,7 +16,7 @@ MAX_WORKERS = 3
 class Difference:
     """The first difference between two runs.
 
-    `step` is the number of completed steps. It is None if the run failed at an unknown step.
+    `step` is the number of completed steps. It is None if that is not known.
     """
 
     step: int | None
@@ -37,6 +37,7 @@ class Verification:
     digest: str | None
     runs: list[Comparison]
     cause: str | None
+    warnings: list[str] = field(default_factory=list)  # of untracked state, as the service would give them
 
 
 def verify(
@@ -89,9 +90,9 @@ def verify(
     if not comparisons or any(comparison.difference for comparison in comparisons):
         compare("repeated", "straight through again", {})
     differing = {comparison.run for comparison in comparisons if comparison.difference}
-    suspects = baseline.traces[max(baseline.traces)].suspects if baseline.traces else []
-    cause = _cause(differing, suspects) if differing else None
-    return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause)
+    cause = _cause(differing, baseline.suspects) if differing else None
+    warnings = list(map(str, baseline.suspects))
+    return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause, warnings)
 
 
 def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
@@ -118,6 +119,9 @@ def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
         return Difference(found.ended.step, f"the run failed: {(found.ended.error or '').splitlines()[-1]}")
     if found.ended.digest != expected.ended.digest:
         return Difference(found.ended.step, "the final weights differ, through code after the loop")
+    for name in sorted(expected.files | found.files):
+        if expected.files.get(name) != found.files.get(name):
+            return Difference(None, f"the file {name} differs")
     return None
 
 
@@ -131,15 +135,8 @@ def _cause(differing: set[str], suspects: list[Suspect]) -> str:
             "other input that varies: even two plain runs differ. Draw from the global generators, which are "
             "seeded for you"
         )
-    causes = []
-    if state:
-        causes.append(f"untracked state: {state} changed during the loop. Pass it to trial.track")
-    if generators:
-        causes.append(
-            f"a private random generator: {generators}. In datasets and the shard loop, draw from the global "
-            "generators. Elsewhere, pass it to trial.track"
-        )
-    if causes:
+    named = {"untracked state": state, "a private random generator": generators}
+    if causes := [f"{kind}: {names}" for kind, names in named.items() if names]:
         return "; or ".join(causes)
     if differing == {"resized"}:
         return (

@@ -1,4 +1,4 @@
-"""Whether a trial is exact, and the model of GPU that it began on. Both are null for stored trials."""
+"""Whether a trial is exact, its model of GPU, and its files' checksums. All are null for stored trials."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,3 +10,4 @@ down_revision = "0002"
 def upgrade() -> None:
     op.add_column("trials", sa.Column("exact", sa.Boolean()))
     op.add_column("trials", sa.Column("gpu_model", sa.Text()))
+    op.add_column("trials", sa.Column("file_checksums", sa.JSON(none_as_null=True)))
