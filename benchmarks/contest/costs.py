@@ -25,6 +25,7 @@ def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
         plan, journal = arena.place(Plan([Config(1)]))
         sweep_to_end(service.client, plan)
         yield "Submit to the end of the CNN's first step, ms", 1000 * journal.since("ready", until="step")
+        yield from _watching(service, arena, 3 if abridged else 100)
         yield "Idle service, after a sweep: % of a core", 100 * _cores_used(service, 1 if abridged else 10)
     for arguments in (["-c", "import tuner"], ["-m", "tuner", "--help"]):
         began = time.monotonic()
@@ -45,6 +46,15 @@ def many_trials(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
             f"A tiny trial's time in its slot, {name} {tenth} of {trials:,}, ms",
             1000 * CORES * (part[-1] - part[0]) / tenth,
         )
+
+
+def _watching(service: Service, arena: Arena, steps: int) -> Iterator[tuple[str, float]]:
+    """The whole time of the search for untracked state, its reading of the code included."""
+    plan, journal = arena.place(Plan([Config(steps)] * CORES))
+    sweep_to_end(service.client, plan)
+    seconds = next(entry["seconds"] for entry in journal.read("watched") if entry["trial"] == 0)
+    trained = sum(each for _, each in journal.step_seconds(0))
+    yield f"Watching for untracked state, % of the CNN's {steps} steps", 100 * seconds / trained
 
 
 def _processor_seconds_for_each_trial(service: Service, journal: Journal, trials: int) -> float:

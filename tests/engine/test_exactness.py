@@ -48,14 +48,11 @@ def submit(database, tmp_path):
         yield lambda **keys: Sweep(session, tmp_path, **keys)
 
 
-def test_a_trial_is_exact_until_it_has_several_workers_or_resumes_from_a_checkpoint(submit):
+def test_a_trial_stays_exact_when_it_is_resized_or_resumes(submit):
     sweep = submit(deterministic=False)  # which has no effect on processors
-    grown, resumed = sweep.start(), sweep.start()
-    assert (grown.exact, sweep.start(workers=2).exact) == (True, None)
-    assert sweep.record(grown, Resized(1, 2, 5, 0, Cause()), Resized(2, 1, 9, 0, Cause())) is None
-    assert sweep.start(resumed).exact is True  # from the beginning
-    assert (sweep.record(resumed, Saved("step-3.pt")), sweep.start(resumed).exact) == (True, None)
-    assert sweep.row.warnings == []
+    trial = sweep.start(workers=2)
+    sweep.record(trial, Resized(2, 1, 9, 0, Cause()), Saved("step-3.pt"))
+    assert (sweep.start(trial).exact, sweep.row.warnings) == (True, [])
 
 
 def test_a_trial_that_says_it_is_not_exact_stays_so_and_its_cause_is_given_once(submit):
@@ -106,7 +103,7 @@ def test_an_heir_goes_on_on_its_donors_model_and_is_no_more_exact_than_its_donor
     for trial in (donor, heir):
         sweep.record(trial, Conditions({"device": trial.gpu_model}))
     lineage.inherit(sweep.session, sweep.spec, heir, donor, {"lr": 0.2}, "step-3.pt")
-    assert (heir.gpu_model, sweep.record(sweep.start(heir), Conditions({"device": "T4"}))) == ("T4", None)
+    assert (heir.gpu_model, sweep.record(sweep.start(heir), Conditions({"device": "T4"}))) == ("T4", True)
     sweep.record(donor, Inexact("a cause"))
     lineage.inherit(sweep.session, sweep.spec, heir, donor, {"lr": 0.2}, "step-6.pt")
     assert heir.exact is False

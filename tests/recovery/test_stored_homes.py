@@ -45,7 +45,7 @@ def test_a_stored_home_goes_on_as_if_nothing_had_happened(tmp_path, name):
             3,
             events(trials[1], "paused")[0]["step"],
         )
-        assert [trial.exact for trial in trials] == [True if name >= "0003" else None, None, True]
+        assert [trial.exact for trial in trials] == [*[True if name >= "0003" else None] * 2, True]
         assert trials[0].replay().wait(120).matched
 
 

@@ -490,7 +490,7 @@ def mixup_with_its_own_generator(trial):
 
 def second_loader(trial):
     model, optimizer, steps = tracked(trial)
-    unlabelled = itertools.cycle(DataLoader(torch.randn(28, 4), 4))
+    unlabelled = itertools.cycle(DataLoader(torch.randn(20, 4), 4))
     for step in steps:
         extra = next(unlabelled)
         for x, y in step.shards():

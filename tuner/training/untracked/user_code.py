@@ -87,7 +87,8 @@ def _definitions(file: str) -> dict[tuple[str, int], list[Definition]]:
     found: dict[tuple[str, int], list[Definition]] = defaultdict(list)
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef):
-            found[node.name, (node.decorator_list or [node])[0].lineno].append(node)
+            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            found[node.name, first_line].append(node)
         elif isinstance(node, ast.Lambda):
             found["<lambda>", node.lineno].append(node)
     return dict(found)

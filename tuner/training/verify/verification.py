@@ -135,12 +135,10 @@ def _cause(differing: set[str], suspects: list[Suspect]) -> str:
             "other input that varies: even two plain runs differ. Draw from the global generators, which are "
             "seeded for you"
         )
-    named = {"untracked state": state, "a private random generator": generators}
-    if causes := [f"{kind}: {names}" for kind, names in named.items() if names]:
+    if differing == {"resized"} and not generators:
+        example = f": {state}" if state else ", such as a sum made in the shard loop. Use step.record"
+        return f"a value that depends on which shards a worker holds{example}"
+    kinds = {"untracked state": state, "a private random generator": generators}
+    if causes := [f"{kind}: {names}" for kind, names in kinds.items() if names]:
         return "; or ".join(causes)
-    if differing == {"resized"}:
-        return (
-            "a value that depends on which shards a worker holds, such as a sum made in the shard loop. "
-            "Use step.loss and step.record"
-        )
     return "untracked state or a private random generator: track all that carries over between steps"
