@@ -33,9 +33,13 @@ def test_each_kind_of_failure_is_on_record_and_spares_the_other_trials(service):
 @pytest.mark.parametrize(
     ("source", "entrypoint", "message"),
     [
-        ("import no_such_package", "train.py:train", "No module named 'no_such_package'"),
+        ("from no_such_package import train", "train.py:train", "No module named 'no_such_package'"),
         ("def train(:", "train.py:train", "SyntaxError"),
-        ("def fit(trial): pass", "train.py:train", "train.py has no function 'train'. It defines: fit"),
+        (
+            "from os import *\ndef fit(trial): pass",
+            "train.py:train",
+            "train.py has no function 'train'. It defines: fit",
+        ),
         ("def train(): pass", "train.py:train", "takes 0 positional arguments"),
         ("", "no_such_module.deeper:train", "No module named 'no_such_module'"),
     ],
@@ -49,3 +53,20 @@ def test_an_entrypoint_that_cannot_be_called_fails_the_sweep_and_not_the_service
     assert message in sweep.error
     assert message in sweep.trials()[0].error
     assert service.http.get("/healthz").status_code == 200
+
+
+def test_a_sweep_whose_entrypoint_cannot_be_imported_stops_at_the_first_trial(service, tmp_path):
+    (tmp_path / "train.py").write_text("import absent\ndef train(trial): pass")
+    spec = {
+        "entrypoint": "train.py:train",
+        "method": "random",
+        "run_cap": 20,
+        "max_concurrent": 1,
+        "retries": 2,
+    }
+    sweep = service.client.submit(spec, tmp_path).wait(60)
+    assert (sweep.state, sweep.reason) == ("failed", "its entrypoint cannot be imported")
+    assert "No module named 'absent'" in sweep.error
+    assert [[event["type"] for event in trial.events()] for trial in sweep.trials()] == [
+        ["started", "failed"]
+    ]

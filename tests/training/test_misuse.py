@@ -46,7 +46,26 @@ class Loop:
         self.hook("after")
 
 
+class Shifted(DataLoader):
+    def __iter__(self):
+        return (batch + 100 for batch in super().__iter__())
+
+
+class Resampling(DataLoader):
+    def __iter__(self):
+        self.dataset.reverse()
+        return super().__iter__()
+
+
+class Prefetching(DataLoader):
+    def __iter__(self):
+        return iter(list(super().__iter__()))
+
+
 CASES = {
+    "Shifted has an `__iter__`": Loop(before=lambda t: t.trial.steps(Shifted([1]), steps=1)),
+    "Resampling has an `__iter__`": Loop(before=lambda t: t.trial.evaluate(Resampling([1]), dict)),
+    "'a' is too large": Loop(before=lambda t: t.trial.report(a=10**400)),
     "the first step computed no gradient": Loop(backward=False),
     "loss.backward() would reach one worker only": Loop(inside=lambda t: t.loss.backward(), backward=False),
     "remove that zero_grad()": Loop(update=lambda t: t.optimizer.zero_grad()),
@@ -111,7 +130,7 @@ def test_a_failed_run_leaves_no_hook_on_other_optimizers():
         next(steps)
         raise ValueError(steps)
 
-    with pytest.raises(ValueError, match="generator") as _held:
+    with pytest.raises(ValueError, match="StepIterator") as _held:
         tuner.run_local(train, {})
     assert torch.optim.SGD(habits.mlp().parameters()).step() is None
 
@@ -134,3 +153,10 @@ def test_a_model_in_ddp_is_refused(tmp_path, monkeypatch):
             )
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_a_loader_subclass_that_only_passes_batches_on_is_accepted():
+    def train(trial):
+        trial.report(trial.evaluate(Prefetching([1.0, 3.0]), lambda batch: {"mean": batch}))
+
+    assert tuner.run_local(train, {}).reports == [{"mean": 2}]

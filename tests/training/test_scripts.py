@@ -2,15 +2,19 @@
 
 import json
 import math
+import os
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import tuner
+from support import wait_for
 from tuner.runtime import macros
+from tuner.runtime.fork_client import ForkServer
 from tuner.runtime.metric_parser import MetricParser
-from tuner.runtime.protocol import Outcome
+from tuner.runtime.protocol import MAX_LOG_LENGTH, Job, Launch, Outcome, Reported, Verdict
 
 PARAMS = {"lr": 1e-5, "on": True, "off": False, "name": "a b; $(x) ${program}", "net": {"sizes": [1, 2]}}
 TEXTS = ["lr=1e-05", "on=True", "off=False", "name=a b; $(x) ${program}", "net={'sizes': [1, 2]}"]
@@ -55,6 +59,16 @@ def test_macros(word, expected):
             {"loss": 1e-3, "val.acc": 1},
         ),
         ("{'loss': 0.5, 'epoch': 1}", {"loss": 0.5, "epoch": 1}),
+        ("{'loss': '0.2965', 'lr': '1e-05', 'name': '3a'}", {"loss": 0.2965, "lr": 1e-5}),
+        ("{'a': -inf, 'b': np.float32(0.5), 'c': np.int64(-2)}", {"a": -math.inf, "b": 0.5, "c": -2}),
+        ("{'a': tensor(0.5, device='cuda:0', grad_fn=<Mean0>), 'b': tensor([2.])}", {"a": 0.5, "b": 2}),
+        ("{'a': array(1., dtype=float32), 'b': array([1, 2]), 'c': <Net object at 0x7f>}", {"a": 1}),
+        ("{'a': <tf.Tensor: shape=(), dtype=float32, numpy=0.5>, 'b': np.True_}", {"a": 0.5}),
+        ("{'a': Decimal('0.5'), 'b': Fraction(1, 4), 'c': print(1)}", {"a": 0.5, "b": 0.25}),
+        ("OrderedDict([('a', 0.5), ('b', 1)])", {"a": 0.5, "b": 1}),
+        ("defaultdict(<class 'float'>, {'a': 0.5})", {"a": 0.5}),
+        ("mAP50-95(B)=0.5 metrics/precision(B)=1", {"mAP50-95(B)": 0.5, "metrics/precision(B)": 1}),
+        ("a='0.5' b=tensor([2.]) c=[3.] sizes=[1, 2] d=array(4)", {"a": 0.5, "b": 2, "c": 3, "d": 4}),
         ("epoch=1/10 took=3s size=1,024 version=1.2.3 --lr=0.1 mode=info url?page=2", {}),
         ("Namespace(lr=0.1, epochs=3)", {}),
         ('{"broken": ', {}),
@@ -124,3 +138,75 @@ def test_report_reaches_a_function_trial_and_outside_any_trial_prints(capsys):
     assert tuner.run_local(lambda trial: tuner.report(loss=1), {}).reports == [{"loss": 1}]
     tuner.report(loss=2)
     assert capsys.readouterr().out == '{"loss": 2}\n'
+
+
+def test_a_printed_dict_with_nan_is_a_report(run_script):
+    result = run_script("for loss in (0.2, float('nan')): print({'loss': loss})", metric="loss")
+    assert [str(report.metrics["loss"]) for report in result.reports] == ["0.2", "nan"]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_mentioned"),
+    [
+        ("Epoch 3 - loss: 0.25", True),
+        ("test results {'loss': nan}", True),
+        ("loss 0.25", True),
+        ("loss=tensor([0.1, 0.2])", True),
+        ("val_loss: 0.25", False),
+        ("the loss function is cross entropy", False),
+        ("Namespace(loss='l1', lr=0.1)", False),
+    ],
+)
+def test_which_lines_seem_to_give_the_metric(line, is_mentioned):
+    assert MetricParser("loss").mentions_metric(line) is is_mentioned
+
+
+def test_a_line_with_the_metric_that_cannot_be_read_is_named_unless_the_script_calls_report(run_script):
+    unread = "print('Epoch 12 - loss: 0.25')\n"
+    (warning,) = run_script(unread + "print('loss=1')", metric="loss").warnings
+    assert "`Epoch # - loss: #`" in warning
+    assert "`Epoch # - loss: #`" in run_script(unread, metric="loss").ended.error
+    assert run_script(unread + "import tuner; tuner.report(loss=1)", metric="loss").warnings == []
+
+
+def test_output_past_the_logs_limit_stays_in_the_worker_and_is_still_parsed(run_script):
+    result = run_script("for _ in range(30): print(('x' * 99 + '\\n') * 10_000)\nprint('loss=1')")
+    assert MAX_LOG_LENGTH < len(result.output) < MAX_LOG_LENGTH + 2**21
+    assert [report.metrics for report in result.reports] == [{"loss": 1}]
+
+
+SAVES_ON_SIGTERM = """
+import os, pathlib, signal, sys
+
+def save(*_):
+    print("saving loss=0")
+    for folder in (".", os.environ["TUNER_OUTPUT"]):
+        pathlib.Path(folder, "last.txt").write_text("saved")
+    sys.exit(143)
+
+signal.signal(signal.SIGTERM, save)
+print("loss=1")
+signal.pause()
+"""
+
+
+def test_a_script_that_is_pruned_or_stopped_gets_sigterm_and_can_save(tmp_path):
+    (tmp_path / "train.py").write_text(SAVES_ON_SIGTERM)
+    job = Job(0, 0, {}, 1, metric="loss", rungs=[1], folder=tmp_path / "trial")
+
+    def at_its_rung(server):
+        process = server.fork(Launch(job, "train.py", "train.py", None, tmp_path, macros.DEFAULT_COMMAND))
+        wait_for(lambda: any(isinstance(event, Reported) for event in process.receive(1)))
+        return process
+
+    with closing(ForkServer(1, os.environ)) as server:
+        at_its_rung(server).stop()
+        assert (tmp_path / "last.txt").read_text() == "saved"
+
+        process, events = at_its_rung(server), []
+        process.send(Verdict(pruned=True))
+        wait_for(lambda: events.extend(process.receive(1)) or any(hasattr(e, "outcome") for e in events))
+        process.stop()
+    assert events[-1].outcome is Outcome.PRUNED
+    assert not any(isinstance(event, Reported) for event in events)
+    assert (tmp_path / "trial/files/last.txt").read_text() == "saved"

@@ -55,6 +55,7 @@ def test_four_shards_take_few_more_operations_than_four_plain_passes(name):
                 step = next(steps)
                 for each in step.shards():
                     step.backward(loss_of(model, each))
+        steps.close()
 
     tuner.run_local(train, {})
     model = build()

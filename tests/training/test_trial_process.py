@@ -1,4 +1,64 @@
-"""Exit hooks and memory use in a trial's forked process."""
+"""How a trial's forked process imports the user's code, uses memory and ends."""
+
+import pytest
+
+from tuner.runtime.protocol import Job, Launch, Outcome
+
+
+@pytest.fixture
+def run_function(local_cluster, tmp_path):
+    def run_function(text, preload=True):
+        (tmp_path / "train.py").write_text(text)
+        job = Job(0, 0, {}, 1, folder=tmp_path / "trial")
+        return local_cluster.run(
+            Launch(job, "train.py:train", "train.py", None, tmp_path, preload=preload), {}
+        )
+
+    return run_function
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        ("sys.exit(0)", Outcome.COMPLETED),
+        ("sys.exit()", Outcome.COMPLETED),
+        ("sys.exit(3)", Outcome.FAILED),
+        ("sys.exit('no data')", Outcome.FAILED),
+        ("import joblib; joblib.Parallel(2)(joblib.delayed(abs)(n) for n in range(4))", Outcome.COMPLETED),
+        ("trial.pool = multiprocessing.Pool(2)", Outcome.COMPLETED),
+        ("multiprocessing.Process(target=signal.pause).start()", Outcome.COMPLETED),
+        ("threading.Thread(target=threading.Event().wait).start()", Outcome.COMPLETED),
+    ],
+)
+def test_a_function_is_finished_when_it_ends_whatever_it_leaves_running(run_function, ending, outcome):
+    run = run_function(f"import multiprocessing, signal, sys, threading\ndef train(trial):\n    {ending}")
+    assert (run.ended.outcome, "TimeoutError" in run.output) == (outcome, False), run.output
+
+
+@pytest.mark.parametrize("preload", [True, False])
+def test_the_users_modules_come_before_loaded_ones_as_under_python(run_function, tmp_path, preload):
+    (tmp_path / "statistics.py").write_text("score = 1")
+    (tmp_path / "queue").mkdir()
+    (tmp_path / "queue/__init__.py").write_text("score = 2")
+    (tmp_path / "os.py").write_text("raise SystemExit('python has its own')")
+    text = "import os, queue, statistics\ndef train(trial): trial.report(a=statistics.score, b=queue.score)"
+    run = run_function(text, preload)
+    assert [report.metrics for report in run.reports] == [{"a": 1, "b": 2}], run.ended.error
+
+
+@pytest.mark.parametrize(
+    ("text", "fails_every_trial"),
+    [
+        ("import absent", True),
+        ("def train(:", True),
+        ("def trian(trial): pass", True),
+        ("raise ConnectionError('the download failed')", False),
+        ("def train(trial): import absent", False),
+    ],
+)
+def test_an_error_that_every_trial_would_have_is_marked(run_function, text, fails_every_trial):
+    ended = run_function(text).ended
+    assert (ended.outcome, ended.fails_every_trial) == (Outcome.FAILED, fails_every_trial)
 
 
 def test_the_exit_hooks_of_the_users_code_run(perform):

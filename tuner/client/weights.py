@@ -20,16 +20,25 @@ def load_into(model: Any, state: dict[str, Any], name: str | None) -> None:
 
     The default is the one module whose keys equal the model's, or else "model".
     """
-    keys = model.state_dict().keys()
-    matching = [each for each, saved in state.items() if isinstance(saved, dict) and saved.keys() == keys]
+    keys = {_uncompiled(key): key for key in model.state_dict()}
+    dicts = {each: saved for each, saved in state.items() if isinstance(saved, dict)}
+    matching = [each for each, saved in dicts.items() if set(map(_uncompiled, saved)) == keys.keys()]
     chosen = name or (matching[0] if len(matching) == 1 else "model")
-    if not isinstance(state.get(chosen), dict):
+    if chosen not in dicts:
         raise InputError(
             f"say which tracked object to load, with name=. The trial tracked: {', '.join(state)}"
         )
+    saved = dicts[chosen]
+    if saved.keys() != set(keys.values()):  # a copy would lose the versions that a state dict carries
+        saved = {keys.get(_uncompiled(key), key): value for key, value in saved.items()}
     try:
-        model.load_state_dict(state[chosen])
+        model.load_state_dict(saved)
     except RuntimeError as error:
         raise InputError(
             f"the model does not fit the trial's {chosen!r}: build it from the trial's params. {error}"
         ) from None
+
+
+def _uncompiled(key: object) -> str:
+    """`torch.compile` wraps a module, which adds a level to its keys."""
+    return str(key).replace("_orig_mod.", "")

@@ -15,10 +15,10 @@ from tuner.db.requests import new_id, revise
 from tuner.db.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import ConflictError
 from tuner.metrics import Metrics
+from tuner.runtime.protocol import MAX_LOG_LENGTH
 from tuner.spec.policies import Metric
 from tuner.states import State, sources
 
-MAX_LOG_LENGTH = 10_000_000
 MAX_WARNINGS, MAX_WARNING_LENGTH = 50, 500
 _MORE_WARNINGS = "there were more warnings, which are left out"
 
@@ -90,7 +90,7 @@ def start_trial(
         _discard_results(session, trial)
     move(session, trial, State.RUNNING)
     trial.workers, trial.step = workers, checkpoint_step(trial.checkpoint)
-    add_event(session, trial, kind, reason, cluster_slots=cluster_slots)
+    add_event(session, trial, kind, reason, cluster_slots=cluster_slots, seconds_before=trial.seconds)
 
 
 def _discard_results(session: Session, trial: TrialRow) -> None:

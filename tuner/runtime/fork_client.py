@@ -22,7 +22,18 @@ from pathlib import Path
 from tuner.errors import ServiceError
 from tuner.runtime import malloc, processes
 from tuner.runtime.channel import STEP_COUNTER
-from tuner.runtime.protocol import FORK, KILL, RELEASE, Command, Event, Exited, Launch, Output, Progress
+from tuner.runtime.protocol import (
+    FORK,
+    KILL,
+    MAX_LOG_LENGTH,
+    RELEASE,
+    Command,
+    Event,
+    Exited,
+    Launch,
+    Output,
+    Progress,
+)
 
 _MAX_EVENTS_AT_ONCE = 500
 
@@ -140,7 +151,7 @@ class TrialProcess:
         self._connection = Connection(ours.detach())
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._open = {self._connection.fileno(), self._output}
-        self._step = -1
+        self._step, self._log_length = -1, 0
         self._exit: Exited | None = None
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._write(replace(launch, scratch=self._scratch))
@@ -198,7 +209,11 @@ class TrialProcess:
             return ""
         if not data:
             self._open.discard(self._output)
-        return self._decoder.decode(data).replace("\0", "\ufffd")
+        if self._log_length > MAX_LOG_LENGTH:  # the database would drop it
+            return ""
+        text = self._decoder.decode(data).replace("\0", "\ufffd")
+        self._log_length += len(text)
+        return text
 
     def _collect(self) -> Exited:
         code = b""

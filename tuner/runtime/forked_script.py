@@ -9,7 +9,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from tuner.runtime import generators
+from tuner.runtime import generators, shadowing
 
 _AT_START = {name.partition(".")[0] for name in sys.modules}
 
@@ -17,9 +17,7 @@ _AT_START = {name.partition(".")[0] for name in sys.modules}
 def is_possible(script: Path) -> bool:
     """Return whether a fork would save any import, and would find the same modules as a new Python."""
     libraries = {name.partition(".")[0] for name in sys.modules} - _AT_START - sys.stdlib_module_names
-    beside = {path.stem for path in script.parent.glob("*.py")}
-    beside |= {path.parent.name for path in script.parent.glob("*/__init__.py")}
-    return bool(libraries) and not beside & sys.modules.keys()
+    return bool(libraries) and not shadowing.modules_in(script.parent) & sys.modules.keys()
 
 
 def start(arguments: Sequence[str], environment: Mapping[str, str], stdout: int, stderr: int) -> int:

@@ -7,13 +7,14 @@ import os
 import select
 import signal
 import socket
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from tuner.runtime import processes, trial_process
-from tuner.runtime.protocol import FORK
+from tuner.runtime.protocol import FORK, KILL
 
 MAX_MESSAGE_BYTES = 2**16
 
@@ -36,9 +37,11 @@ class Request:
 class Forker:
     """The process must have a single thread."""
 
-    def __init__(self, channel: socket.socket, run_trial: trial_process.RunTrial, log: bytes = b"") -> None:
-        """Each trial's log starts with `log`."""
-        self.channel, self.run_trial, self._log = channel, run_trial, log
+    def __init__(
+        self, channel: socket.socket, run_trial: trial_process.RunTrial, log: bytes = b"", grace: float = 0
+    ) -> None:
+        """Each trial's log starts with `log`. A trial gets SIGTERM `grace` seconds before it is killed."""
+        self.channel, self.run_trial, self._log, self._grace = channel, run_trial, log, grace
         processes.adopt_orphans()
         self._wake, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -60,11 +63,22 @@ class Forker:
 
         child = self.fork("tuner-trial", in_child)
         request.close()
-        while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        while not _has_exited(child):
             if self.channel in select.select([self.channel, self._wake], [], [])[0]:
+                self._terminate(child)
                 break
             self._wake.recv(4096)
         self.answer(kill(child))
+
+    def _terminate(self, child: int) -> None:
+        """If the worker has died, there is no grace, because the trial may already run elsewhere."""
+        with suppress(ConnectionError):
+            if self._grace and self.channel.recv(MAX_MESSAGE_BYTES, socket.MSG_PEEK) == KILL:
+                os.kill(child, signal.SIGTERM)
+                deadline = time.monotonic() + self._grace
+                while not _has_exited(child) and (left := deadline - time.monotonic()) > 0:
+                    if select.select([self._wake], [], [], left)[0]:
+                        self._wake.recv(4096)
 
     def fork(self, name: str, in_child: Callable[[], None]) -> int:
         parent = os.getpid()
@@ -86,6 +100,10 @@ class Forker:
 
     def answer(self, exit_code: int) -> None:
         self.channel.send(str(exit_code).encode())
+
+
+def _has_exited(child: int) -> bool:
+    return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def kill(child: int) -> int:

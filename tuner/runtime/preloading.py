@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.runtime import generators
+from tuner.runtime import generators, shadowing
 from tuner.runtime.leading_imports import Import, LeadingImports
 from tuner.runtime.protocol import Program
 
@@ -35,6 +35,7 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
     global _python_state
     with _as_in_a_trial(program):
         if not program.is_script:
+            shadowing.unload_shadowed(program)
             random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
         before = _Footprint.measure(program)
         reader, statements = _leading_imports(program)

@@ -18,6 +18,8 @@ from tuner.runtime.methods import Methods
 # new version. A trial keeps the version that it began with, in `Job.numerics`.
 NUMERICS = 1
 
+MAX_LOG_LENGTH = 10_000_000  # of a trial, in characters
+
 # cuBLAS is deterministic only with this setting, which it reads when it is first used.
 CUBLAS_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
@@ -255,6 +257,13 @@ class Inexact:
 
 
 @dataclass(frozen=True)
+class Warned:
+    """A warning for the sweep. Its text is the same in all trials that have the same cause."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Suspect:
     """State that the trial's result depends on, and that a checkpoint or a joining worker would not get."""
 
@@ -312,6 +321,7 @@ class Ended:
     error: str | None = None
     generation: int | None = None  # it has paused at this one of its job's `generations`
     excused: bool = False  # a loss that does not count towards the trial's limit of losses
+    fails_every_trial: bool = False  # the entrypoint cannot be imported, whatever the parameters
 
 
 @dataclass(frozen=True)
@@ -339,6 +349,7 @@ class Exited:
 Event = (
     Conditions
     | Inexact
+    | Warned
     | Forked
     | Ready
     | Called

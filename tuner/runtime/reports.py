@@ -83,6 +83,9 @@ def validate(given: Mapping[str, Any] | None, named: Mapping[str, Any]) -> Metri
             raise TrainingError(
                 f"the metric {name!r} must be one number, not a {type(value).__name__}{shape}"
             )
-        number = float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            raise TrainingError(f"the metric {name!r} is too large: the limit is about 1.8e308") from None
         metrics[str(name)] = int(number) if isinstance(value, int) and abs(number) < 2**53 else number
     return metrics

@@ -1,16 +1,13 @@
 """Runs a script trial: starts the sweep's `command`, and reports the metrics that it prints."""
 
-import codecs
 import json
 import os
-import select
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,16 +15,20 @@ from tuner.errors import TrainingError
 from tuner.metrics import Metrics
 from tuner.runtime import caching, forked_script, macros, reports
 from tuner.runtime.channel import Channel, check_file_name
-from tuner.runtime.metric_parser import MetricParser
-from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Launch, Outcome
+from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Launch, Outcome, Warned
 from tuner.runtime.reporting import Reporter
+from tuner.runtime.script_output import ScriptOutput
 
-_MAX_LINE_LENGTH = 2**20
-_STDERR_TAIL_LENGTH = 8000
+# A script that is to stop gets SIGTERM, as from W&B's agent, and this long to save its work.
+GRACE_SECONDS = 10.0
 
 
 class _Pruned(Exception):
     pass
+
+
+class _Terminated(BaseException):
+    """This process has received SIGTERM."""
 
 
 def path_variable() -> dict[str, str]:
@@ -49,19 +50,17 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
 
     try:
         os.chdir(launch.code)
-        for path in _run_script(launch, report):
+        for path in _run_script(launch, report, channel):
             check_file_name(path.name)
             channel.write_to_storage(partial(_store, path, channel))
-    except _Pruned:
-        return Ended(Outcome.PRUNED, 0)
     except (TrainingError, OSError) as error:  # our traceback would not help
         return Ended(
             Outcome.FAILED, error=str(error).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
         )
-    return Ended(Outcome.COMPLETED, 0)
+    return Ended(Outcome.PRUNED if reporter.pruned else Outcome.COMPLETED, 0)
 
 
-def _run_script(launch: Launch, report: Callable[[Metrics], None]) -> list[Path]:
+def _run_script(launch: Launch, report: Callable[[Metrics], None], channel: Channel) -> list[Path]:
     """Returns the files that the script has left to be kept."""
     job = launch.job
     assert launch.scratch is not None
@@ -80,7 +79,7 @@ def _run_script(launch: Launch, report: Callable[[Metrics], None]) -> list[Path]
     }
     arguments = macros.expand(launch.command, launch.entrypoint, job.params, environment, params)
     print("$", shlex.join(arguments))
-    _supervise(partial(_start, launch, arguments, environment), pipe, job.metric, report)
+    _supervise(partial(_start, launch, arguments, environment), pipe, job.metric, report, channel)
     return [path for path in sorted(outputs.iterdir()) if path.is_file()]
 
 
@@ -106,86 +105,54 @@ def _store(path: Path, channel: Channel) -> None:
 
 
 def _supervise(
-    start: Callable[[int, int], int], pipe: Path, metric: str | None, report: Callable[[Metrics], None]
+    start: Callable[[int, int], int],
+    pipe: Path,
+    metric: str | None,
+    report: Callable[[Metrics], None],
+    channel: Channel,
 ) -> None:
     stdout = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # O_RDWR keeps the pipe open if the script closes it
     stderr, errors_to = os.pipe()  # this process keeps both ends too
     os.set_blocking(stderr, False)
     with pipe.open("wb") as output_to:
         script = start(output_to.fileno(), errors_to)
-    handler, errors = _StdoutHandler(report, metric), ""
-    try:
-        for is_stdout, text in _read_output(script, stdout, stderr):
-            if is_stdout:
-                handler.feed(text)
-            else:
-                sys.stderr.write(text)
-                errors = (errors + text)[-_STDERR_TAIL_LENGTH:]
-        handler.feed("", final=True)
-    finally:
-        # It is still running if the trial was pruned. Its children die with this process.
-        os.kill(script, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(os.waitpid(script, 0)[1])
+    output = ScriptOutput(stdout, stderr, report, metric)
+    code = _await_exit(script, output)
     # If something external killed the script, die of the same signal, so that the trial is restarted.
     if code in (-signal.SIGKILL, -signal.SIGTERM):
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a preloaded library may have set a handler
         os.kill(os.getpid(), -code)
     if code:
         ending = f"exited with code {code}" if code > 0 else f"crashed: {signal.strsignal(-code)}"
-        raise TrainingError("\n".join(filter(None, [f"the script {ending}", errors.rstrip()])))
-    if metric and not handler.saw_metric:
-        reported = ", ".join(map(repr, sorted(handler.names)[:20])) or "nothing"
+        raise TrainingError("\n".join(filter(None, [f"the script {ending}", output.errors.rstrip()])))
+    remedy = f"Print `{metric}=VALUE` or a line of JSON to standard output, or call tuner.report"
+    unread = output.unread_line and f"`{output.unread_line}` (# stands for a number)"
+    if metric and not output.saw_metric:
+        reported = ", ".join(map(repr, sorted(output.names)[:20])) or "nothing"
+        closest = f", and this line could not be read: {unread}" if unread else ""
         raise TrainingError(
-            f"the script never reported the sweep's metric. Print `{metric}=VALUE` or a line of JSON to "
-            f"standard output, or call tuner.report. It reported {reported}"
+            f"the script never reported the sweep's metric. {remedy}. It reported {reported}{closest}"
         )
+    if unread:
+        channel.send(Warned(f"a script's line holds the metric's name, and was not read: {unread}. {remedy}"))
 
 
-class _StdoutHandler:
-    """Copies the script's stdout to the trial's log, and reports the metrics in each line."""
+def _await_exit(script: int, output: ScriptOutput) -> int:
+    """Return the script's exit code. That of a pruned script counts as 0."""
 
-    def __init__(self, report: Callable[[Metrics], None], metric: str | None) -> None:
-        self.names: set[str] = set()
-        self.saw_metric = False
-        self._report, self._metric = report, metric
-        self._parser = MetricParser(metric)
-        self._partial_line = ""
-        self._logged_length = 0  # how much of the partial line is already in the log
+    def terminate(*_: object) -> None:
+        raise _Terminated
 
-    def feed(self, text: str, final: bool = False) -> None:
-        ending = "\n" if final and self._partial_line else ""
-        *lines, self._partial_line = (self._partial_line + text + ending).split("\n")
-        for line in lines:
-            printed, mark, reported = line.partition(reports.REPORT_PREFIX + "{")
-            sys.stdout.write(printed[self._logged_length :] + ("" if mark else "\n"))
-            self._logged_length = 0
-            if metrics := self._parser.metrics("{" + reported if mark else printed):
-                self.saw_metric |= self._metric in metrics
-                self.names.update(metrics if len(self.names) < reports.MAX_METRICS else ())
-                self._report(metrics)
-        visible = self._partial_line.partition(reports.REPORT_PREFIX)[0]  # such as a progress bar
-        sys.stdout.write(visible[self._logged_length :])
-        self._logged_length = len(visible)
-        if len(self._partial_line) > _MAX_LINE_LENGTH:
-            self._partial_line, self._logged_length = "", 0
-
-
-def _read_output(script: int, stdout: int, stderr: int) -> Iterator[tuple[bool, str]]:
-    """Yield (is_stdout, text) until the script has exited and its output has been read.
-
-    This does not wait for end of file, because a child of the script may keep the pipes open.
-    """
-    wake, waker = os.pipe2(os.O_NONBLOCK)
-    signal.set_wakeup_fd(waker)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in (stdout, stderr)}
-    while True:
-        with suppress(BlockingIOError):
-            os.read(wake, 4096)
-        has_ended = os.waitid(os.P_PID, script, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        for stream, decoder in decoders.items():
-            with suppress(BlockingIOError):
-                yield stream == stdout, decoder.decode(os.read(stream, 2**20))  # more than a pipe holds
-        if has_ended:
-            return
-        select.select([*decoders, wake], [], [])
+    code = None
+    try:
+        signal.signal(signal.SIGTERM, terminate)
+        output.follow(script)
+    except (_Pruned, _Terminated) as cause:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        code, output.is_reporting = 0 if isinstance(cause, _Pruned) else -signal.SIGTERM, False
+        os.kill(script, signal.SIGTERM)
+        output.follow(script, GRACE_SECONDS)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(script, signal.SIGKILL)  # its children die with this process
+    status = os.waitpid(script, 0)[1]
+    return os.waitstatus_to_exitcode(status) if code is None else code

@@ -43,8 +43,9 @@ def main(
     output = os.memfd_create("imports")  # what they print is repeated in each trial's log
     for stream in (1, 2):
         os.dup2(output, stream)
+    program = pickle.loads(request.program)
     try:
-        preloading.preload(pickle.loads(request.program), limit.imports, announce)
+        preloading.preload(program, limit.imports, announce)
     except preloading.Unsafe as unsafe:
         announce(unsafe.imports, unsafe.note)
         os._exit(1)
@@ -52,7 +53,8 @@ def main(
     server.send(READY)
     server.recv(len(READY))  # from here on, the server leaves the channel to this process
     server.close()
-    forker = Forker(channel, run, os.pread(output, _MAX_LOG_BYTES, 0) + limit.note.encode())
+    log = os.pread(output, _MAX_LOG_BYTES, 0) + limit.note.encode()
+    forker = Forker(channel, run, log, scripts.GRACE_SECONDS if program.is_script else 0)
     os.close(output)
     with suppress(ConnectionError):
         forker.run(request)

@@ -5,11 +5,12 @@ import importlib.util
 import os
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.runtime import caching, generators, preloading
+from tuner.runtime import caching, generators, preloading, shadowing
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
 from tuner.training import environment, runner, seeding
@@ -17,10 +18,13 @@ from tuner.training.distributed.process_group import PeerLost
 from tuner.training.trial_worker import TrialWorker
 
 _MAX_ERROR_LENGTH = 50_000
+# Other errors at import may pass, such as that of a download.
+_LASTING_IMPORT_ERRORS = (ImportError, SyntaxError, NameError, AttributeError, TrainingError)
 
 
 def run(launch: Launch, channel: Channel) -> Ended:
     worker = TrialWorker(launch.job, channel)
+    train = None
     try:
         with caching.folder_set(launch.cache):
             train = _load(launch)
@@ -32,7 +36,7 @@ def run(launch: Launch, channel: Channel) -> Ended:
     except BaseException as error:
         ended = Ended(Outcome.FAILED, worker.position.step or None, error=_describe(error))
         print(ended.error, file=sys.stderr)
-        return ended
+        return replace(ended, fails_every_trial=train is None and isinstance(error, _LASTING_IMPORT_ERRORS))
 
 
 def describe_for_script(program: Program) -> Conditions | Ended:
@@ -48,6 +52,7 @@ def _load(launch: Launch) -> runner.TrainFunction:
     os.chdir(launch.code)
     source, _, name = launch.entrypoint.rpartition(":")
     sys.path[:0] = launch.program.import_path
+    shadowing.unload_shadowed(launch.program)
     sys.argv = [source]
     seeding.seed_all(generators.IMPORT_LABEL)
     preloading.repeat_draws()

@@ -1,6 +1,7 @@
 """`run_local`: runs a trial in the calling process, for a debugger or a unit test."""
 
 import io
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, BinaryIO
 from tuner.errors import InputError
 from tuner.metrics import Metrics
 from tuner.runtime import caching
-from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict
+from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict, Warned
 from tuner.spec.loading import load_methods
 from tuner.training import environment, runner, seeding
 from tuner.training.trial_worker import TrialWorker
@@ -114,6 +115,8 @@ class _LocalChannel:
     def send(self, event: Event) -> None:
         if isinstance(event, Reported):
             self.reports.append(event)
+        elif isinstance(event, Warned):
+            warnings.warn(event.text, stacklevel=1)
 
     def set_step(self, steps: int) -> None:
         pass

@@ -2,8 +2,11 @@
 
 import copy
 import operator
+import sys
+import traceback
 import weakref
 from collections.abc import Generator, Iterator, Mapping
+from types import CodeType
 from typing import Any
 
 import torch
@@ -17,6 +20,7 @@ from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
 from tuner.training.evaluation import Evaluator, Score
 from tuner.training.step import Step
+from tuner.training.step_iterator import StepIterator
 from tuner.training.trial_worker import TrialWorker
 from tuner.training.values import TrackedState
 
@@ -55,7 +59,7 @@ class Trial:
         [4, 8]
     """
 
-    def __init__(self, worker: TrialWorker) -> None:
+    def __init__(self, worker: TrialWorker, function: CodeType | None = None) -> None:
         self.params: dict[str, Any] = copy.deepcopy(worker.job.params)
         self.number = worker.job.number
         self.seed = worker.job.seed
@@ -67,6 +71,8 @@ class Trial:
         # dropped.
         self._loop: weakref.ref[Generator[Step, None, None]] | None = None
         self._step: Step | None = None
+        self._function = function
+        self._was_left_late = False  # the loop was still open when the function ended
 
     def track(self, **things: Any) -> TrackedState:
         """Register the state to save in checkpoints and to send to workers that join.
@@ -157,7 +163,7 @@ class Trial:
             )
         loop = self._run(feed, loader, epochs, steps)
         self._loop = weakref.ref(loop)
-        return loop
+        return StepIterator(loop)
 
     def evaluate(self, loader: DataLoader[Any], fn: Score) -> dict[str, float]:
         """Compute mean metrics over a dataset, with tracked modules in eval mode and gradients off.
@@ -286,6 +292,10 @@ class Trial:
                 if batching and may_grow and batching.consider_growing():
                     worker.batch_grew(last_step())
                 worker.step_ended(last=step.is_last)
+        except GeneratorExit:
+            running = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+            self._was_left_late = self._function is not None and self._function not in running
+            raise
         finally:
             hook.remove()
             self._step = None

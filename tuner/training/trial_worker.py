@@ -29,6 +29,7 @@ from tuner.runtime.protocol import (
     Saved,
     Traced,
     Waiting,
+    Warned,
 )
 from tuner.runtime.reporting import Reporter
 from tuner.training import environment, files, joining, warm_up
@@ -36,6 +37,7 @@ from tuner.training.data.batches import Batch
 from tuner.training.data.sampling import Position
 from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
 from tuner.training.distributed.rendezvous import Rendezvous
+from tuner.training.eval_mode import EvalModeCheck
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.snapshots import Snapshots
@@ -80,6 +82,7 @@ class TrialWorker:
         self._records_calls = job.leads and job.device != "cpu" and job.folder is not None
         self._recorder: warm_up.CallRecorder | None = None
         self._is_inexact = False
+        self._eval_mode = EvalModeCheck(self.tracked)
         self._guard: Guard | None = None  # of a leader that can be resized or paused, during the loop
 
     @property
@@ -143,11 +146,17 @@ class TrialWorker:
 
     def shard_ended(self) -> None:
         self.check_determinism()
+        for warning in self._eval_mode.warnings():
+            self.warn(warning)
         if self._recorder:
             self._channel.send(Called(self._recorder.finish()))
             self._recorder = None
         if self._guard:
             self._guard.watcher.shard_ended()
+
+    def warn(self, text: str) -> None:
+        if self.job.leads:
+            self._channel.send(Warned(text))
 
     def check_determinism(self) -> None:
         """Tell the service, once, if torch's settings no longer give the same bits in every run."""

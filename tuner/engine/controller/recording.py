@@ -43,6 +43,8 @@ def record(
                 trial.file_checksums = (trial.file_checksums or {}) | {name: checksum}
             case protocol.Suspect():
                 writes.add_warning(session, trial.sweep_id, f"{each}. {_UNTIL_TRACKED}")
+            case protocol.Warned(text):
+                writes.add_warning(session, trial.sweep_id, text)
             case protocol.Conditions(values):
                 if changed := replays.changed_conditions(trial.conditions, values):
                     reason = f"since the trial began, {changed}, which may change its result"
@@ -135,4 +137,6 @@ def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, en
         return f"its best {spec.metric.name} by report {verdict.rung} is worse than the other trials' median"
     if ended.generation:
         return f"its generation ends at report {ended.generation}"
-    return "the function returned" if ended.outcome is Outcome.COMPLETED else lease.reason
+    if ended.outcome is Outcome.COMPLETED:
+        return "the function returned" if spec.entrypoint else "the script succeeded"
+    return lease.reason

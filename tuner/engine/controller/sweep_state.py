@@ -58,6 +58,7 @@ class SweepState:
         self.problem: str | None = None  # why Tune or a PBT generation cannot go on
         self._size_limits: dict[str | None, tuple[int, int | None]] = {}  # by trial id, with the pin then
         self._trials_are_short = False
+        self._cannot_import = False
         self._planned = 0
         self._budget: float | None = None
         self._limit: str | None = None  # why it creates no more trials
@@ -122,7 +123,7 @@ class SweepState:
             return Ended(Outcome.FAILED, error=error), False
         if ended.outcome is Outcome.PAUSED and self._overtime:
             return replace(ended, outcome=Outcome.CANCELLED, generation=None), False
-        return ended, True
+        return ended, not ended.fails_every_trial
 
     def ends_routinely(self, lease: Lease) -> bool:
         """True if the ending cannot affect the sweep, so the next trial can start in the same commit."""
@@ -133,6 +134,7 @@ class SweepState:
     def remove(self, lease: Lease) -> None:
         """For a lease whose end is in SQL."""
         self._trials_are_short = lease.seconds < _SHORT_TRIAL_SECONDS
+        self._cannot_import |= bool(lease.ending and lease.ending.fails_every_trial)
         if not self.ends_routinely(lease):
             self.revision = None
         self._keep_size_limit(lease)
@@ -247,7 +249,11 @@ class SweepState:
             return f"trial {row.target_reached_by} reached the metric's target"
         # Trials that still run may yet succeed, and then the sweep goes on.
         failures = counts.get(State.FAILED, 0) - row.excused_failures
-        if failures >= self.spec.max_failures and not counts.keys() & {State.COMPLETED, State.PRUNED}:
+        if failures <= 0 or counts.keys() & {State.COMPLETED, State.PRUNED}:
+            return None
+        if self._cannot_import:
+            return "its entrypoint cannot be imported"
+        if failures >= self.spec.max_failures:
             return f"{failures} trials failed and none succeeded (see `max_failures`)"
         return None
 

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from tuner.errors import TrainingError
 from tuner.training import seeding
+from tuner.training.data import loader_class
 from tuner.training.data.collate import CutAndCollate, LoadTask, ShardDataset, init_loader_process
 from tuner.training.data.sampling import Position, SampleOrder, with_positions
 from tuner.training.data.sharding import Cutting, ShardAssignment
@@ -109,6 +110,7 @@ def open_feed(loader: DataLoader[Any], cutting: Cutting, limits: Limits | None =
 def check_loader(loader: object) -> None:
     if not isinstance(loader, DataLoader) or not hasattr(loader, "dataset"):
         raise TrainingError(f"expected a torch.utils.data.DataLoader, not {type(loader).__name__}")
+    loader_class.check(type(loader))
     if getattr(loader.sampler, "num_replicas", 1) > 1:
         raise TrainingError(
             f"the loader's {type(loader.sampler).__name__} gives one rank's part of the data. "

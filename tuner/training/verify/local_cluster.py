@@ -29,6 +29,7 @@ from tuner.runtime.protocol import (
     Suspect,
     Traced,
     Waiting,
+    Warned,
 )
 from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
 
@@ -53,6 +54,7 @@ class LocalRun:
     traces: dict[int, Traced] = field(default_factory=dict)
     files: dict[str, int | None] = field(default_factory=dict)  # the checksum of each
     suspects: list[Suspect] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     inexact: str | None = None  # why the trial has said that it is not exact
     restarts: set[int] = field(default_factory=set)  # the steps at which it has been paused
     checkpoint: str | None = None  # the latest
@@ -129,6 +131,8 @@ def _run_until_paused(
                 run.files[name] = checksum
             case Suspect() if record not in run.suspects:
                 run.suspects.append(record)
+            case Warned(text) if text not in run.warnings:
+                run.warnings.append(text)
             case Inexact(reason):
                 run.inexact = run.inexact or reason
             case Traced(step):

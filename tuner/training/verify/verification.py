@@ -91,7 +91,7 @@ def verify(
         compare("repeated", "straight through again", {})
     differing = {comparison.run for comparison in comparisons if comparison.difference}
     cause = _cause(differing, baseline.suspects) if differing else None
-    warnings = list(map(str, baseline.suspects))
+    warnings = [*map(str, baseline.suspects), *baseline.warnings]
     return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause, warnings)
 
 

@@ -1,0 +1,29 @@
+"""Lets a user's module take the place of a loaded one of the same name, as under `python train.py`.
+
+A trial's process has imported hundreds of modules before the user's code, such as `statistics`.
+"""
+
+import sys
+from pathlib import Path
+
+from tuner.runtime.protocol import Program
+
+_KEPT = {"__main__", "encodings", "tuner"}
+
+
+def modules_in(folder: Path) -> set[str]:
+    files = {path.stem for path in folder.glob("*.py")}
+    return files | {path.parent.name for path in folder.glob("*/__init__.py")}
+
+
+def unload_shadowed(program: Program) -> None:
+    """Libraries that have already imported such a module go on using it."""
+    own = set().union(*(modules_in(Path(folder)) for folder in program.import_path))
+    names = own & sys.modules.keys() - _KEPT - {Path(program.entry_file or "").stem}
+    if shadowed := {name for name in names if _is_found_on_the_path(name)}:
+        for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+            del sys.modules[name]
+
+
+def _is_found_on_the_path(name: str) -> bool:
+    return getattr(sys.modules[name].__spec__, "origin", None) not in ("built-in", "frozen")
