@@ -42,7 +42,7 @@ def test_packing_leaves_out_secrets_history_and_environments(tmp_path):
 def test_the_services_own_files_are_never_uploaded(tmp_path, monkeypatch, home):
     monkeypatch.setenv("TUNER_HOME", str(tmp_path / home))
     write(tmp_path, "train.py", f"{home}/token", f"{home}/tuner.db", f"{home}/storage/code/a.zip")
-    submission = Submission.prepare({"entrypoint": "train.py:f", "method": "grid"}, tmp_path, None)
+    submission = Submission.prepare({"program": "train.py", "method": "grid"}, tmp_path, None)
     assert names(submission.archive) == ["train.py"]
 
 

@@ -11,7 +11,7 @@ BAD = "entrypoint: train.py:train\nmethod: grid\nparameters:\n  lr: {min: 2, max
 
 
 def test_validate_prints_one_json_value_and_imports_no_users_code(tmp_path):
-    (tmp_path / "train.py").write_text("open('imported', 'w')")
+    (tmp_path / "train.py").write_text("open('imported', 'w')\ndef train(trial): pass")
     (tmp_path / "s.yaml").write_text(BAD.replace("min: 2, max: 1", "values: [1e-3, 2, 2]"))
     done = command(tmp_path / "home", "validate", "s.yaml", "--sample", 5, "--json", cwd=tmp_path)
     result = json.loads(done.stdout)
@@ -45,6 +45,8 @@ def test_an_invalid_file_exits_2_names_the_key_and_stores_nothing(tmp_path, verb
     ("text", "settings", "message"),
     [
         ("entrypoint: trian.py:train", {}, "entrypoint: there is no file trian.py"),
+        ("program: ../a.py", {}, "--code ROOT"),
+        ("name: from-wandb", {}, "--program train.py"),
         ("entrypoint: a:b\nworkers: {min: 2}", {}, "workers.min: a trial would need 2 slots"),
         ("entrypoint: a:b", {"TUNER_RAY_ADDRESS": "127.0.0.1:1"}, "nodes give the slots"),
         ("entrypoint: a:b", {"TUNER_STORAGE": "gs://bucket"}, "a folder, or s3://"),

@@ -220,7 +220,7 @@ def test_an_error_has_its_key_and_line(text, key, line, message):
 @pytest.mark.parametrize(
     ("text", "key", "message"),
     [
-        ("entrypoint: a.py:f\nmethod: random", "run_cap", "--run-cap"),
+        ("entrypoint: a.py:f\nmethod: random", "run_cap", "number of trials"),
         ("entrypoint: a.py:f\nmethod: hyperband", "method", "`early_terminate`"),
         ("entrypoint: a.py\nmethod: grid", "entrypoint", "train.py:train"),
         ("entrypoint: x/../../a.py:f\nmethod: grid", "entrypoint", "sweep file's folder"),
@@ -294,7 +294,7 @@ def test_an_error_in_a_json_file_has_its_line():
     [
         ("entrypoint: a:b\nprogram: a.py", "program", "combined with `entrypoint`"),
         ("entrypoint: a.py", "entrypoint", "write program: a.py"),
-        ("program: ../a.py", "program", "--code"),
+        ("program: ../a.py", "program", "project's root"),
         ("command: python a.py", "command", "one argument on each line"),
         ("command: ['${program}']", "program", "is required"),
         ("program: a.py\ncommand: [python, '${arg}']", "command[1]", "did you mean 'args'?"),

@@ -258,7 +258,7 @@ METRIC = {"metric": {"name": "m"}}
         (OPTIMIZERS, {"try_first": [{"momentum": 0.9}]}, "try_first[0].momentum", "only when optimizer is"),
         (OPTIMIZERS, {"try_first": [{"adam": 1}]}, "try_first[0].adam", "must be a mapping"),
         (REAL, {"method": "bayes"}, "metric", "required by method: bayes"),
-        (REAL, {"method": "bayes", "run_cap": None} | METRIC, "run_cap", "--run-cap"),
+        (REAL, {"method": "bayes", "run_cap": None} | METRIC, "run_cap", "number of trials"),
         (REAL, {"pbt": {}}, "pbt", "unless `method` is pbt"),
         (REAL, {"method": "pbt", "pbt": {"mutate": ["l"]}} | METRIC, "pbt.mutate", "did you mean 'lr'"),
         ({"width": {"values": [8, 16]}}, {"method": "pbt"} | METRIC, "pbt.mutate", "a parameter that varies"),

@@ -2,6 +2,8 @@
 
 import io
 import lzma
+import os
+import re
 import stat
 import tempfile
 import zipfile
@@ -18,6 +20,8 @@ from tuner.errors import InputError, TooLargeError
 MAX_BYTES = 100 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
 MAX_FILES = 20_000
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
+_FINDER_FILES = re.compile(r"__MACOSX/|\.DS_Store$")  # which macOS adds to a zip archive
 
 # The placeholder name of a Python file that was uploaded without one. `unpack` renames the file to match the
 # sweep's entrypoint.
@@ -87,11 +91,21 @@ def from_files(files: Mapping[str, bytes]) -> bytes:
         return pack(Path(folder))
 
 
-def contains(archive: BinaryIO, name: str) -> bool:
-    """Return whether the archive has the file `name`. A single unnamed file matches any name."""
+def read(archive: BinaryIO, name: str) -> bytes | None:
+    """Return the contents of the file `name`, or None. A single unnamed file matches any name."""
     with zipfile.ZipFile(archive) as file:
-        names = [PurePosixPath(member).as_posix() for member in file.namelist()]  # strips a leading ./
-    return name in names or names == [UNNAMED]
+        members = _files_in(file)
+        member = members.get(UNNAMED if list(members) == [UNNAMED] else name)
+        return file.read(member) if member else None
+
+
+def without_top_folder(archive: BinaryIO) -> bytes | None:
+    """If all files lie in one folder, as in a zip of a project's folder, return a zip of its contents."""
+    with zipfile.ZipFile(archive) as file:
+        members = {name: each for name, each in _files_in(file).items() if not _FINDER_FILES.match(name)}
+        if len({name.partition("/")[0] for name in members}) != 1 or not all("/" in name for name in members):
+            return None
+        return _zip({name.partition("/")[2]: file.read(member) for name, member in members.items()})
 
 
 def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
@@ -168,6 +182,11 @@ def _is_ignored(path: Path, rules: _Rules) -> bool:
     return False
 
 
+def _files_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """The keys have no leading ./"""
+    return {PurePosixPath(each.filename).as_posix(): each for each in archive.infolist() if not each.is_dir()}
+
+
 def _zip(files: dict[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -180,6 +199,20 @@ def _check_path(name: str) -> None:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
         raise InputError(f"the path {name!r} leads out of the code's folder")
+    if len(os.fsencode(name)) > _MAX_PATH_BYTES or any(
+        len(os.fsencode(p)) > _MAX_NAME_BYTES for p in path.parts
+    ):
+        raise InputError(
+            f"the path {name[:60]!r}... is too long: a name can have {_MAX_NAME_BYTES} bytes, and a whole "
+            f"path {_MAX_PATH_BYTES:,}"
+        )
+
+
+def _check_files_are_no_folders(archive: zipfile.ZipFile) -> None:
+    folders = {parent.as_posix() for name in archive.namelist() for parent in PurePosixPath(name).parents}
+    folders |= {PurePosixPath(each.filename).as_posix() for each in archive.infolist() if each.is_dir()}
+    if both := sorted(folders & _files_in(archive).keys()):
+        raise InputError(f"the archive has {both[0]!r} both as a file and as a folder")
 
 
 def _check(data: bytes) -> None:
@@ -194,6 +227,7 @@ def _check(data: bytes) -> None:
                 _check_path(member.filename)
                 if stat.S_ISLNK(member.external_attr >> 16):
                     raise InputError(f"{member.filename!r} is a link: put the file itself in the archive")
+            _check_files_are_no_folders(archive)
             if damaged := archive.testzip():
                 raise InputError(f"the zip archive is damaged at {damaged!r}")
     except (

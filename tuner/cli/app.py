@@ -53,6 +53,7 @@ Code = Annotated[
     Path | None, typer.Option(help="The folder to upload.", show_default="the sweep file's folder")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+Program = Annotated[str | None, typer.Option(help="The script to run. Overrides the file's program.")]
 RunCap = Annotated[
     int | None, typer.Option(min=1, help="The number of trials. Overrides the file's run_cap.")
 ]
@@ -91,13 +92,18 @@ def init(
 
 @app.command()
 def run(
-    file: File, slots: Slots = None, run_cap: RunCap = None, code: Code = None, json: Json = False
+    file: File,
+    slots: Slots = None,
+    run_cap: RunCap = None,
+    code: Code = None,
+    program: Program = None,
+    json: Json = False,
 ) -> None:
     """Run one sweep in a temporary service, and show live progress."""
     with collector.paused():
         from tuner.cli import hosting
 
-    raise typer.Exit(hosting.run(file, code, slots, run_cap, json))
+    raise typer.Exit(hosting.run(file, code, slots, run_cap, program, json))
 
 
 @app.command()
@@ -127,13 +133,14 @@ def serve(
 def validate(
     file: File,
     run_cap: RunCap = None,
+    program: Program = None,
     sample: Annotated[int, typer.Option(min=0, help="Also show this many trials' parameters.")] = 0,
     json: Json = False,
 ) -> None:
     """Check a sweep file. This needs no service, and does not import your code."""
     from tuner.cli import validation
 
-    validation.validate(file, run_cap, sample, json)
+    validation.validate(file, run_cap, program, sample, json)
 
 
 @app.command()
@@ -164,12 +171,13 @@ def submit(
     run_cap: RunCap = None,
     wait: Annotated[bool, typer.Option("--wait", help="Show progress until the sweep ends.")] = False,
     code: Code = None,
+    program: Program = None,
     json: Json = False,
 ) -> None:
     """Submit a sweep to the service. The file's folder is uploaded as its code."""
     from tuner.cli import remote
 
-    raise typer.Exit(remote.submit(file, code, run_cap, wait, json))
+    raise typer.Exit(remote.submit(file, code, run_cap, program, wait, json))
 
 
 @app.command("list")

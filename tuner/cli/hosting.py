@@ -48,10 +48,12 @@ def serve(plan: ServiceOptions) -> None:
             output.note("Stopping. Unfinished sweeps continue when the service next starts.")
 
 
-def run(file: Path, code: Path | None, slots: int | None, run_cap: int | None, json: bool) -> int:
+def run(
+    file: Path, code: Path | None, slots: int | None, run_cap: int | None, program: str | None, json: bool
+) -> int:
     settings = Settings.from_environment()
     slots = _slots(settings, slots, None)
-    submission = Submission.prepare(file, code, run_cap)
+    submission = Submission.prepare(file, code, run_cap, program)
     shortage = submission.spec.workers.capacity_error([Resources(slots)], gpus_known=False)
     if shortage and not settings.ray_address:
         raise SpecError([shortage])

@@ -11,13 +11,20 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tuner.errors import SpecError, TunerError
+from tuner.errors import Mistake, SpecError, TunerError
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNWRAPPED_WIDTH = 250
+# Messages about a sweep file are also shown on the page, so they name no flag themselves.
+_FLAGS = {
+    ("run_cap", "is required"): "--run-cap N",
+    ("entrypoint", "the file names nothing"): "--program train.py",
+    ("program", "is required"): "--program train.py",
+    ("program", "is outside"): "--code ROOT",
+}
 
 for _console in (out, err):
     if not _console.is_terminal:  # do not wrap tables in a pipe
@@ -46,5 +53,12 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def error(failure: TunerError) -> None:
-    for message in failure.mistakes if isinstance(failure, SpecError) else [failure]:
+    for message in map(_with_flag, failure.mistakes) if isinstance(failure, SpecError) else [str(failure)]:
         note(f"error: {message}", "red")
+
+
+def _with_flag(mistake: Mistake) -> str:
+    for (key, start), flag in _FLAGS.items():
+        if mistake.key == key and mistake.message.startswith(start):
+            return f"{mistake} (on the command line: {flag})"
+    return str(mistake)

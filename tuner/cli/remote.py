@@ -13,8 +13,10 @@ from tuner.errors import InputError
 from tuner.metrics import display_all
 
 
-def submit(file: Path, code: Path | None, run_cap: int | None, wait: bool, json: bool) -> int:
-    submission = Submission.prepare(file, code, run_cap)
+def submit(
+    file: Path, code: Path | None, run_cap: int | None, program: str | None, wait: bool, json: bool
+) -> int:
+    submission = Submission.prepare(file, code, run_cap, program)
     output.warn(submission.warnings)
     client = Client()
     sweep = client.send(submission)

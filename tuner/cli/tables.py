@@ -37,6 +37,7 @@ def sweeps(rows: Iterable[Sweep]) -> Table:
         _unwrapped("state"),
         _unwrapped("trials"),
         _wrapped("best"),
+        _wrapped("owner"),
         _unwrapped("submitted"),
     )
     for sweep in rows:
@@ -44,7 +45,10 @@ def sweeps(rows: Iterable[Sweep]) -> Table:
         name = best and sweep.spec["metric"]["name"]
         value = plain(f"{name}={display(best['metrics'][name])}{inexact(best)}" if best else "")
         submitted = _local(sweep.data["created_at"]).strftime("%Y-%m-%d %H:%M")
-        table.add_row(sweep.id, plain(sweep.name), state(sweep.state), _ended(sweep), value, submitted)
+        waits = sweep.reason and sweep.state in (State.QUEUED, State.RUNNING)
+        shown = state(sweep.state) + (", waiting" if waits else "")
+        owner = plain(sweep.data["submitted_by"] or "")
+        table.add_row(sweep.id, plain(sweep.name), shown, _ended(sweep), value, owner, submitted)
     return table
 
 

@@ -4,16 +4,20 @@ from itertools import islice
 from pathlib import Path
 
 from tuner.cli import output
+from tuner.errors import SpecError
 from tuner.metrics import display_all
-from tuner.spec import loading, sampling
+from tuner.spec import entry_check, loading, sampling
 
 
-def validate(file: Path, run_cap: int | None, sample: int, json: bool) -> None:
-    loaded = loading.load_file(file, run_cap=run_cap)
+def validate(file: Path, run_cap: int | None, program: str | None, sample: int, json: bool) -> None:
+    loaded = loading.load_file(file, run_cap=run_cap, program=program)
     spec, warnings = loaded.spec, loaded.warnings
     # A missing file is only a warning, because the code may be uploaded from another folder.
-    if not spec.code and (missing := loading.missing_entry_file(spec, file.parent)):
-        warnings = [*warnings, str(missing)]
+    if spec.entry_file and not spec.code:
+        if missing := entry_check.missing_file(spec, file.parent):
+            warnings = [*warnings, str(missing)]
+        elif missing := entry_check.missing_function(spec, (file.parent / spec.entry_file).read_bytes()):
+            raise SpecError([missing])
     grid_size = spec.grid_size
     samples = list(islice(sampling.samples(spec), sample))
     if json:

@@ -1,5 +1,7 @@
 """Read-only queries. Lists use keyset pagination, so a late page costs no more than the first."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,7 +17,7 @@ from tuner.states import UNFINISHED, State
 Row = TypeVar("Row")
 
 _ENGINE_SILENT_FOR = timedelta(seconds=30)
-_MAX_WORDS = 20
+_MAX_WORDS, _MAX_WORD_LENGTH = 20, 200
 
 # The engine runs these for every trial, and building a statement takes longer than running it.
 _SWEEP = select(SweepRow).where(SweepRow.id == bindparam("id"))
@@ -63,8 +65,8 @@ def sweeps(session: Session, window: Window, search: Search | None = None) -> Pa
     query, search = select(SweepRow), search or Search()
     labels = [SweepRow.spec[key].as_string() for key in ("project", "entity", "description")]
     texts = [SweepRow.name, SweepRow.id, SweepRow.submitted_by, *labels]
-    for word in search.words.replace("\0", "\ufffd").split()[:_MAX_WORDS]:
-        query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
+    for word in unicodedata.normalize("NFC", search.words).replace("\0", "\ufffd").split()[:_MAX_WORDS]:
+        query = query.where(or_(*(text.regexp_match(_in_any_case(word)) for text in texts)))
     if search.states:
         query = query.where(SweepRow.state.in_(search.states))
     if search.owner:
@@ -166,6 +168,12 @@ def trial_verdicts(session: Session, trial_id: str) -> Sequence[VerdictRow]:
     return session.scalars(query.order_by(VerdictRow.rung)).all()
 
 
+def has_trial_without_steps(session: Session, sweep_id: str) -> bool:
+    """Whether a trial of the sweep has completed without a step loop."""
+    query = select(TrialRow.id).where(_IN_SWEEP, TrialRow.state == State.COMPLETED, TrialRow.step == 0)
+    return session.scalar(query.limit(1), {"id": sweep_id}) is not None
+
+
 def slot_holders(session: Session) -> Sequence[TrialRow]:
     return session.scalars(select(TrialRow).where(TrialRow.slots > 0).order_by(TrialRow.created_at)).all()
 
@@ -173,6 +181,12 @@ def slot_holders(session: Session) -> Sequence[TrialRow]:
 def engine(session: Session) -> EngineRow | None:
     """Return the engine's row, or None if the engine has not written a heartbeat recently."""
     return session.scalar(select(EngineRow).where(EngineRow.seen_at > now() - _ENGINE_SILENT_FOR))
+
+
+def _in_any_case(word: str) -> str:
+    """A regular expression. The databases' own comparisons may know the case of ASCII letters only."""
+    forms = (dict.fromkeys([letter, letter.lower(), letter.upper()]) for letter in word[:_MAX_WORD_LENGTH])
+    return "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in forms)
 
 
 def _page(

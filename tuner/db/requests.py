@@ -33,7 +33,7 @@ def submit(
         if json.dumps(SweepSpec.model_validate(earlier.spec).to_json()) != json.dumps(spec.to_json()):
             raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
         return earlier
-    _check_fits(session, spec.workers)
+    check_fits(session, spec.workers)
     row = SweepRow(
         id=new_id(),
         name=spec.name or spec.target or " ".join(spec.script_command)[:200],
@@ -75,8 +75,12 @@ def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
             raise InputError(
                 f"workers must be from {bounds.min} to {bounds.max}, the sweep's workers.min and workers.max"
             )
-        _check_fits(session, bounds, workers)
+        check_fits(session, bounds, workers)
     _check_unfinished(trial, "resized")
+    if workers and workers > 1 and not trial.step and queries.has_trial_without_steps(session, sweep.id):
+        raise ConflictError(
+            f"{_name(trial)} has no `trial.steps` loop that has begun, so it cannot be resized"
+        )
     trial.pinned_workers = workers
     revise(session, sweep)
     return trial
@@ -114,7 +118,7 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> Swee
             budget = durations.display(spec.time_budget + sweep.extra_seconds)
             raise ConflictError(f"{_name(sweep)} has spent its time budget of {budget}: add time as well")
         seconds += over
-    _check_fits(session, spec.workers)
+    check_fits(session, spec.workers)
     sweep.planned_trials, sweep.target_reached_by = planned, None
     sweep.extra_seconds += seconds
     sweep.excused_failures = counts.get(State.FAILED, 0)
@@ -163,7 +167,7 @@ def revise(session: Session, sweep: SweepRow) -> None:
     session.execute(update(SweepRow).where(SweepRow.id == sweep.id).values(revision=SweepRow.revision + 1))
 
 
-def _check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
+def check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
     engine = queries.engine(session)
     if (
         engine

@@ -22,6 +22,8 @@ class Axis:
 
 def key(value: Any) -> str:
     """Return a string that is equal for equal values. It distinguishes 1, 1.0 and true."""
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return repr(value)  # the same text, and much faster for a long list
     return json.dumps(value, sort_keys=True)
 
 

@@ -68,7 +68,7 @@ class EntryKeys(Section):
     def _check_program(cls, program: str | None) -> str | None:
         if program and posixpath.normpath(program).startswith("../"):
             raise ValueError(
-                "is outside the uploaded folder: give its path from the project's root, and pass --code ROOT"
+                "is outside the uploaded folder: upload the project's root, and give its path from there"
             )
         return program
 
@@ -101,7 +101,9 @@ class EntryKeys(Section):
             raise InvalidKeyError(key, message="is for a script, and cannot be combined with `entrypoint`")
         if not (self.entrypoint or self.program or self.command):
             raise InvalidKeyError(
-                "entrypoint", message="is required: name a function, or give a script as `program`"
+                "entrypoint",
+                message="the file names nothing to run. A W&B file for `wandb.agent(function=...)` has no "
+                "program: add `program: train.py`, or for a function `entrypoint: train.py:train`",
             )
         if not self.target and any("${program}" in word for word in self.script_command):
             raise InvalidKeyError("program", message="is required by ${program} in `command`")

@@ -9,6 +9,8 @@ from tuner.spec.distributions import DISTRIBUTIONS, EXPONENT_BOUNDS
 from tuner.spec.section import InvalidKeyError, Section, suggest
 
 _MAX_EXPONENT = 700
+_ALIASES = {"categorical_w_probabilities": "categorical"}
+_ROUNDING, _MAX_ROUNDING = 0.005, 0.05  # of one probability that has two digits, and of their sum
 
 
 def _number(value: Any) -> Any:
@@ -22,7 +24,7 @@ Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
 
 
 class Parameter(Section):
-    distribution: str = Field(default="", json_schema_extra={"enum": list(DISTRIBUTIONS)})
+    distribution: str = Field(default="", json_schema_extra={"enum": [*DISTRIBUTIONS, *_ALIASES]})
     value: Any = None
     values: list[Any] = Field(default=[], min_length=1)
     probabilities: list[Number] = Field(default=[])
@@ -72,7 +74,7 @@ class Parameter(Section):
             for key in sorted(self.model_fields_set - {"parameters", "when"}):
                 raise InvalidKeyError(key, message="cannot be combined with nested `parameters`")
             return self
-        self.distribution = self.distribution or self._implied_distribution()
+        self.distribution = _ALIASES.get(self.distribution, self.distribution) or self._implied_distribution()
         if self.distribution not in DISTRIBUTIONS:
             fix = suggest(self.distribution, DISTRIBUTIONS)
             raise InvalidKeyError(
@@ -105,7 +107,8 @@ class Parameter(Section):
         if "probabilities" in self.keys:
             if len(self.probabilities) != len(self.values):
                 raise InvalidKeyError("probabilities", message="needs one entry for each of `values`")
-            if min(self.probabilities) < 0 or not math.isclose(sum(self.probabilities), 1, abs_tol=1e-6):
+            tolerance = min(_ROUNDING * len(self.values), _MAX_ROUNDING)
+            if min(self.probabilities) < 0 or not math.isclose(sum(self.probabilities), 1, abs_tol=tolerance):
                 raise InvalidKeyError("probabilities", message="must be 0 or more, and add up to 1")
         widest_draw = self.keys.get("mu", 0) + 9 * self.keys.get("sigma", 1)
         if self.distribution.endswith("log_normal") and widest_draw > _MAX_EXPONENT:

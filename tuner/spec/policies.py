@@ -9,7 +9,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from tuner.spec.parameters import Parameter
-from tuner.spec.section import InvalidKeyError, Section
+from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Space
 
 _MAX_RUNG = 10**9
@@ -26,6 +26,8 @@ class Metric(Section):
     target: float | None = Field(
         default=None, description="No new trial starts after a trial reaches this value."
     )
+    impute: str | None = Field(default=None, description=IGNORED)
+    impute_while_running: str | bool | None = Field(default=None, description=IGNORED)
 
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score for which higher is always better."""
@@ -40,7 +42,7 @@ class EarlyTerminate(Section):
     eta: float | None = Field(default=None, ge=1.1, le=1000)
     every: int | None = Field(default=None, ge=1, le=_MAX_RUNG)
     min_trials: int | None = Field(default=None, ge=1)
-    strict: bool | None = Field(default=None, description="Accepted for W&B compatibility, and ignored.")
+    strict: bool | None = Field(default=None, description=IGNORED)
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -55,8 +57,6 @@ class EarlyTerminate(Section):
             self.min_trials = self.min_trials or 3
             return self
         self.eta = self.eta or 3.0
-        if self.min_iter and (self.max_iter or self.s):
-            raise InvalidKeyError("min_iter", message="give either `min_iter`, or `max_iter` with `s`")
         if not self.min_iter and not (self.max_iter and self.s):
             key = "s" if self.max_iter else "min_iter"
             raise InvalidKeyError(key, message="is required: give either `min_iter`, or `max_iter` with `s`")
@@ -68,7 +68,7 @@ class EarlyTerminate(Section):
         first, eta = self.min_iter or 1, self.eta
         if eta is None:
             return range(first, _MAX_RUNG + 1, self.every or 1)
-        if self.max_iter and self.s:
+        if self.max_iter and self.s and not self.min_iter:
             marks = [self.max_iter / eta**i for i in range(1, self.s + 1)]
         else:
             marks = list(takewhile(lambda mark: mark <= _MAX_RUNG, (first * eta**i for i in count())))

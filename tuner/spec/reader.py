@@ -9,11 +9,12 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import webencodings
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tuner.errors import Mistake, SpecError
@@ -26,6 +27,8 @@ KeyPath = tuple[str | int, ...]
 
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"the sweep file is nested over {MAX_DEPTH} levels deep"
+_TOO_MANY = f"the sweep file expands to over {MAX_VALUES:,} values"
+_LARGE_LENGTH = 2**15
 _LIKELY_CAUSES = {
     " *\t": "the line is indented with a tab: YAML needs spaces",
     "[^#]*\u00a0": "the line holds a no-break space, as pasted text often does: YAML needs ordinary spaces",
@@ -102,10 +105,22 @@ def _read_json(text: str) -> Document | None:
 
 
 def _read_yaml(text: str) -> Document:
-    yaml = YAML(typ="safe", pure=True)
+    with warnings.catch_warnings(action="ignore"):
+        yaml = YAML(typ="safe", pure=True)
+        builder = _Builder(yaml)
+        if (root := _compose(yaml, text)) is not None:
+            builder.document.data = builder.build(root, ())
+    return builder.document
+
+
+def _compose(yaml: YAML, text: str) -> Node | None:
+    """The parser in C is ten times as fast, but it knows only YAML 1.1's syntax, which has no `[s3://a]`."""
+    if len(text) > _LARGE_LENGTH and "%YAML" not in text:
+        with suppress(YAMLError):
+            _check_size(text)
+            return cast(Node | None, YAML(typ="safe").compose(text))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(text)
+        return cast(Node | None, yaml.compose(text))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML: {error.problem or error.context}"
@@ -117,10 +132,18 @@ def _read_yaml(text: str) -> Document:
         raise SpecError([Mistake("", message, line)]) from None
     except (YAMLError, AssertionError) as error:  # ruamel.yaml asserts on an unknown %YAML version
         raise SpecError([Mistake("", f"not valid YAML: {str(error).splitlines()[0]}")]) from None
-    builder = _Builder(yaml)
-    if root is not None:
-        builder.document.data = builder.build(root, ())
-    return builder.document
+
+
+def _check_size(text: str) -> None:
+    """Refuse a file before its nodes are built. The C parser has no limit on its recursion."""
+    depth = values = 0
+    for event in YAML(typ="safe").parse(text):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        values += isinstance(event, NodeEvent)
+        if depth > MAX_DEPTH + 1:
+            raise SpecError([Mistake("", _TOO_DEEP)])
+        if values > MAX_VALUES:
+            raise SpecError([Mistake("", _TOO_MANY)])
 
 
 class _Builder:
@@ -134,7 +157,7 @@ class _Builder:
     def build(self, node: Node, path: KeyPath) -> Any:
         self._values += 1
         if self._values > MAX_VALUES:
-            raise SpecError([Mistake("", f"the sweep file expands to over {MAX_VALUES:,} values")])
+            raise SpecError([Mistake("", _TOO_MANY)])
         if len(path) > MAX_DEPTH:
             raise SpecError([Mistake("", _TOO_DEEP, node.start_mark.line + 1)])
         self.document.lines.setdefault(path, node.start_mark.line + 1)
@@ -147,8 +170,7 @@ class _Builder:
             return node.value
         if isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    return self._yaml.constructor.construct_object(node)
+                return self._yaml.constructor.construct_object(node)
             except (ValueError, KeyError, IndexError):
                 raise SpecError([self.document.error_at(path, f"cannot be read as a YAML {kind}")]) from None
         raise SpecError([self.document.error_at(path, f"the YAML tag {kind!r} is not supported")])

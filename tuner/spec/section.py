@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 from pydantic import BaseModel, ConfigDict
 
+IGNORED = "Accepted for W&B compatibility, and ignored."
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)

@@ -17,7 +17,7 @@ from tuner.spec.lattice import Lattice
 from tuner.spec.methods import MethodKeys
 from tuner.spec.parameters import Parameter, key_path
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
-from tuner.spec.section import InvalidKeyError, Section
+from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Point, Space
 
 MAX_TRIALS = 10**9
@@ -128,6 +128,9 @@ class SweepSpec(MethodKeys, EntryKeys):
         default=True,
         description="With false, a trial on a GPU may use operations that have no deterministic version.",
     )
+    controller: dict[str, Any] | None = Field(default=None, description=IGNORED)
+    apiVersion: str | int | float | None = Field(default=None, description=IGNORED)
+    kind: str | None = Field(default=None, description=IGNORED)
 
     @property
     def allows_nondeterminism(self) -> bool:
@@ -234,7 +237,7 @@ class SweepSpec(MethodKeys, EntryKeys):
         if self.method in ("bayes", "pbt") and not self.metric:
             raise InvalidKeyError("metric", message=f"is required by method: {self.method}")
         if self.method != "grid" and not self.run_cap:
-            message = f"is required by a {self.method} search: add it, or pass --run-cap"
+            message = f"is required by a {self.method} search: give the number of trials"
             raise InvalidKeyError("run_cap", message=message)
         if self.method == "pbt":
             self.pbt = self.pbt or Pbt()

@@ -1,4 +1,4 @@
-"""The route that uploads a sweep's code."""
+"""The route that uploads a sweep's code, and the check of that code when the sweep is submitted."""
 
 import hashlib
 import io
@@ -10,7 +10,9 @@ from starlette.types import Message
 
 from tuner.artifacts import archive, layout
 from tuner.artifacts.layout import Storage
-from tuner.errors import InputError
+from tuner.errors import InputError, Mistake, SpecError
+from tuner.spec import entry_check
+from tuner.spec.sweep import SweepSpec
 from tuner_api.context import Service
 from tuner_api.views import View
 
@@ -57,6 +59,35 @@ def _store(storage: Storage, files: dict[str | None, bytes]) -> str:
         if others
         else archive.from_upload(data, filename)
     )
+    return _put(storage, packed)
+
+
+def check_for(spec: SweepSpec, storage: Storage) -> str | None:
+    """Check that the sweep's code has what it runs. Returns the digest of the code that it is to use."""
+    if spec.code is None:
+        if spec.entry_file:
+            message = f"is required: upload {spec.entry_file} with POST /code, and give the returned digest"
+            raise SpecError([Mistake("code", message)])
+        return None
+    try:
+        file = storage.backend.open(layout.code(spec.code))
+    except FileNotFoundError:
+        message = "no upload has this digest: send the code to POST /code first"
+        raise SpecError([Mistake("code", message)]) from None
+    with file:
+        if not spec.entry_file:
+            return spec.code
+        inner, source = None, archive.read(file, spec.entry_file)
+        if source is None and (inner := archive.without_top_folder(file)):
+            source = archive.read(io.BytesIO(inner), spec.entry_file)
+    if source is None:
+        raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])
+    if missing := entry_check.missing_function(spec, source):
+        raise SpecError([missing])
+    return _put(storage, inner) if inner else spec.code
+
+
+def _put(storage: Storage, packed: bytes) -> str:
     digest = hashlib.sha256(packed).hexdigest()
     # Write the file even if it exists. Recent uploads are never deleted, because a sweep may be about to use
     # them.

@@ -6,17 +6,16 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner.artifacts import archive, layout
-from tuner.artifacts.layout import Storage
 from tuner.db import queries, requests
 from tuner.errors import Mistake, SpecError
 from tuner.spec import loading
 from tuner.spec.durations import Duration
-from tuner.spec.sweep import MAX_TRIALS, SweepSpec
+from tuner.spec.sweep import MAX_TRIALS
 from tuner.states import Request, State
 from tuner_api import views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
+from tuner_api.routes import code as uploads
 from tuner_api.routes import waiting
 
 router = APIRouter(prefix="/sweeps")
@@ -65,7 +64,7 @@ def submit_sweep(
 ) -> views.Sweep:
     """Submit a sweep file, as JSON or YAML. A repeated Idempotency-Key returns the earlier sweep."""
     loaded = loading.load_text(content, run_cap=run_cap, code=code)
-    _check_code(loaded.spec, service.storage)
+    loaded.spec.code = uploads.check_for(loaded.spec, service.storage)
     with service.database.writing() as session:
         sweep = views.Sweep.of(
             session, requests.submit(session, loaded, idempotency_key or None, caller.name)
@@ -75,10 +74,14 @@ def submit_sweep(
 
 
 @router.post("/validate", openapi_extra={"requestBody": _BODY})
-def validate_sweep(content: Annotated[bytes, Depends(_sweep_file)], run_cap: RunCap = None) -> Findings:
-    """Check a sweep file without submitting it."""
+def validate_sweep(
+    service: Service, content: Annotated[bytes, Depends(_sweep_file)], run_cap: RunCap = None
+) -> Findings:
+    """Check a sweep file, and that the service is large enough for one trial, without submitting it."""
     try:
         loaded = loading.load_text(content, run_cap=run_cap)
+        with service.database.reading() as session:
+            requests.check_fits(session, loaded.spec.workers)
     except SpecError as error:
         return Findings(errors=error.mistakes)
     spec = loaded.spec
@@ -159,19 +162,3 @@ def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Swee
 def _request_state(service: Context, sweep_id: str, request: Request) -> views.Sweep:
     with service.database.writing() as session:
         return views.Sweep.of(session, requests.request_sweep(session, sweep_id, request))
-
-
-def _check_code(spec: SweepSpec, storage: Storage) -> None:
-    if spec.code is None:
-        if spec.entry_file:
-            message = f"is required: upload {spec.entry_file} with POST /code, and give the returned digest"
-            raise SpecError([Mistake("code", message)])
-        return
-    try:
-        with storage.backend.open(layout.code(spec.code)) as file:
-            if spec.entry_file and not archive.contains(file, spec.entry_file):
-                raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])
-    except FileNotFoundError:
-        raise SpecError(
-            [Mistake("code", "no upload has this digest: send the code to POST /code first")]
-        ) from None
