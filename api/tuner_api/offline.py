@@ -9,6 +9,7 @@ import httpx
 from starlette.testclient import TestClient
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tuner import home_lock
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database
 from tuner.errors import ServiceError
@@ -34,8 +35,9 @@ def client(settings: Settings) -> httpx.Client:
 @cache
 def _app_and_token(settings: Settings) -> tuple[ASGIApp, str]:
     database, token = Database(settings.database), secrets.token_urlsafe(32)
-    database.migrate()
     atexit.register(database.close)
+    with home_lock.for_client(settings.home) as is_free:
+        database.migrate(may_change=is_free)
     api = create_app(database, Storage(settings.storage_root), token)
     api.state.context.waiters.close()  # without a service, nothing will end
 

@@ -8,8 +8,10 @@ from contextlib import closing
 
 import psutil
 import pytest
+from sqlalchemy import text
 
 import tuner
+from tuner import home_lock
 from tuner.artifacts import layout
 from tuner.db import requests, writes
 from tuner.db.database import Database
@@ -87,3 +89,35 @@ def test_a_download_that_fails_halfway_raises_and_saves_nothing(client, tmp_path
     with pytest.raises(tuner.ServiceError, match="cannot read the results"):
         client.find("stored/0").download(tmp_path / "best.pt")
     assert not (tmp_path / "best.pt").exists()
+
+
+def test_a_url_that_a_killed_service_left_behind_is_not_tried(client):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        Settings.from_environment().url_file.write_text(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with tuner.Client(timeout=1, retries=0) as later:
+            assert [sweep.name for sweep in later.sweeps()] == ["stored"]
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_client_finds_a_service_that_starts_on_its_home_later(client, api):
+    settings = Settings.from_environment()
+    api.submit(name="served")
+    assert [sweep.name for sweep in client.sweeps()] == ["stored"]
+    with home_lock.for_service(settings.home, engine=False, api=True):
+        settings.url_file.write_text(api.url)
+        settings.token_file.write_text("secret")
+        assert [sweep.name for sweep in client.sweeps()] == ["served"]
+
+
+def test_the_database_is_not_migrated_under_a_running_engine(client):
+    settings = Settings.from_environment()
+    with closing(Database(settings.database)) as database, database.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '0002'"))
+    with (
+        home_lock.for_service(settings.home, engine=True, api=False),
+        pytest.raises(tuner.ServiceError, match="older Elastic Tuner is using the database"),
+    ):
+        client.sweeps()

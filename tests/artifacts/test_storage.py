@@ -157,3 +157,14 @@ def test_a_write_is_repeated_until_the_outage_is_over(monkeypatch, errors, diagn
 def test_an_error_while_the_storage_works_is_not_waited_out(error):
     with pytest.raises(type(error), match="the user's own"):
         outages.wait_out(Mock(side_effect=error), lambda: None, pytest.fail)
+
+
+def test_a_failed_upload_leaves_nothing(storage, monkeypatch):
+    class Unreadable(io.BytesIO):
+        def read(self, size):
+            raise OSError("the disk failed")
+
+    monkeypatch.setattr(backends, "_PAUSES", (0,))
+    with pytest.raises(OSError, match="the disk failed"):
+        storage.backend.put(Path("trials/a/final.pt"), Unreadable())
+    assert storage.backend.names(Path("trials/a")) == []

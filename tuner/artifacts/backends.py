@@ -129,13 +129,19 @@ class Bucket:
         return file
 
     def put(self, key: PurePath, source: BinaryIO) -> None:
+        # An upload that is closed half way would replace a good file, so only a whole one is moved there.
+        suffix = f".{secrets.token_hex(4)}.partial"
+
         def upload(fs: Any, path: str) -> None:
-            # An upload that is closed half way would replace a good file, so only a whole one is moved there.
-            partial = f"{path}.{secrets.token_hex(4)}.partial"
             source.seek(0)
-            with fs.open_output_stream(partial, compression=None) as target:
-                shutil.copyfileobj(source, target, 2**23)
-            fs.move(partial, path)
+            try:
+                with fs.open_output_stream(path + suffix, compression=None) as target:
+                    shutil.copyfileobj(source, target, 2**23)
+                fs.move(path + suffix, path)
+            except BaseException:
+                with suppress(OSError):
+                    fs.delete_file(path + suffix)
+                raise
 
         self._call(key, upload)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from tuner import errors
+from tuner import errors, home_lock
 from tuner.settings import DEFAULT_PORT, Settings
 
 _ERRORS = {
@@ -32,13 +32,21 @@ class Transport:
     def __init__(
         self, url: str | None, token: str | None, settings: Settings, timeout: float, retries: int
     ) -> None:
-        stored_url = settings.stored_url()
         self.is_offline = False  # True if the last response came from TUNER_HOME instead of a service
-        self._retries = retries
+        self._settings, self._timeout, self._retries = settings, timeout, retries
         self._longest_wait = timeout / 2  # for which the service may hold a request
-        self._offline_settings = None if url or settings.url or stored_url else settings
+        self._token = token or settings.token
         self._offline: httpx.Client | None = None
-        address = (url or settings.url or stored_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
+        url = url or settings.url
+        has_results = not url and isinstance(settings.database, Path) and settings.database.exists()
+        # A killed service leaves its URL behind.
+        stored_url = None if has_results and not self._home_has_service() else settings.stored_url()
+        self._may_read_home = not (url or stored_url)
+        self._connect(url or stored_url)
+
+    def _connect(self, url: str | None) -> None:
+        settings, timeout = self._settings, self._timeout
+        address = (url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
         self.url = address if "://" in address else f"http://{address}"
         try:
             host = httpx.URL(self.url).host
@@ -46,8 +54,8 @@ class Transport:
             raise errors.InputError(f"{self.url!r} is not a URL: {error}") from None
         local = _is_loopback(host)
         # The token in TUNER_HOME belongs to this machine's service, so it is never sent to another service.
-        token = (
-            token or settings.token or (settings.stored_token() if local or self.url == stored_url else None)
+        token = self._token or (
+            settings.stored_token() if local or self.url == settings.stored_url() else None
         )
         if token and not (token.isascii() and token.isprintable()):
             raise errors.InputError("the token must be printable ASCII: check TUNER_TOKEN")
@@ -122,6 +130,7 @@ class Transport:
         while True:
             is_last = attempt >= retries
             try:
+                self._find_service()
                 response = self._http.send(self._http.build_request(method, path, **options), stream=True)
             except (httpx.ConnectError, httpx.ConnectTimeout):  # nothing was sent, so a retry is safe
                 if method == "GET" and (offline := self._offline_client()):
@@ -140,17 +149,36 @@ class Transport:
             time.sleep(min(_FIRST_BACKOFF_SECONDS * 2**attempt, _MAX_BACKOFF_SECONDS))
             attempt += 1
 
+    def _find_service(self) -> None:
+        """For a client that was made while no service ran on TUNER_HOME. Raises if none is to be asked."""
+        if not self._has_results:
+            return
+        if not self._home_has_service():
+            # Without a token of the user's, no other service would accept a request.
+            if not self._token:
+                raise httpx.ConnectError(f"none runs on {self._settings.home}")
+        elif (url := self._settings.stored_url()) and url != self.url:
+            self._http.close()
+            self._connect(url)
+
+    @property
+    def _has_results(self) -> bool:
+        database = self._settings.database
+        return self._may_read_home and isinstance(database, Path) and database.exists()
+
+    def _home_has_service(self) -> bool:
+        with home_lock.for_client(self._settings.home) as is_free:
+            return not is_free
+
     def _offline_client(self) -> httpx.Client | None:
         """Return a client that reads TUNER_HOME directly, if possible.
 
         `tuner run` leaves results there and stops its service.
         """
-        settings = self._offline_settings
-        has_database = settings and isinstance(settings.database, Path) and settings.database.exists()
-        if not self._offline and settings and has_database and find_spec("fastapi") and find_spec("alembic"):
+        if not self._offline and self._has_results and find_spec("fastapi") and find_spec("alembic"):
             from tuner_api import offline
 
-            self._offline = offline.client(settings)
+            self._offline = offline.client(self._settings)
         return self._offline
 
     def _error(self, response: httpx.Response) -> errors.TunerError:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
 from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
@@ -18,16 +19,29 @@ from tuner.errors import InputError, ServiceError
 
 _SQLITE_PRAGMAS = (
     "busy_timeout = 30000",
-    "journal_mode = WAL",  # readers never block the writer
     # An old checkpoint is deleted once the commit that names the new one returns, so that must be on disk.
     "synchronous = FULL",
     "foreign_keys = ON",
 )
 
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "cifs",
+    "smb",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "9p",
+    "fuse.sshfs",
+    "fuse.gluster",
+)
+
 _POSTGRESQL = {
     "pool_pre_ping": True,
     # Neither a silent server nor a frozen client may hold the others up for ever.
-    "connect_args": {"connect_timeout": 5, "tcp_user_timeout": 20_000},
+    # No statement is prepared, since a pooler such as PgBouncer may change the connection after a commit.
+    "connect_args": {"connect_timeout": 5, "tcp_user_timeout": 20_000, "prepare_threshold": None},
 }
 _WRITERS_LOCK = 0x74756E6572
 
@@ -79,7 +93,7 @@ class Database:
             raise InputError(f"TUNER_DATABASE_URL cannot be used: {error}") from None
         self._writer = self.engine.execution_options(writes=True)
         if kind == "sqlite":
-            event.listen(self.engine, "connect", _prepare_sqlite)
+            event.listen(self.engine, "connect", partial(_prepare_sqlite, _journal_mode(url.database or "")))
         event.listen(self.engine, "begin", _begin_sqlite if kind == "sqlite" else _begin_postgresql)
 
     @contextmanager
@@ -95,7 +109,7 @@ class Database:
             notifications.send_before_commit(self.engine, session)
         notifications.send_after_commit(self.engine, session)
 
-    def migrate(self) -> None:
+    def migrate(self, *, may_change: bool = True) -> None:
         """Bring the schema up to date. A database from a newer release is refused, untouched."""
         # Imported here because it is slow to import, and one process needs it once.
         from alembic import command
@@ -105,11 +119,16 @@ class Database:
 
         config = Config()
         config.set_main_option("script_location", "tuner.db:migrations")
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
         try:
             with self._writer.begin() as connection:
-                if not known.issuperset(MigrationContext.configure(connection).get_current_heads()):
+                current = MigrationContext.configure(connection).get_current_heads()
+                if not set(known).issuperset(current):
                     raise ServiceError("the database comes from a newer Elastic Tuner: upgrade to open it")
+                if not may_change and current != (known[0],):
+                    raise ServiceError(
+                        "a service of an older Elastic Tuner is using the database: restart it"
+                    )
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
         except DBAPIError as error:
@@ -119,9 +138,17 @@ class Database:
         self.engine.dispose()
 
 
-def _prepare_sqlite(connection: Any, _: object) -> None:
+def _journal_mode(file: str) -> str:
+    """With WAL, readers never block the writer. It needs shared memory, which is unsafe over a network."""
+    path = Path(file).resolve()
+    mounts = {m.mountpoint: m.fstype for m in psutil.disk_partitions(all=True)}
+    kind = next((mounts[str(folder)] for folder in path.parents if str(folder) in mounts), "")
+    return "TRUNCATE" if kind.startswith(_NETWORK_FILE_SYSTEMS) else "WAL"
+
+
+def _prepare_sqlite(journal_mode: str, connection: Any, _: object) -> None:
     connection.isolation_level = None  # we begin transactions ourselves
-    for pragma in _SQLITE_PRAGMAS:
+    for pragma in (*_SQLITE_PRAGMAS, f"journal_mode = {journal_mode}"):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -1,6 +1,5 @@
 """Starts a service on a TUNER_HOME, keeps it going, and stops it."""
 
-import fcntl
 import os
 import shutil
 import socket
@@ -14,6 +13,7 @@ from typing import IO
 
 from sqlalchemy import select
 
+from tuner import home_lock
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database, is_outage
 from tuner.db.tables import SweepRow, TrialRow
@@ -89,8 +89,7 @@ def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Ser
             settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"TUNER_HOME cannot be {settings.home}: {error.strerror}") from None
-        if options.engine:
-            stack.enter_context(_home_lock(settings))
+        stack.enter_context(home_lock.for_service(settings.home, engine=options.engine, api=options.api))
         listener = stack.enter_context(_listen(options.host, options.port)) if options.api else None
         database = Database(settings.database)
         stack.callback(database.close)
@@ -130,19 +129,6 @@ def storage_should_hold_files(settings: Settings, database: Database) -> bool:
     with_checkpoint = select(TrialRow.id).where(TrialRow.checkpoint > "")
     with database.reading() as session:
         return any(session.scalar(query.limit(1)) for query in (with_code, with_checkpoint))
-
-
-@contextmanager
-def _home_lock(settings: Settings) -> Iterator[None]:
-    with (settings.home / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ServiceError(
-                f"a service is already using {settings.home}. Send it the sweep with `tuner submit`, "
-                "or set TUNER_HOME to another folder"
-            ) from None
-        yield
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -25,7 +25,6 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_REPORT_URL": f"http://{LOOPBACK}:9/",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Ray on loopback
     "GLOO_SOCKET_IFNAME": "lo",
-    "AWS_EC2_METADATA_DISABLED": "true",
     # Ray's sockets run whatever they are sent, and other users of this machine can reach loopback.
     "RAY_AUTH_MODE": "token",
     # By default Ray's workers, and so trials, would give way to every other process on the machine.
@@ -67,6 +66,11 @@ def confine(scratch: Path) -> dict[str, Any]:
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
         os.environ.pop(inherited, None)
+    # A bucket's client looks for credentials where AWS's own tools do, an instance's role included.
+    if os.environ.get("TUNER_STORAGE", "").startswith("s3://"):
+        (scratch / ".aws").symlink_to(Path("~/.aws").expanduser())
+    else:
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     # Packages installed with --user, and pip's settings, are found through HOME.
     os.environ.setdefault("XDG_CONFIG_HOME", str(Path("~/.config").expanduser()))
     os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch), TMPDIR=str(scratch))
