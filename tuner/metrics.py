@@ -22,7 +22,9 @@ def decode(metrics: Mapping[str, float | str]) -> Metrics:
 
 def display(value: object) -> str:
     """Format a metric or parameter value briefly, for a table."""
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def display_all(values: Mapping[str, object]) -> str:

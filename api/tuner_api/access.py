@@ -2,10 +2,12 @@
 
 A browser sends a host's cookies to every port on that host, so the page's cookie grants only read access.
 To write, the page also sends a key that it keeps in `localStorage`, which other ports cannot read. Revoking
-a token invalidates its cookie and its key.
+a token invalidates its cookies and its key. Signing out invalidates one cookie.
 """
 
 import hmac
+import secrets
+import time
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,7 +15,7 @@ from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
-from tuner.db import tokens
+from tuner.db import sign_outs, tokens
 from tuner.db.tables import TokenRow
 from tuner.errors import AuthenticationError, ForbiddenError
 from tuner_api.context import Context, Service
@@ -22,7 +24,6 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
-_COOKIE = "tuner_viewer"
 _KEY_HEADER = "X-Page-Key"
 
 
@@ -39,7 +40,7 @@ class NotSignedIn(Exception):
 
 async def require_token(request: Request, service: Service, bearer: Bearer) -> Caller:
     if bearer is None and _KEY_HEADER in request.headers:
-        caller = await _caller_from_cookie(request, service)
+        caller = await caller_from_cookie(request, service)
         if caller is None or not _equal(request.headers[_KEY_HEADER], page_key(service, caller)):
             raise AuthenticationError("this browser has only read access: sign out, and sign in again")
     elif bearer is None:
@@ -62,7 +63,7 @@ async def require_admin(caller: Authorised) -> None:
 
 async def require_viewer(request: Request, service: Service, bearer: Bearer) -> Caller:
     caller = await authenticate(service, bearer.credentials) if bearer else None
-    if (caller := caller or await _caller_from_cookie(request, service)) is None:
+    if (caller := caller or await caller_from_cookie(request, service)) is None:
         raise NotSignedIn
     return caller
 
@@ -81,9 +82,9 @@ async def authenticate(service: Context, secret: str) -> Caller | None:
 def sign_in(request: Request, response: Response, service: Context, caller: Caller) -> None:
     secure = request.url.scheme == "https"
     response.set_cookie(
-        _COOKIE,
-        _cookie_value(service, caller),
-        max_age=30 * 86400,
+        _cookie_name(request),
+        _cookie_value(service, caller, f"{int(time.time())}-{secrets.token_hex(8)}"),
+        max_age=int(sign_outs.COOKIE_LIFETIME.total_seconds()),
         httponly=True,
         samesite="lax",
         secure=secure,
@@ -94,21 +95,33 @@ def page_key(service: Context, caller: Caller) -> str:
     return _signature(service, f"key {caller.digest}")
 
 
-def sign_out(response: Response) -> None:
-    response.delete_cookie(_COOKIE)
+def sign_out(request: Request, response: Response, service: Context) -> None:
+    if _check_cookie(service, cookie := request.cookies.get(_cookie_name(request), "")):
+        with service.database.writing() as session:
+            sign_outs.add(session, cookie.partition(".")[0])
+    response.delete_cookie(_cookie_name(request))
 
 
-async def _caller_from_cookie(request: Request, service: Context) -> Caller | None:
-    cookie = request.cookies.get(_COOKIE, "")
-    caller = await run_in_threadpool(_caller_by_name, service, cookie.rpartition(".")[0]) if cookie else None
-    return caller if caller and _equal(cookie, _cookie_value(service, caller)) else None
+async def caller_from_cookie(request: Request, service: Context) -> Caller | None:
+    cookie = request.cookies.get(_cookie_name(request))
+    return await run_in_threadpool(_check_cookie, service, cookie) if cookie else None
 
 
-def _caller_by_name(service: Context, name: str) -> Caller | None:
-    if name == tokens.ADMIN:
-        return _admin(service)
+def _check_cookie(service: Context, cookie: str) -> Caller | None:
+    cookie_id, _, name = cookie.rpartition(".")[0].partition(".")
     with service.database.reading() as session:
-        return _caller(session.get(TokenRow, name))
+        caller = _admin(service) if name == tokens.ADMIN else _caller(session.get(TokenRow, name))
+        if not caller or not _equal(cookie, _cookie_value(service, caller, cookie_id)):
+            return None
+        has_expired = (
+            time.time() - int(cookie_id.partition("-")[0]) > sign_outs.COOKIE_LIFETIME.total_seconds()
+        )
+        return None if has_expired or sign_outs.has(session, cookie_id) else caller
+
+
+def _cookie_name(request: Request) -> str:
+    """Services on one host must not replace each other's cookies."""
+    return f"tuner_viewer_{request.url.port or request.url.scheme}"
 
 
 def _admin(service: Context) -> Caller:
@@ -119,8 +132,9 @@ def _caller(row: TokenRow | None) -> Caller | None:
     return Caller(row.name, row.read_only, row.digest) if row else None
 
 
-def _cookie_value(service: Context, caller: Caller) -> str:
-    return f"{caller.name}.{_signature(service, caller.digest)}"
+def _cookie_value(service: Context, caller: Caller, cookie_id: str) -> str:
+    """The id begins with the time of signing in."""
+    return f"{cookie_id}.{caller.name}.{_signature(service, f'cookie {cookie_id} {caller.digest}')}"
 
 
 def _signature(service: Context, text: str) -> str:

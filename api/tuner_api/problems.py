@@ -63,6 +63,10 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def invalid_request(request: Request, error: RequestValidationError) -> Response:
+        if _wants_page(request):
+            first = error.errors()[0]
+            given = "is missing" if first["type"] == "missing" else f"cannot be {str(first['input'])[:80]!r}"
+            return rendering.error_page(HTTPStatus.UNPROCESSABLE_ENTITY, f"its {first['loc'][1]!r} {given}")
         found = [Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
         return error_response(request, HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
 

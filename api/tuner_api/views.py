@@ -110,9 +110,16 @@ class Sweep(View):
     def ended_trials(self) -> int:
         return sum(count for state, count in self.trial_counts.items() if state.ended)
 
+    @property
+    def is_waiting(self) -> bool:
+        """It should be running, and something keeps it from that."""
+        return self.state in (State.QUEUED, State.RUNNING) and self.reason is not None
+
     @classmethod
     def of(cls, session: Session, row: SweepRow) -> Self:
+        has_no_engine = row.state in (State.QUEUED, State.RUNNING) and queries.engine(session) is None
         derived = {
+            "reason": "it waits because the engine is not running" if has_no_engine else row.reason,
             "trial_counts": queries.trial_counts(session, row.id),
             "best": queries.best_trial(session, row.id),
         }

@@ -19,7 +19,7 @@ SIGNED_IN = {"extra_http_headers": {"Authorization": "Bearer secret"}}
 def test_users_text_stays_text_in_charts_and_tooltips_and_no_view_is_wider_than_a_phone(api, visit):
     sweep_id, ids = api.sweep_with_edge_cases(MARKUP)
     page = visit(f"{api.url}/sweeps/{sweep_id}", viewport={"width": 360, "height": 5000}, **SIGNED_IN)
-    expect(page.locator(".plot .main-svg .cartesianlayer")).to_have_count(7)
+    expect(page.locator(".plot .main-svg .cartesianlayer")).to_have_count(6)  # too few trials for importance
     expect(page.locator("#chart-curves .ytitle")).to_have_text(MARKUP[:39] + "…")
     page.locator("#timeline .scatterlayer .point").first.hover(force=True)
     expect(page.locator("#timeline .hoverlayer")).to_contain_text("<a href=x>--a</a>")
@@ -127,7 +127,7 @@ def test_updates_keep_open_details_inner_scroll_and_selected_text_when_a_section
 
 
 def test_updates_keep_the_log_with_its_scroll_position_and_the_text_in_a_dialog(api, visit):
-    trial_id = api.add_trial(api.submit())
+    trial_id = api.add_trial(api.submit(), step=1)
     with api.database.writing() as session:
         writes.add_output(session, queries.trial(session, trial_id), "a line\n" * 200)
     page = visit(f"{api.url}/trials/{trial_id}", **SIGNED_IN)
@@ -186,3 +186,61 @@ def test_the_submit_form_opens_utf_8_and_utf_16_and_rejects_other_encodings(api,
     expect(page.locator("#validation")).to_have_text("The sweep file is valid, and plans 1 trial.")
     choose("name: caf\u00e9".encode("latin-1"))
     expect(page.get_by_role("alert")).to_contain_text("save it as UTF-8")
+
+
+def test_going_back_several_entries_shows_the_filter_that_fits_the_rows(api, visit):
+    api.submit(name="first")
+    page = visit(f"{api.url}/", **SIGNED_IN)
+    state, rows = page.get_by_label("State"), page.locator("tbody tr")
+    for chosen, count in (("failed", 0), ("queued", 1), ("paused", 0)):
+        state.select_option(chosen)
+        expect(rows).to_have_count(count)
+    page.evaluate("history.go(-2)")
+    expect(state).to_have_value("failed")
+    page.get_by_role("link", name="Cluster").click()
+    page.wait_for_url("**/cluster")
+    page.evaluate("history.go(-2)")
+    expect(rows).to_have_count(1)
+    expect(state).to_have_value("")
+
+
+def test_too_many_ticks_cannot_be_compared_and_are_kept(api, visit):
+    sweep_id = api.submit()
+    for number in range(11):
+        api.add_trial(sweep_id, number)
+    page = visit(f"{api.url}/sweeps/{sweep_id}", **SIGNED_IN)
+    for box in page.get_by_label("Compare trial").all():
+        box.check()
+    expect(page.get_by_role("button", name="Compare at most 10, not 11")).to_be_disabled()
+    page.get_by_label("Compare trial 0").uncheck()
+    expect(page.get_by_role("button", name="Compare 10")).to_be_enabled()
+
+
+def test_the_submit_form_rereads_a_file_keeps_its_draft_and_shows_lines_and_progress(api, visit, tmp_path):
+    page, file = visit(f"{api.url}/submit", "secret"), tmp_path / "sweep.yaml"
+    box = page.get_by_label("or write it here")
+    for method in ("grid", "gird"):
+        file.write_text(text := f"entrypoint: train.py:train\n\nmethod: {method}\n" + "# more\n" * 200)
+        page.get_by_label("Open a file").set_input_files(file)
+        expect(box).to_have_value(text)
+        expect(page.get_by_label("Open a file")).to_have_value("")  # or a browser would send no second event
+    page.reload()
+    expect(box).to_have_value(text)
+    box.evaluate("box => box.scrollTop = box.scrollHeight")
+    page.get_by_role("button", name="line 3").click()
+    assert box.evaluate("box => [box.scrollTop, box.value.slice(box.selectionStart, box.selectionEnd)]") == [
+        0,
+        "method: gird",
+    ]
+
+    box.fill("entrypoint: train.py:train\nmethod: grid")
+    (tmp_path / "train.py").write_text("def train(trial): pass")
+    page.get_by_label("Python files").set_input_files(tmp_path / "train.py")
+    held = []
+    page.route("**/api/v1/code", lambda route: held.append(route))
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    page.unroute("**/api/v1/code")
+    page.wait_for_url("**/sweeps/*")
+    page.goto(f"{api.url}/submit")
+    expect(box).to_have_value("")

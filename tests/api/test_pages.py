@@ -23,11 +23,14 @@ def test_sweeps_are_searched_and_filtered_and_an_empty_list_says_how_to_begin(ap
     ids = [
         api.submit(name="Fashion 50%"),
         api.submit(name="fashion 500", project="vision"),
-        api.submit(name="text"),
+        api.submit(name="text", description="Übung (a+b)"),
     ]
     for query, expected in [
         ({}, [2, 1, 0]),
         ({"q": "FASHION"}, [1, 0]),
+        ({"q": "übung"}, [2]),
+        ({"q": "U\u0308BUNG (A+B)"}, [2]),
+        ({"q": ". [ \\"}, []),
         ({"q": "50%"}, [0]),
         ({"q": "vision fash"}, [1]),
         ({"q": ids[2][:8], "state": "queued", "owner": "admin"}, [2]),
@@ -85,7 +88,8 @@ def test_every_view_renders_odd_values_and_keeps_users_text_as_text(api):
     ]:
         answer = api.http.get(address)
         assert (answer.status_code, MARKUP in answer.text) == (200, False), address
-        assert "&lt;img src=x" in answer.text, address
+        # These are too few trials for the importance chart, whose labels test_importance.py checks.
+        assert ("needs 10 ended" if "importance" in address else "&lt;img src=x") in answer.text, address
     assert "No trial has started yet" in api.http.get(f"/sweeps/{empty}").text
     for kind in kinds:
         figure = api.http.get(f"/sweeps/{empty}/charts/{kind}?param=a").json()
@@ -220,7 +224,7 @@ def test_a_browser_signs_in_with_the_token_and_acts_only_with_both_cookie_and_ke
     for headers in (
         {},
         {"X-Page-Key": ""},
-        {"X-Page-Key": browser.cookies["tuner_viewer"].partition(".")[2]},
+        {"X-Page-Key": next(iter(browser.cookies.values())).rpartition(".")[2]},
     ):
         assert browser.post(cancel, headers=headers).status_code == 401
     assert browser.post(cancel, headers={"X-Page-Key": key}).status_code == 200

@@ -9,6 +9,7 @@ print(os.environ["CUDA_VISIBLE_DEVICES"])
 while pathlib.Path({hold!r}).exists():
     time.sleep(0.05)
 raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+def train(trial): pass
 """
 
 
@@ -24,7 +25,8 @@ def test_three_thirds_share_a_gpu_until_a_whole_trial_gets_it_and_their_errors_s
     cluster = client.cluster()
     assert (cluster["gpus_in_use"], [each["gpus"] for each in cluster["holders"]]) == (0.99, [0.33] * 3)
     whole = client.submit(spec | {"run_cap": 1, "workers": {"gpus": 1}}, code)
-    assert wait_for(lambda: whole.refresh().reason) == "it waits for other sweeps to free slots or GPUs"
+    reason = "it waits for other sweeps to free slots or GPUs: a trial needs 1 x 1 GPUs and 1 slot"
+    assert wait_for(lambda: whole.refresh().reason) == reason
     hold.unlink()
 
     (alone,), trials = whole.wait(120).trials(), thirds.wait(120).trials()

@@ -1,6 +1,7 @@
 """Reads for the status page, which looks at many trials at once and needs only a few columns of each."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from sqlalchemy import Select, func, or_, select
 from sqlalchemy.orm import Session
 
-from tuner.db.tables import EventRow, ReportRow, SweepRow, TrialRow
+from tuner.db.tables import EventRow, ReportRow, SweepRow, TrialRow, now
 from tuner.metrics import EncodedMetrics
 from tuner.states import UNFINISHED, State
 
@@ -95,13 +96,37 @@ def usual_seconds(session: Session, sweep_id: str) -> float | None:
     return mean
 
 
-def running_since(session: Session, sweep_id: str) -> list[datetime]:
-    query = select(TrialRow.started_at).where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.RUNNING)
-    return [time for time in session.scalars(query) if time]
+def running_seconds(session: Session, sweep_id: str) -> dict[str, float]:
+    """How long each running trial has run by now. Its row has that only as of its last checkpoint."""
+    query = select(TrialRow.id, EventRow.time, EventRow.details).join(
+        EventRow, EventRow.trial_id == TrialRow.id
+    )
+    query = query.where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.RUNNING)
+    starts = session.execute(query.where(EventRow.type.in_(["started", "resumed"])).order_by(EventRow.id))
+    return {
+        trial_id: details.get("seconds_before", 0) + (now() - time).total_seconds()
+        for trial_id, time, details in starts
+    }
+
+
+def waiting_seconds(session: Session, sweep_id: str) -> Sequence[float]:
+    """How long each queued or paused trial has run."""
+    waits = TrialRow.state.in_([State.QUEUED, State.PAUSED])
+    return session.scalars(select(TrialRow.seconds).where(TrialRow.sweep_id == sweep_id, waits)).all()
 
 
 def sweeps_by_id(session: Session, ids: set[str]) -> Sequence[SweepRow]:
     return session.scalars(select(SweepRow).where(SweepRow.id.in_(ids))).all()
+
+
+def distinct_names(sweeps: Iterable[SweepRow]) -> dict[str, str]:
+    """Each sweep's name, by id. A name that several of them have is followed by the owner and the id."""
+    by_id = {sweep.id: sweep for sweep in sweeps}
+    counts = Counter(sweep.name for sweep in by_id.values())
+    return {
+        key: sweep.name + f" ({sweep.submitted_by or 'no owner'}, {key[:6]})" * (counts[sweep.name] > 1)
+        for key, sweep in by_id.items()
+    }
 
 
 def owners(session: Session) -> list[str]:

@@ -12,16 +12,24 @@ from tuner.db.tables import ReportRow, TrialRow, VerdictRow
 from tuner.errors import ConflictError
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec
-from tuner.states import State
+from tuner.states import Request, State
 
 
 def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialRow:
-    """Create the rerun and return it. It waits for workers like any other trial."""
+    """Create the rerun and return it. It waits for workers like any other trial.
+
+    If a rerun of this trial is still under way, return that one.
+    """
     original = queries.trial(session, trial_id)
     if original.state not in (State.COMPLETED, State.PRUNED):
         raise ConflictError(
             f"trial {trial_id} is {original.state}: only a completed or pruned one can be replayed"
         )
+    earlier = session.get(TrialRow, original.replay["rerun"]) if original.replay else None
+    if earlier and not earlier.state.ended:
+        wanted = earlier.request.combined_with(queries.sweep(session, earlier.sweep_id).request)
+        if wanted is Request.RUN:
+            return earlier
     sweep = queries.sweep(session, original.sweep_id)
     changes = {"name": f"replay of trial {original.number} of {sweep.name}"[:200], "run_cap": 1}
     spec = SweepSpec.model_validate(sweep.spec | changes)

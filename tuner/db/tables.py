@@ -224,6 +224,13 @@ class TokenRow(Table):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
+class SignOutRow(Table):
+    __tablename__ = "sign_outs"
+
+    cookie_id: Mapped[str] = mapped_column(primary_key=True)
+    time: Mapped[datetime]
+
+
 class EngineRow(Table):
     """The engine's status. The table has one row while an engine is starting or running."""
 

@@ -8,9 +8,20 @@ from sqlalchemy.orm import Session
 
 from tuner.db.overview import TrialSummary
 from tuner.db.tables import EventRow, TrialRow
-from tuner.metrics import display
 from tuner.states import State
-from tuner_api.charts.figure import Figure, axis, colour, empty, escape, figure, link, timestamp, tooltip
+from tuner_api.charts.figure import (
+    Figure,
+    axis,
+    colour,
+    empty,
+    escape,
+    figure,
+    left_out,
+    link,
+    sentences,
+    timestamp,
+    tooltip,
+)
 from tuner_api.insight import series
 from tuner_api.insight.leaderboard import Leaderboard, finite
 
@@ -45,7 +56,9 @@ def learning(session: Session, leaderboard: Leaderboard, metric: str | None, log
     note = "The thick line is the best trial. Faint lines are trials that ended early."
     if len(shown) < len(trials):
         note += f" Showing {len(shown)} of {len(trials):,} trials: the best, the running, and a sample."
-    return figure(traces, note, xaxis=axis(x_unit), yaxis=axis(metric, log=log))
+    return figure(
+        traces, sentences(note, _gaps(traces, log)), xaxis=axis(x_unit), yaxis=axis(metric, log=log)
+    )
 
 
 def compared(session: Session, trials: Sequence[TrialRow], metric: str | None, log: bool) -> Figure:
@@ -53,7 +66,9 @@ def compared(session: Session, trials: Sequence[TrialRow], metric: str | None, l
         return empty(NO_REPORT)
     x_unit = _x_unit(trials)
     traces = [_curve(session, trial, metric, x_unit, place) for place, trial in enumerate(trials)]
-    return figure(traces, xaxis=axis(x_unit), yaxis=axis(metric, log=log), showlegend=True)
+    return figure(
+        traces, _gaps(traces, log), xaxis=axis(x_unit), yaxis=axis(metric, log=log), showlegend=True
+    )
 
 
 def of_trial(session: Session, trial: TrialRow, events: Sequence[EventRow], metric: str, log: bool) -> Figure:
@@ -80,10 +95,9 @@ def of_trial(session: Session, trial: TrialRow, events: Sequence[EventRow], metr
         | {"line": {"color": shade, "width": 1, "dash": "dot"}}
         for e, shade in zip(marked, colours, strict=True)
     ]
-    gaps = curve["y"].count(None)
     return figure(
         [curve | {"customdata": None}, marks],
-        "Gaps are values that are NaN or infinite." if gaps else "",
+        _gaps([curve], log),
         xaxis=axis(x_unit),
         yaxis=axis(metric, log=log),
         yaxis2={"overlaying": "y", "visible": False, "range": [0, 1], "fixedrange": True},
@@ -123,14 +137,18 @@ def best_so_far(leaderboard: Leaderboard, log: bool) -> Figure:
         | {"x": [*line["x"], timestamp(ended[-1][0])], "y": [*line["y"], *line["y"][-1:]]},
         line | {"marker": {"size": 9, "color": "--accent"}},
     ]
+    values = (t.metrics[metric.name] for t in leaderboard.trials if t.ended_at and metric.name in t.metrics)
     note = "Each trial's last value, when it ended. Grey trials did not complete."
+    note = sentences(note, left_out(values, log, "trial"))
     return figure(traces, note, xaxis={"type": "date"}, yaxis=axis(metric.name, log=log))
 
 
 def summary(trial: TrialSummary, metric: str, *more: str) -> str:
-    return tooltip(
-        f"trial {trial.number}, {trial.state}", f"{metric}: {display(trial.metrics[metric])}", *more
-    )
+    return tooltip(f"trial {trial.number}, {trial.state}", f"{metric}: {trial.metrics[metric]}", *more)
+
+
+def _gaps(curves: Sequence[dict[str, Any]], log: bool) -> str:
+    return left_out((value for curve in curves for value in curve["y"]), log, "point")
 
 
 def _x_unit(trials: Sequence[TrialSummary | TrialRow]) -> str:
@@ -153,5 +171,5 @@ def _curve(
         "line": {"color": colour(trial.number if shade is None else shade)},
         "marker": {"size": 5},
         "customdata": [link(trial.id)] * len(points),
-        "hovertemplate": f"<b>trial {trial.number}</b><br>%{{y:.4g}} at {x_unit} %{{x:,}}<extra></extra>",
+        "hovertemplate": f"<b>trial {trial.number}</b><br>%{{y:.8~g}} at {x_unit} %{{x:,}}<extra></extra>",
     }

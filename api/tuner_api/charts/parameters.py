@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tuner.db.overview import TrialSummary
-from tuner.metrics import display
 from tuner.states import State
 from tuner_api.charts.curves import summary
-from tuner_api.charts.figure import Figure, axis, empty, escape, figure, link
+from tuner_api.charts.figure import Figure, axis, empty, figure, labels, left_out, link, sentences
 from tuner_api.insight import importance
-from tuner_api.insight.axes import Axis, text_of
+from tuner_api.insight.axes import Axis, full_text_of, text_of
 from tuner_api.insight.leaderboard import Leaderboard, finite, value_of
 
 _NO_VALUE = "No trial has a finite value of this metric yet."
@@ -31,11 +30,14 @@ def against(leaderboard: Leaderboard, label: str | None, metric: str | None, log
     if scale.names:
         xaxis |= {
             "tickvals": list(range(len(scale.names))),
-            "ticktext": [escape(name, 16) for name in scale.names],
+            "ticktext": labels(scale.names, 16),
         }
         xaxis |= {"range": [-0.5, len(scale.names) - 0.5]}
     elif leaf.parameter.choices and len(leaf.parameter.choices) <= _MAX_TICKS:
-        xaxis |= {"tickvals": leaf.parameter.choices, "ticktext": list(map(display, leaf.parameter.choices))}
+        xaxis |= {
+            "tickvals": leaf.parameter.choices,
+            "ticktext": list(map(full_text_of, leaf.parameter.choices)),
+        }
     elif scale.is_log and (present := [x for x in scale.values if x]) and max(present) > 30 * min(present):
         xaxis["dtick"] = math.ceil((math.log10(max(present)) - math.log10(min(present))) / 6)
     dots = {
@@ -53,7 +55,13 @@ def against(leaderboard: Leaderboard, label: str | None, metric: str | None, log
         ],
         "customdata": [link(trial.id) for trial in trials],
     }
-    return figure([dots], _sampling_note(trials, with_value), xaxis=xaxis, yaxis=axis(metric, log=log))
+    absent = scale.values.count(None)
+    note = sentences(
+        _sampling_note(trials, with_value),
+        _left_out(leaderboard, metric, log),
+        f"The parameter is absent from {absent} of the trials." if absent else "",
+    )
+    return figure([dots], note, xaxis=xaxis, yaxis=axis(metric, log=log))
 
 
 def parallel(leaderboard: Leaderboard, metric: str | None, log: bool) -> Figure:
@@ -82,17 +90,23 @@ def parallel(leaderboard: Leaderboard, metric: str | None, log: bool) -> Figure:
         }
         for index, trial in reversed(list(enumerate(trials)))
     ]
-    labels = [
-        {"x": x, "y": y, "text": escape(text, 18), "showarrow": False, "xanchor": "right", "xshift": -4}
+    annotations = [
+        {"x": x, "y": y, "text": text, "showarrow": False, "xanchor": "right", "xshift": -4}
         | {"font": {"size": 11}, "bgcolor": "--panel", "opacity": 0.85}
         for x, own in enumerate(ticks)
-        for y, text in own
+        for (y, _), text in zip(own, labels([name for _, name in own], 18), strict=True)
     ]
-    titles = [escape(each.label, 22) + (" (log)" if each.is_log else "") for each in axes]
+    names = labels([each.label for each in axes], 22)
+    titles = [name + " (log)" * each.is_log for name, each in zip(names, axes, strict=True)]
     return figure(
         traces,
-        "Stronger lines rank higher. Drag a box over an axis to highlight trials. "
-        + _sampling_note(trials, with_value),
+        sentences(
+            "Stronger lines rank higher. Drag a box over an axis to highlight trials.",
+            _sampling_note(trials, with_value),
+            _left_out(leaderboard, metric, log=False),
+            "The metric's scale is linear, because it has values at 0 or below."
+            * (log and not axes[-1].is_log),
+        ),
         xaxis={"tickvals": list(range(len(axes))), "ticktext": titles, "side": "top", "fixedrange": True}
         | {
             "range": [-0.45, len(axes) - 0.7],
@@ -101,16 +115,19 @@ def parallel(leaderboard: Leaderboard, metric: str | None, log: bool) -> Figure:
             "ticklabeloverflow": "allow",
         },
         yaxis={"visible": False, "fixedrange": True},
-        annotations=labels,
+        annotations=annotations,
         dragmode="select",
         margin={"t": 30, "l": 0, "b": 8},
         meta={"min_width": 110 * len(axes)},
     )
 
 
-def importances(sweep_id: str, leaderboard: Leaderboard) -> Figure:
-    if not (shares := importance.importances(sweep_id, leaderboard)):
-        return empty(f"This needs {importance.MIN_TRIALS} ended trials whose parameters and results differ.")
+def importances(sweep_id: str, leaderboard: Leaderboard, metric: str | None) -> Figure:
+    if metric is None or (found := importance.of(sweep_id, leaderboard, metric)) is None:
+        return empty(f"This needs {importance.MIN_TRIALS} ended trials whose results differ.")
+    explained = f"The parameters explain {found.explained:.0%} of the variance in {found.trials:,} trials"
+    if not (shares := found.shares):
+        return empty(f"{explained}, which is too little to rank them.")
     indexes = list(range(len(shares)))
     bars = {
         "type": "bar",
@@ -126,13 +143,15 @@ def importances(sweep_id: str, leaderboard: Leaderboard) -> Figure:
     }
     names = {
         "tickvals": indexes,
-        "ticktext": [escape(name, 24) for name in shares],
+        "ticktext": labels(list(shares), 24),
         "showgrid": False,
         "ticklabelstandoff": 6,
     }
     return figure(
         [bars],
-        "Optuna's PED-ANOVA: how much each parameter distinguishes the best trials.",
+        sentences(
+            f"{explained}. Each bar is one parameter's part in that.", _left_out(leaderboard, metric, False)
+        ),
         xaxis={"tickformat": ".0%", "fixedrange": True, "range": [0, 1.15 * max(shares.values())]},
         yaxis=names | {"range": [len(indexes) - 0.5, -0.5], "fixedrange": True},
     )
@@ -140,6 +159,10 @@ def importances(sweep_id: str, leaderboard: Leaderboard) -> Figure:
 
 def _with_value(leaderboard: Leaderboard, metric: str) -> list[TrialSummary]:
     return [trial for trial in leaderboard.ranked if finite(trial, metric) is not None]
+
+
+def _left_out(leaderboard: Leaderboard, metric: str, log: bool) -> str:
+    return left_out((t.metrics[metric] for t in leaderboard.trials if metric in t.metrics), log, "trial")
 
 
 def _params(leaderboard: Leaderboard, trial: TrialSummary) -> list[str]:
@@ -168,8 +191,19 @@ def _scaled(scale: Axis) -> tuple[list[float], list[tuple[float, str]]]:
     if scale.names:
         ticks = [(height(v), scale.names[int(v)]) for v in present[:: -(-len(present) // _MAX_TICKS) or 1]]
     elif len(present) <= 4 or all(isinstance(value, int) for value in present):
-        ticks = [(height(value), display(value)) for value in present[:: -(-len(present) // 8) or 1]]
+        shown = present[:: -(-len(present) // 8) or 1]
+        ticks = list(zip(map(height, shown), _distinct_texts(shown), strict=True))
     else:
-        positions = [(part / 4, low + (high - low) / 4 * part) for part in range(5)]
-        ticks = [(y, f"{math.exp(at) if scale.is_log else 2 * at:.3g}") for y, at in positions]
+        positions = (low + (high - low) / 4 * part for part in range(5))
+        texts = _distinct_texts([math.exp(at) if scale.is_log else 2 * at for at in positions])
+        ticks = [(part / 4, text) for part, text in enumerate(texts)]
     return list(map(height, scale.values)), ticks + [(_ABSENT_AT, "absent")] * (None in scale.values)
+
+
+def _distinct_texts(values: Sequence[float]) -> list[str]:
+    """Round the numbers as far as they still differ."""
+    for digits in range(3, 18):
+        texts = [str(value) if isinstance(value, int) else f"{value:.{digits}g}" for value in values]
+        if len(set(texts)) == len(texts):
+            break
+    return texts

@@ -10,7 +10,17 @@ from sqlalchemy.orm import Session
 from tuner.db import overview, queries
 from tuner.db.overview import Move
 from tuner.spec import durations
-from tuner_api.charts.figure import Figure, colour, empty, escape, figure, link, timestamp, tooltip
+from tuner_api.charts.figure import (
+    COLOUR_COUNT,
+    Figure,
+    colour,
+    empty,
+    figure,
+    labels,
+    link,
+    timestamp,
+    tooltip,
+)
 from tuner_api.insight.occupancy import Interval, occupancy
 
 _MAX_BARS = 400  # with more bars than this, short neighbouring bars are merged
@@ -38,11 +48,17 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
     used = occupancy(moves, {row.id: row.spec["workers"]["cpus"] for row in sweeps}, start, end, slots_now)
     if not used.intervals:
         return empty("No trial has held a slot in this time.")
-    names, serials = {row.id: row.name for row in sweeps}, {row.id: row.serial for row in sweeps}
+    names = overview.distinct_names(sweeps)
+    # Only the latest sweeps are in the legend, and each of those has a colour of its own.
+    latest = list(dict.fromkeys(interval.began.sweep_id for interval in reversed(used.intervals)))[
+        :COLOUR_COUNT
+    ]
+    latest = [row.id for row in sorted(sweeps, key=lambda row: row.serial) if row.id in latest]
+    colours = {key: colour(place) for place, key in enumerate(latest)}
 
     def shade(move: Move) -> str:
         if sweep_id is None:
-            return colour(serials[move.sweep_id])
+            return colours.get(move.sweep_id, "--others")
         return colour(move.number) if move.sweep_id == sweep_id else "--others"
 
     bars = _bars(used.intervals, start, end)
@@ -77,10 +93,10 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
             "type": "bar",
             "x": [None],
             "y": [None],
-            "name": escape(names[key], 30),
-            "marker": {"color": colour(serials[key])},
+            "name": label,
+            "marker": {"color": colours[key]},
         }
-        for key in list(dict.fromkeys(interval.began.sweep_id for interval in reversed(used.intervals)))[:10]
+        for key, label in zip(latest, labels([names[key] for key in latest], 30), strict=True)
         if sweep_id is None
     ]
     own = [interval for interval in used.intervals if sweep_id in (None, interval.began.sweep_id)]

@@ -20,6 +20,7 @@ class Axis:
     values: list[float | None]  # each trial's value, or its index in `names` on a categorical axis
     names: list[str] | None
     is_log: bool
+    is_ordered: bool = False  # `names` are numbers, in ascending order
 
     @classmethod
     def of(cls, leaf: Leaf, trials: Sequence[TrialSummary]) -> "Axis":
@@ -29,7 +30,12 @@ class Axis:
             keys = {domains.key(value): value for value in [*choices, *present]}
             indexes = {key: index for index, key in enumerate(keys)}
             positions = [None if v is ABSENT else float(indexes[domains.key(v)]) for v in values]
-            return cls(leaf.label, positions, [text_of(value) for value in keys.values()], False)
+            return cls(leaf.label, positions, [full_text_of(value) for value in keys.values()], False)
+        sizes = [abs(choice) for choice in choices if choice]
+        if min(choices, default=1) <= 0 and sizes and max(sizes) >= _LOG_SCALE_RATIO * min(sizes):
+            # No log axis can show these, and a linear one would pile up the small ones.
+            ranks = {value: float(rank) for rank, value in enumerate(sorted({*choices, *present}))}
+            return cls(leaf.label, list(map(ranks.get, values)), list(map(full_text_of, ranks)), False, True)
         is_wide = bool(choices) and max(choices) >= _LOG_SCALE_RATIO * min(choices)
         is_log = ("log" in leaf.parameter.distribution or is_wide) and min(
             [*choices, *present], default=0
@@ -42,3 +48,7 @@ def text_of(value: Any) -> str:
     if value is ABSENT:
         return ""
     return display(value) if type(value) in (int, float, str) else json.dumps(value, ensure_ascii=False)
+
+
+def full_text_of(value: Any) -> str:
+    return repr(value) if type(value) is float else text_of(value)

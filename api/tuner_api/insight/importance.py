@@ -1,64 +1,97 @@
-"""Hyperparameter importance, computed by Optuna's PED-ANOVA."""
+"""Parameter importance: how much worse a forest predicts unseen trials when one parameter is shuffled."""
 
-import warnings
-from typing import Any
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tuner.states import State
 from tuner_api.insight.axes import Axis
 from tuner_api.insight.leaderboard import Leaderboard, finite
 from tuner_api.insight.lru_cache import LruCache
 
-MIN_TRIALS = 6
+MIN_TRIALS = 10
+MIN_EXPLAINED = 0.2  # below this, the shares would mostly be chance
+
 _MAX_TRIALS = 1000
+_FOLDS, _TREES, _SHUFFLES = 5, 40, 8
+_MAX_CATEGORIES = 30
+_OUTLIERS = 0.05  # this share of the results at each end counts as less extreme than it is
 
-_cache: LruCache[dict[int, dict[str, float]]] = LruCache(dict, max_size=64)
+Array = NDArray[np.float64]
 
 
-def importances(sweep_id: str, leaderboard: Leaderboard) -> dict[str, float]:
-    """Return each parameter's importance, from the last values of completed and pruned trials.
+@dataclass(frozen=True)
+class Importance:
+    shares: dict[str, float]  # largest first. They add up to 1, and are left out below `MIN_EXPLAINED`
+    explained: float  # the share of the results' variance that the forest predicts
+    trials: int
 
-    The values add up to 1. The result is empty if there are too few trials.
-    """
-    if (metric := leaderboard.spec.metric) is None:
-        return {}
-    trials = [
-        t
-        for t in leaderboard.trials
-        if t.state in (State.COMPLETED, State.PRUNED) and finite(t, metric.name) is not None
-    ]
-    if len(trials) < MIN_TRIALS or len({trial.score for trial in trials}) == 1:
-        return {}
-    with _cache.entry(sweep_id) as cached:
+
+_cache: LruCache[dict[int, Importance]] = LruCache(dict, max_size=64)
+
+
+def of(sweep_id: str, leaderboard: Leaderboard, metric: str) -> Importance | None:
+    """Use the last values of completed and pruned trials. Return None if too few of them differ."""
+    ended = (trial for trial in leaderboard.trials if trial.state in (State.COMPLETED, State.PRUNED))
+    trials = [trial for trial in ended if finite(trial, metric) is not None]
+    if len(trials) < MIN_TRIALS or len({trial.metrics[metric] for trial in trials}) == 1:
+        return None
+    with _cache.entry(f"{sweep_id} {metric}") as cached:
         if len(trials) not in cached:
             cached.clear()
-            used = trials[:: -(-len(trials) // _MAX_TRIALS)]
+            # Every nth trial of a grid could have the same value of a parameter.
+            used = [trials[i] for i in np.random.default_rng(0).permutation(len(trials))[:_MAX_TRIALS]]
             axes = [Axis.of(leaf, used) for leaf in leaderboard.varied]
-            cached[len(trials)] = _evaluate(axes, [trial.score or 0.0 for trial in used])
+            cached[len(trials)] = estimate(axes, [float(trial.metrics[metric]) for trial in used])
         return cached[len(trials)]
 
 
-def _evaluate(axes: list[Axis], scores: list[float]) -> dict[str, float]:
-    import optuna  # slow to import, and only this chart needs it
+def estimate(axes: list[Axis], results: list[float]) -> Importance:
+    from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and only this chart needs it
 
-    distributions: dict[str, Any] = {}
-    for axis in axes:
-        if len(values := sorted({value for value in axis.values if value is not None})) > 1:
-            distributions[axis.label] = (
-                optuna.distributions.CategoricalDistribution(values)
-                if axis.names
-                else optuna.distributions.FloatDistribution(values[0], values[-1], log=axis.is_log)
-            )
-    if not distributions:
-        return {}
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(direction="maximize")
-    for index, score in enumerate(scores):
-        params = {
-            a.label: a.values[index] for a in axes if a.label in distributions and a.values[index] is not None
-        }
-        own = {name: distributions[name] for name in params}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=own, value=score))
-    with warnings.catch_warnings(action="ignore"):
-        # Use at least three trials as the top quantile. A tenth of a small sweep would be a single trial.
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.1, 3 / len(scores)))
-        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+    rng, count = np.random.default_rng(0), len(results)
+    axes = [axis for axis in axes if len(set(axis.values) - {None}) > 1]
+    if not axes:
+        return Importance({}, 0, count)
+    columns, targets = [_columns(axis, rng) for axis in axes], _standardized(results)
+    features, error, losses = np.hstack(columns), 0.0, np.zeros(len(axes))
+    owners = np.repeat(np.arange(len(axes)), [each.shape[1] for each in columns])
+    for unseen in np.array_split(rng.permutation(count), _FOLDS):
+        seen = np.setdiff1d(np.arange(count), unseen)
+        forest = ExtraTreesRegressor(_TREES, random_state=0).fit(features[seen], targets[seen])
+        own = np.square(forest.predict(features[unseen]) - targets[unseen]).sum()
+        error += own
+        rows = np.tile(unseen, _SHUFFLES)
+        others = features[rng.integers(count, size=len(rows))]
+        for index in range(len(axes)):
+            predicted = forest.predict(np.where(owners == index, others, features[rows]))
+            losses[index] += np.square(predicted - targets[rows]).sum() / _SHUFFLES - own
+    explained, losses = max(0.0, 1 - float(error) / count), losses.clip(min=0)
+    if explained < MIN_EXPLAINED or not losses.any():
+        return Importance({}, explained, count)
+    shares = {axes[i].label: float(losses[i] / losses.sum()) for i in np.argsort(-losses, kind="stable")}
+    return Importance(shares, explained, count)
+
+
+def _columns(axis: Axis, rng: np.random.Generator) -> Array:
+    """A column for each category, or one with the numbers' ranks, which are the same on any scale.
+
+    A trial that lacks a conditional parameter gets another trial's value. Otherwise the parameter's absence
+    would take the credit for the one that it depends on.
+    """
+    present = [value for value in axis.values if value is not None]
+    values = [present[rng.integers(len(present))] if value is None else value for value in axis.values]
+    distinct, ranks = np.unique(np.array(values, dtype=float), return_inverse=True)
+    is_categorical = axis.names and not axis.is_ordered and 2 < len(distinct) <= _MAX_CATEGORIES
+    return np.eye(len(distinct))[ranks] if is_categorical else ranks[:, None].astype(float)
+
+
+def _standardized(results: list[float]) -> Array:
+    """One diverged trial must not decide the answer."""
+    values = np.array(results)
+    low, high = np.quantile(values, [_OUTLIERS, 1 - _OUTLIERS], method="closest_observation")
+    values = values.clip(low, high) if low < high else values
+    values /= np.abs(values).max()  # so that the squares cannot overflow
+    standardized: Array = (values - values.mean()) / values.std()
+    return standardized

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -34,7 +34,8 @@ class Leaderboard:
             rest = overview.trial_lines(session, sweep_id, ended[-1].number + 1 if ended else 0)
             trials = ended + rest
             ended += takewhile(lambda trial: trial.state.ended, rest)
-        return cls(spec, trials)
+        ran = overview.running_seconds(session, sweep_id)
+        return cls(spec, [replace(t, seconds=ran[t.id]) if t.id in ran else t for t in trials])
 
     @cached_property
     def ranked(self) -> list[TrialSummary]:

@@ -24,7 +24,7 @@ _SPANS = {"5m": "5 minutes", "15m": "15 minutes", "1h": "hour", "6h": "6 hours",
 def cluster_page(request: Request, service: Service, caller: Viewer, span: Span = "15m") -> HTMLResponse:
     with service.database.reading() as session:
         sweeps = overview.sweeps_by_id(session, {trial.sweep_id for trial in queries.slot_holders(session)})
-        engine = queries.engine(session)
+        engine, waiting = queries.engine(session), overview.waiting_sweeps(session)
         return page(
             "cluster.html",
             request,
@@ -32,9 +32,9 @@ def cluster_page(request: Request, service: Service, caller: Viewer, span: Span 
             session,
             span=span,
             spans=_SPANS,
-            names={sweep.id: sweep.name for sweep in sweeps},
+            names=overview.distinct_names([*sweeps, *waiting]),
             nodes=len(engine.nodes) if engine else 0,
-            waiting=overview.waiting_sweeps(session),
+            waiting=waiting,
         )
 
 

@@ -14,7 +14,7 @@ from starlette.datastructures import QueryParams
 
 from tuner_api import views
 from tuner_api.access import Caller
-from tuner_api.insight.axes import text_of
+from tuner_api.insight.axes import full_text_of, text_of
 from tuner_api.pages import assets
 
 # Inline styles are allowed because Plotly needs them. Scripts may come only from this host.
@@ -24,6 +24,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
+_TITLES = {HTTPStatus.UNPROCESSABLE_ENTITY: "This address cannot be shown"}
 
 
 def _duration(seconds: float) -> str:
@@ -34,6 +35,7 @@ def _duration(seconds: float) -> str:
 
 
 def _size(count: float) -> str:
+    count = float(f"{count:.3g}")
     power = min(4, (len(str(int(count))) - 1) // 3)
     return f"{count / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
 
@@ -52,6 +54,7 @@ _templates = Environment(
 )
 _templates.filters |= {
     "display": text_of,
+    "in_full": full_text_of,
     "duration": _duration,
     "size": _size,
     "time": _time,
@@ -93,7 +96,7 @@ def sign_in_form(
 
 
 def error_page(status: HTTPStatus, message: str) -> HTMLResponse:
-    return _render("error.html", status, title=status.phrase, message=message)
+    return _render("error.html", status, title=_TITLES.get(status, status.phrase), message=message)
 
 
 def _render(template: str, status: HTTPStatus, **values: Any) -> HTMLResponse:

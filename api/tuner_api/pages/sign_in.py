@@ -18,16 +18,18 @@ router = APIRouter()
 
 
 @router.get("/sign-in")
-def sign_in_page(target: Annotated[str, Query(alias="next")] = "/") -> Response:
+async def sign_in_page(
+    request: Request, service: Service, target: Annotated[str, Query(alias="next")] = "/"
+) -> Response:
+    if await access.caller_from_cookie(request, service):
+        return RedirectResponse(_local(target), status_code=303)
     return rendering.sign_in_form(target, status=HTTPStatus.OK)
 
 
 @router.post("/sign-in")
 async def sign_in(request: Request, service: Service) -> Response:
     form = dict(parse_qsl((await request.body()).decode(errors="replace")))
-    wanted = form.get("next", "")
-    # Only a local path is accepted, so that a link cannot redirect the user to another site.
-    target = wanted if re.fullmatch(r"/(\w[\w/]*)?(\?[!-~]*)?", wanted, re.ASCII) else "/"
+    target = _local(form.get("next", ""))
     if (caller := await access.authenticate(service, form.get("token", "").strip())) is None:
         return rendering.sign_in_form(target, rejected=True)
     response = RedirectResponse(target, status_code=303)
@@ -47,7 +49,12 @@ async def get_page_key(service: Service, bearer: Bearer) -> dict[str, str]:
 
 
 @router.post("/sign-out")
-def sign_out(caller: Viewer) -> Response:
+def sign_out(request: Request, service: Service, caller: Viewer) -> Response:
     response = RedirectResponse("/", status_code=303)
-    access.sign_out(response)
+    access.sign_out(request, response, service)
     return response
+
+
+def _local(target: str) -> str:
+    """Only a local path is accepted, so that a link cannot redirect the user to another site."""
+    return target if re.fullmatch(r"/(\w[\w/]*)?(\?[!-~]*)?", target, re.ASCII) else "/"

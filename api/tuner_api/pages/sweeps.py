@@ -17,6 +17,7 @@ from tuner_api.context import Paging, Service
 from tuner_api.insight import forecast
 from tuner_api.insight.leaderboard import Leaderboard, flat_params, value_of
 from tuner_api.pages.rendering import page
+from tuner_api.pages.trials import MAX_COMPARED
 
 router = APIRouter()
 
@@ -101,7 +102,7 @@ def sweep_page(
             pages=pages,
             metric=shown,
             file=file.getvalue(),
-            now=now(),
+            max_compared=MAX_COMPARED,
         )
 
 
@@ -138,4 +139,4 @@ def sweep_chart(
         case "against":
             return JSONResponse(parameters.against(leaderboard, param, metric, log))
         case "importance":
-            return JSONResponse(parameters.importances(sweep_id, leaderboard))
+            return JSONResponse(parameters.importances(sweep_id, leaderboard, metric))

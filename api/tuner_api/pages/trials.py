@@ -7,9 +7,9 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from sqlalchemy.orm import Session
 
 from tuner.db import overview, queries
-from tuner.db.tables import TrialRow, now
+from tuner.db.tables import TrialRow
 from tuner.errors import InputError
-from tuner.spec.sweep import SweepSpec
+from tuner.spec.sweep import SweepSpec, Workers
 from tuner_api import views
 from tuner_api.access import Viewer, require_viewer
 from tuner_api.charts import curves
@@ -24,7 +24,7 @@ Chosen = Annotated[list[str], Query(alias="trial", default_factory=list)]
 
 _MAX_EVENTS = 200
 _MAX_CHARTS = 12
-_MAX_COMPARED = 10
+MAX_COMPARED = 10
 
 # A link cannot send a bearer token, so these downloads also have routes that accept the page's cookie.
 for _path, _route in (
@@ -40,7 +40,7 @@ def trial_page(
     request: Request, service: Service, caller: Viewer, trial_id: str, metric: str | None = None
 ) -> HTMLResponse:
     with service.database.reading() as session:
-        trial = views.Trial.model_validate(queries.trial(session, trial_id))
+        trial = _view(session, queries.trial(session, trial_id))
         sweep = views.Sweep.of(session, queries.sweep(session, trial.sweep_id))
         names = _metric_names(sweep.spec, [trial], metric)
         return page(
@@ -55,7 +55,8 @@ def trial_page(
             max_events=_MAX_EVENTS,
             names=names,
             charted=names[:_MAX_CHARTS],
-            now=now(),
+            counterpart=_counterpart(session, trial),
+            most_workers=_most_workers(session, Workers.model_validate(sweep.spec["workers"])),
         )
 
 
@@ -73,7 +74,7 @@ def compare_page(
     request: Request, service: Service, caller: Viewer, ids: Chosen, metric: str | None = None
 ) -> HTMLResponse:
     with service.database.reading() as session:
-        trials = [views.Trial.model_validate(row) for row in _chosen(session, ids)]
+        trials = [_view(session, row) for row in _chosen(session, ids)]
         sweeps = {trial.sweep_id: queries.sweep(session, trial.sweep_id) for trial in trials}
         specs = {key: SweepSpec.model_validate(sweep.spec) for key, sweep in sweeps.items()}
         params = [{leaf.label: v for leaf, v in flat_params(specs[t.sweep_id], t.params)} for t in trials]
@@ -100,9 +101,29 @@ def compare_chart(
         return JSONResponse(curves.compared(session, _chosen(session, ids), metric, log))
 
 
+def _view(session: Session, row: TrialRow) -> views.Trial:
+    trial = views.Trial.model_validate(row)
+    trial.seconds = overview.running_seconds(session, row.sweep_id).get(row.id, row.seconds)
+    return trial
+
+
+def _counterpart(session: Session, trial: views.Trial) -> TrialRow | None:
+    """The other trial of its replay, unless that has been deleted."""
+    if (replay := trial.replay) is None:
+        return None
+    return session.get(TrialRow, replay.original if replay.rerun == trial.id else replay.rerun)
+
+
+def _most_workers(session: Session, bounds: Workers) -> int:
+    if (engine := queries.engine(session)) is None or engine.can_grow:
+        return bounds.max
+    sizes = range(bounds.max, bounds.min, -1)
+    return next((size for size in sizes if not bounds.capacity_error(engine.capacities, size)), bounds.min)
+
+
 def _chosen(session: Session, ids: list[str]) -> list[TrialRow]:
-    if not 0 < len(set(ids)) <= _MAX_COMPARED:
-        raise InputError(f"tick from 1 to {_MAX_COMPARED} trials in a sweep's leaderboard, to compare them")
+    if not 0 < len(set(ids)) <= MAX_COMPARED:
+        raise InputError(f"tick from 1 to {MAX_COMPARED} trials in a sweep's leaderboard, to compare them")
     return [queries.trial(session, trial_id) for trial_id in dict.fromkeys(ids)]
 
 

@@ -12,6 +12,7 @@ const DEBOUNCE_MS = 250;
 const offline = document.getElementById("offline");
 const ticked = new Set();
 let latestRequest = 0;
+let settingsAreStale = false; // the user has gone back or forward, and no refresh has shown that yet
 
 function localiseTimes(root) {
   for (const time of root.querySelectorAll("time")) {
@@ -25,8 +26,9 @@ function showTicks() {
   const compare = document.querySelector("#compare button");
   if (!compare) return;
   for (const box of document.querySelectorAll("input[form=compare]")) box.checked = ticked.has(box.value);
-  compare.disabled = !ticked.size;
-  compare.textContent = `Compare ${ticked.size || "ticked"}`;
+  const { most } = compare.form.dataset;
+  compare.disabled = !ticked.size || ticked.size > most;
+  compare.textContent = ticked.size > most ? `Compare at most ${most}, not ${ticked.size}` : `Compare ${ticked.size || "ticked"}`;
 }
 
 async function refresh() {
@@ -42,6 +44,8 @@ async function refresh() {
     localiseTimes(fresh);
     document.title = fresh.title;
     for (const part of document.querySelectorAll("[data-live]")) updateInPlace(part, fresh.getElementById(part.id));
+    if (settingsAreStale) for (const form of document.querySelectorAll("[data-settings]")) form.reset();
+    settingsAreStale = false;
     showTicks();
     await Promise.all([refreshCharts(), refreshLog()]);
   } catch (error) {
@@ -103,9 +107,10 @@ document.addEventListener("click", (event) => {
   navigate(link.href);
 });
 
-addEventListener("popstate", async () => {
-  await refresh();
-  for (const form of document.querySelectorAll("[data-settings]")) form.reset();
+addEventListener("popstate", () => {
+  clearTimeout(typing);
+  settingsAreStale = true;
+  refresh();
 });
 
 localiseTimes(document);

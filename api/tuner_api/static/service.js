@@ -2,16 +2,22 @@
 
 const KEY = "page-key";
 
-export async function call(method, address, body, headers = {}) {
-  let response;
-  try {
-    response = await fetch(address, { method, body, headers: { "X-Page-Key": localStorage.getItem(KEY) ?? "", ...headers } });
-  } catch {
-    throw new Error("The service does not answer.");
-  }
-  const answer = await response.json().catch(() => null);
-  if (response.ok) return answer;
-  throw Object.assign(new Error(answer?.detail ?? `The service answered ${response.status}.`), { errors: answer?.errors });
+// This uses XMLHttpRequest because `fetch` does not report the progress of an upload.
+export function call(method, address, body, headers = {}, onProgress = null) {
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open(method, address);
+    request.responseType = "json";
+    for (const header of Object.entries({ "X-Page-Key": localStorage.getItem(KEY) ?? "", ...headers })) request.setRequestHeader(...header);
+    request.upload.onprogress = onProgress;
+    request.onerror = () => reject(new Error("The service does not answer."));
+    request.onload = () => {
+      const { status, response: answer } = request;
+      if (status < 300) resolve(answer);
+      else reject(Object.assign(new Error(answer?.detail ?? `The service answered ${status}.`), { errors: answer?.errors }));
+    };
+    request.send(body);
+  });
 }
 
 export async function storeKey(token) {

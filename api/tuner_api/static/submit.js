@@ -3,11 +3,12 @@
 import { call } from "./service.js";
 
 const CHECK_AFTER_MS = 400;
+const DRAFT = "sweep-draft";
 // These paths are not uploaded at all. The service drops the other files that `tuner submit` would skip.
 const EXCLUDED_PATHS = /(^|\/)(\.git|\.venv|venv|node_modules|__pycache__|\.env(\.[^/]*)?)(\/|$)/;
 
 const [form, text, validation, submitError, runCap] = ["submit", "text", "validation", "submit-error", "run-cap"].map((id) => document.getElementById(id));
-const [opener, files, folder] = ["open", "files", "folder"].map((id) => document.getElementById(id));
+const [opener, files, folder, uploading] = ["open", "files", "folder", "uploading"].map((id) => document.getElementById(id));
 let idempotencyKey; // a second click or a retry reuses it, and so creates no second sweep
 let checks = 0;
 
@@ -16,6 +17,7 @@ function selectLine(number) {
   const start = lines.slice(0, number - 1).reduce((length, line) => length + line.length + 1, 0);
   text.focus();
   text.setSelectionRange(start, start + (lines[number - 1]?.length ?? 0));
+  text.scrollTo(0, (number - 0.5) * parseFloat(getComputedStyle(text).lineHeight) - text.clientHeight / 2);
 }
 
 function show({ errors = [], warnings = [], trials }) {
@@ -56,7 +58,10 @@ async function upload() {
   if (!chosen.length) return {};
   const body = new FormData();
   for (const [path, file] of chosen) body.append("file", file, path);
-  return call("POST", "/api/v1/code", body);
+  const bar = uploading.querySelector("progress");
+  uploading.hidden = false;
+  const showProgress = ({ loaded, total }) => (bar.value = loaded / total);
+  return call("POST", "/api/v1/code", body, {}, showProgress).finally(() => (uploading.hidden = true));
 }
 
 async function submit() {
@@ -66,6 +71,7 @@ async function submit() {
   if (needs && !code.code) throw new Error(`Choose the code that holds ${needs}.`);
   idempotencyKey ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
   const sweep = await call("POST", `/api/v1/sweeps?${query(code)}`, text.value, { "Idempotency-Key": idempotencyKey });
+  sessionStorage.removeItem(DRAFT);
   location.assign(`/sweeps/${sweep.id}`);
 }
 
@@ -84,7 +90,12 @@ async function decoded(file) {
 let typing;
 form?.addEventListener("input", async ({ target }) => {
   [idempotencyKey, submitError.hidden] = [null, true];
-  if (target === opener && opener.files.length) text.value = await decoded(opener.files[0]).catch((error) => showError(error) ?? text.value);
+  if (target === opener && opener.files.length) {
+    const [file] = opener.files;
+    opener.value = ""; // otherwise, choosing the same file again would cause no event
+    text.value = await decoded(file).catch((error) => showError(error) ?? text.value);
+  }
+  sessionStorage.setItem(DRAFT, text.value);
   clearTimeout(typing);
   typing = setTimeout(() => check().catch(showError), CHECK_AFTER_MS);
 });
@@ -95,3 +106,8 @@ form?.addEventListener("submit", async (event) => {
   submitError.hidden = true;
   await submit().catch(showError);
 });
+
+if (form) {
+  text.value ||= sessionStorage.getItem(DRAFT) ?? "";
+  check().catch(showError);
+}

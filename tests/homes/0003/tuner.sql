@@ -28,10 +28,10 @@ CREATE TABLE events (
 	CONSTRAINT pk_events PRIMARY KEY (id), 
 	CONSTRAINT fk_events_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id) ON DELETE CASCADE
 );
-INSERT INTO "events" VALUES(1,'1239f8ac72f9','869b8583b12d','started','slots were free','2026-12-27 06:35:52.474927',0,1,'{"cluster_slots": 1}');
-INSERT INTO "events" VALUES(2,'1239f8ac72f9','869b8583b12d','completed','the function returned','2026-12-27 06:35:53.007130',12,0,'{}');
-INSERT INTO "events" VALUES(3,'3d8b24896a05','869b8583b12d','started','slots were free','2026-12-27 06:35:53.039320',0,1,'{"cluster_slots": 1}');
-INSERT INTO "events" VALUES(4,'3d8b24896a05','869b8583b12d','paused','with its sweep, on request','2026-12-27 06:35:53.474310',6,0,'{}');
+INSERT INTO "events" VALUES(1,'8a77514ad9aa','49fdfcdb3299','started','slots were free','2026-12-27 10:39:25.220603',0,1,'{"cluster_slots": 1, "seconds_before": 0.0}');
+INSERT INTO "events" VALUES(2,'8a77514ad9aa','49fdfcdb3299','completed','the function returned','2026-12-27 10:39:25.642795',12,0,'{}');
+INSERT INTO "events" VALUES(3,'6034eb5389e4','49fdfcdb3299','started','slots were free','2026-12-27 10:39:25.669310',0,1,'{"cluster_slots": 1, "seconds_before": 0.0}');
+INSERT INTO "events" VALUES(4,'6034eb5389e4','49fdfcdb3299','paused','with its sweep, on request','2026-12-27 10:39:26.538483',6,0,'{}');
 CREATE TABLE logs (
 	serial INTEGER NOT NULL, 
 	trial_id TEXT NOT NULL, 
@@ -48,24 +48,29 @@ CREATE TABLE reports (
 	CONSTRAINT pk_reports PRIMARY KEY (trial_id, number), 
 	CONSTRAINT fk_reports_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id) ON DELETE CASCADE
 );
-INSERT INTO "reports" VALUES('1239f8ac72f9',0,1,'{"weight": -31.625, "order": 2}','2026-12-27 06:35:52.643558');
-INSERT INTO "reports" VALUES('1239f8ac72f9',1,2,'{"weight": -57.4375, "order": 8}','2026-12-27 06:35:52.643567');
-INSERT INTO "reports" VALUES('1239f8ac72f9',2,3,'{"weight": -93.96875, "order": 25}','2026-12-27 06:35:52.927178');
-INSERT INTO "reports" VALUES('1239f8ac72f9',3,4,'{"weight": -132.984375, "order": 76}','2026-12-27 06:35:52.927187');
-INSERT INTO "reports" VALUES('1239f8ac72f9',4,5,'{"weight": -173.1171875, "order": 230}','2026-12-27 06:35:52.927189');
-INSERT INTO "reports" VALUES('1239f8ac72f9',5,6,'{"weight": -221.05859375, "order": 690}','2026-12-27 06:35:52.927190');
-INSERT INTO "reports" VALUES('1239f8ac72f9',6,7,'{"weight": -272.654296875, "order": 2070}','2026-12-27 06:35:52.980673');
-INSERT INTO "reports" VALUES('1239f8ac72f9',7,8,'{"weight": -326.0771484375, "order": 6212}','2026-12-27 06:35:52.980681');
-INSERT INTO "reports" VALUES('1239f8ac72f9',8,9,'{"weight": -370.53857421875, "order": 18636}','2026-12-27 06:35:52.980682');
-INSERT INTO "reports" VALUES('1239f8ac72f9',9,10,'{"weight": -418.519287109375, "order": 55908}','2026-12-27 06:35:52.980684');
-INSERT INTO "reports" VALUES('1239f8ac72f9',10,11,'{"weight": -470.3846435546875, "order": 167726}','2026-12-27 06:35:52.980685');
-INSERT INTO "reports" VALUES('1239f8ac72f9',11,12,'{"weight": -510.69232177734375, "order": 503180}','2026-12-27 06:35:52.980686');
-INSERT INTO "reports" VALUES('3d8b24896a05',0,1,'{"weight": -27.5, "order": 0}','2026-12-27 06:35:53.115817');
-INSERT INTO "reports" VALUES('3d8b24896a05',1,2,'{"weight": -115.0, "order": 0}','2026-12-27 06:35:53.115822');
-INSERT INTO "reports" VALUES('3d8b24896a05',2,3,'{"weight": -227.0, "order": 2}','2026-12-27 06:35:53.158869');
-INSERT INTO "reports" VALUES('3d8b24896a05',3,4,'{"weight": -291.0, "order": 8}','2026-12-27 06:35:53.158875');
-INSERT INTO "reports" VALUES('3d8b24896a05',4,5,'{"weight": -370.5, "order": 25}','2026-12-27 06:35:53.158877');
-INSERT INTO "reports" VALUES('3d8b24896a05',5,6,'{"weight": -457.25, "order": 76}','2026-12-27 06:35:53.158878');
+INSERT INTO "reports" VALUES('8a77514ad9aa',0,1,'{"weight": -31.625, "order": 2}','2026-12-27 10:39:25.370346');
+INSERT INTO "reports" VALUES('8a77514ad9aa',1,2,'{"weight": -57.4375, "order": 8}','2026-12-27 10:39:25.370351');
+INSERT INTO "reports" VALUES('8a77514ad9aa',2,3,'{"weight": -93.96875, "order": 25}','2026-12-27 10:39:25.592989');
+INSERT INTO "reports" VALUES('8a77514ad9aa',3,4,'{"weight": -132.984375, "order": 76}','2026-12-27 10:39:25.592993');
+INSERT INTO "reports" VALUES('8a77514ad9aa',4,5,'{"weight": -173.1171875, "order": 230}','2026-12-27 10:39:25.592994');
+INSERT INTO "reports" VALUES('8a77514ad9aa',5,6,'{"weight": -221.05859375, "order": 690}','2026-12-27 10:39:25.592996');
+INSERT INTO "reports" VALUES('8a77514ad9aa',6,7,'{"weight": -272.654296875, "order": 2070}','2026-12-27 10:39:25.622116');
+INSERT INTO "reports" VALUES('8a77514ad9aa',7,8,'{"weight": -326.0771484375, "order": 6212}','2026-12-27 10:39:25.622120');
+INSERT INTO "reports" VALUES('8a77514ad9aa',8,9,'{"weight": -370.53857421875, "order": 18636}','2026-12-27 10:39:25.622121');
+INSERT INTO "reports" VALUES('8a77514ad9aa',9,10,'{"weight": -418.519287109375, "order": 55908}','2026-12-27 10:39:25.622122');
+INSERT INTO "reports" VALUES('8a77514ad9aa',10,11,'{"weight": -470.3846435546875, "order": 167726}','2026-12-27 10:39:25.622123');
+INSERT INTO "reports" VALUES('8a77514ad9aa',11,12,'{"weight": -510.69232177734375, "order": 503180}','2026-12-27 10:39:25.622124');
+INSERT INTO "reports" VALUES('6034eb5389e4',0,1,'{"weight": -27.5, "order": 0}','2026-12-27 10:39:25.733535');
+INSERT INTO "reports" VALUES('6034eb5389e4',1,2,'{"weight": -115.0, "order": 0}','2026-12-27 10:39:25.733538');
+INSERT INTO "reports" VALUES('6034eb5389e4',2,3,'{"weight": -227.0, "order": 2}','2026-12-27 10:39:25.777366');
+INSERT INTO "reports" VALUES('6034eb5389e4',3,4,'{"weight": -291.0, "order": 8}','2026-12-27 10:39:25.777373');
+INSERT INTO "reports" VALUES('6034eb5389e4',4,5,'{"weight": -370.5, "order": 25}','2026-12-27 10:39:25.777375');
+INSERT INTO "reports" VALUES('6034eb5389e4',5,6,'{"weight": -457.25, "order": 76}','2026-12-27 10:39:25.777375');
+CREATE TABLE sign_outs (
+	cookie_id TEXT NOT NULL, 
+	time DATETIME NOT NULL, 
+	CONSTRAINT pk_sign_outs PRIMARY KEY (cookie_id)
+);
 CREATE TABLE sweeps (
 	serial INTEGER NOT NULL, 
 	id TEXT NOT NULL, 
@@ -92,7 +97,7 @@ CREATE TABLE sweeps (
 	CONSTRAINT uq_sweeps_id UNIQUE (id), 
 	CONSTRAINT uq_sweeps_idempotency_key UNIQUE (idempotency_key)
 );
-INSERT INTO "sweeps" VALUES(1,'869b8583b12d','train.py:train','paused','pause',1,3,0,1.02838521399962701252e+00,0.0,NULL,'{"entrypoint": "train.py:train", "code": "f42409b87096a18e90ed484b1fcb40ff3f02f21a0ad2986f963a889b4b436210", "method": "grid", "metric": {"name": "weight", "goal": "minimize"}, "seed": 0, "parameters": {"lr": {"distribution": "categorical", "values": [1, 2, 4]}}, "early_terminate": {"type": "hyperband", "min_iter": 2, "eta": 3.0}, "retries": 0, "max_failures": 10, "priority": 1.0, "keep_checkpoints": 20, "workers": {"min": 1, "max": 4, "cpus": 1, "gpus": 0}, "preload": true, "deterministic": true, "shards": 4, "sync": {"type": "all_reduce"}, "shard_optimizer": false, "noise_scale": false}','[]','66f79eee292e4f81ac8022308e21b19f',NULL,NULL,'f42409b87096a18e90ed484b1fcb40ff3f02f21a0ad2986f963a889b4b436210','admin','2026-12-27 06:35:52.390111','2026-12-27 06:35:52.567685',NULL);
+INSERT INTO "sweeps" VALUES(1,'49fdfcdb3299','train.py:train','paused','pause',1,3,0,1.34119839499999216059e+00,0.0,NULL,'{"entrypoint": "train.py:train", "code": "f42409b87096a18e90ed484b1fcb40ff3f02f21a0ad2986f963a889b4b436210", "method": "grid", "metric": {"name": "weight", "goal": "minimize"}, "seed": 0, "parameters": {"lr": {"distribution": "categorical", "values": [1, 2, 4]}}, "early_terminate": {"type": "hyperband", "min_iter": 2, "eta": 3.0}, "retries": 0, "max_failures": 10, "priority": 1.0, "keep_checkpoints": 20, "workers": {"min": 1, "max": 4, "cpus": 1, "gpus": 0}, "preload": true, "deterministic": true, "shards": 4, "sync": {"type": "all_reduce"}, "shard_optimizer": false, "noise_scale": false}','[]','c046fd47e10441b2ac7a5bd6f2694d74',NULL,NULL,'f42409b87096a18e90ed484b1fcb40ff3f02f21a0ad2986f963a889b4b436210','admin','2026-12-27 10:39:25.159707','2026-12-27 10:39:25.288780',NULL);
 CREATE TABLE tokens (
 	name TEXT NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -137,8 +142,8 @@ CREATE TABLE trials (
 	CONSTRAINT uq_trials_sweep_id_number UNIQUE (sweep_id, number), 
 	CONSTRAINT fk_trials_sweep_id FOREIGN KEY(sweep_id) REFERENCES sweeps (id) ON DELETE CASCADE
 );
-INSERT INTO "trials" VALUES('1239f8ac72f9','869b8583b12d',0,775064679,1,12,0,0,12,0,0,0,4.10698622999802864796e-01,0,'{"lr": 1}','{"weight": -510.69232177734375, "order": 503180}','{}','{"python": "3.11.7", "torch": "2.14.1+cu130", "numpy": "2.4.6", "elastic-tuner": "0.1.0", "device": "cpu", "processor": "AMD EPYC (AVX2)", "threads": 1, "numerics": 1}','[]',NULL,'completed','run',NULL,NULL,5.10692321777343749989e+02,'final.pt','23c07c8f43468079eeeabde57621082ca3c30e08f6493459c0072aa929760b8b',NULL,'2026-12-27 06:35:52.468363','2026-12-27 06:35:52.470063','2026-12-27 06:35:53.002607',0,0.0,NULL,1,NULL,NULL);
-INSERT INTO "trials" VALUES('3d8b24896a05','869b8583b12d',1,1406862016,1,6,0,0,6,0,0,0,3.93778902999883939628e-01,0,'{"lr": 2}','{"weight": -457.25, "order": 76}','{}','{"python": "3.11.7", "torch": "2.14.1+cu130", "numpy": "2.4.6", "elastic-tuner": "0.1.0", "device": "cpu", "processor": "AMD EPYC (AVX2)", "threads": 1, "numerics": 1}','[]',NULL,'paused','run',NULL,NULL,457.25,'step-6.pt',NULL,NULL,'2026-12-27 06:35:53.037653','2026-12-27 06:35:53.038315',NULL,0,0.0,NULL,1,NULL,NULL);
+INSERT INTO "trials" VALUES('8a77514ad9aa','49fdfcdb3299',0,775064679,1,12,0,0,12,0,0,0,3.32967073999498097691e-01,0,'{"lr": 1}','{"weight": -510.69232177734375, "order": 503180}','{}','{"python": "3.11.7", "torch": "2.14.1+cu130", "numpy": "2.4.6", "elastic-tuner": "0.1.0", "device": "cpu", "processor": "AMD EPYC (AVX512)", "threads": 1, "numerics": 1}','[]',NULL,'completed','run',NULL,NULL,5.10692321777343749989e+02,'final.pt','23c07c8f43468079eeeabde57621082ca3c30e08f6493459c0072aa929760b8b',NULL,'2026-12-27 10:39:25.215920','2026-12-27 10:39:25.217082','2026-12-27 10:39:25.639669',0,0.0,NULL,1,NULL,NULL);
+INSERT INTO "trials" VALUES('6034eb5389e4','49fdfcdb3299',1,1406862016,1,6,0,0,6,0,0,0,8.36222418000488687539e-01,0,'{"lr": 2}','{"weight": -457.25, "order": 76}','{}','{"python": "3.11.7", "torch": "2.14.1+cu130", "numpy": "2.4.6", "elastic-tuner": "0.1.0", "device": "cpu", "processor": "AMD EPYC (AVX512)", "threads": 1, "numerics": 1}','[]',NULL,'paused','run',NULL,NULL,457.25,'step-6.pt',NULL,NULL,'2026-12-27 10:39:25.668358','2026-12-27 10:39:25.668738',NULL,0,0.0,NULL,1,NULL,NULL);
 CREATE TABLE verdicts (
 	serial INTEGER NOT NULL, 
 	trial_id TEXT NOT NULL, 
@@ -149,10 +154,10 @@ CREATE TABLE verdicts (
 	CONSTRAINT uq_verdicts_trial_id_rung UNIQUE (trial_id, rung), 
 	CONSTRAINT fk_verdicts_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id) ON DELETE CASCADE
 );
-INSERT INTO "verdicts" VALUES(1,'1239f8ac72f9',2,-57.4375,0);
-INSERT INTO "verdicts" VALUES(2,'1239f8ac72f9',6,-221.05859375,0);
-INSERT INTO "verdicts" VALUES(3,'3d8b24896a05',2,-115.0,0);
-INSERT INTO "verdicts" VALUES(4,'3d8b24896a05',6,-457.25,0);
+INSERT INTO "verdicts" VALUES(1,'8a77514ad9aa',2,-57.4375,0);
+INSERT INTO "verdicts" VALUES(2,'8a77514ad9aa',6,-221.05859375,0);
+INSERT INTO "verdicts" VALUES(3,'6034eb5389e4',2,-115.0,0);
+INSERT INTO "verdicts" VALUES(4,'6034eb5389e4',6,-457.25,0);
 CREATE INDEX ix_sweeps_state ON sweeps (state);
 CREATE INDEX ix_sweeps_code ON sweeps (code);
 CREATE INDEX ix_trials_sweep_id_state_score ON trials (sweep_id, state, score);

@@ -48,7 +48,10 @@ class Dispatcher:
         """
         now, passed = self._clock(), self._clock() - self._allocated_at
         self._note_loads([lease for sweep in sweeps for lease in sweep.leases.values() if not lease.ending])
-        demands = [_demand(sweep, now, self._models_to_keep(sweep)) for sweep in sweeps]
+        names = Counter(sweep.name for sweep in sweeps)
+        demands = [
+            _demand(sweep, now, self._models_to_keep(sweep), names[sweep.name] > 1) for sweep in sweeps
+        ]
         demands = self._time_slicer.advance(passed, self._pool.capacity, demands, self._wanting)
         plan = allocate(self._pool.nodes, demands, self._pool.gpu_models)
         self._allocated_at, self._wanting = now, plan.wanting
@@ -88,20 +91,27 @@ class Dispatcher:
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:
             return f"its trials wait because {blocked[0]}"
-        if sweep.problem or sweep.leases or not (sweep.runnable or sweep.to_create):
+        if sweep.problem or sweep.leases:
             return sweep.problem
+        if not (sweep.runnable or sweep.to_create):
+            is_paused = any(intent.request is Request.PAUSE for intent in sweep.intents.values())
+            return "it waits for its paused trials" if is_paused and sweep.request is Request.RUN else None
         if mistake := sweep.spec.workers.capacity_error(list(self._pool.nodes.values())):
             return f"it cannot run until the cluster grows: {mistake.message}"
         workers = sweep.spec.workers
+        slots = workers.min * workers.cpus
         if not workers.gpus:
-            return "it waits for other sweeps to free slots"
+            return "it waits for other sweeps to free slots" + (
+                f": a trial needs {slots} at once" * (slots > 1)
+            )
         if (most := max(self._pool.room_by_model(workers.each).values(), default=0)) < workers.min:
             lack = f"a trial needs {workers.min} workers on GPUs of one model, and there is room for {most}"
             return f"it cannot run until the cluster grows: {lack}"
         awaited = {sweep.intents[trial_id].gpu_model or "" for trial_id in sweep.runnable}
         if not sweep.to_create and awaited <= self._models_to_keep(sweep):
             return f"its trials wait for the model of GPU that they began on: {', '.join(sorted(awaited))}"
-        return "it waits for other sweeps to free slots or GPUs"
+        need = f"{workers.min} x {workers.gpus:g} GPUs and {slots} slot{'s' * (slots > 1)}"
+        return f"it waits for other sweeps to free slots or GPUs: a trial needs {need}"
 
     def _note_loads(self, leases: Sequence[Lease]) -> None:
         nodes, held = self._pool.nodes, Counter[str]()
@@ -158,11 +168,11 @@ class Dispatcher:
             sweep.revision = None
 
 
-def _demand(sweep: SweepState, now: float, models_to_keep: set[str]) -> Demand:
+def _demand(sweep: SweepState, now: float, models_to_keep: set[str], shares_name: bool = False) -> Demand:
     spec, waiting = sweep.spec, list(_waiting(sweep, models_to_keep))
     return Demand(
         sweep.id,
-        sweep.name,
+        f"{sweep.name} ({sweep.id})" if shares_name else sweep.name,
         spec.workers.each,
         spec.workers.min,
         spec.workers.max,
