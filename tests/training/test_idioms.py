@@ -1,11 +1,14 @@
 """Every idiom is exact, or is flagged. None differs in silence."""
 
 import re
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from support import ROOT
 from tuner.runtime.protocol import Outcome
+from tuner.training.untracked import user_code
 from tuner.training.verify.local_cluster import Change
 
 EXACT = [
@@ -119,6 +122,20 @@ def test_with_one_shard_nothing_depends_on_the_workers(perform):
 def test_a_loop_without_source_has_all_its_variables_watched(perform):
     run = perform("faults.py:without_source", {2: Change(1, restart=True)})
     assert ("cannot be analysed" in run.output, "`count`" in run.inexact) == (True, True)
+
+
+def test_a_loop_that_takes_too_long_to_analyse_has_all_its_variables_watched(perform):
+    run = perform("faults.py:with_many_paths", {2: Change(1, restart=True)})
+    assert ("it is too large" in run.output, "`count`" in run.inexact) == (True, True)
+
+
+def test_a_package_that_is_installed_beside_the_code_is_a_library(tmp_path, monkeypatch):
+    (tmp_path / "vendored-1.dist-info").mkdir()
+    (tmp_path / "vendored-1.dist-info/RECORD").write_text("vendored.py,sha256=x,0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("vendored", "beside_it"):
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(__file__=str(tmp_path / f"{name}.py")))
+    assert (user_code.is_users("vendored"), user_code.is_users("beside_it")) == (False, True)
 
 
 def test_the_manual_lists_every_idiom():

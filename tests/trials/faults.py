@@ -153,3 +153,33 @@ def loop(trial, count=0):
 """
     exec(source, globals(), defined := {})
     defined["loop"](trial)
+
+
+def with_many_paths(trial):
+    """Millions of calls, which never run."""
+
+    def a(x):
+        return b(b(b(b(b(b(b(b(b(b(x))))))))))
+
+    def b(x):
+        return c(c(c(c(c(c(c(c(c(c(x))))))))))
+
+    def c(x):
+        return d(d(d(d(d(d(d(d(d(d(x))))))))))
+
+    def d(x):
+        return e(e(e(e(e(e(e(e(e(e(x))))))))))
+
+    def e(x):
+        return f(f(f(f(f(f(f(f(f(f(x))))))))))
+
+    def f(x):
+        return g(g(g(g(g(g(g(g(g(g(x))))))))))
+
+    def g(x):
+        return x
+
+    count = 0
+    for step in trial.steps(shuffled(), steps=4):
+        count += step.index
+        trial.report(count=a(a(a(count))) if step.index > 4 else count)

@@ -1,6 +1,7 @@
 """Interprets expressions, and follows calls into the user's own functions."""
 
 import ast
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from tuner.training.untracked.objects import is_a
 from tuner.training.untracked.places import Frames, Routine, Scope
 
 _MAX_DEPTH = 12
-_MAX_EXPRESSIONS = 100_000
+_MAX_SECONDS = 2.0  # of processor time. An ordinary loop takes milliseconds
 # A library calls these methods of the user's objects that it holds.
 _CALLED = ("forward", "__call__")
 INDEXING = ("__getitem__", "__getitems__", *_CALLED)
@@ -30,7 +31,7 @@ class Expressions(ABC):
         self._known: dict[ast.AST, Value] = {}  # the results of calls that are under way
         self._calls: list[tuple[Any, int]] = []
         self._inner_results: dict[Any, Value] = {}
-        self._count = 0
+        self._deadline = time.thread_time() + _MAX_SECONDS
 
     @abstractmethod
     def _run_function(self, definition: user_code.Definition) -> Value:
@@ -43,8 +44,7 @@ class Expressions(ABC):
     def _comprehend(self, node: ast.expr, loops: list[ast.comprehension], items: list[ast.expr]) -> Value: ...
 
     def evaluate(self, node: ast.AST | None, is_statement: bool = False) -> Value:
-        self._count += 1
-        if self._count > _MAX_EXPRESSIONS:
+        if time.thread_time() > self._deadline:
             raise user_code.Unreadable("it is too large")
         match node:
             case None:

@@ -77,7 +77,17 @@ def _package(module: str | None) -> str:
 @cache
 def _lies_outside_libraries(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
-    return bool(file) and not file.startswith(_LIBRARY_FOLDERS) and "/site-packages/" not in file
+    if not file or file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file:
+        return False
+    folders = (Path(folder) for folder in sys.path if file.startswith(f"{folder}/"))
+    return not any(file.removeprefix(f"{folder}/") in _files_installed_in(folder) for folder in folders)
+
+
+@cache
+def _files_installed_in(folder: Path) -> set[str]:
+    """Libraries may lie in any folder, as after `pip install --target`."""
+    records = (path.read_text(errors="replace") for path in folder.glob("*.dist-info/RECORD"))
+    return {line.partition(",")[0] for record in records for line in record.splitlines()}
 
 
 @cache
