@@ -16,6 +16,7 @@ from tuner.artifacts.layout import Storage
 from tuner.db import fencing, queries, writes
 from tuner.db.tables import EngineRow, now
 from tuner.resources import Resources
+from tuner.runtime.protocol import Reported
 from tuner.spec.policies import Metric
 from tuner.states import State
 from tuner_api.app import create_app
@@ -73,7 +74,9 @@ def api(database, tmp_path):
                 writes.add_output(session, trial, text)
                 writes.add_event(session, trial, "resized", text, stall_seconds=0.01)
                 for index, value in enumerate([] if last is None else [1, math.nan, last]):
-                    writes.add_report(session, trial, index, index, {text: value}, Metric(name=text))
+                    writes.add_reports(
+                        session, trial, [Reported(index, index, {text: value})], Metric(name=text)
+                    )
                 trial.slots, trial.error = 1, text if last is None else None
                 if number != 7:
                     writes.stop_trial(session, trial, State.FAILED if last is None else State.COMPLETED, text)

@@ -7,6 +7,7 @@ import pytest
 from tuner.artifacts import layout
 from tuner.db import queries, writes
 from tuner.db.tables import EventRow, now
+from tuner.runtime.protocol import Reported
 from tuner.states import State
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -112,7 +113,9 @@ def test_a_long_curve_is_downsampled_without_losing_its_ends_peaks_or_gaps(api):
         with api.database.writing() as session:
             trial = queries.trial(session, trial_id)
             for step in steps:
-                writes.add_report(session, trial, step, step, {"loss": odd.get(step, math.sin(step))}, None)
+                writes.add_reports(
+                    session, trial, [Reported(step, step, {"loss": odd.get(step, math.sin(step))})], None
+                )
         (curve,) = api.http.get(f"/sweeps/{sweep_id}/charts/curves").json()["data"]
     points = dict(zip(curve["x"], curve["y"], strict=True))
     assert (curve["x"][0], curve["x"][-1], curve["x"]) == (0, 2999, sorted(points))

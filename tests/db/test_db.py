@@ -13,6 +13,7 @@ from tuner.db import queries, requests, retention, writes
 from tuner.db.database import Database
 from tuner.db.tables import Table
 from tuner.errors import ConflictError, InputError, ServiceError
+from tuner.runtime.protocol import Reported
 from tuner.spec import loading
 from tuner.spec.policies import Metric
 from tuner.states import TRANSITIONS, Request, State
@@ -30,8 +31,8 @@ def add_trial(session, sweep, state=State.RUNNING, values=(), goal="maximize"):
     trial = writes.add_trial(
         session, sweep.id, sum(queries.trial_counts(session, sweep.id).values()), 0, {}, 1
     )
-    for number, value in enumerate(values):
-        writes.add_report(session, trial, number, number, {"m": value}, Metric(name="m", goal=goal))
+    reports = [Reported(number, number, {"m": value}) for number, value in enumerate(values)]
+    writes.add_reports(session, trial, reports, Metric(name="m", goal=goal))
     trial.state = state
     session.flush()
     return trial
@@ -106,10 +107,17 @@ def test_a_move_is_judged_by_the_database_and_not_by_a_stale_row(session):
         writes.move(session, trial, State.COMPLETED)
 
 
+def test_reports_that_are_stored_together_count_as_they_would_one_by_one(session):
+    trial = add_trial(session, sweep := requests.submit(session, SPEC))
+    reports = [Reported(index, 0, {"m": value}) for index, value in [(0, 9), (1, 2), (1, 3)]]
+    writes.add_reports(session, trial, reports, Metric(name="m", goal="maximize", target=5))
+    assert (trial.reports, trial.metrics, trial.score, sweep.target_reached_by) == (2, {"m": 2}, 2, 0)
+
+
 def test_a_repeated_report_is_dropped(session):
     trial = add_trial(session, requests.submit(session, SPEC), values=[1, 2])
-    writes.add_report(session, trial, 0, 0, {"m": 7}, None)
-    writes.add_report(session, trial, 2, 5, {"n": math.inf}, None)
+    writes.add_reports(session, trial, [Reported(0, 0, {"m": 7})], None)
+    writes.add_reports(session, trial, [Reported(2, 5, {"n": math.inf})], None)
     stored = queries.reports(session, trial.id, queries.Window(9)).rows
     assert [report.metrics for report in stored] == [{"m": 1}, {"m": 2}, {"n": "Infinity"}]
     assert trial.metrics == {"m": 2, "n": "Infinity"}

@@ -1,10 +1,11 @@
 """The engine's writes. Every change of a sweep's or a trial's state goes through `move`."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Update, bindparam, delete, or_, select, update
+from sqlalchemy import Update, bindparam, delete, insert, or_, select, update
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import set_committed_value
 
@@ -14,13 +15,13 @@ from tuner.db import notifications, queries
 from tuner.db.requests import new_id, revise
 from tuner.db.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import ConflictError
-from tuner.metrics import Metrics
-from tuner.runtime.protocol import MAX_LOG_LENGTH
+from tuner.runtime.protocol import MAX_LOG_LENGTH, Reported
 from tuner.spec.policies import Metric
 from tuner.states import State, sources
 
 MAX_WARNINGS, MAX_WARNING_LENGTH = 50, 500
 _MORE_WARNINGS = "there were more warnings, which are left out"
+_ADD_REPORTS = insert(ReportRow)
 
 _SET_STEP = update(TrialRow).where(TrialRow.id == bindparam("trial")).values(step=bindparam("steps"))
 
@@ -124,24 +125,37 @@ def set_step(session: Session, trial_id: str, step: int) -> None:
     session.connection().execute(_SET_STEP, {"trial": trial_id, "steps": step})
 
 
-def add_report(
-    session: Session, trial: TrialRow, number: int, step: int, metrics: Metrics, ranked_by: Metric | None
+def add_reports(
+    session: Session, trial: TrialRow, reports: Iterable[Reported], ranked_by: Metric | None
 ) -> None:
     """A report that is stored already is dropped: steps and set-up that run again repeat theirs."""
-    if number < trial.reports:
+    rows, values, latest, count = [], [], dict(trial.metrics), trial.reports
+    for report in reports:
+        if report.index >= count:
+            encoded, count = metric_values.encode(report.metrics), report.index + 1
+            rows.append(
+                {"trial_id": trial.id, "number": report.index, "step": report.step, "metrics": encoded}
+            )
+            latest |= encoded
+            if ranked_by and ranked_by.name in report.metrics:
+                values.append(report.metrics[ranked_by.name])
+    if not rows:
         return
-    encoded = metric_values.encode(metrics)
-    session.add(ReportRow(trial_id=trial.id, number=number, step=step, metrics=encoded))
-    trial.reports = number + 1
-    trial.metrics = trial.metrics | encoded
-    if ranked_by and ranked_by.name in metrics:
-        value = metrics[ranked_by.name]
-        trial.score = None if math.isnan(value) else ranked_by.score(value)
-        if ranked_by.target is not None and ranked_by.score(value) >= ranked_by.score(ranked_by.target):
-            sweep = queries.sweep(session, trial.sweep_id)
-            if sweep.target_reached_by is None:
-                sweep.target_reached_by = trial.number
-                revise(session, sweep)
+    session.execute(_ADD_REPORTS, rows)
+    trial.reports, trial.metrics = count, latest
+    if ranked_by and values:
+        _note_values(session, trial, values, ranked_by)
+
+
+def _note_values(session: Session, trial: TrialRow, values: list[float], metric: Metric) -> None:
+    trial.score = None if math.isnan(values[-1]) else metric.score(values[-1])
+    if metric.target is not None and any(
+        metric.score(each) >= metric.score(metric.target) for each in values
+    ):
+        sweep = queries.sweep(session, trial.sweep_id)
+        if sweep.target_reached_by is None:
+            sweep.target_reached_by = trial.number
+            revise(session, sweep)
 
 
 def add_verdict(session: Session, trial_id: str, rung: int, value: float, pruned: bool) -> None:

@@ -27,14 +27,14 @@ _UNTIL_TRACKED = "Until then, the allocator does not resize or pause such a tria
 def record(
     session: Session, trial: TrialRow, spec: SweepSpec, records: Sequence[Record], seconds: float
 ) -> None:
+    reports = (each for each in records if isinstance(each, protocol.Reported))
+    writes.add_reports(session, trial, reports, spec.metric)
     for each in records:
         match each:
             case protocol.Progress(step):
                 trial.step = step
             case protocol.Output(text):
                 writes.add_output(session, trial, text)
-            case protocol.Reported(index, step, metrics):
-                writes.add_report(session, trial, index, step, metrics, spec.metric)
             case protocol.Saved(checkpoint):
                 _note_checkpoint(trial, checkpoint)
                 trial.seconds = seconds
