@@ -50,10 +50,9 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
         return empty("No trial has held a slot in this time.")
     names = overview.distinct_names(sweeps)
     # Only the latest sweeps are in the legend, and each of those has a colour of its own.
-    latest = list(dict.fromkeys(interval.began.sweep_id for interval in reversed(used.intervals)))[
-        :COLOUR_COUNT
-    ]
-    latest = [row.id for row in sorted(sweeps, key=lambda row: row.serial) if row.id in latest]
+    newest_first = list(dict.fromkeys(interval.began.sweep_id for interval in reversed(used.intervals)))
+    serials = {row.id: row.serial for row in sweeps}
+    latest = sorted(newest_first[:COLOUR_COUNT], key=serials.__getitem__)
     colours = {key: colour(place) for place, key in enumerate(latest)}
 
     def shade(move: Move) -> str:
