@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tuner import metrics
+from tuner.artifacts.secrets import Sealed
 from tuner.db import exactness, lineage, queries, requests, writes
 from tuner.db.tables import ReportRow, TrialRow, VerdictRow
 from tuner.errors import ConflictError
@@ -15,7 +16,9 @@ from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
 
 
-def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialRow:
+def request(
+    session: Session, trial_id: str, submitted_by: str | None, sealed: Sealed | None = None
+) -> TrialRow:
     """Create the rerun and return it. It waits for workers like any other trial.
 
     If a rerun of this trial is still under way, return that one.
@@ -33,7 +36,7 @@ def request(session: Session, trial_id: str, submitted_by: str | None) -> TrialR
     sweep = queries.sweep(session, original.sweep_id)
     changes = {"name": f"replay of trial {original.number} of {sweep.name}"[:200], "run_cap": 1}
     spec = SweepSpec.model_validate(sweep.spec | changes)
-    replay = requests.submit(session, Loaded(spec, []), None, submitted_by)
+    replay = requests.submit(session, Loaded(spec, []), None, submitted_by, sealed)
     rerun = writes.add_trial(
         session, replay.id, original.number, original.seed, original.params, original.numerics
     )
@@ -104,7 +107,8 @@ def _difference(session: Session, original: TrialRow, rerun: TrialRow) -> str | 
     # Under PBT, a rerun also saves the files of the trials whose state the original took over.
     names = original.files.keys() | (() if original.lineage else rerun.files.keys())
     before, after = original.file_checksums or {}, rerun.file_checksums or {}
-    for name in sorted(names):
+    # A file that a trial has only left in its folder has no checksum. It may be a log, named by the time.
+    for name in sorted(names - {name for name, checksum in (before | after).items() if checksum is None}):
         if name not in original.files or name not in rerun.files:
             return f"only one of them saved the file {name}"
         if before.get(name) not in (None, after.get(name)):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from tuner.artifacts.secrets import Sealed
 from tuner.db import queries
 from tuner.db.queries import Window
 from tuner.db.tables import SweepRow, TrialRow
@@ -24,13 +25,17 @@ def new_id() -> str:
 
 
 def submit(
-    session: Session, loaded: Loaded, idempotency_key: str | None = None, submitted_by: str | None = None
+    session: Session,
+    loaded: Loaded,
+    idempotency_key: str | None = None,
+    submitted_by: str | None = None,
+    sealed: Sealed | None = None,
 ) -> SweepRow:
     spec = loaded.spec
     if idempotency_key and (
         earlier := session.scalar(select(SweepRow).where(SweepRow.idempotency_key == idempotency_key))
     ):
-        if json.dumps(SweepSpec.model_validate(earlier.spec).to_json()) != json.dumps(spec.to_json()):
+        if _identity(SweepSpec.model_validate(earlier.spec)) != _identity(spec):
             raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
         return earlier
     check_fits(session, spec.workers)
@@ -39,6 +44,7 @@ def submit(
         name=spec.name or spec.target or " ".join(spec.script_command)[:200],
         spec=spec.to_json(),
         code=spec.code,
+        secrets=sealed,
         submitted_by=submitted_by,
         warnings=loaded.warnings,
         planned_trials=spec.trial_count,
@@ -47,6 +53,11 @@ def submit(
     session.add(row)
     session.flush()
     return row
+
+
+def _identity(spec: SweepSpec) -> str:
+    """A job that is retried may submit the same sweep from another machine."""
+    return json.dumps({key: value for key, value in spec.to_json().items() if key != "origin"})
 
 
 def request_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow:

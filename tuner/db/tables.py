@@ -21,6 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from tuner.artifacts.secrets import Sealed
 from tuner.metrics import EncodedMetrics
 from tuner.resources import Resources
 from tuner.states import Request, State
@@ -96,6 +97,7 @@ class SweepRow(Table):
     # JSONB would reorder keys, and the order of `parameters` determines the order of a grid.
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
     code: Mapped[str | None] = mapped_column(index=True)
+    secrets: Mapped[Sealed | None] = mapped_column(JSON(none_as_null=True))
     submitted_by: Mapped[str | None]  # the name of the token that submitted it
     warnings: Mapped[list[str]] = mapped_column(JSON)
     planned_trials: Mapped[int]
