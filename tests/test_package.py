@@ -32,6 +32,7 @@ def test_the_public_names():
         "cached",
         "prepare_data_loader",
         "report",
+        "run",
         "run_local",
     }
     assert all(issubclass(getattr(tuner, name), tuner.TunerError) for name in errors)
@@ -56,7 +57,9 @@ def test_every_public_name_and_member_has_a_docstring_of_its_own(name):
 
 
 def test_the_sdk_and_the_command_load_nothing_heavy():
-    modules = "tuner, tuner.cli.app, tuner.cli.remote, tuner.cli.hosting, tuner.cli.validation"
+    modules = (
+        "tuner, tuner.cli.app, tuner.cli.remote, tuner.cli.running, tuner.cli.serving, tuner.cli.validation"
+    )
     heavy = {"torch", "ray", "sqlalchemy", "numpy"}
     code = f"import sys, {modules}; tuner.Client(); print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tuner.client.client import Client
     from tuner.client.handles import Report, Sweep, SweepTrial
+    from tuner.client.running import run
     from tuner.errors import (
         AuthenticationError,
         ConflictError,
@@ -56,6 +57,7 @@ __all__ = [
     "cached",
     "prepare_data_loader",
     "report",
+    "run",
     "run_local",
 ]
 
@@ -71,6 +73,7 @@ _MODULES = {
     "cached": "tuner.runtime.caching",
     "prepare_data_loader": "tuner.training.loader",
     "report": "tuner.runtime.reports",
+    "run": "tuner.client.running",
     "run_local": "tuner.training.local",
 } | {name: "tuner.errors" for name in __all__ if name.endswith("Error")}
 

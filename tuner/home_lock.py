@@ -8,6 +8,7 @@ from pathlib import Path
 from tuner.errors import ServiceError
 
 _ENGINE, _API = "lock", "api.lock"
+_RUNS, _TEMPORARY = "runs.lock", "temporary.lock"
 _PATIENCE_SECONDS, _RETRY_SECONDS = 2.0, 0.05  # a client holds a lock for a moment, to test it or to migrate
 
 
@@ -36,6 +37,61 @@ def for_client(home: Path) -> Iterator[bool]:
         yield has_no_api and has_no_engine
 
 
+def has_service(home: Path) -> bool:
+    if not home.is_dir():
+        return False
+    with for_client(home) as is_free:
+        return not is_free or has_temporary_service(home)
+
+
+@contextmanager
+def for_run(home: Path) -> Iterator[None]:
+    """Keeps a temporary service going. If one is stopping, this first waits until it has."""
+    while True:
+        with _attempt(home / _RUNS, exclusive=False) as is_held:
+            if is_held:
+                yield
+                return
+        time.sleep(_RETRY_SECONDS)
+
+
+def has_runs(home: Path) -> bool:
+    with _attempt(home / _RUNS, exclusive=True) as is_free:
+        if is_free:
+            return False
+    with _attempt(home / _RUNS, exclusive=False) as is_shared:
+        pass
+    with _attempt(home / _RUNS, exclusive=True) as is_free:  # the first may have met another's brief test
+        return is_shared and not is_free
+
+
+def keep_runs_out(home: Path, stack: ExitStack) -> bool:
+    """If no run uses the home, return True, and let none begin until the stack is closed."""
+    with ExitStack() as attempt:
+        if is_held := attempt.enter_context(_attempt(home / _RUNS, exclusive=True)):
+            stack.push(attempt.pop_all())
+        return is_held
+
+
+@contextmanager
+def for_temporary_service(home: Path) -> Iterator[bool]:
+    """Yields whether this is the home's only one."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        with _attempt(home / _TEMPORARY, exclusive=True) as is_held:
+            if is_held or time.monotonic() > deadline:
+                yield is_held
+                return
+        time.sleep(_RETRY_SECONDS)
+
+
+def has_temporary_service(home: Path) -> bool:
+    if not (home / _TEMPORARY).exists():
+        return False
+    with _attempt(home / _TEMPORARY, exclusive=False) as is_free:
+        return not is_free
+
+
 @contextmanager
 def _attempt(path: Path, *, exclusive: bool) -> Iterator[bool]:
     import fcntl  # Windows lacks it, and runs only the client of a remote service
@@ -46,4 +102,7 @@ def _attempt(path: Path, *, exclusive: bool) -> Iterator[bool]:
             is_held = True
         except BlockingIOError:
             is_held = False
-        yield is_held
+        try:
+            yield is_held
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a process that has been forked meanwhile has the file open too

@@ -9,6 +9,8 @@ from typing import Any, Self
 from tuner.errors import InputError
 
 DEFAULT_PORT = 8470
+# Names further variables that users' code must not inherit: the secrets of the run that starts a service.
+HIDDEN_VARIABLE = "TUNER_HIDDEN_VARIABLES"
 
 _SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL", "PGPASSWORD", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 _EXPECTED = {"TUNER_NCCL": "true, false, yes, no, on, off, 1 or 0", "TUNER_IDLE_SECONDS": "a whole number"}
@@ -16,7 +18,8 @@ _EXPECTED = {"TUNER_NCCL": "true, false, yes, no, on, off, 1 or 0", "TUNER_IDLE_
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     """Return a copy of the environment for users' code, without the service's tokens and passwords."""
-    return {name: value for name, value in environment.items() if name not in _SECRETS}
+    hidden = {*_SECRETS, HIDDEN_VARIABLE, *environment.get(HIDDEN_VARIABLE, "").split()}
+    return {name: value for name, value in environment.items() if name not in hidden}
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,12 @@ class Settings:
         """
         database = [self.home / f"tuner.db{suffix}" for suffix in ("", "-wal", "-shm")]
         return [self.home, Path(self.storage_root), self.token_file, self.url_file, self.log_file, *database]
+
+    def make_home(self) -> None:
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"TUNER_HOME cannot be {self.home}: {error.strerror}") from None
 
     def stored_token(self) -> str | None:
         return _read(self.token_file)

@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
+from tuner import machine
 from tuner.db import overview, queries
 from tuner.db.tables import EventRow, SweepRow, TrialRow
 from tuner.resources import Gpus, Resources, plain_gpus
@@ -78,7 +79,7 @@ class Trial(View):
     communication_seconds: float = Field(
         description="The time that the first worker spent communicating, including waiting."
     )
-    files: dict[str, int] = Field(description="The size of each file from `trial.save`.")
+    files: dict[str, int] = Field(description="The size of each file that it saved, or left in its folder.")
     checkpoint: str | None = Field(description="The name of the file that /checkpoint returns, or null.")
     error: str | None
     created_at: datetime
@@ -176,6 +177,7 @@ class Cluster(View):
     gpus_in_use: int | float = Field(description="The sum of the holders' GPUs and fractions of GPUs.")
     ready: bool
     holders: list[Holder]
+    machine: str | None = Field(description="Identifies the workers' machine. Null on a Ray cluster.")
 
     @classmethod
     def of(cls, session: Session) -> Self:
@@ -190,6 +192,7 @@ class Cluster(View):
             gpus_in_use=plain_gpus(sum(gpus)),
             ready=bool(engine and engine.ready),
             holders=list(map(Holder.of, rows, gpus)),
+            machine=machine.identity() if engine and not engine.can_grow else None,
         )
 
 

@@ -55,7 +55,7 @@ def test_equal_contents_pack_to_equal_bytes(tmp_path):
 def test_a_folder_that_is_too_large_is_refused_before_it_is_read(tmp_path):
     with (tmp_path / "data.bin").open("wb") as file:
         file.truncate(archive.MAX_UNPACKED_BYTES + 1)
-    with pytest.raises(TooLargeError, match="large data outside"):
+    with pytest.raises(TooLargeError, match=r"largest are data.bin \(500.0 MiB\)"):
         archive.pack(tmp_path)
 
 

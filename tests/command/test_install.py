@@ -4,6 +4,7 @@ The test environments reuse this one's libraries, which take several GB.
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,10 @@ import venv
 import zipfile
 from pathlib import Path
 
+import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from nbclient import NotebookClient
 
 from support import ROOT, Service, environment
 
@@ -40,6 +44,7 @@ def source(tmp_path_factory):
 
 
 @pytest.mark.isolated
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, origin):
     requirement = f"git+{source.as_uri()}"
@@ -87,7 +92,10 @@ def test_an_installed_copy_runs_a_sweep_from_another_folder(source, tmp_path, or
     )
     if origin == "wheel":
         # Ray copies the service's virtual environment for `requirements`, and this one is small.
-        check_requirements(prefix / "bin/tuner", project, tmp_path)
+        (tmp_path / "home").mkdir()
+        with Service(tmp_path / "home", 2, program=prefix / "bin/tuner") as service:
+            check_requirements(service, project, tmp_path)
+            check_examples(service, prefix, shutil.copytree(source / "examples", tmp_path / "examples"))
         return
     arguments = ["run", "s.json", "--slots", 1, "--json"]
     sweep = json.loads(
@@ -128,7 +136,7 @@ def test_the_base_install_has_neither_torch_nor_ray_and_submits_and_fetches(sour
     assert len((tmp_path / "all.csv").read_text().splitlines()) == 3
 
 
-def check_requirements(program, project, tmp_path):
+def check_requirements(service, project, tmp_path):
     wheel = tmp_path / "extra-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as file:
         file.writestr("extra.py", "ANSWER = 42")
@@ -143,16 +151,63 @@ def check_requirements(program, project, tmp_path):
         "    trial.report(n=__import__('extra').ANSWER, on_path=shutil.which('python') == sys.executable)"
     )
     spec = {"entrypoint": "ask.py:ask", "method": "grid"}
-    (tmp_path / "home").mkdir()
-    with Service(tmp_path / "home", 1, program=program) as service:
-        without, given, missing = (
-            service.client.submit(spec | {"requirements": wanted}, project).wait(200).trials()[0]
-            for wanted in (
-                [],
-                [f"extra @ {wheel.as_uri()}"],
-                [f"extra @ {wheel.as_uri()}".replace("-1-", "-2-")],
-            )
-        )
+    wheels = [f"extra @ {wheel.as_uri()}"], [f"extra @ {wheel.as_uri()}".replace("-1-", "-2-")]
+    sweeps = [service.client.submit(spec | {"requirements": wanted}, project) for wanted in ([], *wheels)]
+    without, given, missing = (sweep.wait(200).trials()[0] for sweep in sweeps)
     assert ("No module named 'extra'" in without.error, given.metrics) == (True, {"n": 42, "on_path": 1})
     assert missing.error.startswith("the sweep's `requirements` could not be installed")
     assert "extra-2-py3-none-any.whl" in missing.error
+
+
+def check_examples(service, prefix, examples):
+    """Each example gives under the service the numbers that it gives when it is run directly."""
+    python, settings = prefix / "bin/python", environment(service.home, OMP_NUM_THREADS="1")
+    settings |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "PYTHONPATH": "src"}
+    call(python, examples / "data/prepare.py")
+    files = "wandb_script/sweep.yaml", "argparse_script/sweep.yaml", "hydra_project/sweeps/sweep.yaml"
+    submit = prefix / "bin/tuner", "submit", "--run-cap", 2, "--json"
+    ids = [json.loads(call(*submit, examples / file, env=settings))["id"] for file in files]
+    sweeps = [service.client.sweep(each).wait(200) for each in ids]
+    assert [(sweep.state, sweep.warnings) for sweep in sweeps] == [("completed", [])] * 3
+
+    def compare(trial, metric, printed, *arguments, cwd):
+        output = call(python, *arguments, cwd=examples / cwd, env=settings)
+        reported = [report.metrics[metric] for report in trial.reports() if metric in report.metrics]
+        assert reported == list(map(float, re.findall(rf"{printed}([\d.]+)", output))) != []
+        return output
+
+    logged, parsed, configured = (sweep.best() for sweep in sweeps)
+    # W&B's agent is the only way to give this script parameters, so they are written into its defaults.
+    optimizer = {"momentum": 0.9} | logged.params["optimizer"]
+    defaults = f"defaults = {logged.params | {'epochs': 9, 'optimizer': optimizer}}"
+    script = re.sub("defaults = .*", defaults, (examples / "wandb_script/train.py").read_text())
+    compare(logged, "val_acc", "val_acc=", "-c", script, cwd="wandb_script")
+    assert logged.metrics["best_acc"] == max(each.metrics.get("val_acc", 0) for each in logged.reports())
+
+    flags = [f"--{name}={value}" for name, value in parsed.params.items()]
+    output = compare(parsed, "val_acc", "val_acc: ", "train.py", *flags, cwd="argparse_script")
+    assert f"test_acc={parsed.metrics['test_acc']:.4f}" in output
+    kept = parsed.download(examples / "kept.pt", "best.pt")
+    assert kept.read_bytes() == (examples / "argparse_script/best.pt").read_bytes()
+
+    groups = configured.params.items()
+    overrides = [f"{group}.{name}={value}" for group, values in groups for name, value in values.items()]
+    compare(
+        configured, "accuracy", "accuracy is ", "src/digits_net/train.py", *overrides, cwd="hydra_project"
+    )
+    (log,) = (name for name in configured.files if name.endswith("/train.log"))
+    assert "Validation accuracy" in configured.download(examples, log).read_text()
+    check_notebook(python, examples / "notebook", environment(examples / "home"))
+
+
+def check_notebook(python, folder, settings):
+    """In a kernel of this Python. Its `tuner.run` starts a service, and the later cells read without one."""
+    notebook = nbformat.read(folder / "tuning.ipynb", 4)
+    kernel = AsyncKernelManager()
+    kernel.kernel_spec.argv[0] = str(python)
+    NotebookClient(notebook, km=kernel, timeout=200).execute(cwd=folder, env=settings, cleanup_kc=True)
+    (bar, table), printed, (frame,) = (cell.outputs for cell in notebook.cells[-3:])
+    assert "8 of 8 trials, best accuracy" in bar.data["text/html"]
+    assert table.data["text/html"].count("<td>completed</td>") == 8
+    in_trial, here = re.findall(r": (0\.\d+)", "".join(each.text for each in printed))
+    assert (in_trial, "params.max_depth" in frame.data["text/html"]) == (here, True)

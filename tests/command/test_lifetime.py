@@ -151,3 +151,52 @@ def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
     run.send_signal(signal.SIGINT)
     wait_for(lambda: look() and run.poll() is not None)
     assert (run.returncode, alive(seen)) == (1, [])
+
+
+def test_runs_share_a_service_that_lasts_until_all_are_done(tmp_path):
+    home, runs = tmp_path / "home", []
+    (tmp_path / "train.py").write_text(
+        "import os, pathlib, sys, time\n"
+        "name = sys.argv[1]\n"
+        f"(folder := pathlib.Path({str(tmp_path)!r})).joinpath(name + '.began').touch()\n"
+        "while not (folder / (name + '.go')).exists(): time.sleep(0.05)\n"
+        'print(f\'key={len(os.getenv("KEY", ""))}\')\n'
+    )
+
+    def start(name, *options, secrets=()):
+        spec = {"command": ["python", "train.py", name], "method": "grid", "secrets": list(secrets)}
+        (file := tmp_path / f"{name}.json").write_text(json.dumps(spec))
+        arguments, settings = [TUNER, "run", file, "--slots", "2", *options], environment(home, KEY="hush")
+        runs.append(subprocess.Popen(arguments, env=settings, stderr=subprocess.PIPE, text=True))
+        wait_for((tmp_path / f"{name}.began").exists)
+        return runs[-1]
+
+    try:
+        first = start("a", "--logs", secrets=["KEY"])
+        processes = psutil.Process(first.pid).children(recursive=True)
+        second = start("b", "--logs")
+        (tmp_path / "a.go").touch()
+        assert ("[0] key=4\n" in first.communicate()[1], first.returncode) == (True, 0)
+
+        interrupted = start("c")  # the service has outlived the run that started it
+        interrupted.send_signal(signal.SIGINT)
+        assert f"tuner run {tmp_path / 'c.json'} --resume" in interrupted.communicate()[1]
+        (tmp_path / "c.began").unlink()
+        again = subprocess.Popen(interrupted.args, env=environment(home), stderr=subprocess.PIPE, text=True)
+        runs.append(again)
+        assert any("has an unfinished sweep" in line for line in again.stderr)
+        (tmp_path / "c.go").touch()
+        assert (again.communicate() and again.returncode) == 0
+        assert "no unfinished sweep" in command(home, "run", tmp_path / "a.json", "--resume").stderr
+
+        (tmp_path / "b.go").touch()
+        errors = second.communicate()[1]
+        assert ("Joining the service" in errors, "[0] key=0\n" in errors, second.returncode) == (
+            True,
+            True,
+            0,
+        )
+        wait_for(lambda: not alive(processes), timeout=5)
+    finally:
+        for run in runs:
+            run.kill()

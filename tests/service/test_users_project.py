@@ -120,8 +120,8 @@ def test_waiting_can_time_out(service):
         sweep.wait(timeout=0.05)
 
 
-def test_a_second_service_on_one_home_is_refused(service, project):
-    done = service.command("run", project / "sweep.yaml")
+def test_a_second_service_on_one_home_is_refused(service):
+    done = service.command("serve", "--port", 0)
     assert done.returncode == 1
     assert "already using" in done.stderr
     assert service.http.get("/healthz").status_code == 200

@@ -223,7 +223,7 @@ def test_an_error_has_its_key_and_line(text, key, line, message):
         ("entrypoint: a.py:f\nmethod: random", "run_cap", "number of trials"),
         ("entrypoint: a.py:f\nmethod: hyperband", "method", "`early_terminate`"),
         ("entrypoint: a.py\nmethod: grid", "entrypoint", "train.py:train"),
-        ("entrypoint: x/../../a.py:f\nmethod: grid", "entrypoint", "sweep file's folder"),
+        ("entrypoint: x/../../a.py:f\nmethod: grid", "entrypoint", "outside the uploaded folder"),
         (
             "entrypoint: a.py:f\nmethod: grid\nparameters: {x: {min: 0.1, max: 1}}",
             "parameters.x",

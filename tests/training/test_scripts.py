@@ -85,7 +85,7 @@ def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_sc
         import contextlib, io, json, os, pathlib, subprocess, sys, tuner
         subprocess.Popen(["sleep", "600"])  # this child keeps the script's pipes open
         print("name is", sys.argv[1][7:])
-        print("loss=3")
+        print("epoch=3")
         print("half a line, ", end="")
         with contextlib.redirect_stdout(io.StringIO()):
             tuner.report({"val/acc": 0.5}, loss=float("-inf"))
@@ -99,11 +99,11 @@ def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_sc
     )
     assert result.ended.outcome is Outcome.COMPLETED, result.ended.error
     assert [report.metrics for report in result.reports] == [
-        {"loss": 3},
+        {"epoch": 3},
         {"val/acc": 0.5, "loss": -math.inf},
         {"NUMBER": 7, "SEED": 11},
     ]
-    assert all(text in result.output for text in ("name is a; $(b)\nloss=3\n", "half a line, ", "accuracy=1"))
+    assert all(text in result.output for text in ("name is a; $(b)\nepoch=3\n", "half a line, ", "accuracy=1"))
     assert "val/acc" not in result.output
     assert (tmp_path / "trial/files/model.txt").read_text() == "a; $(b)"
 
@@ -162,10 +162,10 @@ def test_which_lines_seem_to_give_the_metric(line, is_mentioned):
 
 
 def test_a_line_with_the_metric_that_cannot_be_read_is_named_unless_the_script_calls_report(run_script):
-    unread = "print('Epoch 12 - loss: 0.25')\n"
+    unread = "print('Epoch 12 - loss 0.25')\n"
     (warning,) = run_script(unread + "print('loss=1')", metric="loss").warnings
-    assert "`Epoch # - loss: #`" in warning
-    assert "`Epoch # - loss: #`" in run_script(unread, metric="loss").ended.error
+    assert "`Epoch # - loss #`" in warning
+    assert "`Epoch 12 - loss 0.25`" in run_script(unread, metric="loss").ended.error
     assert run_script(unread + "import tuner; tuner.report(loss=1)", metric="loss").warnings == []
 
 

@@ -8,13 +8,13 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from pathspec import GitIgnoreSpec
-
+from tuner.artifacts import selection
 from tuner.errors import InputError, TooLargeError
 
 MAX_BYTES = 100 * 2**20
@@ -27,42 +27,56 @@ _FINDER_FILES = re.compile(r"__MACOSX/|\.DS_Store$")  # which macOS adds to a zi
 # sweep's entrypoint.
 UNNAMED = "<unnamed>.py"
 
-_EXCLUDED_NAMES = frozenset(
-    {".git", ".hg", ".env", "__pycache__", "node_modules", ".ipynb_checkpoints"}
-    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
-)
-
-# Pairs of a folder and its .gitignore patterns, the outermost folder first.
-_Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
+_ADVICE = "Add large data to .gitignore, and keep it where the workers can read it"
 
 
-def pack(source: Path, *, leave_out: Collection[Path] = ()) -> bytes:
-    """Zip a folder or one file. Equal contents give equal bytes, so the service stores them once."""
-    if not source.exists():
+def pack(
+    source: Path | None,
+    added: Mapping[str, bytes] | None = None,
+    *,
+    leave_out: Collection[Path] = (),
+    is_local: Callable[[], bool] = lambda: False,
+) -> bytes:
+    """Zip a folder or one file, and `added`. Equal contents give equal bytes, and so are stored once.
+
+    If the folder is large and `is_local()`, its data is left out, since the workers can read it where it is.
+    """
+    if source and not source.exists():
         raise InputError(f"the code folder {source} does not exist")
-    root = source.absolute() if source.is_dir() else source.parent
-    skipped = {path.resolve() for path in leave_out}
-    advice = "Keep the sweep file and its code in a folder of their own, and large data outside it"
-    files: dict[str, bytes] = {}
-    size = 0
+    added, subject = added or {}, source or "the function, with what it refers to,"
     try:
-        for path in (
-            _walk(source.absolute(), skipped, (), _rules_above(source.absolute()))
-            if source.is_dir()
-            else [source]
-        ):
-            size += path.stat().st_size
-            if size > MAX_UNPACKED_BYTES or len(files) == MAX_FILES:
-                raise TooLargeError(
-                    f"{source} holds over {MAX_UNPACKED_BYTES >> 20} MiB or {MAX_FILES:,} files. {advice}"
-                )
-            files[path.relative_to(root).as_posix()] = path.read_bytes()
+        paths = _listed(source, selection.files, leave_out) if source else {}
+        sizes = {name: path.stat().st_size for name, path in paths.items()}
+        if source and (len(sizes) > MAX_FILES or sum(sizes.values()) > MAX_BYTES) and is_local():
+            paths = _listed(source, selection.files_without_data, leave_out)
+            sizes = {name: path.stat().st_size for name, path in paths.items()}
+        sizes |= {name: len(content) for name, content in added.items()}
+        _check_size(sizes, f"{subject} holds")
+        data = _zip({name: path.read_bytes() for name, path in paths.items()} | dict(added))
     except OSError as error:
         raise InputError(f"cannot read {error.filename} to upload it: {error.strerror}") from error
-    data = _zip(files)
     if len(data) > MAX_BYTES:
-        raise TooLargeError(f"{source} packs to over {MAX_BYTES >> 20} MiB. {advice}")
+        advice = _ADVICE if source else "Let the function read large data from a file"
+        raise TooLargeError(
+            f"{subject} packs to over {MAX_BYTES >> 20} MiB. {selection.largest(sizes)}. {advice}"
+        )
     return data
+
+
+def _listed(
+    source: Path, walk: Callable[[Path, Collection[Path]], Iterator[Path]], leave_out: Collection[Path]
+) -> dict[str, Path]:
+    if not source.is_dir():
+        return {source.name: source}
+    paths = islice(walk(root := source.absolute(), leave_out), MAX_FILES + 1)
+    return {path.relative_to(root).as_posix(): path for path in paths}
+
+
+def _check_size(sizes: Mapping[str, int], subject: str) -> None:
+    if len(sizes) > MAX_FILES or sum(sizes.values()) > MAX_UNPACKED_BYTES:
+        found = selection.fullest(sizes) if len(sizes) > MAX_FILES else selection.largest(sizes)
+        limits = f"{MAX_UNPACKED_BYTES >> 20} MiB or {MAX_FILES:,} files"
+        raise TooLargeError(f"{subject} over {limits}. {found}. {_ADVICE}")
 
 
 def from_upload(data: bytes, filename: str | None) -> bytes:
@@ -133,55 +147,6 @@ def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
                 raise
 
 
-def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...], rules: _Rules) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in parents:  # a symlink cycle
-        return
-    rules += _rules_in(folder)
-    for path in sorted(folder.iterdir()):
-        if path.name in _EXCLUDED_NAMES or path.name.startswith(".env.") or path.resolve() in skipped:
-            continue
-        if _is_ignored(path, rules):
-            continue
-        if path.is_file():
-            yield path
-        elif path.is_dir() and not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
-            yield from _walk(path, skipped, (*parents, real), rules)
-
-
-def _rules_above(folder: Path) -> _Rules:
-    """Return the .gitignore rules of the folder's parents, up to the root of its git repository.
-
-    If those rules ignore the folder itself, return no rules, because the user asked to upload it.
-    """
-    rules: _Rules = ()
-    chain = [folder, *folder.parents]
-    top = next((depth for depth, each in enumerate(chain) if (each / ".git").exists()), 0)
-    for depth in range(top, 0, -1):
-        rules += _rules_in(chain[depth])
-        if _is_ignored(chain[depth - 1], rules):
-            return ()
-    return rules
-
-
-def _rules_in(folder: Path) -> _Rules:
-    if not (file := folder / ".gitignore").is_file():
-        return ()
-    patterns: list[Any] = []
-    for line in file.read_text("utf-8-sig", errors="replace").splitlines():
-        with suppress(ValueError):  # git also skips an invalid pattern
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return ((folder, GitIgnoreSpec(patterns)),)
-
-
-def _is_ignored(path: Path, rules: _Rules) -> bool:
-    for folder, spec in reversed(rules):
-        name = path.relative_to(folder).as_posix() + "/" * path.is_dir()
-        if (ignored := spec.check_file(name).include) is not None:
-            return ignored
-    return False
-
-
 def _files_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     """The keys have no leading ./"""
     return {PurePosixPath(each.filename).as_posix(): each for each in archive.infolist() if not each.is_dir()}
@@ -219,10 +184,10 @@ def _check(data: bytes) -> None:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = archive.infolist()
-            if len(members) > MAX_FILES or sum(m.file_size for m in members) > MAX_UNPACKED_BYTES:
-                raise TooLargeError(
-                    f"the archive unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB or {MAX_FILES:,} files"
-                )
+            sizes = Counter[str]()
+            for member in members:
+                sizes[member.filename] += member.file_size
+            _check_size(sizes, "the archive unpacks to")
             for member in members:
                 _check_path(member.filename)
                 if stat.S_ISLNK(member.external_attr >> 16):

@@ -10,6 +10,9 @@ from tuner.errors import ServiceError
 
 FILES = "files"  # beside a trial's checkpoints: what it gave to `trial.save`
 
+# With a bucket: the files that a trial had written in its own working directory at its last checkpoint.
+WORKING_FILES = Path("working", "files.zip")
+
 _TOP = (MARKER, "code", "trials")
 
 # Code is uploaded before the sweep that names it is submitted.
@@ -35,6 +38,16 @@ def working_directory(sweep_id: str) -> Path:
     return Path("sweeps", sweep_id)
 
 
+def surroundings(working: Path) -> Path:
+    """If a working directory is a link, this holds its target, with parent folders like the submitter's."""
+    return working.with_name(f"{working.name}.tree")
+
+
+def own_working_directory(code: Path, trial: Path) -> Path:
+    """With `workdir: trial`. `code` is the unpacked code, and `trial` is the trial's folder."""
+    return code.with_name(f"{code.name}.{trial.name}")
+
+
 class Storage:
     def __init__(self, location: str | Path) -> None:
         self.backend = backend_at(location)
@@ -55,7 +68,10 @@ class Storage:
             raise ServiceError(f"cannot write to the storage {self._location}: {error}") from None
 
     def drop_sweep(self, sweep_id: str, trial_ids: Iterable[str], unused_code: str | None) -> None:
-        for folder in (working_directory(sweep_id), *map(trial_folder, trial_ids)):
+        working = working_directory(sweep_id)
+        if isinstance(self.backend, Folder) and (self.backend.root / working).is_symlink():
+            self.backend.remove(working)
+        for folder in (working, surroundings(working), *map(trial_folder, trial_ids)):
             self.backend.remove_folder(folder)
         uploaded = self.backend.modified(code(unused_code)) if unused_code else None
         if unused_code and uploaded and time.time() - uploaded > _UPLOAD_GRACE_SECONDS:
@@ -71,6 +87,8 @@ class Storage:
     def drop_checkpoints(self, trial_id: str, keep: str | None) -> None:
         """Remove all of a trial's checkpoint files but one. No worker may be writing there."""
         self._remove_all_but(trial_folder(trial_id), {keep})
+        if keep is None or not checkpoint_step(keep):
+            self.backend.remove(trial_folder(trial_id) / WORKING_FILES)
 
     def drop_files(self, trial_id: str, keep: Container[str]) -> None:
         """Remove the trial's files from `trial.save`, except those named in `keep`."""

@@ -50,7 +50,7 @@ SweepId = Annotated[str, _id_argument("SWEEP", "A sweep's id, an id prefix, or i
 TrialId = Annotated[str, _id_argument("TRIAL", "A trial's id, an id prefix, or SWEEP/NUMBER.")]
 BestOrTrialId = Annotated[str, _id_argument("ID", "A trial. If you name a sweep, its best trial is used.")]
 Code = Annotated[
-    Path | None, typer.Option(help="The folder to upload.", show_default="the sweep file's folder")
+    Path | None, typer.Option(help="The folder to upload.", show_default="`root`, or the sweep file's folder")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Program = Annotated[str | None, typer.Option(help="The script to run. Overrides the file's program.")]
@@ -97,13 +97,15 @@ def run(
     run_cap: RunCap = None,
     code: Code = None,
     program: Program = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue this file's unfinished sweep.")] = False,
+    logs: Annotated[bool, typer.Option("--logs", help="Show the trials' output as they run.")] = False,
     json: Json = False,
 ) -> None:
-    """Run one sweep in a temporary service, and show live progress."""
+    """Run one sweep on this machine, and show live progress. A service is started if none runs."""
     with collector.paused():
-        from tuner.cli import hosting
+        from tuner.cli import running
 
-    raise typer.Exit(hosting.run(file, code, slots, run_cap, program, json))
+    raise typer.Exit(running.run(file, running.Options(code, slots, run_cap, program, resume, logs, json)))
 
 
 @app.command()
@@ -122,9 +124,9 @@ def serve(
     ] = False,
 ) -> None:
     """Run the service: API, page and engine."""
-    from tuner.cli import hosting
+    from tuner.cli import serving
 
-    hosting.serve(
+    serving.serve(
         ServiceOptions(slots or 0, gpus, host, port, only != "engine", only != "api", log_to_stderr)
     )
 
@@ -291,7 +293,7 @@ def download(
     id: BestOrTrialId,
     path: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")] = Path(),
     file: Annotated[
-        str | None, typer.Option(help="Download this file, which the trial saved with `trial.save`, instead.")
+        str | None, typer.Option(help="Download this file, which the trial saved or left, instead.")
     ] = None,
     json: Json = False,
 ) -> None:

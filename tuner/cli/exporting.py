@@ -18,7 +18,7 @@ def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, js
     kind = kind or (path.suffix.lower()[1:] if path else "json" if json else "csv")
     if kind not in ("csv", "json"):
         raise InputError(f"cannot tell the format of {path}: end its name in .csv or .json, or pass --format")
-    rows, text = Client().find(sweep_id, "sweep").rows(reports=reports), io.StringIO()
+    rows, text = Client().find(sweep_id, "sweep", newest=True).rows(reports=reports), io.StringIO()
     if kind == "csv":
         flat.write_csv(text, rows, flat.REPORT_COLUMNS if reports else flat.TRIAL_COLUMNS)
     else:

@@ -14,8 +14,8 @@ def newest() -> Sweep:
     raise NotFoundError("the service has no sweeps yet: submit one with `tuner submit FILE`")
 
 
-def best_or_trial(text: str) -> SweepTrial:
-    found = Client().find(text)
+def best_or_trial(text: str, *, newest: bool = True) -> SweepTrial:
+    found = Client().find(text, newest=newest)
     if chosen := found.best() if isinstance(found, Sweep) else found:
         return chosen
     raise NotFoundError(f"sweep {text} has no best trial: name one of its trials, as {found.id}/0")

@@ -24,6 +24,7 @@ _FLAGS = {
     ("entrypoint", "the file names nothing"): "--program train.py",
     ("program", "is required"): "--program train.py",
     ("program", "is outside"): "--code ROOT",
+    ("entrypoint", "is outside"): "--code ROOT",
 }
 
 for _console in (out, err):

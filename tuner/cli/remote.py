@@ -16,9 +16,9 @@ from tuner.metrics import display_all
 def submit(
     file: Path, code: Path | None, run_cap: int | None, program: str | None, wait: bool, json: bool
 ) -> int:
-    submission = Submission.prepare(file, code, run_cap, program)
-    output.warn(submission.warnings)
     client = Client()
+    submission = Submission.prepare(file, code, run_cap, program, is_local=client._is_local)
+    output.warn(submission.warnings)
     sweep = client.send(submission)
     submitted = f"Submitted {sweep.name} as {sweep.id}: {client.url}/sweeps/{sweep.id}"
     if wait:
@@ -49,7 +49,7 @@ def list_sweeps(search: str, state: str | None, json: bool) -> None:
 
 
 def status(any_id: str | None, json: bool) -> None:
-    found = finding.newest() if any_id is None else Client().find(any_id)
+    found = finding.newest() if any_id is None else Client().find(any_id, newest=True)
     if isinstance(found, Sweep):
         _sweep_status(found, json)
     else:
@@ -120,7 +120,7 @@ def delete(sweep_id: str, json: bool) -> None:
 
 
 def replay(any_id: str, json: bool) -> int:
-    original = finding.best_or_trial(any_id)
+    original = finding.best_or_trial(any_id, newest=False)
     rerun = original.replay()
     output.note(f"Running trial {original.number} ({original.id}) again, as {rerun.id}...", "dim")
     try:

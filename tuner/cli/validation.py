@@ -4,6 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 from tuner.cli import output
+from tuner.client import submission
 from tuner.errors import SpecError
 from tuner.metrics import display_all
 from tuner.spec import entry_check, loading, sampling
@@ -14,10 +15,19 @@ def validate(file: Path, run_cap: int | None, program: str | None, sample: int, 
     spec, warnings = loaded.spec, loaded.warnings
     # A missing file is only a warning, because the code may be uploaded from another folder.
     if spec.entry_file and not spec.code:
-        if missing := entry_check.missing_file(spec, file.parent):
+        folder = submission.folder_to_upload(spec, file)
+        if missing := entry_check.missing_file(spec, folder):
+            if spec.root:
+                raise SpecError([missing])
             warnings = [*warnings, str(missing)]
-        elif missing := entry_check.missing_function(spec, (file.parent / spec.entry_file).read_bytes()):
+        elif missing := entry_check.missing_function(spec, source := (folder / spec.entry_file).read_bytes()):
             raise SpecError([missing])
+        else:
+            warnings = entry_check.warnings_that_hold(warnings, source)
+    try:
+        submission.secrets_from_environment(spec)
+    except SpecError as unset:  # the sweep may be submitted from another shell
+        warnings = [*warnings, *map(str, unset.mistakes)]
     grid_size = spec.grid_size
     samples = list(islice(sampling.samples(spec), sample))
     if json:

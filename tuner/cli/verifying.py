@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.artifacts import archive
+from tuner.artifacts import unpacking
 from tuner.cli import output
 from tuner.client.submission import Submission
 from tuner.errors import InputError, TunerError
 from tuner.metrics import display_all
-from tuner.runtime.protocol import Job, Launch
+from tuner.runtime.protocol import Job
 from tuner.spec import sampling
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 
@@ -25,7 +25,7 @@ _NOT_PROMISED = "`deterministic: false`, under which equal results on a GPU are 
 
 def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -> int:
     # Override `run_cap`, so that a file without one can be verified too.
-    submission = Submission.prepare(file, code, run_cap=MAX_TRIALS)
+    submission = Submission.prepare(file, code, run_cap=MAX_TRIALS, is_local=lambda: True)
     spec = submission.spec
     if number >= spec.trial_count:
         raise InputError(f"--trial must be below {spec.trial_count}, the size of the grid")
@@ -49,10 +49,11 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         # Run on an unpacked copy, so that the trial sees the files that a service would get and cannot write
         # to the user's folder.
         (folder / "code.zip").write_bytes(submission.archive)
-        archive.unpack(folder / "code.zip", folder / "code", spec.entry_file)
-        job = job_for(spec, number, params, folder)
-        launch = Launch(job, spec.target, spec.entry_file, None, folder / "code", spec.script_command)
-        launch = replace(launch, cache=folder / "cache", preload=spec.preload)
+        top = folder / "sweeps" / "verify"
+        launch = spec.launch(job := job_for(spec, number, params, folder), top)
+        unpacked = unpacking.code_folder(top, launch.origin, launch.has_own_folder)
+        unpacking.prepare(folder / "code.zip", top, unpacked, spec.entry_file, launch.origin)
+        launch = replace(launch, code=unpacked, cache=folder / "cache", secrets=submission.secrets)
         result = verification.verify(
             cluster, launch, steps, lambda run: output.note(f"Running it {run}...", "dim")
         )
@@ -70,6 +71,8 @@ def job_for(spec: SweepSpec, number: int, params: dict[str, Any], folder: Path) 
         deterministic=spec.deterministic,
         methods=spec.methods(params),
         folder=folder,
+        metric=spec.metric.name if spec.metric and spec.script_command else None,
+        pattern=spec.metric.pattern if spec.metric else None,
     )
 
 

@@ -8,6 +8,7 @@ from rich.console import Group
 from rich.live import Live
 
 from tuner.cli import output, tables
+from tuner.cli.trial_logs import TrialLogs
 from tuner.client.handles import Sweep, SweepTrial
 from tuner.metrics import display_all
 from tuner.states import State
@@ -17,14 +18,14 @@ _MAX_ROWS = 20
 _NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted", "waiting", "join_failed")
 
 
-def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
+def watch(sweep: Sweep, check: Callable[[], None] = lambda: None, *, logs: bool = False) -> None:
     """Show progress until the sweep ends.
 
-    `check` is called before each update, and may raise to stop watching.
+    `check` is called before each update, and may raise to stop watching. `logs` adds the trials' output.
     """
     trials: dict[str, SweepTrial] = {}
     events: list[dict[str, Any]] = []
-    console, wait = output.err, 0.0
+    console, wait, trial_logs = output.err, 0.0, TrialLogs()
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         while True:
             check()
@@ -36,8 +37,10 @@ def watch(sweep: Sweep, check: Callable[[], None] = lambda: None) -> None:
             first_unfinished = min(
                 (t.number for t in trials.values() if not t.state.ended), default=len(trials)
             )
-            if new_events or console.is_terminal:
-                trials |= {trial.id: trial for trial in sweep.trials(start=first_unfinished)}
+            if new_events or console.is_terminal or logs:
+                fetched = sweep.trials(start=first_unfinished)
+                trials |= {trial.id: trial for trial in fetched}
+                trial_logs.show_new(fetched if logs else ())
             for event in new_events:
                 if event["type"] in _NOTABLE_EVENTS or not console.is_terminal:
                     console.print(tables.event(event, trials[event["trial_id"]].number), soft_wrap=True)
@@ -78,6 +81,8 @@ def describe_best(sweep: Sweep) -> None:
         result = display_all(best["metrics"]) + tables.inexact(best)
         output.say(f"\nBest: trial {best['number']} ({best['id']}), {result}", "bold")
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
+        if files := list(best["files"]):
+            output.say(f"Files: {', '.join(files[:5])}{', ...' * (len(files) > 5)}")
     output.warn(sweep.warnings)
 
 

@@ -6,12 +6,14 @@ from itertools import islice
 from typing import Any, Literal, Self, overload
 from urllib.parse import quote
 
+from tuner import machine
 from tuner.client.handles import Sweep, SweepTrial, route
-from tuner.client.submission import StrPath, Submission
+from tuner.client.submission import StrPath, Submission, with_function_as_files
 from tuner.client.transport import Transport
 from tuner.errors import InputError, Mistake, NotFoundError, SpecError
 from tuner.settings import Settings
 from tuner.spec import loading
+from tuner.spec.sweep import SweepSpec
 
 
 class Client:
@@ -66,9 +68,10 @@ class Client:
         """Upload the code and submit a sweep. This returns without waiting for any trial.
 
         Args:
-            sweep: The path of a sweep file, or a dict with the same keys.
-            code: The folder or the single file to upload. For a sweep file, the default is the file's
-                folder. For a dict, nothing is uploaded by default.
+            sweep: The path of a sweep file, or a dict with the same keys. A dict's `entrypoint` may be a
+                function, which is sent with what it refers to.
+            code: The folder or the single file to upload. The default is the sweep's `root`, and then the
+                sweep file's folder. For a dict without `root`, no folder is uploaded by default.
             run_cap: The number of trials. It overrides the sweep's `run_cap`.
             idempotency_key: If an earlier call used this key, that call's sweep is returned and no new
                 sweep is created.
@@ -77,15 +80,15 @@ class Client:
             The submitted sweep.
 
         Raises:
-            SpecError: The sweep is invalid, the code lacks the file that the sweep runs, or the service is
-                too small for one trial.
+            SpecError: The sweep is invalid, the code lacks the file that the sweep runs, a secret is not
+                set, the function cannot be pickled, or the service is too small for one trial.
             TooLargeError: The code exceeds the upload limit.
             InputError: A file cannot be read, or the key was already used for a different sweep.
 
         Example:
             >>> sweep = client.submit("sweep.yaml", run_cap=20)
         """
-        return self.send(Submission.prepare(sweep, code, run_cap), idempotency_key)
+        return self.send(Submission.prepare(sweep, code, run_cap, is_local=self._is_local), idempotency_key)
 
     def validate(self, sweep: StrPath | Mapping[str, Any], *, run_cap: int | None = None) -> list[str]:
         """Check a sweep without submitting it. The code is neither uploaded nor checked.
@@ -105,11 +108,7 @@ class Client:
             >>> client.validate("sweep.yaml")
             []
         """
-        spec = loading.load(sweep, run_cap=run_cap).spec
-        found = self._transport.json("POST", "/sweeps/validate", json=spec.to_json(), repeatable=True)
-        if found["errors"]:
-            raise SpecError([Mistake(**error) for error in found["errors"]])
-        return list(found["warnings"])
+        return self._validate(loading.load(with_function_as_files(sweep)[0], run_cap=run_cap).spec)
 
     def send(self, submission: Submission, idempotency_key: str | None = None) -> Sweep:
         """Upload and submit a sweep that has already been validated and packed. Most callers want `submit`.
@@ -131,7 +130,9 @@ class Client:
             >>> from tuner.client.submission import Submission
             >>> sweep = client.send(Submission.prepare("sweep.yaml", code=None, run_cap=None))
         """
-        spec = submission.spec.to_json()
+        spec = submission.spec.to_json() | ({"secrets": submission.secrets} if submission.secrets else {})
+        if submission.spec.python:  # so that nothing is uploaded to a service that cannot run it
+            self._validate(submission.spec)
         if submission.archive is not None:
             headers = {"Content-Type": "application/zip"}
             spec |= self._transport.json(
@@ -206,20 +207,23 @@ class Client:
         return SweepTrial(self._transport, self._transport.json("GET", route("trials", trial_id)))
 
     @overload
-    def find(self, text: str, kind: Literal["sweep"]) -> Sweep: ...
+    def find(self, text: str, kind: Literal["sweep"], *, newest: bool = False) -> Sweep: ...
 
     @overload
-    def find(self, text: str, kind: Literal["trial"]) -> SweepTrial: ...
+    def find(self, text: str, kind: Literal["trial"], *, newest: bool = False) -> SweepTrial: ...
 
     @overload
-    def find(self, text: str, kind: None = None) -> Sweep | SweepTrial: ...
+    def find(self, text: str, kind: None = None, *, newest: bool = False) -> Sweep | SweepTrial: ...
 
-    def find(self, text: str, kind: Literal["sweep", "trial"] | None = None) -> Sweep | SweepTrial:
+    def find(
+        self, text: str, kind: Literal["sweep", "trial"] | None = None, *, newest: bool = False
+    ) -> Sweep | SweepTrial:
         """Fetch the one sweep or trial that `text` identifies.
 
         Args:
             text: An id, an id prefix, a sweep's name, or `SWEEP/NUMBER` for a trial.
             kind: "sweep" or "trial", to accept only that kind.
+            newest: If several sweeps have the name, use the newest.
 
         Returns:
             The sweep or the trial.
@@ -231,7 +235,8 @@ class Client:
         Example:
             >>> trial = client.find("spirals/3", "trial")
         """
-        found = [match for match in self.lookup(text) if match["fits"] and kind in (None, match["kind"])]
+        matches = self.lookup(self._with_newest_id(text) if newest else text)
+        found = [match for match in matches if match["fits"] and kind in (None, match["kind"])]
         if not found:
             raise NotFoundError(
                 f"there is no {kind or 'sweep or trial'} {text!r}: `tuner list` shows the ids"
@@ -334,6 +339,24 @@ class Client:
             >>> client.close()
         """
         self._transport.close()
+
+    def _validate(self, spec: SweepSpec) -> list[str]:
+        found = self._transport.json("POST", "/sweeps/validate", json=spec.to_json(), repeatable=True)
+        if found["errors"]:
+            raise SpecError([Mistake(**error) for error in found["errors"]])
+        return list(found["warnings"])
+
+    def _with_newest_id(self, text: str) -> str:
+        """Replace a sweep's name, in `NAME` or `NAME/NUMBER`."""
+        name, slash, number = text.rpartition("/")
+        for start, rest in [(text, "")] + [(name, slash + number)] * bool(name and number.isdecimal()):
+            for match in self.lookup(start):  # the newest comes first
+                if match["kind"] == "sweep" and match["fits"] and start in (match["name"], match["id"]):
+                    return str(match["id"]) + rest
+        return text
+
+    def _is_local(self) -> bool:
+        return self.cluster().get("machine") == machine.identity()
 
     def __enter__(self) -> Self:
         return self

@@ -13,11 +13,18 @@ from urllib.parse import quote
 
 from tuner import metrics
 from tuner.artifacts.atomic import write_atomically
+from tuner.client import notebook, weights
 from tuner.client import progress as progress_bars
 from tuner.client import rows as flat
-from tuner.client import weights
 from tuner.client.transport import Transport
-from tuner.errors import InputError, NotFoundError, ServiceError, UnreachableError, WaitTimeoutError
+from tuner.errors import (
+    InputError,
+    NotFoundError,
+    ServiceError,
+    TunerError,
+    UnreachableError,
+    WaitTimeoutError,
+)
 from tuner.metrics import Metrics
 from tuner.states import State
 
@@ -38,13 +45,17 @@ def route(collection: str, item: str, action: str = "") -> str:
     return f"/{collection}/{quote(item, safe='')}{action}"
 
 
+def _file_route(name: str) -> str:
+    return "/files" + "".join(route("files", part).removeprefix("/files") for part in name.split("/"))
+
+
 @dataclass(frozen=True)
 class Report:
     """The metrics that a trial reported in one call of `trial.report`.
 
     Attributes:
-        step: The number of training steps that the trial had completed. It is 0 for a script, and for a
-            function that does not use `trial.steps`.
+        step: The number of training steps that the trial had completed. Without `trial.steps`, it is the
+            last `step` that was given to `wandb.log`, or 0.
         metrics: The reported values by name. They may be NaN or infinite.
 
     Example:
@@ -242,7 +253,7 @@ class SweepTrial(_Handle):
             has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
         conditions: The library versions, device and thread count that it started with.
         lineage: Under population-based training, the trials whose training produced its state, oldest first.
-        files: The size in bytes of each file that it saved with `trial.save`, by name.
+        files: The size in bytes of each file that it saved, or left in its own folder, by name.
         bytes_sent: The bytes that its workers have sent to each other.
         communication_seconds: The time that its first worker has spent communicating, including waiting.
         matched: Whether its latest replay reproduced it, or None if no replay has a result.
@@ -322,7 +333,7 @@ class SweepTrial(_Handle):
         """
         cursor = "0"
         for _ in self._refresh_until_ended(timeout, _UPDATE_SECONDS):
-            text, cursor = self._transport.text(self._route("/logs"), cursor=cursor)
+            text, cursor = self._log_after(cursor)
             if text:
                 yield text
 
@@ -396,8 +407,9 @@ class SweepTrial(_Handle):
         Example:
             >>> trial.download("best.pt")
         """
-        source = self._route("/checkpoint" if name is None else route("files", name))
-        target = Path(path) / (name or f"{self.id}.pt") if Path(path).is_dir() else Path(path)
+        source = self._route("/checkpoint" if name is None else _file_route(name))
+        default = f"{self.id}.pt" if name is None else name.rpartition("/")[2]
+        target = Path(path) / default if Path(path).is_dir() else Path(path)
         try:
             with (
                 self._transport.stream("GET", source) as response,
@@ -407,6 +419,9 @@ class SweepTrial(_Handle):
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}") from error
         return target
+
+    def _log_after(self, cursor: str) -> tuple[str, str]:
+        return self._transport.text(self._route("/logs"), cursor=cursor)
 
     def _progress(self) -> progress_bars.Status:
         ended, detail = (
@@ -431,6 +446,9 @@ class SweepTrial(_Handle):
         self.communication_seconds: float = data["communication_seconds"]
         self.matched: bool | None = data["replay"] and data["replay"]["matched"]
         return super()._load(data)
+
+    def _repr_html_(self) -> str:
+        return notebook.trial(self.data)
 
     def __repr__(self) -> str:
         return f"<SweepTrial {self.number} {self.state} params={self.params} metrics={self.metrics}>"
@@ -604,6 +622,13 @@ class Sweep(_Handle):
         self.reason: str | None = data["reason"]
         self.warnings: list[str] = data["warnings"]
         return super()._load(data)
+
+    def _repr_html_(self) -> str:
+        try:
+            trials = [trial.data for trial in self.refresh().trials()]
+        except TunerError:
+            trials = []
+        return notebook.sweep(self.data, trials)
 
     def __repr__(self) -> str:
         return f"<Sweep {self.id} {self.name!r} {self.state}>"

@@ -30,18 +30,26 @@ _MAX_BACKOFF_SECONDS = 5.0
 
 class Transport:
     def __init__(
-        self, url: str | None, token: str | None, settings: Settings, timeout: float, retries: int
+        self,
+        url: str | None,
+        token: str | None,
+        settings: Settings,
+        timeout: float,
+        retries: int,
+        stays_at_home: bool = False,
     ) -> None:
+        """With `stays_at_home`, the results are those of TUNER_HOME, whatever its database."""
+        self._stays_at_home = stays_at_home
         self.is_offline = False  # True if the last response came from TUNER_HOME instead of a service
         self._settings, self._timeout, self._retries = settings, timeout, retries
         self._longest_wait = timeout / 2  # for which the service may hold a request
         self._token = token or settings.token
         self._offline: httpx.Client | None = None
         url = url or settings.url
-        has_results = not url and isinstance(settings.database, Path) and settings.database.exists()
+        has_results = not url and self._has_database
         # A killed service leaves its URL behind.
         stored_url = None if has_results and not self._home_has_service() else settings.stored_url()
-        self._may_read_home = not (url or stored_url)
+        self._may_read_home = stays_at_home or not (url or stored_url)
         self._connect(url or stored_url)
 
     def _connect(self, url: str | None) -> None:
@@ -155,7 +163,7 @@ class Transport:
             return
         if not self._home_has_service():
             # Without a token of the user's, no other service would accept a request.
-            if not self._token:
+            if not self._token or self._stays_at_home:
                 raise httpx.ConnectError(f"none runs on {self._settings.home}")
         elif (url := self._settings.stored_url()) and url != self.url:
             self._http.close()
@@ -163,8 +171,12 @@ class Transport:
 
     @property
     def _has_results(self) -> bool:
+        return self._may_read_home and self._has_database
+
+    @property
+    def _has_database(self) -> bool:
         database = self._settings.database
-        return self._may_read_home and isinstance(database, Path) and database.exists()
+        return self._stays_at_home or (isinstance(database, Path) and database.exists())
 
     def _home_has_service(self) -> bool:
         with home_lock.for_client(self._settings.home) as is_free:

@@ -1,6 +1,7 @@
 """A trial process's connection to its worker, which carries events out and commands in."""
 
 import hashlib
+import shutil
 import struct
 import threading
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from mmap import mmap
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from tuner.artifacts import outages
@@ -85,6 +87,13 @@ class PipeChannel:
             with path.open("rb") as written:
                 checksum = int.from_bytes(hashlib.file_digest(written, "sha256").digest()[:4])
         self.send(Stored(name, path.stat().st_size, checksum))
+
+    def move_in(self, path: Path, name: str) -> None:
+        """Keep a file that lies in the storage already. Its name may have folders."""
+        kept = self._folder / FILES / name
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, kept)
+        self.send(Stored(name, kept.stat().st_size))
 
     def write_to_storage(self, write: Callable[[], None]) -> None:
         storage = self._storage

@@ -20,14 +20,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from tuner.errors import ServiceError
-from tuner.runtime import malloc, processes
+from tuner.runtime import malloc, processes, variables
 from tuner.runtime.channel import STEP_COUNTER
+from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import (
     FORK,
     KILL,
     MAX_LOG_LENGTH,
     RELEASE,
     Command,
+    Ended,
     Event,
     Exited,
     Launch,
@@ -112,7 +114,7 @@ class ForkServer:
         """The previous process must have been stopped."""
         self.await_warm()
         program = b""
-        if launch.preload or launch.command:
+        if launch.preload or launch.command or variables.need_a_new_python(launch.program):
             program = self._preloaded[launch.code] = pickle.dumps(launch.program)
         return TrialProcess(self._channel, launch, program)
 
@@ -150,6 +152,7 @@ class TrialProcess:
                 os.close(descriptor)
         self._connection = Connection(ours.detach())
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._masker = Masker(launch.secrets.values())
         self._open = {self._connection.fileno(), self._output}
         self._step, self._log_length = -1, 0
         self._exit: Exited | None = None
@@ -173,9 +176,10 @@ class TrialProcess:
             events: list[Event] = [Progress(step)] if step != self._step else []
             self._step = step
             # Output is read last and put first, so that all of it arrives before an `Ended`.
-            if text := self._read_output():
+            is_last = exited or any(isinstance(event, Ended) for event in sent)
+            if text := self._masker.stream(self._read_output(), is_last=is_last):
                 events.append(Output(text))
-            events += sent
+            events += map(self._masker.event, sent)
             if exited and len(sent) < _MAX_EVENTS_AT_ONCE:
                 events.append(self._collect())
             return events

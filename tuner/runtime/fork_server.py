@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from tuner.runtime import forking, processes, sweep_template
+from tuner.runtime import forking, processes, sweep_template, variables
 from tuner.runtime.forking import MAX_MESSAGE_BYTES, Forker, Request
 from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Program
 from tuner.runtime.sweep_template import READY, Limit
@@ -54,20 +54,20 @@ def _fork_servers(listener: socket.socket) -> socket.socket:
 class _Server:
     def __init__(self, forker: Forker, describe: Describe) -> None:
         self._forker, self._describe = forker, describe
-        self._limits: dict[bytes, Limit] = {}  # by program
+        self._limits: dict[int, Limit] = {}  # by the hash of the program, which may hold secrets
 
     def handle_request(self) -> None:
         request = self._forker.receive()
         if request.message.startswith(FORK):
             (self._run_in_template if request.program else self._forker.run)(request)
         elif request.message.startswith(RELEASE):
-            self._limits.pop(request.message.removeprefix(RELEASE), None)
+            self._limits.pop(hash(request.message.removeprefix(RELEASE)), None)
         # Any other message asks to kill a child that has ended by itself.
 
     def _run_in_template(self, request: Request) -> None:
         """Return when the template has ended. One that meets an unsafe import is replaced, with a limit."""
         while True:
-            limit = self._limits.get(request.program, Limit())
+            limit = self._limits.get(hash(request.program), Limit())
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 template = self._forker.fork(
@@ -87,7 +87,7 @@ class _Server:
                 request.close()
                 self._forker.answer(code)
                 return
-            self._limits[request.program] = pickle.loads(progress) if progress else Limit(0)
+            self._limits[hash(request.program)] = pickle.loads(progress) if progress else Limit(0)
 
     def _follow_imports(self, template: socket.socket) -> bytes | None:
         """Return the template's last message, or None if the client has asked to kill the trial."""
@@ -101,8 +101,7 @@ class _Server:
 
     def _be_template(self, request: Request, limit: Limit, server: socket.socket) -> None:
         program: Program = pickle.loads(request.program)
-        if program.is_script:
-            sweep_template.replace_for_script(
-                self._forker.channel, server, request, limit, self._describe(program)
-            )
+        if program.is_script or variables.need_a_new_python(program):
+            found = self._describe(program) if program.is_script else None
+            sweep_template.replace_with_new_python(self._forker.channel, server, request, limit, found)
         sweep_template.main(self._forker.channel, server, request, limit, self._forker.run_trial)

@@ -9,18 +9,26 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from tuner.runtime import generators, shadowing
+from tuner.runtime import generators
+from tuner.runtime.import_paths import modules_in
+from tuner.runtime.startup import tuner_hooks
 
 _AT_START = {name.partition(".")[0] for name in sys.modules}
 
 
-def is_possible(script: Path) -> bool:
+def is_possible(first_on_path: Sequence[str]) -> bool:
     """Return whether a fork would save any import, and would find the same modules as a new Python."""
     libraries = {name.partition(".")[0] for name in sys.modules} - _AT_START - sys.stdlib_module_names
-    return bool(libraries) and not shadowing.modules_in(script.parent) & sys.modules.keys()
+    return bool(libraries) and not any(modules_in(Path(each)) & sys.modules.keys() for each in first_on_path)
 
 
-def start(arguments: Sequence[str], environment: Mapping[str, str], stdout: int, stderr: int) -> int:
+def start(
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    first_on_path: Sequence[str],
+    stdout: int,
+    stderr: int,
+) -> int:
     """`arguments` begins with the script. Returns the process's id."""
     if pid := os.fork():
         return pid
@@ -30,6 +38,8 @@ def start(arguments: Sequence[str], environment: Mapping[str, str], stdout: int,
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         faulthandler.disable()
         os.environ.update(environment)
+        sys.path[:0] = first_on_path
+        tuner_hooks.install_for_script()
         generators.renew_unseeded()
         _exit(_run(arguments))
     finally:
@@ -39,7 +49,6 @@ def start(arguments: Sequence[str], environment: Mapping[str, str], stdout: int,
 def _run(arguments: Sequence[str]) -> int:
     path = Path(arguments[0]).absolute()
     sys.argv[:] = arguments
-    sys.path.insert(0, str(path.resolve().parent))
     module = sys.modules["__main__"] = ModuleType("__main__")
     loader = SourceFileLoader("__main__", str(path))
     vars(module).update(__file__=str(path), __loader__=loader, __cached__=None, __annotations__={})

@@ -22,9 +22,13 @@ _FLAGS: dict[str, Callable[[str, Any], list[str]]] = {
     "args_no_boolean_flags": lambda name, value: (
         [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
     ),
+    "args_dotted": lambda name, value: hydra_overrides(name, value),
     "args_append_hydra": lambda name, value: [f"+{name}={value}"],
     "args_override_hydra": lambda name, value: [f"++{name}={value}"],
 }
+# Hydra cannot parse a dict as Python prints it, so a Hydra script gets dotted names from these macros too.
+_HYDRA_PREFIXES = {"args_no_hyphens": "", "args_append_hydra": "+", "args_override_hydra": "++"}
+_HYDRA_WORD = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z/][a-z0-9_/.-]*", re.IGNORECASE | re.ASCII)
 MULTI_ARGUMENT_MACROS = tuple(_FLAGS)
 SINGLE_ARGUMENT_MACROS = ("env", "interpreter", "program", "args_json", "args_json_file")
 
@@ -32,6 +36,25 @@ SINGLE_ARGUMENT_MACROS = ("env", "interpreter", "program", "args_json", "args_js
 def macro_names(word: str) -> list[str]:
     """Return the names of the macros in one word of a command."""
     return _MACRO.findall(word)
+
+
+def hydra_overrides(name: str, value: Any) -> list[str]:
+    """Return `optim.lr=0.1` for each value in a parameter, written so that Hydra reads the same value."""
+    if isinstance(value, dict) and value:
+        return [each for key, inner in value.items() for each in hydra_overrides(f"{name}.{key}", inner)]
+    return [f"{name}={_hydra_value(value)}"]
+
+
+def _hydra_value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_hydra_value, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_hydra_value(inner)}" for key, inner in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _HYDRA_WORD.fullmatch(value):
+        return value
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), value) + "'"
 
 
 def python_words(command: Sequence[str]) -> int:
@@ -48,6 +71,7 @@ def expand(
     params: Mapping[str, Any],
     environment: Mapping[str, str],
     json_file: Path,
+    uses_hydra: bool = False,
 ) -> list[str]:
     """Return the command with its macros expanded.
 
@@ -72,10 +96,15 @@ def expand(
             )
         return environment[variable]
 
+    def flags(macro: str, name: str, value: Any) -> list[str]:
+        if uses_hydra and macro in _HYDRA_PREFIXES and isinstance(value, dict):
+            return [_HYDRA_PREFIXES[macro] + each for each in hydra_overrides(name, value)]
+        return _FLAGS[macro](name, value)
+
     arguments = []
     for word in command:
         if (whole := _MACRO.fullmatch(word)) and whole[1] in _FLAGS:
-            arguments += [flag for pair in params.items() for flag in _FLAGS[whole[1]](*pair)]
+            arguments += [flag for pair in params.items() for flag in flags(whole[1], *pair)]
         else:
             arguments.append(_MACRO.sub(value, word))
     return arguments

@@ -35,6 +35,10 @@ class MetricParser:
         # The pattern does not match --lr=0.1, epoch=1/10, took=3s, size=1,024 or version=1.2.3.
         self._pair = re.compile(rf"(?<![^\s,;:|(\[])(?P<name>{names}) ?= ?{_VALUE}(?={_END})")
         self._metric = metric or ""
+        # As Keras writes it. "val loss: 0.3" gives another metric than `loss`, so no word may come before.
+        self._colon = re.compile(
+            rf"(?:^|[-,;|(\[\]\d:%>]\s|[|(\[\t]|\s\s)\s*{re.escape(self._metric)}\s*:\s*{_VALUE}(?={_END})"
+        )
         self._mention = re.compile(
             rf"(?<![\w./@-]){re.escape(self._metric)}['\"]?(?:\s*[:=][^,]{{0,40}}?|\s+)(?:-?\.?\d|nan\b)"
         )
@@ -56,10 +60,24 @@ class MetricParser:
         )
         return dict(islice(usable, MAX_METRICS))
 
+    def value_after_colon(self, line: str) -> float | None:
+        """Return the value of the sweep's metric in a line such as `loss: 0.3 - val_acc: 0.9`."""
+        found = list(self._colon.finditer(visible(line))) if self._metric and self._metric in line else []
+        return float(found[0]["number"]) if len(found) == 1 else None
+
     def mentions_metric(self, line: str) -> bool:
         """Return whether a person would read a value of the sweep's metric in this line."""
         line = visible(line)
         return bool(self._metric and not line.startswith(_ARGUMENTS) and self._mention.search(line))
+
+
+def pattern_for(line: str, metric: str) -> str | None:
+    """Return a `metric.pattern` for the number that follows the metric's name, or else for the last one."""
+    numbers = list(re.finditer(rf"(?<![\w.]){_NUMBER}(?![\w.]*\w)", line))
+    name = line.lower().find(metric.lower())
+    chosen = next((each for each in numbers if each.start() > name >= 0), numbers[-1] if numbers else None)
+    label = re.split(r"\d(?:\s|[,;|)\]])+", line[: chosen.start()])[-1].lstrip("-| ")[-40:] if chosen else ""
+    return re.escape(label).replace("\\ ", " ") + r"([-+.\deE]+|nan)" if label.strip() else None
 
 
 def visible(line: str) -> str:

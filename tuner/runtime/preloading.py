@@ -1,10 +1,12 @@
 """Makes a sweep's leading imports in the process that its trials are forked from, as far as that is safe."""
 
 import ast
+import gc
 import itertools
 import os
 import random
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.runtime import generators, shadowing
+from tuner.runtime import generators, import_paths, shadowing
 from tuner.runtime.leading_imports import Import, LeadingImports
 from tuner.runtime.protocol import Program
 
@@ -21,6 +23,7 @@ _HARMLESS_THREAD = "jemalloc_bg_thd"
 _HARMLESS_FILES = ("/dev/null", "/dev/urandom")
 
 _python_state: Any = None  # of Python's generator, if the preloaded imports have drawn from it
+_temporary_folders: list[str] = []  # that the preloaded imports have made
 
 
 class Unsafe(Exception):
@@ -33,9 +36,9 @@ class Unsafe(Exception):
 def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
     global _python_state
-    with _as_in_a_trial(program):
+    with _as_in_a_trial(program) as paths:
         if not program.is_script:
-            shadowing.unload_shadowed(program)
+            shadowing.unload_shadowed(program, paths)
             random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
         before = _Footprint.measure(program)
         reader, statements = _leading_imports(program)
@@ -59,6 +62,17 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
                 )
 
 
+def note_temporary_folders() -> None:
+    kind = tempfile.TemporaryDirectory
+    _temporary_folders.extend(each.name for each in gc.get_referrers(kind) if type(each) is kind)
+
+
+def restore_temporary_folders() -> None:
+    """A library may make a folder as it is imported, as wandb does, and each trial's exit removes that."""
+    for folder in _temporary_folders:
+        Path(folder).mkdir(mode=0o700, exist_ok=True)
+
+
 def repeat_draws() -> None:
     """Leave Python's generator as if this trial of a training function had made the imports itself."""
     if _python_state is not None:
@@ -78,12 +92,13 @@ def _leading_imports(program: Program) -> tuple[LeadingImports, Iterator[Import]
 
 
 @contextmanager
-def _as_in_a_trial(program: Program) -> Iterator[None]:
+def _as_in_a_trial(program: Program) -> Iterator[import_paths.ImportPaths]:
     with suppress(OSError):  # the trial reports a folder that is missing
         os.chdir(program.code)
-    sys.path[:0] = paths = program.import_path
-    yield
-    for path in paths:
+    paths = import_paths.of(program)
+    paths.add()
+    yield paths
+    for path in paths.first + paths.last:
         with suppress(ValueError):
             sys.path.remove(path)
     os.chdir("/")

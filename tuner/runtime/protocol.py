@@ -10,6 +10,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from tuner.artifacts.secrets import Sealed
+from tuner.machine import Origin
 from tuner.metrics import Metrics
 from tuner.runtime import macros
 from tuner.runtime.methods import Methods
@@ -53,6 +55,7 @@ class Job:
     host: str = "127.0.0.1"
     methods: Methods = field(default_factory=Methods)
     numerics: int = NUMERICS
+    pattern: str | None = None  # finds the metric in a script's line
 
 
 @dataclass(frozen=True)
@@ -63,18 +66,31 @@ class Launch:
     entrypoint: str  # or with a `command`, its program
     entry_file: str | None
     archive: Path | None
-    code: Path  # where the archive is unpacked: the working directory
+    code: Path  # where the archive is unpacked: the working directory, unless the trial has its own
     command: Sequence[str] = ()
     scratch: Path | None = None
     cache: Path | None = None  # the folder for the sweep's `tuner.cached` results on this node
     preload: bool = True
+    has_own_folder: bool = False
+    origin: Origin | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    sealed_secrets: Sealed | None = None  # the worker decrypts them into `secrets`
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def program(self) -> "Program":
         preload = self.preload and (not self.command or macros.python_words(self.command) > 0)
         job, is_script = self.job, bool(self.command)
         return Program(
-            self.code, self.entrypoint, self.entry_file, is_script, preload, job.device, job.threads
+            self.code,
+            self.entrypoint,
+            self.entry_file,
+            is_script,
+            preload,
+            job.device,
+            job.threads,
+            self.origin.local_folder if self.origin else None,
+            self.env | self.secrets,
         )
 
 
@@ -89,14 +105,8 @@ class Program:
     preload: bool
     device: str
     threads: int
-
-    @property
-    def import_path(self) -> list[str]:
-        """What goes first on `sys.path`. As when Python runs a script, a file's neighbours lead."""
-        if self.is_script:
-            return [str((self.code / self.entrypoint).resolve().parent)]
-        beside = [(self.code / self.entrypoint.rpartition(":")[0]).parent] if self.entry_file else []
-        return [str(folder) for folder in (*beside, self.code)]
+    local_folder: Path | None = None  # the submitter's, if it is on this machine
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 # Requests to a fork server. The first two are followed by a pickled `Program`.
@@ -235,11 +245,19 @@ class Saved:
 
 @dataclass(frozen=True)
 class Stored:
-    """`trial.save` has written this file."""
+    """This file is kept with the trial. One that it has only left in its folder has no checksum."""
 
     name: str
     size: int
     checksum: int | None = None  # equal for equal contents
+
+
+@dataclass(frozen=True)
+class Wrote:
+    """Files that other trials share. The paths are relative to the working directory."""
+
+    own: tuple[str, ...]  # this trial has written them
+    changed: tuple[str, ...]  # this trial has written them, or one that ran at the same time
 
 
 @dataclass(frozen=True)
@@ -361,6 +379,7 @@ Event = (
     | Reported
     | Saved
     | Stored
+    | Wrote
     | Suspect
     | Declined
     | Traced

@@ -18,9 +18,11 @@ MAX_NAME_LENGTH = 256
 # In a script trial, this environment variable names the pipe behind the script's original stdout. Reports are
 # written there, so they arrive even if the script redirects stdout.
 PIPE_VARIABLE = "TUNER_REPORT_PIPE"
-REPORT_PREFIX = "\x1e"  # the rest of the line is a report, and is kept out of the log
+# The rest of the line is a report, or a list of the arguments of `send`. It is kept out of the log.
+REPORT_PREFIX = "\x1e"
+PARAMS_VARIABLE = "TUNER_PARAMS"  # names a JSON file with the trial's parameters
 
-_handlers: list[Callable[[Metrics], None]] = []
+_handlers: list[Callable[..., None]] = []
 
 
 def report(metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
@@ -44,18 +46,30 @@ def report(metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
     """
     values = validate(metrics, named)
     if _handlers:
-        _handlers[-1](values)
-    elif pipe := os.environ.get(PIPE_VARIABLE):
-        sys.stdout.flush()
-        with Path(pipe).open("w") as file:
-            file.write(f"{REPORT_PREFIX}{json.dumps(values)}\n")
-    else:
+        _handlers[-1]("report", values)
+    elif not _write_to_pipe(values):
         print(json.dumps(values), flush=True)
 
 
+def send(kind: str, *arguments: Any) -> None:
+    """Pass a library's call to `Reporter.receive`. The arguments must be JSON values."""
+    if _handlers:
+        _handlers[-1](kind, *arguments)
+    else:
+        _write_to_pipe([kind, *arguments])
+
+
+def _write_to_pipe(message: object) -> bool:
+    if pipe := os.environ.get(PIPE_VARIABLE):
+        sys.stdout.flush()
+        with Path(pipe).open("w") as file:
+            file.write(f"{REPORT_PREFIX}{json.dumps(message)}\n")
+    return bool(pipe)
+
+
 @contextmanager
-def redirect_to(handler: Callable[[Metrics], None]) -> Iterator[None]:
-    """Pass the metrics of every `tuner.report` call to `handler` for the duration of the block."""
+def redirect_to(handler: Callable[..., None]) -> Iterator[None]:
+    """For the duration of the block, `handler` gets the arguments of `send`, also for `tuner.report`."""
     _handlers.append(handler)
     try:
         yield

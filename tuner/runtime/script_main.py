@@ -1,19 +1,8 @@
-"""The program of a script sweep's template. `sweep_template.replace_for_script` starts it."""
+"""The program of a script sweep's template. `sweep_template.replace_with_new_python` starts it."""
 
-import pickle
-import socket
-import sys
 from functools import partial
 
-from tuner.runtime import processes, scripts, sweep_template
-
-
-def main() -> None:
-    processes.set_name(sweep_template.NAME)
-    channel, server, request, limit, found = pickle.loads(bytes.fromhex(sys.argv[1]))
-    sockets = socket.socket(fileno=channel), socket.socket(fileno=server)
-    sweep_template.main(*sockets, request, limit, partial(scripts.run, found))
-
+from tuner.runtime import scripts, sweep_template
 
 if __name__ == "__main__":
-    main()
+    sweep_template.main_in_new_python(lambda found: partial(scripts.run, found))

@@ -1,53 +1,30 @@
-"""Copies a script's output to the trial's log, and reports the metrics in it."""
+"""Copies a script's output to the trial's log, and passes its lines on to be read for metrics."""
 
 import codecs
 import os
-import re
 import select
 import signal
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
-from tuner.metrics import Metrics
 from tuner.runtime import reports
-from tuner.runtime.metric_parser import MetricParser, visible
+from tuner.runtime.script_metrics import ScriptMetrics
 
 _MAX_LINE_LENGTH = 2**20
-_MAX_QUOTED_LENGTH = 150
 _STDERR_TAIL_LENGTH = 8000
 
 
 class ScriptOutput:
     """`stdout` and `stderr` are the reading ends of the script's pipes, and must not block."""
 
-    def __init__(
-        self, stdout: int, stderr: int, report: Callable[[Metrics], None], metric: str | None
-    ) -> None:
-        self.names: set[str] = set()
-        self.saw_metric = False
+    def __init__(self, stdout: int, stderr: int, metrics: ScriptMetrics) -> None:
         self.errors = ""  # the end of its standard error
         self.is_reporting = True
-        self._stdout, self._stderr = stdout, stderr
+        self._stdout, self._stderr, self._metrics = stdout, stderr, metrics
         self._decoders = {each: codecs.getincrementaldecoder("utf-8")("replace") for each in (stdout, stderr)}
-        self._report, self._metric = report, metric
-        self._parser = MetricParser(metric)
-        self._partial_line = ""
+        self._partial_line = self._partial_error = ""
         self._logged_length = 0  # how much of the partial line is already in the log
-        self._unread: str | None = None
-        self._calls_report = False
-
-    @property
-    def unread_line(self) -> str | None:
-        """The first line that seems to give the sweep's metric, and could not be read.
-
-        Its numbers are replaced by #, so that it is the same in all trials. What a script that calls
-        `tuner.report` prints is taken to be for people.
-        """
-        if self._unread is None or self._calls_report:
-            return None
-        return re.sub(r"\b\d[\d.]*(e[-+]?\d+)?", "#", " ".join(self._unread.split()))[:_MAX_QUOTED_LENGTH]
 
     def follow(self, script: int, seconds: float | None = None) -> None:
         """Return when the process `script` has exited and its output has been read, or after `seconds`.
@@ -63,12 +40,13 @@ class ScriptOutput:
                 os.read(wake, 4096)
             has_ended = os.waitid(os.P_PID, script, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             self._feed(self._read(self._stdout))
-            sys.stderr.write(errors := self._read(self._stderr))
-            self.errors = (self.errors + errors)[-_STDERR_TAIL_LENGTH:]
+            self._feed_errors(self._read(self._stderr), is_last=bool(has_ended))
             left = deadline and max(0, deadline - time.monotonic())
             if has_ended or left == 0:
                 self._feed("\n" if self._partial_line else "")
                 return
+            if self.is_reporting:
+                left = self._metrics.release_when_due()
             select.select([*self._decoders, wake], [], [], left)
 
     def _read(self, stream: int) -> str:
@@ -80,27 +58,25 @@ class ScriptOutput:
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         unlogged = []
         for line in lines:
-            printed, mark, reported = line.partition(reports.REPORT_PREFIX + "{")
+            printed, mark, message = line.partition(reports.REPORT_PREFIX)
+            if not message.startswith(("{", '["')):
+                printed, mark = line, ""
             unlogged.append(printed[self._logged_length :] + ("" if mark else "\n"))
             self._logged_length = 0
-            self._calls_report |= bool(mark)
-            if self.is_reporting and (metrics := self._metrics_in("{" + reported if mark else printed)):
-                sys.stdout.write("".join(unlogged))
+            if self.is_reporting and (mark or self._metrics.may_be_in(printed)):
+                sys.stdout.write("".join(unlogged))  # the log has a line before the trial waits at its rung
                 unlogged.clear()
-                self._report(metrics)
+                self._metrics.read_message(message) if mark else self._metrics.read_line(printed)
         shown = self._partial_line.partition(reports.REPORT_PREFIX)[0]  # such as a progress bar
         sys.stdout.write("".join(unlogged) + shown[self._logged_length :])
         self._logged_length = len(shown)
         if len(self._partial_line) > _MAX_LINE_LENGTH:
             self._partial_line, self._logged_length = "", 0
 
-    def _metrics_in(self, line: str) -> Metrics:
-        if not self._parser.may_hold_metrics(line):
-            return {}
-        metrics = self._parser.metrics(line)
-        self.names.update(metrics if len(self.names) < reports.MAX_METRICS else ())
-        if self._metric in metrics:
-            self.saw_metric = True
-        elif self._unread is None and self._parser.mentions_metric(line):
-            self._unread = visible(line)
-        return metrics
+    def _feed_errors(self, text: str, *, is_last: bool) -> None:
+        sys.stderr.write(text)
+        self.errors = self._metrics.masker.text(self.errors + text)[-_STDERR_TAIL_LENGTH:]
+        *lines, rest = (self._partial_error + text + "\n" * is_last).split("\n")
+        self._partial_error = rest[-_STDERR_TAIL_LENGTH:]
+        for line in lines if self.is_reporting else ():
+            self._metrics.read_error_line(line)

@@ -2,29 +2,29 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tuner.errors import TrainingError
-from tuner.metrics import Metrics
-from tuner.runtime import caching, forked_script, macros, reports
+from tuner.runtime import caching, forked_script, import_paths, macros, reports, script_source
 from tuner.runtime.channel import Channel, check_file_name
+from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Launch, Outcome, Warned
 from tuner.runtime.reporting import Reporter
+from tuner.runtime.script_metrics import Pruned, ScriptMetrics
 from tuner.runtime.script_output import ScriptOutput
+from tuner.runtime.startup import tuner_hooks
 
 # A script that is to stop gets SIGTERM, as from W&B's agent, and this long to save its work.
 GRACE_SECONDS = 10.0
-
-
-class _Pruned(Exception):
-    pass
 
 
 class _Terminated(BaseException):
@@ -42,15 +42,9 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
         return found
     channel.send(Conditions(found.values | {"numerics": launch.job.numerics}))
     reporter = Reporter(launch.job, channel)
-
-    def report(metrics: Metrics) -> None:
-        reporter.report(reports.validate(metrics, {}), 0, {})
-        if reporter.pruned:
-            raise _Pruned
-
     try:
         os.chdir(launch.code)
-        for path in _run_script(launch, report, channel):
+        for path in _run_script(launch, reporter, channel):
             check_file_name(path.name)
             channel.write_to_storage(partial(_store, path, channel))
     except (TrainingError, OSError) as error:  # our traceback would not help
@@ -60,37 +54,60 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
     return Ended(Outcome.PRUNED if reporter.pruned else Outcome.COMPLETED, 0)
 
 
-def _run_script(launch: Launch, report: Callable[[Metrics], None], channel: Channel) -> list[Path]:
+def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> list[Path]:
     """Returns the files that the script has left to be kept."""
     job = launch.job
     assert launch.scratch is not None
-    pipe, params, outputs = (launch.scratch / name for name in ("stdout", "params.json", "outputs"))
+    pipe, outputs, for_wandb = (launch.scratch / name for name in ("stdout", "outputs", "wandb.yaml"))
     os.mkfifo(pipe)
     outputs.mkdir()
-    params.write_text(json.dumps(job.params))
+    # W&B's own way to pass parameters. It serves where a shell script replaces PYTHONPATH, and so our hooks.
+    for_wandb.write_text(_as_wandb_config(job.params))
+    paths = import_paths.of(launch.program)
+    on_path = [str(Path(tuner_hooks.__file__).parent), *paths.first[1:], os.environ.get("PYTHONPATH")]
     environment = {
         **(CUBLAS_ENVIRONMENT if job.device != "cpu" and job.deterministic else {}),
         **os.environ,
         "TUNER_TRIAL_NUMBER": str(job.number),
         "TUNER_TRIAL_SEED": str(job.seed),
         "TUNER_OUTPUT": str(outputs),
+        "WANDB_SWEEP_PARAM_PATH": str(for_wandb),
+        "PYTHONPATH": os.pathsep.join(filter(None, on_path)),
+        tuner_hooks.LAST_ON_PATH_VARIABLE: "".join(paths.last),
         caching.FOLDER_VARIABLE: str(launch.cache or ""),
         reports.PIPE_VARIABLE: str(pipe),
     }
-    arguments = macros.expand(launch.command, launch.entrypoint, job.params, environment, params)
+    params = Path(os.environ[reports.PARAMS_VARIABLE])
+    uses_hydra = script_source.uses_hydra(launch.entry_file)
+    arguments = macros.expand(launch.command, launch.entrypoint, job.params, environment, params, uses_hydra)
     print("$", shlex.join(arguments))
-    _supervise(partial(_start, launch, arguments, environment), pipe, job.metric, report, channel)
+    metrics = ScriptMetrics(job, reporter, Masker(launch.secrets.values()))
+    _supervise(partial(_start, launch, arguments, environment, paths.first), pipe, metrics)
+    for warning in metrics.finish():
+        channel.send(Warned(warning))
     return [path for path in sorted(outputs.iterdir()) if path.is_file()]
 
 
+def _as_wandb_config(params: Mapping[str, Any]) -> str:
+    """JSON, but YAML 1.1 takes `1e-05` for a text, and needs `1.0e-05`."""
+    text = json.dumps({name: {"value": value} for name, value in params.items()})
+    return re.sub(
+        r'"(?:[^"\\]|\\.)*"|(?<![\d.])(\d+)(?=e[-+])', lambda m: m[0] + (".0" if m[1] else ""), text
+    )
+
+
 def _start(
-    launch: Launch, arguments: list[str], environment: dict[str, str], stdout: int, stderr: int
+    launch: Launch,
+    arguments: list[str],
+    environment: dict[str, str],
+    first_on_path: list[str],
+    stdout: int,
+    stderr: int,
 ) -> int:
     """Returns the process's id."""
-    if launch.program.preload and forked_script.is_possible(Path(launch.entrypoint).resolve()):
-        return forked_script.start(
-            arguments[macros.python_words(launch.command) :], environment, stdout, stderr
-        )
+    if launch.program.preload and forked_script.is_possible(first_on_path):
+        words = arguments[macros.python_words(launch.command) :]
+        return forked_script.start(words, environment, first_on_path, stdout, stderr)
     try:
         process = subprocess.Popen(arguments, env=environment, stdout=stdout, stderr=stderr)
     except OSError as error:
@@ -104,19 +121,13 @@ def _store(path: Path, channel: Channel) -> None:
         shutil.copyfileobj(source, target)
 
 
-def _supervise(
-    start: Callable[[int, int], int],
-    pipe: Path,
-    metric: str | None,
-    report: Callable[[Metrics], None],
-    channel: Channel,
-) -> None:
+def _supervise(start: Callable[[int, int], int], pipe: Path, metrics: ScriptMetrics) -> None:
     stdout = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # O_RDWR keeps the pipe open if the script closes it
     stderr, errors_to = os.pipe()  # this process keeps both ends too
     os.set_blocking(stderr, False)
     with pipe.open("wb") as output_to:
         script = start(output_to.fileno(), errors_to)
-    output = ScriptOutput(stdout, stderr, report, metric)
+    output = ScriptOutput(stdout, stderr, metrics)
     code = _await_exit(script, output)
     # If something external killed the script, die of the same signal, so that the trial is restarted.
     if code in (-signal.SIGKILL, -signal.SIGTERM):
@@ -124,16 +135,6 @@ def _supervise(
     if code:
         ending = f"exited with code {code}" if code > 0 else f"crashed: {signal.strsignal(-code)}"
         raise TrainingError("\n".join(filter(None, [f"the script {ending}", output.errors.rstrip()])))
-    remedy = f"Print `{metric}=VALUE` or a line of JSON to standard output, or call tuner.report"
-    unread = output.unread_line and f"`{output.unread_line}` (# stands for a number)"
-    if metric and not output.saw_metric:
-        reported = ", ".join(map(repr, sorted(output.names)[:20])) or "nothing"
-        closest = f", and this line could not be read: {unread}" if unread else ""
-        raise TrainingError(
-            f"the script never reported the sweep's metric. {remedy}. It reported {reported}{closest}"
-        )
-    if unread:
-        channel.send(Warned(f"a script's line holds the metric's name, and was not read: {unread}. {remedy}"))
 
 
 def _await_exit(script: int, output: ScriptOutput) -> int:
@@ -146,9 +147,9 @@ def _await_exit(script: int, output: ScriptOutput) -> int:
     try:
         signal.signal(signal.SIGTERM, terminate)
         output.follow(script)
-    except (_Pruned, _Terminated) as cause:
+    except (Pruned, _Terminated) as cause:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        code, output.is_reporting = 0 if isinstance(cause, _Pruned) else -signal.SIGTERM, False
+        code, output.is_reporting = 0 if isinstance(cause, Pruned) else -signal.SIGTERM, False
         os.kill(script, signal.SIGTERM)
         output.follow(script, GRACE_SECONDS)
     finally:

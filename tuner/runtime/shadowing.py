@@ -6,19 +6,15 @@ A trial's process has imported hundreds of modules before the user's code, such 
 import sys
 from pathlib import Path
 
+from tuner.runtime.import_paths import ImportPaths, modules_in
 from tuner.runtime.protocol import Program
 
 _KEPT = {"__main__", "encodings", "tuner"}
 
 
-def modules_in(folder: Path) -> set[str]:
-    files = {path.stem for path in folder.glob("*.py")}
-    return files | {path.parent.name for path in folder.glob("*/__init__.py")}
-
-
-def unload_shadowed(program: Program) -> None:
+def unload_shadowed(program: Program, paths: ImportPaths) -> None:
     """Libraries that have already imported such a module go on using it."""
-    own = set().union(*(modules_in(Path(folder)) for folder in program.import_path))
+    own = set().union(*(modules_in(Path(folder)) for folder in paths.first))
     names = own & sys.modules.keys() - _KEPT - {Path(program.entry_file or "").stem}
     if shadowed := {name for name in names if _is_found_on_the_path(name)}:
         for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:

@@ -1,7 +1,7 @@
 """A process that makes one sweep's imports, and then forks that sweep's trials in its fork server's place.
 
-For a training function, it is a fork of the server. For a script it is a new Python, which has not imported
-torch.
+For a training function, it is a fork of the server, unless the sweep sets a variable that is read at start.
+For a script it is a new Python, which has not imported torch.
 """
 
 import gc
@@ -9,13 +9,14 @@ import os
 import pickle
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from tuner.runtime import preloading, scripts
+from tuner.runtime import preloading, processes, scripts, variables
 from tuner.runtime.forking import MAX_MESSAGE_BYTES, Forker, Request
-from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended
+from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Program
 from tuner.runtime.trial_process import RunTrial
 
 NAME = "tuner-sweep"
@@ -44,11 +45,13 @@ def main(
     for stream in (1, 2):
         os.dup2(output, stream)
     program = pickle.loads(request.program)
+    variables.apply(program)
     try:
         preloading.preload(program, limit.imports, announce)
     except preloading.Unsafe as unsafe:
         announce(unsafe.imports, unsafe.note)
         os._exit(1)
+    preloading.note_temporary_folders()
     gc.freeze()
     server.send(READY)
     server.recv(len(READY))  # from here on, the server leaves the channel to this process
@@ -64,20 +67,35 @@ def main(
     os._exit(0)
 
 
-def replace_for_script(
-    channel: socket.socket, server: socket.socket, request: Request, limit: Limit, found: Conditions | Ended
+def replace_with_new_python(
+    channel: socket.socket,
+    server: socket.socket,
+    request: Request,
+    limit: Limit,
+    found: Conditions | Ended | None,
 ) -> NoReturn:
-    """`found` describes the machine, which takes torch, or says why no trial can run on it."""
-    for descriptor in (channel.fileno(), server.fileno(), *request.descriptors):
+    """For a script, `found` describes the machine, which takes torch, or says why no trial can run on it."""
+    program: Program = pickle.loads(request.program)
+    arguments = os.memfd_create("arguments")  # a command line would show the secrets to other users
+    os.pwrite(arguments, pickle.dumps((channel.fileno(), server.fileno(), request, limit, found)), 0)
+    for descriptor in (arguments, channel.fileno(), server.fileno(), *request.descriptors):
         os.set_inheritable(descriptor, True)
     for stream in (1, 2):  # Python notes at its start whether they are pipes
         os.dup2(request.descriptors[1], stream)
-    arguments = pickle.dumps((channel.fileno(), server.fileno(), request, limit, found)).hex()
-    os.execve(
-        sys.executable,
-        [sys.executable, "-P", "-m", "tuner.runtime.script_main", arguments],
-        os.environ | scripts.path_variable(),
-    )
+    module = "tuner.runtime.script_main" if program.is_script else "tuner.training.template_main"
+    with suppress(OSError):  # the trial reports a folder that is missing
+        os.chdir(program.code)  # PYTHONPATH may be relative
+    os.environ.update(program.variables)
+    os.environ.update(scripts.path_variable() if program.is_script else {})
+    os.execv(sys.executable, [sys.executable, "-P", "-m", module, str(arguments)])
+
+
+def main_in_new_python(runner: Callable[[Any], RunTrial]) -> NoReturn:
+    """`runner` is given the `found` of `replace_with_new_python`."""
+    processes.set_name(NAME)
+    with os.fdopen(int(sys.argv[1]), "rb") as arguments:
+        channel, server, request, limit, found = pickle.load(arguments)
+    main(socket.socket(fileno=channel), socket.socket(fileno=server), request, limit, runner(found))
 
 
 def _is_for(program: bytes, message: bytes) -> bool:

@@ -2,17 +2,22 @@
 
 import atexit
 import faulthandler
+import json
 import multiprocessing
 import os
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from mmap import mmap
 from multiprocessing.connection import Connection
 
+from tuner.runtime import missing_files, preloading, reports, variables
 from tuner.runtime.channel import STEP_COUNTER, Channel, PipeChannel
-from tuner.runtime.protocol import Ended, Launch
+from tuner.runtime.protocol import Ended, Launch, Outcome
+from tuner.runtime.startup import tuner_hooks
+from tuner.runtime.workdir import WorkingDirectory
 
 RunTrial = Callable[[Launch, Channel], Ended]
 
@@ -32,11 +37,12 @@ def main(run_trial: RunTrial, log: bytes, control: int, output: int, counter: in
     # Loader processes leave sockets in multiprocessing's temporary folder when they are killed.
     multiprocessing.current_process()._config["tempdir"] = str(launch.scratch)  # type: ignore[attr-defined]
     pid = os.getpid()
-    ended = run_trial(launch, channel)
+    try:
+        ended = _run(run_trial, launch, channel)
+    except OSError as error:
+        ended = Ended(Outcome.FAILED, error=f"the trial's folder cannot be used: {error}")
     if os.getpid() != pid:  # the user's code forked, and this is the child
         return
-    if not launch.command:  # a script has run them in its own process
-        _run_exit_hooks()
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     channel.send(ended)
@@ -44,6 +50,32 @@ def main(run_trial: RunTrial, log: bytes, control: int, output: int, counter: in
     with suppress(EOFError):
         while True:
             connection.recv()
+
+
+def _run(run_trial: RunTrial, launch: Launch, channel: PipeChannel) -> Ended:
+    assert launch.scratch is not None
+    pid, params = os.getpid(), launch.scratch / "params.json"
+    params.write_text(json.dumps(launch.job.params))
+    os.environ[reports.PARAMS_VARIABLE] = str(params)
+    variables.apply(launch.program)
+    if not launch.job.leads:
+        os.environ["WANDB_MODE"] = "disabled"
+    preloading.restore_temporary_folders()
+    directory = WorkingDirectory(launch, channel)
+    directory.prepare()
+    if not launch.command:
+        tuner_hooks.install_for_trial()
+    ended = run_trial(replace(launch, code=directory.path), channel)
+    if os.getpid() == pid:
+        if not launch.command:  # a script has run them in its own process
+            _run_exit_hooks()
+        directory.finish(ended)
+    if ended.outcome is not Outcome.FAILED or not ended.error:
+        return ended
+    if "bdb.BdbQuit" in ended.error:
+        return replace(ended, error=f"{ended.error}\n{tuner_hooks.NO_DEBUGGER}")
+    note = missing_files.note_for(ended.error, launch, directory.path)
+    return replace(ended, error=f"{ended.error}\n{note}") if note else ended
 
 
 def _run_exit_hooks() -> None:

@@ -17,8 +17,8 @@ from tuner import home_lock
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database, is_outage
 from tuner.db.tables import SweepRow, TrialRow
-from tuner.errors import InputError, ServiceError
-from tuner.runtime import processes
+from tuner.errors import ServiceError
+from tuner.runtime import processes, stop_signals
 from tuner.service.children import Api, Child, Engine
 from tuner.settings import ServiceOptions, Settings
 
@@ -82,13 +82,27 @@ class Service:
 
 
 @contextmanager
+def service_until_signal(settings: Settings, options: ServiceOptions) -> Iterator[Service]:
+    """Run a service. The first stop signal raises KeyboardInterrupt, which shuts the service down cleanly."""
+
+    def interrupt(*_: object) -> None:
+        stop_signals.handle_with(lambda *_: None)
+        raise KeyboardInterrupt
+
+    stop_signals.handle_with(interrupt)
+    with running_service(settings, options) as service:
+        try:
+            yield service
+        finally:
+            # During shutdown, a signal kills the service's processes but must not interrupt the cleanup.
+            stop_signals.handle_with(lambda *_: service.kill())
+
+
+@contextmanager
 def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Service]:
     """The calling process adopts and finally kills all of its descendants, so it must have no others."""
     with ExitStack() as stack:
-        try:
-            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"TUNER_HOME cannot be {settings.home}: {error.strerror}") from None
+        settings.make_home()
         stack.enter_context(home_lock.for_service(settings.home, engine=options.engine, api=options.api))
         listener = stack.enter_context(_listen(options.host, options.port)) if options.api else None
         database = Database(settings.database)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 
 from tuner.runtime import macros
@@ -14,6 +15,8 @@ from tuner.spec.sweep import SweepSpec
 
 Doubt = tuple[KeyPath, str]
 
+NO_ARGUMENTS = "passes no parameters to the script: add ${args}"
+
 
 def of(spec: SweepSpec) -> Iterator[Doubt]:
     if len(spec.first_points) > spec.trial_count:
@@ -21,7 +24,12 @@ def of(spec: SweepSpec) -> Iterator[Doubt]:
     yield from _keys_without_effect(spec)
     names = [name for word in spec.script_command for name in macros.macro_names(word)]
     if spec.script_command and spec.parameters and not any(name.startswith("args") for name in names):
-        yield ("command",), "passes no parameters to the script: add ${args}"
+        yield ("command",), NO_ARGUMENTS
+    for name, value in (spec.env or {}).items():
+        if re.search(r"\$\{?[A-Za-z_]|^~/", value):
+            yield ("env", name), "stays as it is written, because no shell expands it"
+        if re.search(r"(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$", name):
+            yield ("env", name), "is shown to everyone who can read the sweep: list it under `secrets`"
     if spec.pbt and spec.trial_count == 1:
         yield ("run_cap",), "is the size of the population, and pbt needs at least 2 trials"
     for leaf in spec.space.leaves:

@@ -8,6 +8,11 @@ from pydantic import Field, field_validator, model_validator
 from tuner.runtime import macros
 from tuner.spec.section import InvalidKeyError, Section, suggest
 
+_OUTSIDE = (
+    "is outside the uploaded folder: upload the project's root, as with `root: ..`, and give its path from "
+    "there"
+)
+
 
 class EntryKeys(Section):
     entrypoint: str | None = Field(default=None, description="train.py:train, or package.module:function.")
@@ -60,16 +65,14 @@ class EntryKeys(Section):
         if is_file:
             source = posixpath.normpath(source)
             if source.startswith(("/", "../")):
-                raise ValueError("the file must be in the sweep file's folder, or below it")
+                raise ValueError(_OUTSIDE)
         return f"{source}:{function}"
 
     @field_validator("program")
     @classmethod
     def _check_program(cls, program: str | None) -> str | None:
         if program and posixpath.normpath(program).startswith("../"):
-            raise ValueError(
-                "is outside the uploaded folder: upload the project's root, and give its path from there"
-            )
+            raise ValueError(_OUTSIDE)
         return program
 
     @field_validator("command", mode="before")

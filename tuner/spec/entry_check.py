@@ -1,11 +1,13 @@
 """Checks that the code has the file and the function that a sweep runs. None of the code is run."""
 
+import os
 import symtable
 import warnings
 from difflib import get_close_matches
 from pathlib import Path
 
 from tuner.errors import Mistake
+from tuner.spec import doubts
 from tuner.spec.sweep import SweepSpec
 
 # With one of these, a module can have names that its source does not show.
@@ -18,9 +20,15 @@ def missing_file(spec: SweepSpec, code: Path) -> Mistake | None:
         return None
     found = code.name == spec.entry_file if code.is_file() else (code / spec.entry_file).is_file()
     message = (
-        f"there is no file {spec.entry_file} in {code.absolute()}. To upload another folder, pass --code"
+        f"there is no file {spec.entry_file} in {os.path.normpath(code.absolute())}. The path begins at the "
+        "uploaded folder, which `root` or --code sets"
     )
     return None if found else Mistake(spec.entry_key, message)
+
+
+def warnings_that_hold(found: list[str], source: bytes) -> list[str]:
+    """`source` is the entry file. A W&B script needs no arguments, because it has `wandb.config`."""
+    return [each for each in found if not (each.endswith(doubts.NO_ARGUMENTS) and b"wandb" in source)]
 
 
 def missing_function(spec: SweepSpec, source: bytes) -> Mistake | None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.runtime.methods import Methods
-from tuner.spec import doubts, messages, reader
+from tuner.spec import doubts, messages, patterns, reader
 from tuner.spec.methods import MethodKeys
 from tuner.spec.sweep import SweepSpec
 
@@ -20,21 +20,34 @@ from tuner.spec.sweep import SweepSpec
 class Loaded:
     spec: SweepSpec
     warnings: list[str]
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)  # if the sweep gave their values
 
 
-def load(sweep: str | os.PathLike[str] | Mapping[str, Any], **overrides: Any) -> Loaded:
+def load(
+    sweep: str | os.PathLike[str] | Mapping[str, Any], upload: Path | None = None, **overrides: Any
+) -> Loaded:
     if isinstance(sweep, Mapping):
         return load_dict(sweep, **overrides)
-    return load_file(Path(sweep), **overrides)
+    return load_file(Path(sweep), upload, **overrides)
 
 
-def load_file(path: Path, **overrides: Any) -> Loaded:
+def load_file(path: Path, upload: Path | None = None, **overrides: Any) -> Loaded:
+    """`upload` is the folder that is uploaded in place of the file's `root`."""
     try:
         with path.open("rb") as file:
             content = file.read(reader.MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the sweep file {path}: {error.strerror}") from error
-    return load_text(content, **overrides)
+    document = _read(content)
+    keys = document.data
+    if isinstance(keys.get("secrets"), dict):
+        message = "must list only names, because this file is uploaded: export the values in your shell"
+        raise SpecError([document.error_at(("secrets",), message)])
+    root = upload or path.parent / str(keys.get("root") or ".").replace("\0", "")
+    for key in ("entrypoint", "program"):
+        if isinstance(entry := keys.get(key), str) and entry.startswith("../"):  # from the file's folder
+            keys[key] = Path(os.path.relpath(path.parent / entry, root)).as_posix()
+    return _validate(document, overrides)
 
 
 def load_dict(data: Mapping[str, Any], **overrides: Any) -> Loaded:
@@ -56,18 +69,30 @@ def load_dict(data: Mapping[str, Any], **overrides: Any) -> Loaded:
 
 def load_text(content: bytes | str, **overrides: Any) -> Loaded:
     """`overrides` replace the file's keys of the same names, unless they are None."""
+    return _validate(_read(content), overrides)
+
+
+def _read(content: bytes | str) -> reader.Document:
     document = reader.read(content)
     if document.data is None:
         raise SpecError([Mistake("", "the sweep file is empty")])
     if not isinstance(document.data, dict):
         raise SpecError([Mistake("", "a sweep file is a mapping with `entrypoint`, `method` and so on")])
-    overrides = {key: value for key, value in overrides.items() if value is not None}
+    return document
+
+
+def _validate(document: reader.Document, overrides: Mapping[str, Any]) -> Loaded:
+    keys = document.data | {key: value for key, value in overrides.items() if value is not None}
     try:
-        spec = SweepSpec.model_validate(document.data | overrides)
+        spec = SweepSpec.model_validate(keys)
     except ValidationError as invalid:
-        found = [document.error_at(*each) for each in messages.all_errors(document.data | overrides, invalid)]
+        found = [document.error_at(*each) for each in messages.all_errors(keys, invalid)]
         raise SpecError(sorted(found, key=lambda error: error.line or 0)) from None
-    return Loaded(spec, document.warnings + [str(document.error_at(*each)) for each in doubts.of(spec)])
+    if spec.metric and spec.metric.pattern and (part := patterns.slow_part(spec.metric.pattern)):
+        message = f"`{part}` can backtrack without end: write it so that a text can match in only one way"
+        raise SpecError([document.error_at(("metric", "pattern"), message)])
+    warnings = document.warnings + [str(document.error_at(*each)) for each in doubts.of(spec)]
+    return Loaded(spec, warnings, keys["secrets"] if isinstance(keys.get("secrets"), dict) else {})
 
 
 def load_methods(keys: Mapping[str, Any]) -> Methods:

@@ -12,6 +12,7 @@ from tuner.spec.parameters import Parameter
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.reader import KeyPath
 from tuner.spec.section import InvalidKeyError, Section, suggest
+from tuner.spec.surroundings import Origin
 from tuner.spec.sweep import SweepSpec, Workers
 
 _SECTIONS: dict[str | int, type[Section]] = {
@@ -22,6 +23,7 @@ _SECTIONS: dict[str | int, type[Section]] = {
     "sync": Sync,
     "adaptive_batch": AdaptiveBatch,
     "parameters": Parameter,
+    "origin": Origin,
 }
 
 _EXPECTED_TYPES = {

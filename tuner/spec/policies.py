@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import count, takewhile
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from tuner.spec import patterns
 from tuner.spec.parameters import Parameter
 from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Space
@@ -26,8 +27,20 @@ class Metric(Section):
     target: float | None = Field(
         default=None, description="No new trial starts after a trial reaches this value."
     )
+    pattern: str | None = Field(
+        default=None,
+        max_length=500,
+        description="A regular expression that finds the metric in a script's line. Its group is the number.",
+    )
     impute: str | None = Field(default=None, description=IGNORED)
     impute_while_running: str | bool | None = Field(default=None, description=IGNORED)
+
+    @field_validator("pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            patterns.check_groups(pattern)
+        return pattern
 
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score for which higher is always better."""

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from tuner.errors import Mistake
+from tuner.machine import Origin
 from tuner.resources import Resources, exact_gpus, plain_gpus
+from tuner.runtime.protocol import Job, Launch
 from tuner.spec import first_points
 from tuner.spec.durations import Duration
 from tuner.spec.entries import EntryKeys
@@ -19,6 +22,7 @@ from tuner.spec.parameters import Parameter, key_path
 from tuner.spec.policies import EarlyTerminate, Metric, Pbt
 from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Point, Space
+from tuner.spec.surroundings import SurroundingKeys
 
 MAX_TRIALS = 10**9
 MIN_GPU_FRACTION = 0.01  # each worker's CUDA context alone takes hundreds of MB
@@ -91,7 +95,7 @@ class Workers(Section):
         return Mistake(key, f"a trial would need {lack}")
 
 
-class SweepSpec(MethodKeys, EntryKeys):
+class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     name: str | None = Field(default=None, min_length=1, max_length=200)
     description: str | None = None
     project: str | None = None
@@ -166,6 +170,20 @@ class SweepSpec(MethodKeys, EntryKeys):
     def trial_count(self) -> int:
         return min(limit for limit in (self.run_cap, self.grid_size) if limit)
 
+    def launch(self, job: Job, code: Path) -> Launch:
+        return Launch(
+            job,
+            self.target,
+            self.entry_file,
+            None,
+            code,
+            self.script_command,
+            preload=self.preload,
+            has_own_folder=self.workdir == "trial",
+            origin=Origin(self.origin.machine, self.origin.folder) if self.origin else None,
+            env=self.env or {},
+        )
+
     def to_json(self) -> dict[str, Any]:
         """Return the sweep as JSON, without keys that are None.
 
@@ -216,6 +234,9 @@ class SweepSpec(MethodKeys, EntryKeys):
     def _check_workers(self) -> Self:
         if self.script_command:
             self._check_script()
+        elif self.metric and self.metric.pattern:
+            message = "reads a script's output, and a function reports with trial.report: remove it"
+            raise InvalidKeyError("metric", "pattern", message=message)
         if "max" not in self.workers.model_fields_set:
             self.workers.max = 1 if self.script_command else self.shards
         for key in ("min", "max"):

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tuner.errors import TrainingError
-from tuner.runtime import caching, generators, preloading, shadowing
+from tuner.runtime import caching, generators, import_paths, preloading, shadowing
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
 from tuner.training import environment, runner, seeding
@@ -51,12 +52,13 @@ def describe_for_script(program: Program) -> Conditions | Ended:
 def _load(launch: Launch) -> runner.TrainFunction:
     os.chdir(launch.code)
     source, _, name = launch.entrypoint.rpartition(":")
-    sys.path[:0] = launch.program.import_path
-    shadowing.unload_shadowed(launch.program)
+    paths = import_paths.of(launch.program)
+    paths.add()
+    shadowing.unload_shadowed(launch.program, paths)
     sys.argv = [source]
     seeding.seed_all(generators.IMPORT_LABEL)
     preloading.repeat_draws()
-    module = _import_file(launch.code / source) if launch.entry_file else importlib.import_module(source)
+    module = _import_file(launch.code, source) if launch.entry_file else importlib.import_module(source)
     function: runner.TrainFunction | None = getattr(module, name, None)
     if function is None or not callable(function):
         own = [n for n, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
@@ -64,8 +66,11 @@ def _load(launch: Launch) -> runner.TrainFunction:
     return function
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(code: Path, source: str) -> ModuleType:
     """Unlike a script, the file is not `__main__`."""
+    path, (top, *inner) = code / source, Path(source).with_suffix("").parts
+    if top == "src" and len(inner) > 1 and re.search(rb"^\s*from \.", path.read_bytes(), re.MULTILINE):
+        return importlib.import_module(".".join(inner))  # its relative imports need its package
     name = path.stem if path.stem not in sys.modules else f"sweep_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None

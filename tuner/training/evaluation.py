@@ -1,13 +1,13 @@
-"""Implements `trial.evaluate`: the workers take whole batches in turn, and each sample counts once."""
+"""Implements `trial.evaluate` and `trial.predict`. The workers take whole batches in turn."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch.utils.data import DataLoader
 
-from tuner.training import means, seeding
+from tuner.training import means, predictions, seeding
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.collate import to_device
 from tuner.training.data.sampling import Position
@@ -17,6 +17,8 @@ from tuner.training.state.buffers import Buffers
 from tuner.training.state.tracking import Tracked
 
 Score = Callable[[Any], Mapping[str, Any]]
+Kept = TypeVar("Kept")
+Keep = Callable[[Any, int], Kept]  # takes what `Score` has returned, and the size of the batch
 
 
 class Evaluator:
@@ -30,6 +32,16 @@ class Evaluator:
     def evaluate(
         self, loader: DataLoader[Any], score: Score, group: ProcessGroup, step: int
     ) -> dict[str, float]:
+        return means.means(self._by_batch(loader, score, means.sums, group, step))
+
+    def predict(
+        self, loader: DataLoader[Any], score: Score, group: ProcessGroup, step: int
+    ) -> dict[str, torch.Tensor]:
+        return predictions.joined(self._by_batch(loader, score, predictions.of_batch, group, step))
+
+    def _by_batch(
+        self, loader: DataLoader[Any], score: Score, keep: Keep[Kept], group: ProcessGroup, step: int
+    ) -> list[Kept]:
         layers = self._tracked.layers
         modes = [layer.training for layer in layers]
         buffers = Buffers(layers)
@@ -38,7 +50,7 @@ class Evaluator:
             module.eval()
         try:
             with seeding.preserved(), torch.no_grad():
-                local_sums = self._score(loader, score, group, seeding.derive(self._seed, "evaluate", step))
+                local = self._score(loader, score, keep, group, seeding.derive(self._seed, "evaluate", step))
         finally:
             buffers.reset(start)
             for layer, mode in zip(layers, modes, strict=True):
@@ -46,13 +58,13 @@ class Evaluator:
                     # Train() is recursive, but parents come first, so children are set last.
                     layer.train(mode)
         batches = {
-            n: sums for part in group.all_gather(f"evaluation at step {step}", local_sums) for n, sums in part
+            n: kept for part in group.all_gather(f"evaluation at step {step}", local) for n, kept in part
         }
-        return means.means(batches[number] for number in sorted(batches))
+        return [batches[number] for number in sorted(batches)]
 
     def _score(
-        self, loader: DataLoader[Any], score: Score, group: ProcessGroup, seed: int
-    ) -> list[tuple[int, means.Sums]]:
+        self, loader: DataLoader[Any], score: Score, keep: Keep[Kept], group: ProcessGroup, seed: int
+    ) -> list[tuple[int, Kept]]:
         feed = self._feed(loader)
         feed.start(seed, Position())
         results = []
@@ -61,7 +73,7 @@ class Evaluator:
             for samples in batch.local_shards.values():
                 seeding.seed_all(seed, "score", batch.position.step)
                 results.append(
-                    (batch.position.step, means.sums(score(to_device(samples, self._device)), batch.sizes[0]))
+                    (batch.position.step, keep(score(to_device(samples, self._device)), batch.sizes[0]))
                 )
             if batch.ends_epoch:
                 return results

@@ -12,12 +12,19 @@ from contextlib import suppress
 from tuner.runtime import collector, fork_server
 
 # The first optimizer imports torch._dynamo, which takes seconds.
-_PRELOADED = ("torch._dynamo", "torch.optim")
+_PRELOADED = ("torch._dynamo", "torch.optim", "tuner.training.entrypoint")
 
 
 def main() -> None:
+    import_torch()
+    from tuner.training import entrypoint
+
+    fork_server.serve(socket.socket(fileno=int(sys.argv[1])), entrypoint.run, entrypoint.describe_for_script)
+
+
+def import_torch() -> None:
     with collector.paused():
-        from tuner.training import entrypoint, environment
+        from tuner.training import environment
 
         for name in _PRELOADED:
             with suppress(ModuleNotFoundError):
@@ -26,7 +33,6 @@ def main() -> None:
     # These finalizers would unregister torch's operators at the end of every trial, which takes 60 ms.
     for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
         finalizer.atexit = False
-    fork_server.serve(socket.socket(fileno=int(sys.argv[1])), entrypoint.run, entrypoint.describe_for_script)
 
 
 if __name__ == "__main__":

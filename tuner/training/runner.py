@@ -2,12 +2,15 @@
 
 import inspect
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 
 from tuner.errors import TrainingError
+from tuner.metrics import Metrics
 from tuner.runtime import reports
 from tuner.runtime.protocol import Ended
-from tuner.training import seeding, unsupported
+from tuner.runtime.sources import Source
+from tuner.training import from_optuna, seeding, unsupported
 from tuner.training.trial import Trial
 from tuner.training.trial_worker import Interrupted, TrialWorker
 from tuner.training.untracked import user_code
@@ -28,10 +31,12 @@ def run(train: TrainFunction, worker: TrialWorker) -> Ended:
     seeding.seed_all(worker.job.seed, "set-up")
     worker.check_determinism()
     trial, pid = Trial(worker, getattr(train, "__code__", None)), os.getpid()
-    exited = False
+    if "report" in getattr(trial._function, "co_names", ()):  # it may also give its metric to wandb.log
+        worker.reporter.sources.reserve_metric(Source.REPORT)
+    exited, returned = False, None
     try:
-        with reports.redirect_to(trial.report):
-            train(trial)
+        with reports.redirect_to(trial._receive):
+            returned = train() if _is_for_an_agent(train) else train(trial)  # type: ignore[call-arg]
     except Interrupted:
         pass
     except SystemExit as stop:
@@ -39,11 +44,31 @@ def run(train: TrainFunction, worker: TrialWorker) -> Ended:
             raise
         exited = True
     except (RuntimeError, TypeError, ValueError) as error:
-        if explained := unsupported.explain(error):
+        if explained := unsupported.explain(error) or from_optuna.explain(error):
             raise explained from error
         raise
     finally:
         trial._close()
     if trial._was_left_late and not exited and not worker.ending and worker.job.shards > 1:
         worker.warn(_LEFT_LATE)
+    if not worker.ending:
+        worker.reporter.count_steps(worker.position.step)
+        worker.reporter.finish(_as_metrics(returned, worker.job.metric))
     return worker.ending or worker.conclude()
+
+
+def _is_for_an_agent(train: TrainFunction) -> bool:
+    """A function that is written for `wandb.agent` takes no argument."""
+    code = train.__code__ if inspect.isfunction(train) else None
+    if code is None or code.co_argcount or code.co_flags & inspect.CO_VARARGS:
+        return False
+    return "wandb" in sys.modules or "wandb" in code.co_names
+
+
+def _as_metrics(returned: object, metric: str | None) -> Metrics:
+    if isinstance(returned, bool) or not (metric or isinstance(returned, Mapping)):
+        return {}
+    try:
+        return reports.validate(returned if isinstance(returned, Mapping) else {metric or "": returned}, {})
+    except TrainingError:
+        return {}

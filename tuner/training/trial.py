@@ -7,7 +7,7 @@ import traceback
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.runtime import reports
+from tuner.training import from_optuna
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
@@ -26,6 +27,10 @@ from tuner.training.values import TrackedState
 
 _ABRIDGED_EPOCHS = 3
 _ABRIDGED_EVALUATION_BATCHES = 4
+_LOGGED_IN_A_SHARD = (
+    "wandb.log is not reported from inside `step.shards()`, where a worker has only its part of the batch. "
+    "Log step.loss after that loop"
+)
 
 
 class Trial:
@@ -73,6 +78,7 @@ class Trial:
         self._step: Step | None = None
         self._function = function
         self._was_left_late = False  # the loop was still open when the function ended
+        self._has_logged_in_a_shard = False
 
     def track(self, **things: Any) -> TrackedState:
         """Register the state to save in checkpoints and to send to workers that join.
@@ -196,6 +202,37 @@ class Trial:
         with self._worker.methods.sync.evaluating():
             return self._evaluator.evaluate(loader, fn, self._worker.group, step)
 
+    def predict(self, loader: DataLoader[Any], fn: Score) -> dict[str, torch.Tensor]:
+        """Collect per-sample values over a dataset, for a metric that is not a mean, such as F1 or AUC.
+
+        It runs as `evaluate` does, and inside the step loop all workers must make the same call.
+
+        Args:
+            loader: A DataLoader over the evaluation data.
+            fn: Takes a batch, already on `trial.device`, and returns per-sample values by name: tensors,
+                arrays or lists whose first dimension is the batch.
+
+        Returns:
+            For each name, the values of all samples as one CPU tensor, in the loader's order. It is the same
+            on every worker.
+
+        Raises:
+            TrainingError: The call is inside `step.shards()`, `loader` is not a suitable DataLoader or has
+                no batches, a value is a single number, or the batches' values cannot be joined.
+
+        Example:
+            >>> import tuner
+            >>> from torch.utils.data import DataLoader
+            >>> def train(trial):
+            ...     found = trial.predict(DataLoader(range(5), batch_size=2), lambda x: {"score": x * 2})
+            ...     trial.report(median=found["score"].median())
+            >>> tuner.run_local(train, {}).reports
+            [{'median': 4}]
+        """
+        step = self._completed_steps("trial.predict")
+        with self._worker.methods.sync.evaluating():
+            return self._evaluator.predict(loader, fn, self._worker.group, step)
+
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics, together with the number of completed steps.
 
@@ -216,9 +253,10 @@ class Trial:
             >>> tuner.run_local(lambda trial: trial.report({"val/loss": 0.3}, epoch=1), {}).reports
             [{'val/loss': 0.3, 'epoch': 1}]
         """
-        values, step = reports.validate(metrics, named), self._completed_steps("trial.report")
+        values, reporter = reports.validate(metrics, named), self._worker.reporter
+        reporter.count_steps(self._completed_steps("trial.report"))
         self._worker.check_determinism()
-        self._worker.reporter.report(values, step, self._worker.methods.metrics())
+        reporter.report(values, added=self._worker.methods.metrics())
         if self._step is None:  # inside the step loop, a pruned trial finishes its step first
             self._worker.stop_if_pruned()
 
@@ -243,6 +281,26 @@ class Trial:
         """
         self._completed_steps("trial.save")
         self._worker.save_file(name, obj)
+
+    if not TYPE_CHECKING:  # a type checker should still find misspelt names
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(from_optuna.advice(name))
+
+    def _receive(self, kind: str, *arguments: Any) -> None:
+        """Handle a call of `tuner.report`, or one that the function has made to wandb."""
+        if kind == "report":
+            self.report(*arguments)
+            return
+        if self._step is not None and self._step._shard is not None:
+            if not self._has_logged_in_a_shard:
+                self._has_logged_in_a_shard = True
+                self._worker.warn(_LOGGED_IN_A_SHARD)
+            return
+        self._worker.reporter.count_steps(self._completed_steps("wandb.log"))
+        self._worker.reporter.receive(kind, *arguments)
+        if self._step is None:
+            self._worker.stop_if_pruned()
 
     def _close(self) -> None:
         if self._loop is not None and (loop := self._loop()) is not None:

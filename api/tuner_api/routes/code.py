@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from dataclasses import replace
 
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
@@ -12,7 +13,7 @@ from tuner.artifacts import archive, layout
 from tuner.artifacts.layout import Storage
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.spec import entry_check
-from tuner.spec.sweep import SweepSpec
+from tuner.spec.loading import Loaded
 from tuner_api.context import Service
 from tuner_api.views import View
 
@@ -62,13 +63,14 @@ def _store(storage: Storage, files: dict[str | None, bytes]) -> str:
     return _put(storage, packed)
 
 
-def check_for(spec: SweepSpec, storage: Storage) -> str | None:
-    """Check that the sweep's code has what it runs. Returns the digest of the code that it is to use."""
+def checked(loaded: Loaded, storage: Storage) -> Loaded:
+    """Check that the sweep's code has what it runs, and set the digest of the code that it is to use."""
+    spec = loaded.spec
     if spec.code is None:
         if spec.entry_file:
             message = f"is required: upload {spec.entry_file} with POST /code, and give the returned digest"
             raise SpecError([Mistake("code", message)])
-        return None
+        return loaded
     try:
         file = storage.backend.open(layout.code(spec.code))
     except FileNotFoundError:
@@ -76,7 +78,7 @@ def check_for(spec: SweepSpec, storage: Storage) -> str | None:
         raise SpecError([Mistake("code", message)]) from None
     with file:
         if not spec.entry_file:
-            return spec.code
+            return loaded
         inner, source = None, archive.read(file, spec.entry_file)
         if source is None and (inner := archive.without_top_folder(file)):
             source = archive.read(io.BytesIO(inner), spec.entry_file)
@@ -84,7 +86,8 @@ def check_for(spec: SweepSpec, storage: Storage) -> str | None:
         raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])
     if missing := entry_check.missing_function(spec, source):
         raise SpecError([missing])
-    return _put(storage, inner) if inner else spec.code
+    spec.code = _put(storage, inner) if inner else spec.code
+    return replace(loaded, warnings=entry_check.warnings_that_hold(loaded.warnings, source))
 
 
 def _put(storage: Storage, packed: bytes) -> str:

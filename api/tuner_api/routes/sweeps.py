@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.db import queries, requests
 from tuner.errors import Mistake, SpecError
+from tuner.runtime import pickled_function
 from tuner.spec import loading
 from tuner.spec.durations import Duration
-from tuner.spec.sweep import MAX_TRIALS
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request, State
-from tuner_api import views
+from tuner_api import secrets, views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
 from tuner_api.routes import code as uploads
@@ -64,10 +65,14 @@ def submit_sweep(
 ) -> views.Sweep:
     """Submit a sweep file, as JSON or YAML. A repeated Idempotency-Key returns the earlier sweep."""
     loaded = loading.load_text(content, run_cap=run_cap, code=code)
-    loaded.spec.code = uploads.check_for(loaded.spec, service.storage)
-    with service.database.writing() as session:
+    _check_python(loaded.spec)
+    if loaded.spec.secrets and not loaded.secrets:
+        message = "has no values: send a mapping of names to values, or submit with the command or the SDK"
+        raise SpecError([Mistake("secrets", message)])
+    loaded = uploads.checked(loaded, service.storage)
+    with secrets.stored(service, loaded.secrets) as sealed, service.database.writing() as session:
         sweep = views.Sweep.of(
-            session, requests.submit(session, loaded, idempotency_key or None, caller.name)
+            session, requests.submit(session, loaded, idempotency_key or None, caller.name, sealed)
         )
     response.headers["Location"] = f"/api/v1/sweeps/{sweep.id}"
     return sweep
@@ -80,6 +85,7 @@ def validate_sweep(
     """Check a sweep file, and that the service is large enough for one trial, without submitting it."""
     try:
         loaded = loading.load_text(content, run_cap=run_cap)
+        _check_python(loaded.spec)
         with service.database.reading() as session:
             requests.check_fits(session, loaded.spec.workers)
     except SpecError as error:
@@ -115,7 +121,9 @@ def get_sweep(service: Service, sweep_id: str) -> views.Sweep:
 def delete_sweep(service: Service, sweep_id: str) -> None:
     """Delete a sweep that has ended, with its trials and their checkpoints."""
     with service.database.writing() as session:
+        sealed = queries.sweep(session, sweep_id).secrets
         trial_ids, unused_code = requests.delete(session, sweep_id)
+    secrets.destroy(service, sealed)
     service.storage.drop_sweep(sweep_id, trial_ids, unused_code)
 
 
@@ -157,6 +165,11 @@ def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Swee
     """Add trials or time, even if the sweep has ended. The search continues from its results."""
     with service.database.writing() as session:
         return views.Sweep.of(session, requests.extend(session, sweep_id, more.trials, more.time or 0))
+
+
+def _check_python(spec: SweepSpec) -> None:
+    if spec.python and (error := pickled_function.version_error(spec.python)):
+        raise SpecError([Mistake("entrypoint", error)])
 
 
 def _request_state(service: Context, sweep_id: str, request: Request) -> views.Sweep:

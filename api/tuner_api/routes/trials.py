@@ -14,7 +14,7 @@ from tuner.artifacts import layout
 from tuner.db import queries, replays, requests
 from tuner.errors import NotFoundError
 from tuner.states import Request
-from tuner_api import views
+from tuner_api import secrets, views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
 from tuner_api.routes import waiting
@@ -70,15 +70,16 @@ def get_checkpoint(service: Service, trial_id: str) -> StreamingResponse:
     return _download(_open_checkpoint(service, trial_id), f"{trial_id}.pt")
 
 
-@router.get("/files/{name}", response_class=StreamingResponse, responses=_FILE_RESPONSE)
+@router.get("/files/{name:path}", response_class=StreamingResponse, responses=_FILE_RESPONSE)
 def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
-    """Download a file that the trial saved with `trial.save`. The trial's `files` lists them."""
+    """Download a file that the trial saved, or left in its folder. The trial's `files` lists them."""
     with service.database.reading() as session:
         names = list(queries.trial(session, trial_id).files)
     if name in names:
         with suppress(FileNotFoundError):
             return _download(
-                service.storage.backend.open(layout.trial_folder(trial_id) / layout.FILES / name), name
+                service.storage.backend.open(layout.trial_folder(trial_id) / layout.FILES / name),
+                name.rpartition("/")[2],
             )
     raise NotFoundError(f"trial {trial_id} has no file {name!r}. It saved: {', '.join(names) or 'none'}")
 
@@ -86,8 +87,9 @@ def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
 @router.post("/replay", status_code=201)
 def replay_trial(service: Service, caller: Authorised, trial_id: str) -> views.Trial:
     """Run a finished trial again, and return the rerun. Its `replay` holds the result once it has ended."""
-    with service.database.writing() as session:
-        return views.Trial.model_validate(replays.request(session, trial_id, caller.name))
+    values = secrets.of_trial(service, trial_id)
+    with secrets.stored(service, values) as sealed, service.database.writing() as session:
+        return views.Trial.model_validate(replays.request(session, trial_id, caller.name, sealed))
 
 
 @router.post("/resize")

@@ -175,6 +175,7 @@ class Coordinator:
             if sweep.ended and not sweep.leases and sweep.id not in self._experiments:
                 del self._sweeps[sweep.id]
                 self._pool.end_sweep(sweep.id)
+                self._persistence.remove_local_files(sweep.id)  # before an extension can start a trial
                 expire = partial(self._persistence.expire, sweep=sweep)  # for trials cancelled while paused
                 self._spawn(remove_files(self._persistence.fence.write(expire)))
             for lease in sweep.leases.values():
@@ -222,6 +223,9 @@ class Coordinator:
         if start := change.start:
             processes = RemoteProcesses(
                 lease, start.launch, self._pool, self._spawn, self._woken.set, self._leases
+            )
+            sweep.shared_files.trial_started(
+                start.trial_id, (e.trial_id or "" for e in sweep.leases.values())
             )
             lease.start(start, processes, sweep.spec.workers.min)
         if trial and lease.end_is_saved:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
@@ -11,7 +12,7 @@ from tuner.db.tables import TrialRow
 from tuner.engine.controller.lease import Judged, Start
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import History, Observation, RungValue
-from tuner.runtime.protocol import Job, Launch
+from tuner.runtime.protocol import Job
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 
@@ -33,12 +34,9 @@ def observations(session: Session, sweep_id: str, numbers: Collection[int] | Non
 
 def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new: bool) -> Start:
     """The paths in its launch are keys in the storage. The worker turns them into local paths."""
-    archive = layout.code(spec.code) if spec.code else None
-    code = layout.working_directory(trial.sweep_id)
-    job = _job(spec, trial, nccl)
-    launch = Launch(
-        job, spec.target, spec.entry_file, archive, code, spec.script_command, preload=spec.preload
-    )
+    sealed = queries.sweep(session, trial.sweep_id).secrets if spec.secrets else None
+    launch = spec.launch(_job(spec, trial, nccl), layout.working_directory(trial.sweep_id))
+    launch = replace(launch, archive=layout.code(spec.code) if spec.code else None, sealed_secrets=sealed)
     verdicts = {
         each.rung: Judged(each.rung, math.nan if each.value is None else each.value, each.pruned)
         for each in ([] if is_new else queries.trial_verdicts(session, trial.id))
@@ -63,6 +61,7 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         deterministic=spec.deterministic,
         methods=spec.methods(trial.params),
         metric=spec.metric.name if spec.metric else None,
+        pattern=spec.metric.pattern if spec.metric else None,
         rungs=spec.rungs,
         generations=generations,
         folder=layout.trial_folder(trial.id),

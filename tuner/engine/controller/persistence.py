@@ -14,19 +14,20 @@ from functools import partial
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from tuner.artifacts import layout, outages
+from tuner.artifacts import layout, outages, unpacking
+from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import Storage
 from tuner.db import exactness, lineage, queries, retention, writes
 from tuner.db.database import Database
 from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
 from tuner.db.tables import TrialRow
-from tuner.engine.controller import loading, recording
+from tuner.engine.controller import loading, recording, shared_files
 from tuner.engine.controller.lease import Lease, Start
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import EngineConfig, Generation, Inheritance
 from tuner.resources import Resources
-from tuner.runtime.protocol import NUMERICS, Outcome, Progress, Saved
+from tuner.runtime.protocol import NUMERICS, Outcome, Progress, Saved, Wrote
 from tuner.spec import sampling
 
 log = logging.getLogger(__name__)
@@ -158,6 +159,11 @@ class Persistence:
         named = [trial.checkpoint, *(each.checkpoint for each in lease.records if isinstance(each, Saved))]
         trial.slots = lease.slots
         recording.record(session, trial, sweep.spec, lease.records, lease.seconds)
+        for wrote in (each for each in lease.records if isinstance(each, Wrote)):
+            if shared := sweep.shared_files.note(trial.id, wrote):
+                writes.add_warning(
+                    session, sweep.id, shared_files.warning(shared, sweep.spec.workdir == "trial")
+                )
         if not lease.finished:  # only files that SQL has named may go: the leader may be writing the next one
             change.removals = [self._removal(trial, n) for n in named if n and n != trial.checkpoint]
             return
@@ -168,6 +174,11 @@ class Persistence:
             change.removals.append(partial(self.storage.drop_checkpoints, trial.id, trial.checkpoint))
         if lease.restarted and trial.state.ended:  # an earlier run may have saved files under other names
             change.removals.append(partial(self.storage.drop_files, trial.id, trial.files))
+
+    def remove_local_files(self, sweep_id: str) -> None:
+        """For an ended sweep, so that a backup of the storage follows no link to the submitter's files."""
+        if isinstance(backend := self.storage.backend, Folder):
+            unpacking.remove_local_files(backend.root / layout.working_directory(sweep_id))
 
     def expire(self, session: Session, sweep: SweepState) -> list[Removal]:
         expired = retention.expire(session, sweep.id, sweep.spec.keep_checkpoints)

@@ -10,6 +10,7 @@ from tuner.allocation.speed import Speeds
 from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.engine.controller.lease import Lease
+from tuner.engine.controller.shared_files import SharedFiles
 from tuner.engine.messages import Generation, Work
 from tuner.engine.workers.node import WorkerKind
 from tuner.runtime.protocol import Ended, Outcome
@@ -50,6 +51,7 @@ class SweepState:
         self.seconds = row.seconds  # for which it has held workers
         self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
         self.lengths = Lengths()
+        self.shared_files = SharedFiles()
         self.has_swapped = False  # time-slicing has paused one of its trials
         self.intents: dict[str, Intent] = {}  # by trial id
         self.leases: dict[int, Lease] = {}

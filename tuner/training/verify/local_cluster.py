@@ -30,6 +30,7 @@ from tuner.runtime.protocol import (
     Traced,
     Waiting,
     Warned,
+    Wrote,
 )
 from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
 
@@ -52,9 +53,10 @@ class LocalRun:
     reports: list[Reported] = field(default_factory=list)
     resizes: list[Resized] = field(default_factory=list)
     traces: dict[int, Traced] = field(default_factory=dict)
-    files: dict[str, int | None] = field(default_factory=dict)  # the checksum of each
+    files: dict[str, int] = field(default_factory=dict)  # the checksum of each
     suspects: list[Suspect] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    wrote: list[Wrote] = field(default_factory=list)
     inexact: str | None = None  # why the trial has said that it is not exact
     restarts: set[int] = field(default_factory=set)  # the steps at which it has been paused
     checkpoint: str | None = None  # the latest
@@ -127,12 +129,14 @@ def _run_until_paused(
                 run.resizes.append(record)
             case Saved(checkpoint):
                 run.checkpoint = checkpoint
-            case Stored(name, _, checksum):
+            case Stored(name, _, int(checksum)):
                 run.files[name] = checksum
             case Suspect() if record not in run.suspects:
                 run.suspects.append(record)
             case Warned(text) if text not in run.warnings:
                 run.warnings.append(text)
+            case Wrote():
+                run.wrote.append(record)
             case Inexact(reason):
                 run.inexact = run.inexact or reason
             case Traced(step):

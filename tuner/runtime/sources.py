@@ -1,0 +1,129 @@
+"""Merges a trial's ways of reporting into one series of reports.
+
+Code often gives a metric twice, by logging it and by printing it. So that it counts once, each name belongs
+to the first source that reports it.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+from tuner.metrics import Metrics
+from tuner.runtime.reports import MAX_METRICS
+
+_MAX_NAMES = 100_000
+
+
+class Source(StrEnum):
+    REPORT = "tuner.report"
+    STDOUT = "standard output"
+    STDERR = "standard error"
+    COLON = "`name: value` lines"
+    WANDB = "wandb.log"
+    SUMMARY = "run.summary"
+
+
+class Sources:
+    """`report` takes the metrics, and their step if the source has given one."""
+
+    def __init__(self, metric: str | None, report: Callable[[Metrics, int | None], None]) -> None:
+        self._metric, self._report = metric, report
+        self._owners: dict[str, str] = {}
+        self._last: dict[str, float] = {}  # each source's last value of the sweep's metric
+        self._row: Metrics = {}  # what wandb.log has been given for its current row
+        self._row_step: int | None = None
+        self._summary: Metrics = {}
+
+    def reserve_metric(self, source: Source) -> None:
+        """Other sources' last value of the sweep's metric then counts only if this source gives none."""
+        if self._metric:
+            self._owners[self._metric] = source.value
+
+    def owner(self) -> str | None:
+        return self._owners.get(self._metric or "")
+
+    def own_part(self, source: Source, metrics: Metrics) -> Metrics:
+        """Return those of the metrics that belong to the source, which takes the names that are free."""
+        if self._metric in metrics:
+            self._last[source.value] = metrics[self._metric]
+        claim = self._owners.setdefault if len(self._owners) < _MAX_NAMES else self._owners.get
+        return {name: value for name, value in metrics.items() if claim(name, source.value) == source}
+
+    def log(self, metrics: Metrics, step: int | None, commit: bool | None) -> None:
+        """A call of `wandb.log`. A row ends when it is committed, or when a call gives another step."""
+        if step is not None and self._row_step not in (None, step):
+            self.end_row()
+        if self._metric in metrics and self.owner() == Source.REPORT:  # the row repeats a report
+            metrics = {self._metric: metrics[self._metric]}
+        self._row |= self.own_part(Source.WANDB, metrics)
+        self._row_step = self._row_step if step is None else step
+        if commit or (commit is None and step is None):
+            self.end_row()
+
+    def end_row(self) -> None:
+        row, step, self._row, self._row_step = self._row, self._row_step, {}, None
+        if row:
+            self._report(self._within_limit(row), step)
+
+    def summarize(self, metrics: Metrics) -> None:
+        self._summary |= metrics
+
+    def final(self) -> Metrics:
+        """Return what only the summary has, for a last report. Call `end_row` first."""
+        metrics = self.own_part(Source.SUMMARY, self._summary)
+        if self._metric and self._last and self.owner() not in self._last:
+            self._owners[self._metric], metrics[self._metric] = next(iter(self._last.items()))
+        return self._within_limit(metrics)
+
+    def disagreement(self) -> str | None:
+        """Return a warning if a source that does not count has ended on another value of the metric."""
+        if (owner := self.owner()) not in self._last:
+            return None
+        others = (s for s, value in self._last.items() if not _are_alike(value, self._last[owner or ""]))
+        return next(
+            (
+                f"`{self._metric}` comes both from {owner} and from {other}, with different last values. "
+                f"Only {owner} counts: give the other value a name of its own"
+                for other in others
+            ),
+            None,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {
+            "owners": self._owners,
+            "last": self._last,
+            "row": self._row,
+            "summary": self._summary,
+        }
+        return {name: dict(part) for name, part in parts.items()} | {"row_step": self._row_step}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._owners, self._last = dict(state["owners"]), dict(state["last"])
+        self._row, self._row_step, self._summary = (
+            dict(state["row"]),
+            state["row_step"],
+            dict(state["summary"]),
+        )
+
+    def _within_limit(self, metrics: Metrics) -> Metrics:
+        if len(metrics) <= MAX_METRICS:
+            return metrics
+        return dict(sorted(metrics.items(), key=lambda item: item[0] != self._metric)[:MAX_METRICS])
+
+
+def _are_alike(one: float, other: float) -> bool:
+    """Return whether one may be the other after rounding, or as a percentage."""
+    if not (math.isfinite(one) and math.isfinite(other)):
+        return repr(one) == repr(other)
+    return any(
+        math.isclose(printed, exact * scale, rel_tol=1e-5, abs_tol=0.51 * _last_digit(printed))
+        for printed, exact in ((one, other), (other, one))
+        for scale in (1, 100)
+    )
+
+
+def _last_digit(value: float) -> float:
+    return 10.0 ** int(Decimal(repr(float(value))).as_tuple().exponent)

@@ -1,0 +1,1 @@
+"""This folder is put on a script's PYTHONPATH."""
