@@ -17,6 +17,7 @@ from tuner.runtime import processes
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _FIGURES = {
     "imports": preloading.imports,
+    "wandb": preloading.wandb_example,
     "demo": preloading.demo,
     "cold": service_costs.cold_start,
     "sweeps": service_costs.many_sweeps,

@@ -1,5 +1,6 @@
 """One round of the figures that depend on a sweep's template: trials with large imports, and a joiner."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ _PROGRAMS: dict[str, tuple[str, dict[str, str | None]]] = {
     "scripts": (f"{_IMPORTS}\nprint('x=1')", {"entrypoint": None, "program": "train.py"}),
 }
 _QUICKSTART = Path(__file__).parent.parent.parent / "configs/quickstart.yaml"
+_WANDB_EXAMPLE = Path(__file__).parent.parent.parent / "examples/wandb_script"
 _MAX_SECONDS = 600
 
 
@@ -37,6 +39,22 @@ def imports(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
             "Such a sweep's template and trial on one slot: PSS, MiB",
             _template_mebibytes(service, Path(folder)),
         )
+
+
+def wandb_example(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
+    """Trials run one at a time, with the script's own defaults, so that they do the direct run's work."""
+    settings = {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+    spec = {"program": "train.py", "method": "grid", "metric": {"name": "val_acc"}, "max_concurrent": 1}
+    with arena.service() as service:
+        for trials in (1,) if abridged else (1, 10):
+            began = time.monotonic()
+            command = [sys.executable, str(_WANDB_EXAMPLE / "train.py")]
+            subprocess.run(command, env=os.environ | settings, check=True, capture_output=True)
+            direct, began = time.monotonic() - began, time.monotonic()
+            space = {"parameters": {"n": {"values": [*range(trials)]}}}
+            _check(service.client.submit(spec | space, _WANDB_EXAMPLE).wait(_MAX_SECONDS, progress=False))
+            name = f"A trial of the W&B example in a sweep of {trials}, over a direct run"
+            yield name, (time.monotonic() - began) / trials / direct
 
 
 def demo(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
