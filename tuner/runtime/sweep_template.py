@@ -83,8 +83,9 @@ def replace_with_new_python(
     for stream in (1, 2):  # Python notes at its start whether they are pipes
         os.dup2(request.descriptors[1], stream)
     module = "tuner.runtime.script_main" if program.is_script else "tuner.training.template_main"
-    with suppress(OSError):  # the trial reports a folder that is missing
-        os.chdir(program.code)  # PYTHONPATH may be relative
+    if variables.need_a_new_python(program):
+        with suppress(OSError):  # the trial reports a folder that is missing
+            os.chdir(program.code)  # the sweep's PYTHONPATH may be relative
     os.environ.update(program.variables)
     os.environ.update(scripts.path_variable() if program.is_script else {})
     os.execv(sys.executable, [sys.executable, "-P", "-m", module, str(arguments)])
