@@ -103,7 +103,8 @@ def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_sc
         {"val/acc": 0.5, "loss": -math.inf},
         {"NUMBER": 7, "SEED": 11},
     ]
-    assert all(text in result.output for text in ("name is a; $(b)\nepoch=3\n", "half a line, ", "accuracy=1"))
+    for text in ("name is a; $(b)\nepoch=3\n", "half a line, ", "accuracy=1"):
+        assert text in result.output
     assert "val/acc" not in result.output
     assert (tmp_path / "trial/files/model.txt").read_text() == "a; $(b)"
 
