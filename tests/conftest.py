@@ -7,6 +7,8 @@ from postgres import Postgres, programs
 from support import ROOT, Service, need, wait_for
 from tuner.db.database import Database
 
+pytest.register_assert_rewrite("exactness", "trainer_runs")
+
 STARTS_PROCESSES = {"shared_service", "api", "local_cluster", "chromium", "postgres", "ray_probe", "s3"}
 
 

@@ -14,5 +14,5 @@ def test_weights_load_whichever_model_was_compiled(saved, into):
         return layer, torch.compile(model, backend="eager") if compiled == "whole" else model
 
     (trained, source), (fresh, target) = build(saved), build(into)
-    weights.load_into(target, {"net": source.state_dict(), "optimizer": {"state": {}}}, None)
+    weights.load_into(target, {"state": {"net": source.state_dict(), "optimizer": {"state": {}}}}, None)
     assert torch.equal(fresh.weight, trained.weight)

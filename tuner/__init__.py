@@ -79,6 +79,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "integrations":
+        return import_module("tuner.integrations")
     if name not in _MODULES:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
     try:

@@ -1,67 +1,12 @@
-import itertools
-import os
-import textwrap
-from dataclasses import replace
-
 import pytest
 
-from tuner.artifacts import unpacking
-from tuner.client.submission import Submission
-from tuner.runtime.protocol import Job
-from tuner.training.verify.local_cluster import LocalCluster, fork_servers
+from uploads import Project, three_workers
 
 
 @pytest.fixture(scope="session")
 def local_cluster():
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
-    with fork_servers([environment | {"WANDB_ERROR_REPORTING": "false"}] * 3) as servers:
-        yield LocalCluster(servers)
-
-
-class Project:
-    """A user's folder. Its trials run on real worker processes, from an upload, with no service."""
-
-    def __init__(self, cluster, tmp_path):
-        self.folder, self.storage = tmp_path / "work/project", tmp_path / "storage"
-        self.folder.mkdir(parents=True)
-        self._cluster, self._ids = cluster, itertools.count()
-
-    def write(self, files):
-        for name, content in files.items():
-            (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
-        return self
-
-    def submit(self, file=None, *, is_local=True, **keys):
-        entry = {} if "entrypoint" in keys else {"program": "train.py"}
-        keys |= {"metric": {"name": keys["metric"]}} if isinstance(keys.get("metric"), str) else {}
-        sweep = self.folder / file if file else {"method": "grid"} | entry | keys
-        submission = Submission.prepare(sweep, None if file else self.folder, None, is_local=lambda: is_local)
-        self.spec, self.top = submission.spec, self.storage / f"sweeps/{next(self._ids)}"
-        if not is_local:
-            self.spec.origin.machine = "another"
-        launch = self.spec.launch(Job(0, 0, {}, 1), self.top)
-        code = unpacking.code_folder(self.top, launch.origin, launch.has_own_folder)
-        (packed := self.folder.parent.with_name("code.zip")).write_bytes(submission.archive)
-        unpacking.prepare(packed, self.top, code, self.spec.entry_file, launch.origin)
-        self._launch = replace(launch, code=code, secrets=submission.secrets)
-        return self
-
-    def run(self, params=None, changes=None, workers=1, crashes=0, **options):
-        spec, folder = self.spec, self.storage / f"trials/t{next(self._ids)}"
-        metric, pattern = (spec.metric.name, spec.metric.pattern) if spec.metric else (None, None)
-        job = Job(0, 0, params or {}, spec.shards, metric=metric, pattern=pattern, folder=folder, **options)
-        run = self._cluster.run(replace(self._launch, job=job), changes or {}, workers, crashes)
-        run.metrics, run.error = [report.metrics for report in run.reports], run.ended.error
-        files = (path for path in (folder / "files").rglob("*") if path.is_file())
-        run.kept = {str(path.relative_to(folder / "files")): path.read_bytes() for path in files}
-        return run
-
-    def script(self, text, params=None, **keys):
-        return self.write({"train.py": text}).submit(**keys).run(params)
-
-    def function(self, text, params=None, changes=None, **keys):
-        return self.write({"train.py": text}).submit(entrypoint="train.py:train", **keys).run(params, changes)
+    with three_workers() as cluster:
+        yield cluster
 
 
 @pytest.fixture

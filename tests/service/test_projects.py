@@ -79,7 +79,7 @@ def test_run_resumes_its_files_sweep_and_a_name_means_the_newest_only_for_readin
         "program": "train.py",
         "method": "grid",
         "max_concurrent": 1,
-        "parameters": {"x": {"values": [1, 2]}},
+        "parameters": {"x": {"values": [*range(10)]}},  # so that some are left when the engine sees the pause
     }
     (file := tmp_path / "twice.json").write_text(json.dumps(spec))
     with subprocess.Popen([TUNER, "run", file], env=environment(service.home), stderr=subprocess.PIPE) as run:
@@ -88,7 +88,7 @@ def test_run_resumes_its_files_sweep_and_a_name_means_the_newest_only_for_readin
     (tmp_path / "go").touch()
     older = wait_state(wait_for(lambda: service.client.sweeps(search="twice"))[0], "paused")
     done = service.command("run", file, "--resume", "--json")
-    assert (json.loads(done.stdout)["id"], older.refresh().ended_trials) == (older.id, 2)
+    assert (json.loads(done.stdout)["id"], older.refresh().ended_trials) == (older.id, 10)
     assert "the folder has changed" in done.stderr
 
     newer = service.client.submit(file, run_cap=1).wait(60)

@@ -71,7 +71,7 @@ def job_for(spec: SweepSpec, number: int, params: dict[str, Any], folder: Path) 
         deterministic=spec.deterministic,
         methods=spec.methods(params),
         folder=folder,
-        metric=spec.metric.name if spec.metric and spec.script_command else None,
+        metric=spec.metric.name if spec.metric and spec.script_command and not spec.elastic else None,
         pattern=spec.metric.pattern if spec.metric else None,
     )
 
@@ -101,7 +101,7 @@ def show(result: "Verification", spec: SweepSpec, job: Job, json: bool) -> int:
         )
     else:
         output.say(
-            "Reproducible. The trial does not use trial.steps, so it is never resized or paused.",
+            "Reproducible. Without trial.steps or `elastic`, the trial is never resized or paused.",
             "bold green",
         )
     return 0

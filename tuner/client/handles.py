@@ -371,7 +371,7 @@ class SweepTrial(_Handle):
         Example:
             >>> model = trial.load(build_model(trial.params))
         """
-        weights.load_into(model, self.checkpoint()["state"], name)
+        weights.load_into(model, self.checkpoint(), name)
         return model
 
     def replay(self) -> "SweepTrial":

@@ -15,11 +15,12 @@ def read(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def load_into(model: Any, state: dict[str, Any], name: str | None) -> None:
+def load_into(model: Any, checkpoint: dict[str, Any], name: str | None) -> None:
     """Load the tracked module `name`.
 
     The default is the one module whose keys equal the model's, or else "model".
     """
+    state = _with_frozen(checkpoint, model) if name in (None, "model") else checkpoint["state"]
     keys = {_uncompiled(key): key for key in model.state_dict()}
     dicts = {each: saved for each, saved in state.items() if isinstance(saved, dict)}
     matching = [each for each, saved in dicts.items() if set(map(_uncompiled, saved)) == keys.keys()]
@@ -37,6 +38,22 @@ def load_into(model: Any, state: dict[str, Any], name: str | None) -> None:
         raise InputError(
             f"the model does not fit the trial's {chosen!r}: build it from the trial's params. {error}"
         ) from None
+
+
+def _with_frozen(checkpoint: dict[str, Any], model: Any) -> dict[str, Any]:
+    """An unfinished Trainer's checkpoint has only checksums of its frozen weights."""
+    state: dict[str, Any] = checkpoint["state"]
+    if frozen := checkpoint.get("frozen"):
+        from tuner.training.state import hashes
+
+        own = model.state_dict()
+        for key in (key for key in frozen if key not in own or hashes.checksums([own[key]]) != [frozen[key]]):
+            raise InputError(
+                f"only a trial's final checkpoint has its frozen weights, and the model's {key} is not the "
+                "trial's: build the model as the script does, or wait for the trial to end"
+            )
+        state["model"].update({key: own[key] for key in frozen})
+    return state
 
 
 def _uncompiled(key: object) -> str:

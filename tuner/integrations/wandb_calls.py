@@ -3,13 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import TrainingError
-from tuner.metrics import Metrics
 from tuner.runtime import reports
 
 
@@ -19,7 +17,7 @@ def params() -> dict[str, Any]:
 
 def log(summary: "Summary", data: Mapping[str, Any], step: int | None, commit: bool | None) -> None:
     dict.update(summary, data)
-    reports.send("log", _numbers(data), None if step is None else int(step), commit)
+    reports.send("log", reports.numbers_in(data), None if step is None else int(step), commit)
 
 
 def end_row() -> None:
@@ -55,7 +53,7 @@ class Summary(dict[str, Any]):
         values = dict(values, **named)
         super().update(values)
         self._forward(values)
-        reports.send("summary", _numbers(values))
+        reports.send("summary", reports.numbers_in(values))
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -88,17 +86,3 @@ class _Section(Summary):
     def update(self, values: Any = (), /, **named: Any) -> None:
         dict.update(self, values, **named)
         self._forward(dict(self))
-
-
-def _numbers(data: Mapping[str, Any]) -> Metrics:
-    """Nested names are joined by dots. Images, tables and texts are passed over."""
-    return dict(_flatten(data, ""))
-
-
-def _flatten(data: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
-    for name, value in data.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            with suppress(TrainingError):
-                yield from reports.validate({f"{prefix}{name}": value}, {}).items()

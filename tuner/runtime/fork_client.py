@@ -114,7 +114,7 @@ class ForkServer:
         """The previous process must have been stopped."""
         self.await_warm()
         program = b""
-        if launch.preload or launch.command or variables.need_a_new_python(launch.program):
+        if launch.preload or launch.program.has_own_process or variables.need_a_new_python(launch.program):
             program = self._preloaded[launch.code] = pickle.dumps(launch.program)
         return TrialProcess(self._channel, launch, program)
 

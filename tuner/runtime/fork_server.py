@@ -101,7 +101,7 @@ class _Server:
 
     def _be_template(self, request: Request, limit: Limit, server: socket.socket) -> None:
         program: Program = pickle.loads(request.program)
-        if program.is_script or variables.need_a_new_python(program):
-            found = self._describe(program) if program.is_script else None
+        if program.has_own_process or variables.need_a_new_python(program):
+            found = self._describe(program) if program.has_own_process else None
             sweep_template.replace_with_new_python(self._forker.channel, server, request, limit, found)
         sweep_template.main(self._forker.channel, server, request, limit, self._forker.run_trial)

@@ -46,22 +46,29 @@ def start(
         os._exit(1)
 
 
-def _run(arguments: Sequence[str]) -> int:
+def run_as_main(arguments: Sequence[str]) -> None:
+    """`arguments` begins with the script."""
     path = Path(arguments[0]).absolute()
     sys.argv[:] = arguments
     module = sys.modules["__main__"] = ModuleType("__main__")
     loader = SourceFileLoader("__main__", str(path))
     vars(module).update(__file__=str(path), __loader__=loader, __cached__=None, __annotations__={})
     vars(module).update(__builtins__=sys.modules["builtins"])
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+
+
+def _run(arguments: Sequence[str]) -> int:
     try:
-        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+        run_as_main(arguments)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
         print(stop.code, file=sys.stderr)
         return 1
     except BaseException as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0

@@ -37,7 +37,7 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
     global _python_state
     with _as_in_a_trial(program) as paths:
-        if not program.is_script:
+        if not program.has_own_process:
             shadowing.unload_shadowed(program, paths)
             random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
         before = _Footprint.measure(program)
@@ -60,6 +60,13 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
                     f"`{text}` is not preloaded, because it {reason}. Each trial makes that import, and "
                     "those after it, for itself.\n",
                 )
+
+
+def make_leading_imports(program: Program) -> None:
+    """Make in a trial those that were not preloaded. One that fails is left to the program."""
+    with suppress(Exception):
+        for statement in _leading_imports(program)[1]:
+            exec(ast.unparse(statement), {})
 
 
 def note_temporary_folders() -> None:

@@ -76,6 +76,7 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     sealed_secrets: Sealed | None = None  # the worker decrypts them into `secrets`
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    is_elastic: bool = False  # the first Trainer that it trains is resized
 
     @property
     def program(self) -> "Program":
@@ -91,6 +92,7 @@ class Launch:
             job.threads,
             self.origin.local_folder if self.origin else None,
             self.env | self.secrets,
+            self.is_elastic,
         )
 
 
@@ -107,6 +109,12 @@ class Program:
     threads: int
     local_folder: Path | None = None  # the submitter's, if it is on this machine
     variables: dict[str, str] = field(default_factory=dict, repr=False)
+    is_elastic: bool = False
+
+    @property
+    def has_own_process(self) -> bool:
+        """An elastic script runs in the trial's process instead, as a function does."""
+        return self.is_script and not self.is_elastic
 
 
 # Requests to a fork server. The first two are followed by a pickled `Program`.

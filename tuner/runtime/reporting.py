@@ -20,6 +20,8 @@ class Reporter:
         self.sources = Sources(job.metric, self._send)
         self._step = 0
         self._steps_are_counted = False
+        self._trainer_step = self._earlier_trainers_steps = 0
+        self._hint = ""  # why the metric may be missing
         self._job = job
         self._channel = channel
 
@@ -42,9 +44,16 @@ class Reporter:
             self._send(own, is_final=is_final)
 
     def receive(self, kind: str, *arguments: Any) -> None:
-        """Handle a call that the user's code has made to wandb."""
+        """Handle a call that the user's code has made to wandb, or that a Trainer makes."""
         if kind == "log":
             self.sources.log(*arguments)
+        elif kind == "trainer":
+            self._report_for_trainer(*arguments)
+        elif kind == "claim":
+            self.sources.claim_for_trainer(arguments[0])
+            self._hint = next(iter(arguments[1:]), self._hint) or ""
+        elif kind == "mute":
+            self.sources.is_muted = arguments[0]
         elif kind == "summary":
             self.sources.summarize(*arguments)
         elif kind == "define_metric" and self._job.leads and arguments[0] == self._job.metric:
@@ -71,7 +80,8 @@ class Reporter:
 
     @property
     def listed(self) -> str:
-        return ", ".join(map(repr, sorted(self.names)[:20])) or "nothing"
+        names = ", ".join(map(repr, sorted(self.names)[:20])) or "nothing"
+        return f"{names}. {self._hint}" if self._hint else names
 
     def state_dict(self) -> dict[str, Any]:
         counts = {"reports": self.reports, "with_metric": self.with_metric, "generation": self.generation}
@@ -84,6 +94,16 @@ class Reporter:
             self.sources.load_state_dict(state["sources"])
         else:  # the trial began when there was no other source
             self.sources.reserve_metric(Source.REPORT)
+
+    def _report_for_trainer(self, metrics: Metrics, step: int) -> None:
+        """A second Trainer counts its steps from 0 again."""
+        if step < self._trainer_step - self._earlier_trainers_steps:
+            self._earlier_trainers_steps = self._trainer_step
+        self._trainer_step = self._earlier_trainers_steps + step
+        self.sources.claim_for_trainer(())
+        own = self.sources.own_part(Source.TRAINER, metrics)
+        if own.keys() - {"epoch"}:
+            self._send(self.sources.within_limit(own))
 
     def _send(self, metrics: Metrics, step: int | None = None, *, is_final: bool = False) -> None:
         if self.pruned or not self._job.leads:
@@ -98,7 +118,7 @@ class Reporter:
             self.names.update(metrics)
         if step is not None and 0 <= step < 2**63 and not self._steps_are_counted:
             self._step = step
-        self._channel.send(Reported(self.reports, self._step, metrics, rung))
+        self._channel.send(Reported(self.reports, max(self._step, self._trainer_step), metrics, rung))
         self.reports += 1
         if rung is not None:
             self.pruned = self._channel.verdict().pruned

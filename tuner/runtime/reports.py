@@ -5,7 +5,7 @@ import numbers
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,20 @@ def send(kind: str, *arguments: Any) -> None:
         _handlers[-1](kind, *arguments)
     else:
         _write_to_pipe([kind, *arguments])
+
+
+def numbers_in(data: Mapping[str, Any]) -> Metrics:
+    """Nested names are joined by dots. Images, tables and texts are passed over."""
+    return dict(_flatten(data, ""))
+
+
+def _flatten(data: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+    for name, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            with suppress(TrainingError):
+                yield from validate({f"{prefix}{name}": value}, {}).items()
 
 
 def _write_to_pipe(message: object) -> bool:

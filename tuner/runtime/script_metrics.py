@@ -22,6 +22,7 @@ _MAX_QUOTED_LENGTH = 150
 _RECENT_LINES = 50
 _MAX_MATCHED_LENGTH, _MAX_MATCHING_SECONDS = 10_000, 5.0
 _HOLD_SECONDS = 1.0
+_PROGRESS_BAR = re.compile(r"\d%\||━|[\d?] ?(it/s|s/it)\b")
 
 
 class Pruned(Exception):
@@ -31,7 +32,8 @@ class Pruned(Exception):
 class ScriptMetrics:
     """Its `read_` methods raise `Pruned` once the trial is."""
 
-    def __init__(self, job: Job, reporter: Reporter, masker: Masker) -> None:
+    def __init__(self, job: Job, reporter: Reporter, masker: Masker, *, holds_values: bool = True) -> None:
+        self._holds_values = holds_values
         self.masker = masker
         self._metric, self._reporter, self._sources = job.metric or "", reporter, reporter.sources
         self._has_rungs = bool(job.rungs)
@@ -55,13 +57,16 @@ class ScriptMetrics:
             message = json.loads(text)
         except ValueError:  # two processes have written at once
             return
-        metrics = message if isinstance(message, dict) else message[1] if message[0] == "log" else ()
-        if self._metric in metrics:
-            self._end_colon_lines(Source.REPORT if metrics is message else Source.WANDB)
+        kind, names = ("report", message) if isinstance(message, dict) else message[:2]
+        source = {"report": Source.REPORT, "log": Source.WANDB, "trainer": Source.TRAINER}.get(kind)
+        if source and self._metric in names:
+            self._end_colon_lines(source)
         self._reporter.report(message) if isinstance(message, dict) else self._reporter.receive(*message)
         self._stop_if_pruned()
 
     def read_line(self, line: str) -> None:
+        if self._sources.has_trainer and not self._pattern and _PROGRESS_BAR.search(line):
+            return  # it shows what the Trainer has logged, rounded and at arbitrary times
         metrics = self._parser.metrics(line)
         if self._pattern:
             metrics = {name: metrics[name] for name in metrics if name != self._metric} | self._match(line)
@@ -117,7 +122,7 @@ class ScriptMetrics:
         return warnings
 
     def _note_colon_line(self, value: float) -> None:
-        if self._sources.owner() is not None:
+        if self._sources.owner() is not None or self._sources.is_muted or not self._holds_values:
             self._reporter.report({self._metric: value}, Source.COLON)
         elif self._expects_another_form:
             self._held.append(value)

@@ -17,7 +17,7 @@ from tuner.errors import TrainingError
 from tuner.runtime import caching, forked_script, import_paths, macros, reports, script_source
 from tuner.runtime.channel import Channel, check_file_name
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Launch, Outcome, Warned
+from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Job, Launch, Outcome, Warned
 from tuner.runtime.reporting import Reporter
 from tuner.runtime.script_metrics import Pruned, ScriptMetrics
 from tuner.runtime.script_output import ScriptOutput
@@ -34,6 +34,14 @@ class _Terminated(BaseException):
 def path_variable() -> dict[str, str]:
     """The workers' Python comes first on a script's PATH."""
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])}
+
+
+def trial_variables(job: Job, outputs: Path) -> dict[str, str]:
+    return {
+        "TUNER_TRIAL_NUMBER": str(job.number),
+        "TUNER_TRIAL_SEED": str(job.seed),
+        "TUNER_OUTPUT": str(outputs),
+    }
 
 
 def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
@@ -68,9 +76,7 @@ def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> list[Pa
     environment = {
         **(CUBLAS_ENVIRONMENT if job.device != "cpu" and job.deterministic else {}),
         **os.environ,
-        "TUNER_TRIAL_NUMBER": str(job.number),
-        "TUNER_TRIAL_SEED": str(job.seed),
-        "TUNER_OUTPUT": str(outputs),
+        **trial_variables(job, outputs),
         "WANDB_SWEEP_PARAM_PATH": str(for_wandb),
         "PYTHONPATH": os.pathsep.join(filter(None, on_path)),
         tuner_hooks.LAST_ON_PATH_VARIABLE: "".join(paths.last),

@@ -5,7 +5,8 @@ to the first source that reports it.
 """
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -14,6 +15,8 @@ from tuner.metrics import Metrics
 from tuner.runtime.reports import MAX_METRICS
 
 _MAX_NAMES = 100_000
+# A Hugging Face Trainer logs these. They would differ in a replay.
+_TIMING = re.compile(r"[_/](runtime|\w+_per_second|model_preparation_time|mem_[cg]pu\w*)$")
 
 
 class Source(StrEnum):
@@ -23,12 +26,15 @@ class Source(StrEnum):
     COLON = "`name: value` lines"
     WANDB = "wandb.log"
     SUMMARY = "run.summary"
+    TRAINER = "the Trainer"
 
 
 class Sources:
     """`report` takes the metrics, and their step if the source has given one."""
 
     def __init__(self, metric: str | None, report: Callable[[Metrics, int | None], None]) -> None:
+        self.has_trainer = False
+        self.is_muted = False  # during a Trainer's sanity check
         self._metric, self._report = metric, report
         self._owners: dict[str, str] = {}
         self._last: dict[str, float] = {}  # each source's last value of the sweep's metric
@@ -41,11 +47,20 @@ class Sources:
         if self._metric:
             self._owners[self._metric] = source.value
 
+    def claim_for_trainer(self, names: Iterable[str]) -> None:
+        self.has_trainer = True
+        for name in names:
+            self._owners.setdefault(name, Source.TRAINER.value)
+
     def owner(self) -> str | None:
         return self._owners.get(self._metric or "")
 
     def own_part(self, source: Source, metrics: Metrics) -> Metrics:
         """Return those of the metrics that belong to the source, which takes the names that are free."""
+        if self.has_trainer and source is not Source.REPORT:
+            if self.is_muted:
+                return {}
+            metrics = {n: v for n, v in metrics.items() if n == self._metric or not _TIMING.search(n)}
         if self._metric in metrics:
             self._last[source.value] = metrics[self._metric]
         claim = self._owners.setdefault if len(self._owners) < _MAX_NAMES else self._owners.get
@@ -65,7 +80,7 @@ class Sources:
     def end_row(self) -> None:
         row, step, self._row, self._row_step = self._row, self._row_step, {}, None
         if row:
-            self._report(self._within_limit(row), step)
+            self._report(self.within_limit(row), step)
 
     def summarize(self, metrics: Metrics) -> None:
         self._summary |= metrics
@@ -75,7 +90,7 @@ class Sources:
         metrics = self.own_part(Source.SUMMARY, self._summary)
         if self._metric and self._last and self.owner() not in self._last:
             self._owners[self._metric], metrics[self._metric] = next(iter(self._last.items()))
-        return self._within_limit(metrics)
+        return self.within_limit(metrics)
 
     def disagreement(self) -> str | None:
         """Return a warning if a source that does not count has ended on another value of the metric."""
@@ -108,7 +123,7 @@ class Sources:
             dict(state["summary"]),
         )
 
-    def _within_limit(self, metrics: Metrics) -> Metrics:
+    def within_limit(self, metrics: Metrics) -> Metrics:
         if len(metrics) <= MAX_METRICS:
             return metrics
         return dict(sorted(metrics.items(), key=lambda item: item[0] != self._metric)[:MAX_METRICS])

@@ -57,7 +57,7 @@ def main(
     server.recv(len(READY))  # from here on, the server leaves the channel to this process
     server.close()
     log = os.pread(output, _MAX_LOG_BYTES, 0) + limit.note.encode()
-    forker = Forker(channel, run, log, scripts.GRACE_SECONDS if program.is_script else 0)
+    forker = Forker(channel, run, log, scripts.GRACE_SECONDS if program.has_own_process else 0)
     os.close(output)
     with suppress(ConnectionError):
         forker.run(request)
@@ -82,12 +82,12 @@ def replace_with_new_python(
         os.set_inheritable(descriptor, True)
     for stream in (1, 2):  # Python notes at its start whether they are pipes
         os.dup2(request.descriptors[1], stream)
-    module = "tuner.runtime.script_main" if program.is_script else "tuner.training.template_main"
+    module = "tuner.runtime.script_main" if program.has_own_process else "tuner.training.template_main"
     if variables.need_a_new_python(program):
         with suppress(OSError):  # the trial reports a folder that is missing
             os.chdir(program.code)  # the sweep's PYTHONPATH may be relative
     os.environ.update(program.variables)
-    os.environ.update(scripts.path_variable() if program.is_script else {})
+    os.environ.update(scripts.path_variable() if program.has_own_process else {})
     os.execv(sys.executable, [sys.executable, "-P", "-m", module, str(arguments)])
 
 

@@ -63,11 +63,11 @@ def _run(run_trial: RunTrial, launch: Launch, channel: PipeChannel) -> Ended:
     preloading.restore_temporary_folders()
     directory = WorkingDirectory(launch, channel)
     directory.prepare()
-    if not launch.command:
+    if not launch.program.has_own_process:
         tuner_hooks.install_for_trial()
     ended = run_trial(replace(launch, code=directory.path), channel)
     if os.getpid() == pid:
-        if not launch.command:  # a script has run them in its own process
+        if not launch.program.has_own_process:  # a script has run them in its own process
             _run_exit_hooks()
         directory.finish(ended)
     if ended.outcome is not Outcome.FAILED or not ended.error:

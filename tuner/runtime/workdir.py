@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from tuner.artifacts import layout, mirroring
+from tuner.runtime import trainers
 from tuner.runtime.channel import PipeChannel
 from tuner.runtime.protocol import Ended, Launch, Outcome, Warned, Wrote
 from tuner.runtime.startup import tuner_hooks
@@ -48,6 +49,7 @@ class WorkingDirectory:
         os.environ[tuner_hooks.FOLDER_VARIABLE] = str(self.path)
         os.environ[tuner_hooks.ORIGINALS_VARIABLE] = "\n".join(map(str, filter(None, originals)))
         os.environ[tuner_hooks.WRITES_VARIABLE] = str(self._writes)
+        os.environ[trainers.ID_VARIABLE] = self._job.folder.name if self._job.folder else ""
 
     def finish(self, ended: Ended) -> None:
         """The folder of a trial that may yet resume stays."""

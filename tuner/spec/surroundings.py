@@ -26,7 +26,8 @@ class SurroundingKeys(Section):
         default=None, min_length=1, description="The folder to upload, relative to the sweep file's."
     )
     workdir: Literal["shared", "trial"] = Field(
-        default="shared", description="Whether trials share one working directory, or each has its own."
+        default="shared",
+        description="Whether trials share one working directory. With `elastic`, the default is trial.",
     )
     env: dict[str, str] | None = Field(
         default=None,

@@ -12,6 +12,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from tuner.errors import Mistake
 from tuner.machine import Origin
 from tuner.resources import Resources, exact_gpus, plain_gpus
+from tuner.runtime import macros
 from tuner.runtime.protocol import Job, Launch
 from tuner.spec import first_points
 from tuner.spec.durations import Duration
@@ -27,6 +28,7 @@ from tuner.spec.surroundings import SurroundingKeys
 MAX_TRIALS = 10**9
 MIN_GPU_FRACTION = 0.01  # each worker's CUDA context alone takes hundreds of MB
 
+_USE_STEPS = "give a function that uses trial.steps as `entrypoint`"
 _GRID_DISTRIBUTIONS = ("constant", "categorical", "int_uniform", "q_uniform")
 
 
@@ -125,6 +127,9 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         default=None, max_length=200, description="Packages that pip installs for the trials."
     )
     workers: Workers = Field(default_factory=Workers)
+    elastic: bool = Field(
+        default=False, description="Resize and pause the program's Lightning or Hugging Face Trainer."
+    )
     preload: bool = Field(
         default=True, description="Trials start with the sweep's leading third-party imports already made."
     )
@@ -182,6 +187,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             has_own_folder=self.workdir == "trial",
             origin=Origin(self.origin.machine, self.origin.folder) if self.origin else None,
             env=self.env or {},
+            is_elastic=self.elastic,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -215,30 +221,45 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         return requirements
 
     def _check_script(self) -> None:
-        fix = "give a function that uses trial.steps as `entrypoint`"
-        for key in ("min", "max"):
-            if getattr(self.workers, key) > 1:
-                raise InvalidKeyError(
-                    "workers", key, message=f"must be 1, since a script runs on one worker: {fix}"
-                )
+        for key in (key for key in ("min", "max") if getattr(self.workers, key) > 1):
+            fix = f"add `elastic: true` if it has a Lightning or Hugging Face Trainer, or {_USE_STEPS}"
+            raise InvalidKeyError(
+                "workers", key, message=f"must be 1, since a script runs on one worker: {fix}"
+            )
+        self._check_no_method("a script")
+
+    def _check_elastic(self) -> None:
+        if self.script_command and not (macros.python_words(self.script_command) and self.entry_file):
+            raise InvalidKeyError(
+                "command" if self.command else "program",
+                message="must give a Python file in the uploaded folder to ${interpreter}, because an "
+                "`elastic` script runs inside the trial's workers. It needs no launcher such as torchrun",
+            )
+        self._check_no_method("a Trainer")
+        if "workdir" not in self.model_fields_set:
+            self.workdir = "trial"
+
+    def _check_no_method(self, user: str) -> None:
         chosen = {"method": self.method == "pbt", "sync": self.sync.type != "all_reduce"}
         chosen |= {
             key: bool(getattr(self, key)) for key in ("shard_optimizer", "noise_scale", "adaptive_batch")
         }
         for key in filter(chosen.get, chosen):
             raise InvalidKeyError(
-                key, message=f"needs control of the training loop, so a script cannot use it: {fix}"
+                key, message=f"needs control of the training loop, so {user} cannot use it: {_USE_STEPS}"
             )
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
-        if self.script_command:
+        if self.elastic:
+            self._check_elastic()
+        elif self.script_command:
             self._check_script()
-        elif self.metric and self.metric.pattern:
+        if not self.script_command and self.metric and self.metric.pattern:
             message = "reads a script's output, and a function reports with trial.report: remove it"
             raise InvalidKeyError("metric", "pattern", message=message)
         if "max" not in self.workers.model_fields_set:
-            self.workers.max = 1 if self.script_command else self.shards
+            self.workers.max = 1 if self.script_command and not self.elastic else self.shards
         for key in ("min", "max"):
             if getattr(self.workers, key) > self.shards:
                 message = f"is above `shards` ({self.shards}), and every worker needs a shard: raise `shards`"

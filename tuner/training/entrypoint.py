@@ -7,6 +7,7 @@ import re
 import sys
 import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +17,7 @@ from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
 from tuner.training import environment, runner, seeding
 from tuner.training.distributed.process_group import PeerLost
+from tuner.training.trainers import script
 from tuner.training.trial_worker import TrialWorker
 
 _MAX_ERROR_LENGTH = 50_000
@@ -31,7 +33,7 @@ def run(launch: Launch, channel: Channel) -> Ended:
             train = _load(launch)
             with environment.applied(launch.job):
                 channel.send(Conditions(environment.describe(launch.job)))
-                return runner.run(train, worker)
+                return runner.run(train, worker, is_elastic=launch.is_elastic)
     except PeerLost as lost:
         return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
     except BaseException as error:
@@ -58,6 +60,10 @@ def _load(launch: Launch) -> runner.TrainFunction:
     sys.argv = [source]
     seeding.seed_all(generators.IMPORT_LABEL)
     preloading.repeat_draws()
+    if launch.command:
+        # The trial's seeds are set after these imports, whether or not they were preloaded.
+        preloading.make_leading_imports(launch.program)
+        return partial(script.run, launch)
     module = _import_file(launch.code, source) if launch.entry_file else importlib.import_module(source)
     function: runner.TrainFunction | None = getattr(module, name, None)
     if function is None or not callable(function):

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 
 from tuner.errors import TrainingError
 from tuner.metrics import Metrics
-from tuner.runtime import reports
+from tuner.runtime import reports, trainers
 from tuner.runtime.protocol import Ended
 from tuner.runtime.sources import Source
 from tuner.training import from_optuna, seeding, unsupported
+from tuner.training.trainers.session import Session
 from tuner.training.trial import Trial
 from tuner.training.trial_worker import Interrupted, TrialWorker
 from tuner.training.untracked import user_code
@@ -24,7 +25,7 @@ _LEFT_LATE = (
 )
 
 
-def run(train: TrainFunction, worker: TrialWorker) -> Ended:
+def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) -> Ended:
     if inspect.iscoroutinefunction(train) or inspect.isgeneratorfunction(train):
         raise TrainingError("the training function must be a regular function, without `async` or `yield`")
     user_code.note_entrypoint(getattr(train, "__module__", None))
@@ -34,6 +35,7 @@ def run(train: TrainFunction, worker: TrialWorker) -> Ended:
     if "report" in getattr(trial._function, "co_names", ()):  # it may also give its metric to wandb.log
         worker.reporter.sources.reserve_metric(Source.REPORT)
     exited, returned = False, None
+    trainers.session = Session(trial) if is_elastic else None
     try:
         with reports.redirect_to(trial._receive):
             returned = train() if _is_for_an_agent(train) else train(trial)  # type: ignore[call-arg]
@@ -49,6 +51,9 @@ def run(train: TrainFunction, worker: TrialWorker) -> Ended:
         raise
     finally:
         trial._close()
+        session, trainers.session = trainers.session, None
+    if session and not worker.ending:
+        session.end()
     if trial._was_left_late and not exited and not worker.ending and worker.job.shards > 1:
         worker.warn(_LEFT_LATE)
     if not worker.ending:

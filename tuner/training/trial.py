@@ -19,11 +19,15 @@ from tuner.training import from_optuna
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
+from tuner.training.distributed.process_group import ProcessGroup
 from tuner.training.evaluation import Evaluator, Score
 from tuner.training.step import Step
 from tuner.training.step_iterator import StepIterator
 from tuner.training.trial_worker import TrialWorker
 from tuner.training.values import TrackedState
+
+if TYPE_CHECKING:
+    from tuner.training.trainers.loop import TrainerLoop
 
 _ABRIDGED_EPOCHS = 3
 _ABRIDGED_EVALUATION_BATCHES = 4
@@ -79,6 +83,7 @@ class Trial:
         self._function = function
         self._was_left_late = False  # the loop was still open when the function ended
         self._has_logged_in_a_shard = False
+        self._trainer_loop: TrainerLoop | None = None  # while a Trainer takes the place of `steps`
 
     def track(self, **things: Any) -> TrackedState:
         """Register the state to save in checkpoints and to send to workers that join.
@@ -147,7 +152,7 @@ class Trial:
             1 0 4
             2 1 6
         """
-        if self._loop is not None:
+        if self._loop is not None or self._worker.has_entered_loop:
             raise TrainingError(
                 "a trial has one trial.steps loop: give it epochs=N, and tell phases apart by step.epoch"
             )
@@ -200,7 +205,7 @@ class Trial:
         """
         step = self._completed_steps("trial.evaluate")
         with self._worker.methods.sync.evaluating():
-            return self._evaluator.evaluate(loader, fn, self._worker.group, step)
+            return self._evaluator.evaluate(loader, fn, self._group, step)
 
     def predict(self, loader: DataLoader[Any], fn: Score) -> dict[str, torch.Tensor]:
         """Collect per-sample values over a dataset, for a metric that is not a mean, such as F1 or AUC.
@@ -231,7 +236,7 @@ class Trial:
         """
         step = self._completed_steps("trial.predict")
         with self._worker.methods.sync.evaluating():
-            return self._evaluator.predict(loader, fn, self._worker.group, step)
+            return self._evaluator.predict(loader, fn, self._group, step)
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics, together with the number of completed steps.
@@ -287,8 +292,13 @@ class Trial:
         def __getattr__(self, name: str) -> Any:
             raise AttributeError(from_optuna.advice(name))
 
+    @property
+    def _group(self) -> ProcessGroup:
+        """A Trainer's callbacks run only on the leader."""
+        return ProcessGroup() if self._trainer_loop else self._worker.group
+
     def _receive(self, kind: str, *arguments: Any) -> None:
-        """Handle a call of `tuner.report`, or one that the function has made to wandb."""
+        """Handle a call of `tuner.report`, or one that the function has made to wandb or a Trainer."""
         if kind == "report":
             self.report(*arguments)
             return
@@ -310,6 +320,8 @@ class Trial:
         self._worker.check_may_go_on()
         if self._step is not None:
             self._step._check_outside_shards(what)
+        if self._trainer_loop:
+            return self._trainer_loop.completed_steps(what)
         return self._worker.position.step
 
     def _run(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -27,6 +28,7 @@ from tuner.runtime.protocol import (
     Regrouped,
     Save,
     Saved,
+    Suspect,
     Traced,
     Waiting,
     Warned,
@@ -69,6 +71,7 @@ class TrialWorker:
         self.methods = Strategies(self._context)
         self.position = Position()
         self.ending: Ended | None = None
+        self.compares_copies = True  # whether all workers are to have the same parameters
         self._channel = channel
         self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
         self._snapshots: Snapshots | None = None  # from the start of the loop
@@ -89,14 +92,26 @@ class TrialWorker:
     def group(self) -> ProcessGroup:
         return self._context.group
 
+    @property
+    def has_entered_loop(self) -> bool:
+        return self._snapshots is not None
+
     def enter_loop(
-        self, loader: DataLoader[Any], last_step: Callable[[], int | None], by_epochs: bool
+        self,
+        loader: DataLoader[Any],
+        last_step: Callable[[], int | None],
+        by_epochs: bool,
+        for_trainer: Callable[[dict[str, int]], Snapshots] | None = None,
     ) -> None:
-        """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
+        """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group.
+
+        `for_trainer` makes a Trainer's snapshots, from the hashes of the loader.
+        """
         data = hashes.loader_fingerprint(loader)
         self.tracked.freeze()
         self.methods.attach()
-        snapshots = self._snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data)
+        ordinary = partial(Snapshots, self.job, self.tracked, self.reporter, self.methods)
+        snapshots = self._snapshots = (for_trainer or ordinary)(data)
         if self.job.leads:
             if self.job.checkpoint:
                 self._resume(snapshots, self._checkpoints.load(self.job.checkpoint))
@@ -108,6 +123,7 @@ class TrialWorker:
                     snapshots.structure,
                     loader,
                     by_epochs=by_epochs,
+                    reads_loop=for_trainer is None,
                     has_shards=self.job.shards > 1,
                     announce=self._channel.send,
                 )
@@ -157,6 +173,11 @@ class TrialWorker:
     def warn(self, text: str) -> None:
         if self.job.leads:
             self._channel.send(Warned(text))
+
+    def suspect(self, suspect: Suspect, *, is_lost_by_growth: bool = True) -> None:
+        """Note state that no checkpoint can hold."""
+        if self._guard:
+            self._guard.watcher.add(suspect, is_lost_by_growth)
 
     def check_determinism(self) -> None:
         """Tell the service, once, if torch's settings no longer give the same bits in every run."""
@@ -321,7 +342,7 @@ class TrialWorker:
         self._step_timer = StepTimer(command.size)
         if command.size > command.keep:
             with self.methods.without_local_parts() if self.job.leads else nullcontext():
-                snapshot = self._snapshots.take(self.position) if self.job.leads else None
+                snapshot = self._snapshots.for_joiner(self.position) if self.job.leads else None
                 joiners = command.size - command.keep
                 self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
             self.methods.reshard(command.size)
@@ -363,7 +384,7 @@ class TrialWorker:
         raise Interrupted
 
     def _check_workers_agree(self) -> None:
-        if self.group.size == 1:
+        if self.group.size == 1 or not self.compares_copies:
             return
         ours = self.tracked.checksums(exclude=self.methods.sync.diverged_parameters())
         for theirs in self.group.all_gather(f"the check after step {self.position.step - 1}", ours):

@@ -1,4 +1,4 @@
-"""Hooks in the interpreter that runs a user's code: on importing wandb, on writing a file, on `breakpoint()`.
+"""Hooks in the interpreter that runs a user's code: on imports, on writing a file, on `breakpoint()`.
 
 This runs before a script does, in any Python from 3.8. It imports only what Python has loaded by then,
 because any other module would hide a user's module of the same name.
@@ -31,6 +31,12 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__fil
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".pth.tar")
 # These open their file in compiled code, which raises no audit event. The path is their second argument.
 _SAVERS = {"torch": ("save", "f"), "safetensors.torch": ("save_file", "filename")}
+# The modules that define a Trainer, and the integration of each.
+_TRAINERS = {
+    "lightning.pytorch": "lightning",
+    "pytorch_lightning": "lightning",
+    "transformers.trainer": "transformers",
+}
 
 _files: _Files | None = None
 
@@ -44,7 +50,7 @@ def install_for_script() -> None:
 def watch_imports() -> None:
     if not any(isinstance(finder, _ImportHook) for finder in sys.meta_path):
         sys.meta_path.insert(0, _ImportHook())
-        for name in _SAVERS.keys() & sys.modules.keys():
+        for name in {*_SAVERS, *_TRAINERS} & sys.modules.keys():
             _after_import(sys.modules[name])
 
 
@@ -116,7 +122,7 @@ class _Files:
 
 class _ImportHook:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if name != "wandb" and name not in _SAVERS:
+        if name != "wandb" and name not in _SAVERS and name not in _TRAINERS:
             return None
         others = (each for each in sys.meta_path if type(each).__name__ != type(self).__name__)
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -146,6 +152,9 @@ def _after_import(module: ModuleType) -> None:
         function, parameter = _SAVERS[module.__name__]
         if hasattr(module, function):
             setattr(module, function, _noting_its_file(getattr(module, function), parameter))
+    elif module.__name__ in _TRAINERS:
+        if hasattr(module, "Trainer") and (integration := _integration(_TRAINERS[module.__name__])):
+            integration.connect(module)
     elif hasattr(module, "sdk") and (integration := _integration("wandb")):
         integration.connect(module)
 
@@ -176,7 +185,7 @@ def _integration(name: str) -> Any:
 
     if sys.version_info < (3, 11) or ("tuner" in sys.modules and not hasattr(sys.modules["tuner"], "report")):
         reason = "it needs Python 3.11 or newer, and a project that has no module named tuner"
-        print(f"wandb.log is not connected to the trial: {reason}", file=sys.stderr)
+        print(f"{name} is not connected to the trial: {reason}", file=sys.stderr)
         return None
     if "tuner" not in sys.modules:
         spec: Any = util.spec_from_file_location("tuner", os.path.join(_PACKAGE, "__init__.py"))

@@ -8,7 +8,7 @@ import io
 import pickle
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -22,6 +22,20 @@ from tuner.training.values import restore_into
 Key = tuple[str, str]  # the path of an object, and the name of its attribute
 
 _OPTIMIZER_STATE = ("state", "param_groups")
+
+
+class KeptAttributes(Protocol):
+    """`Attributes`, or what a Trainer has in its place."""
+
+    def holder_ids(self) -> set[int]: ...
+
+    def ids(self) -> set[int]: ...
+
+    def unsaveable(self) -> Iterator[tuple[str, Any]]: ...
+
+    def state_dict(self) -> Mapping[Any, Any]: ...
+
+    def load_state_dict(self, state: Mapping[Any, Any]) -> None: ...
 
 
 class Attributes:

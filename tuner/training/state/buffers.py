@@ -1,6 +1,6 @@
 """Copies and restores module buffers, such as BatchNorm's statistics, which a forward pass updates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any
 
 import torch
@@ -54,7 +54,10 @@ class Buffers:
     def reset(self, start: Values) -> None:
         """Restore the values in `start`, and set every buffer that is not in `start` to None."""
         self.assign(start)
-        for index, name in self._aliases.keys() - start.keys():
+        self.clear_except(start.keys())
+
+    def clear_except(self, kept: Set[Key]) -> None:
+        for index, name in self._aliases.keys() - kept:
             self._tables[index][name] = None
 
 

@@ -1,6 +1,6 @@
 """Holds the objects and values that were passed to `trial.track`, and saves and restores their state."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,13 @@ class Tracked:
             _check_trackable(name, obj)
             (self._objects if _is_stateful(obj) else self._initial_values)[name] = obj
             setattr(self.state, name, obj)
+
+    def replace(self, name: str, module: nn.Module, without: Iterable[str]) -> None:
+        """Only for after the loop."""
+        for dropped in without:
+            self._objects.pop(dropped, None)
+            vars(self.state).pop(dropped, None)
+        self._objects[name] = vars(self.state)[name] = module
 
     def freeze(self) -> None:
         """Index the parameters and buffers as the step loop starts. The modules' structure is then fixed."""

@@ -1,0 +1,219 @@
+"""A Lightning script that knows nothing of Elastic Tuner. Its argument switches features on."""
+
+import json
+import os
+import signal
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import lightning
+import pytorch_lightning
+import torch
+import torchmetrics
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+options = defaultdict(bool, json.loads(sys.argv[1]) if sys.argv[1:] else {})
+pl = pytorch_lightning if options["old_name"] else lightning.pytorch
+noise = 0.0
+history = []
+
+
+class Points(Dataset):
+    def __init__(self, count, seed):
+        generator = torch.Generator().manual_seed(seed)
+        self.labels = torch.randint(3, (count,), generator=generator)
+        self.points = torch.randn(count, 6, generator=generator) + self.labels[:, None]
+        self.shift, self.cache, self.generator = 0.0, {}, generator
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, index):
+        point = self.cache.setdefault(index, self.points[index]) + self.shift
+        return point + (torch.rand(6) / 10 if options["random"] else 0), self.labels[index]
+
+
+class PrivateNoise(Points):
+    def __getitem__(self, index):
+        return self.points[index] + torch.rand(6, generator=self.generator), self.labels[index]
+
+
+class Counting(Points):
+    def __getitem__(self, index):
+        self.shift += 0.01
+        return self.points[index] + self.shift, self.labels[index]
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        points = Points(67, 0)
+        return (points[index] for index in range(len(points)))
+
+
+class Data(pl.LightningDataModule):
+    def setup(self, stage):
+        kind = {"generator": PrivateNoise, "shift": Counting}.get(options["dataset"], Points)
+        self.train, self.val = kind(67, 0), Points(40, 1)  # the last batch has one shard
+
+    def train_dataloader(self):
+        if options["stream"]:
+            return DataLoader(Stream(), 16)
+        return DataLoader(self.train, 16, shuffle=options["random"], num_workers=options["num_workers"] or 0)
+
+    def val_dataloader(self):
+        return DataLoader(self.val, 16)
+
+    test_dataloader = val_dataloader
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        batch[0] = batch[0] * 0.5 + (torch.rand(()) / 10 if options["random"] else 0)
+        return batch
+
+
+class Classifier(pl.LightningModule):
+    def __init__(self):
+        super().__init__()
+        norm = nn.BatchNorm1d(16) if options["batch_norm"] else nn.Identity()
+        self.body = nn.Sequential(nn.Linear(6, 16), norm, nn.ReLU(), nn.Dropout(0.2 * options["random"]))
+        self.head = nn.Linear(16, 3)
+        self.train_f1, self.val_f1 = (
+            torchmetrics.F1Score("multiclass", num_classes=3, average="macro") for _ in "tv"
+        )
+        self.scores = torchmetrics.MetricCollection(
+            [kind("multiclass", num_classes=3) for kind in (torchmetrics.Precision, torchmetrics.Recall)]
+        )
+        self.seen, self.correct = [], 0
+        self.automatic_optimization = not options["manual"]
+        if options["callbacks"]:
+            self.body.requires_grad_(False)
+            self.teacher = nn.Linear(16, 3).requires_grad_(False)
+        if options["iterator"]:
+            self.extra = iter(range(1000))
+
+    def forward(self, points):
+        return self.head(self.body(points))
+
+    def training_step(self, batch, batch_idx):
+        points, labels = batch
+        logits = self(points + noise)
+        loss = cross_entropy(logits, labels) * (1 + self.current_epoch / 10 + batch_idx / 100)
+        if options["callbacks"]:
+            loss = loss + (logits - self.teacher(self.body(points))).square().mean() / 10
+        if options["iterator"]:
+            loss = loss * (1 + next(self.extra) / 100)
+        if options["counter"]:
+            self.correct += int((logits.argmax(1) == labels).sum())
+        self.train_f1(logits, labels)
+        self.scores.update(logits, labels)
+        self.seen.append(labels)
+        self.log("train_loss", loss, on_step=True, on_epoch=True, prog_bar=True)
+        self.log_dict({"train_f1": self.train_f1}, on_step=True, on_epoch=True)
+        self.log("samples", float(len(labels)), on_step=False, on_epoch=True, reduce_fx="sum")
+        if options["manual"]:
+            self.manual_backward(loss)
+            self.optimizers().step()
+            if batch_idx % 2:
+                self.optimizers().zero_grad()
+        return {"loss": loss}
+
+    def on_train_epoch_end(self):
+        labels = torch.cat(self.seen).float()
+        self.log_dict(self.scores.compute() | {"order": labels @ torch.arange(len(labels)).float()})
+        self.scores.reset()
+        self.seen = []
+
+    def validation_step(self, batch, batch_idx):
+        self.val_f1.update(logits := self(batch[0]), batch[1])
+        self.log_dict({"val_loss": cross_entropy(logits, batch[1]), "val_f1": self.val_f1}, prog_bar=True)
+
+    def on_validation_epoch_end(self):
+        print(f"printed={self.current_epoch}") if options["prints"] else None
+
+    def test_step(self, batch, batch_idx):
+        self.log("test_loss", cross_entropy(self(batch[0]), batch[1]))
+
+    def configure_optimizers(self):
+        trained = [p for p in self.parameters() if p.requires_grad]
+        optimizer = torch.optim.SGD(trained, options["lr"] or 0.1, momentum=0.9)
+        if options["plateau"]:
+            schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)
+            return [optimizer], [{"scheduler": schedule, "monitor": "val_loss"}]
+        if options["callbacks"] or options["stream"] or options["manual"]:
+            return optimizer
+        steps = self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+class Changes(pl.Callback):
+    """It has no state_dict, and changes what the training step reads in many ways."""
+
+    def __init__(self):
+        self.epochs = 0
+
+    def on_train_epoch_start(self, trainer, module):
+        global noise
+        self.epochs += 1
+        noise, module.body[3].p, trainer.datamodule.train.shift = (
+            self.epochs / 10,
+            options["random"] * self.epochs / 20,
+            self.epochs,
+        )
+        if self.epochs == 2:
+            module.body.requires_grad_(True)
+            trainer.optimizers[0].add_param_group({"params": list(module.body.parameters()), "lr": 0.01})
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        history.append(outputs["loss"].item())
+        for teacher, student in zip(module.teacher.parameters(), module.head.parameters(), strict=True):
+            teacher.data.lerp_(student.data, 0.1)
+
+
+class Faults(pl.Callback):
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        if options["edits_batch"]:
+            batch[0].mul_(2)
+        if options["hook"] and trainer.global_step == 3:
+            module.head.register_forward_hook(lambda layer, inputs, output: output * 2)
+        if options["kill"] and trainer.global_step == 11 and not Path(options["kill"]).exists():
+            Path(options["kill"]).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def build_trainer():
+    callbacks = [
+        pl.callbacks.ModelCheckpoint(monitor="val_loss", save_last=True),
+        pl.callbacks.EarlyStopping("val_loss", patience=2, min_delta=10 * options["stops_early"]),
+        Faults(),
+        *[Changes()] * options["callbacks"],
+    ]
+    logger = pl.loggers.WandbLogger() if options["wandb"] else pl.loggers.CSVLogger(".")
+    settings = {"max_epochs": 3, "logger": logger, "log_every_n_steps": 2} | (options["trainer"] or {})
+    return pl.Trainer(callbacks=callbacks, **settings)
+
+
+def main(wrap=lambda trainer: trainer):
+    pl.seed_everything(1)
+    model, data, trainer = Classifier(), Data(), wrap(build_trainer())
+    trainer.fit(model, data, ckpt_path=next(Path().glob("**/last.ckpt"), None))
+    logged = dict(trainer.callback_metrics)
+    if options["twice"]:
+        build_trainer().fit(model := Classifier(), data)
+    last = {name: value.clone() for name, value in model.state_dict().items()}
+    trainer.test(model, data, ckpt_path=None if options["twice"] else "best")
+    result = {"last": last, "best": model.state_dict(), "logged": logged, "history": history}
+    torch.save(result | {"steps": trainer.global_step}, "result.pt")
+
+
+def train(trial):
+    import tuner
+
+    options.update(trial.params)
+    main(lambda trainer: tuner.integrations.elastic(trial, trainer))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""Finds what has changed in the holders since some moment, to undo it or to repeat it in another process."""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from tuner.errors import TrainingError
+from tuner.training.trainers import contents
+from tuner.training.trainers.contents import Contents
+from tuner.training.trainers.holders import SCALARS, WRAPPERS, Holder, Holders
+from tuner.training.untracked import objects
+from tuner.training.untracked.objects import is_a
+
+Address = tuple[Any, ...]  # a holder's path, an attribute's name, and the keys that lead on from its value
+
+_ABSENT = object()
+_LEAVES = (*SCALARS, *WRAPPERS, *objects.CODE, frozenset)
+_NOT_ENTERED = (Tensor, np.ndarray, set, *objects.GENERATORS)
+
+
+class Kind(Enum):
+    SET = auto()
+    DELETE = auto()
+    REPLACE = auto()  # the contents of `target`
+    APPEND = auto()
+
+
+class Change(NamedTuple):
+    kind: Kind
+    holder: str
+    name: str
+    value: Any = None
+    target: Any = None
+    key: tuple[Any, ...] = ()  # for APPEND to a dict's new list
+    start: int = 0  # for APPEND
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How closely containers are watched."""
+
+    copied_items: int
+    entered_items: int
+    samples_large_arrays: bool
+
+
+FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64, False), Depth(1_000_000, 10_000, True)
+
+
+@dataclass
+class Found:
+    changes: list[Change] = field(default_factory=list)
+    rebound: list[tuple[Holder, str]] = field(default_factory=list)
+    edited: list[tuple[Holder, str, Contents]] = field(default_factory=list)
+
+
+class Baseline:
+    """The holders' state when it was made, or when changes were last accepted."""
+
+    def __init__(
+        self, holders: Holders, depth: Depth, left_out: Collection[str] = (), only_data: bool = False
+    ) -> None:
+        self._holders, self._depth, self._left_out = holders, depth, left_out
+        self._tables = {h: dict(h.table) for h in holders.by_path.values() if h.is_data or not only_data}
+        self._contents: dict[tuple[Holder, str], dict[Address, Contents]] = {}
+        for holder, table in self._tables.items():
+            for name in table:
+                self._note_contents(holder, name)
+
+    def addresses(self) -> dict[int, Address]:
+        """Return where each mutable value was, by its id. Another process has its own copy there."""
+        return {id(c.obj): address for each in self._contents.values() for address, c in each.items()}
+
+    def compare(self) -> Found:
+        found = Found()
+        for holder, old in self._tables.items():
+            table = holder.table
+            if len(table) != len(old) or not contents.are_identical(table.values(), old.values()):
+                self._compare_table(holder, old, found)
+        seen = set()
+        for (holder, name), parts in self._contents.items():
+            for part in parts.values():
+                if part.has_changed() and name not in holder.left_out:
+                    found.edited.append((holder, name, part))
+                    if id(part.obj) not in seen:
+                        seen.add(id(part.obj))
+                        found.changes += _edits(holder, name, part)
+        return found
+
+    def accept(self, found: Found) -> None:
+        for holder in {holder for holder, _ in found.rebound}:
+            self._tables[holder] = dict(holder.table)
+        for holder, name in {*found.rebound, *(each[:2] for each in found.edited)}:
+            self._note_contents(holder, name)
+
+    def undo(self, found: Found) -> None:
+        for holder, name in found.rebound:
+            old = self._tables[holder].get(name, _ABSENT)
+            holder.delete(name) if old is _ABSENT else holder.set(name, old)
+        for holder, name, part in found.edited:
+            if part.has_changed() and not part.undo():
+                raise TrainingError(
+                    f"`{label(holder.path, name)}` is large, and is changed in the training step, which runs "
+                    "once for each shard. Make it a buffer, change it after the step, or set `shards: 1`"
+                )
+
+    def _compare_table(self, holder: Holder, old: dict[str, Any], found: Found) -> None:
+        now, kept = dict(holder.table), []
+        for name in [name for name in now | old if now.get(name, _ABSENT) is not old.get(name, _ABSENT)]:
+            value = now.get(name, _ABSENT)
+            if self._is_watched(holder, name) and (self._is_named(value) or not self._is_opaque(value)):
+                kept.append(name)
+                kind, value = (Kind.DELETE, None) if value is _ABSENT else (Kind.SET, value)
+                found.changes.append(Change(kind, holder.path, name, value))
+        found.rebound += [(holder, name) for name in kept]
+        # The other changes are accepted, so that the next comparison is quick.
+        before = {name: old[name] for name in kept if name in old}
+        self._tables[holder] = {name: now[name] for name in now if name not in kept or name in old} | before
+
+    def _is_watched(self, holder: Holder, name: str) -> bool:
+        return name not in self._left_out and holder.has_state_in(name)
+
+    def _is_named(self, value: Any) -> bool:
+        return id(value) in self._holders.names
+
+    def _is_opaque(self, value: Any) -> bool:
+        return not is_a(value, SCALARS) and self._holders.is_opaque(value)
+
+    def _note_contents(self, holder: Holder, name: str) -> None:
+        self._contents.pop((holder, name), None)
+        value = holder.table.get(name)
+        if not is_a(value, _LEAVES) and self._is_watched(holder, name):
+            depth, found = self._depth, self._mutable_parts((holder.path, name), value)
+            if parts := {
+                at: Contents(obj, depth.copied_items, depth.samples_large_arrays) for at, obj in found
+            }:
+                self._contents[holder, name] = parts
+
+    def _mutable_parts(self, address: Address, root: Any) -> Iterator[tuple[Address, Any]]:
+        queue, seen = deque([(address, root)]), set[int]()
+        while queue and len(seen) < 16 * self._depth.entered_items:
+            address, obj = queue.popleft()
+            if is_a(obj, _LEAVES) or id(obj) in seen or self._is_named(obj) or self._is_opaque(obj):
+                continue
+            seen.add(id(obj))
+            is_sequence = is_a(obj, (list, tuple, deque))
+            if is_a(obj, (list, deque, dict, *_NOT_ENTERED)) or (not is_sequence and objects.fields(obj)):
+                yield address, obj
+            items = () if is_a(obj, _NOT_ENTERED) else obj if is_sequence else contents.table_of(obj)
+            if len(items) <= self._depth.entered_items:
+                pairs = enumerate(items) if is_sequence else dict(items).items()
+                queue.extend(((*address, key), item) for key, item in pairs if not is_a(item, _LEAVES))
+
+
+def label(path: str, name: str) -> str:
+    """Return an attribute's name for a message."""
+    return name if path == "__main__" or path.endswith(">") else f"{path}.{name}"
+
+
+def look_up(holders: Holders, address: Address) -> Any:
+    obj = holders.by_path[address[0]].table[address[1]]
+    for key in address[2:]:
+        obj = obj[key] if is_a(obj, (list, tuple, deque)) else contents.table_of(obj)[key]
+    return obj
+
+
+def apply(holders: Holders, changes: Iterable[Change], *, adds_up: bool = False) -> None:
+    """With `adds_up`, what is appended follows what other changes have appended to the same list."""
+    for change in changes:
+        if change.kind is Kind.SET:
+            holders.by_path[change.holder].set(change.name, change.value)
+        elif change.kind is Kind.DELETE:
+            holders.by_path[change.holder].delete(change.name)
+        elif change.kind is Kind.REPLACE:
+            contents.restore(change.target, change.value)
+        else:
+            sequence = change.target.setdefault(change.key[0], []) if change.key else change.target
+            if not adds_up:
+                contents.truncate(sequence, change.start)
+            sequence.extend(change.value)
+
+
+def _edits(holder: Holder, name: str, part: Contents) -> list[Change]:
+    if appended := part.appended():
+        return [Change(Kind.APPEND, holder.path, name, new, part.obj, key, at) for key, at, new in appended]
+    return [Change(Kind.REPLACE, holder.path, name, part.now(), part.obj)]

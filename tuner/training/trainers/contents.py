@@ -1,0 +1,143 @@
+"""Shallow copies of mutable values, which show whether a value has changed in place, and can restore it."""
+
+import copy
+import operator
+from collections import deque
+from collections.abc import Iterable
+from enum import Enum, auto
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tuner.training.state import hashes
+from tuner.training.untracked import objects
+from tuner.training.untracked.objects import is_a
+from tuner.training.values import restore_into
+
+_MAX_COPIED_ELEMENTS = 2**16
+
+
+class _Entry(Enum):
+    UNCHANGED = auto()
+
+
+def are_identical(ones: Iterable[Any], others: Iterable[Any]) -> bool:
+    """Compare as far as the shorter goes."""
+    return all(map(operator.is_, ones, others))
+
+
+def shallow_copy(obj: Any) -> Any:
+    if is_a(obj, Tensor):
+        return obj.detach().clone()
+    if is_a(obj, objects.GENERATORS):
+        return copy.deepcopy(obj)
+    if is_a(obj, (np.ndarray, set)):
+        return obj.copy()
+    return list(obj) if is_a(obj, (list, deque)) else dict(table_of(obj))
+
+
+def restore(obj: Any, content: Any) -> None:
+    """`content` is from `shallow_copy` or `Contents.now`."""
+    if is_a(obj, Tensor) and (obj.shape, obj.dtype) == (content.shape, content.dtype):
+        obj.data.copy_(content)
+    elif is_a(obj, (Tensor, np.ndarray, set, list, deque, *objects.GENERATORS)):
+        restore_into(obj, content)
+    else:
+        table = table_of(obj)
+        items = [(key, table[key] if value is _Entry.UNCHANGED else value) for key, value in content.items()]
+        table.clear()
+        for key, value in items:  # a Counter's `update` would add
+            table[key] = value
+
+
+def table_of(obj: Any) -> dict[Any, Any]:
+    return obj if is_a(obj, dict) else objects.fields(obj)
+
+
+class Contents:
+    """What one mutable object holds now.
+
+    Of a container with over `max_items` items it keeps only the length. Of a large array it keeps a sample
+    if `samples`, and otherwise only a tensor's version.
+    """
+
+    def __init__(self, obj: Any, max_items: int, samples: bool) -> None:
+        self.obj, self._samples = obj, samples
+        self._is_array = is_a(obj, (Tensor, np.ndarray))
+        self._is_sequence = is_a(obj, (list, deque))
+        self._is_table = not (self._is_array or self._is_sequence or is_a(obj, (set, *objects.GENERATORS)))
+        if self._is_array:
+            is_plain = is_a(obj, np.ndarray) or (type(obj) is Tensor and obj.layout is torch.strided)
+            is_copied = is_plain and np.prod(obj.shape) <= _MAX_COPIED_ELEMENTS
+        else:
+            is_copied = (
+                is_a(obj, objects.GENERATORS) or len(table_of(obj) if self._is_table else obj) <= max_items
+            )
+        self.copy = shallow_copy(obj) if is_copied else None
+        self._summary = self._summarize()
+
+    def has_changed(self) -> bool:
+        obj, old = self.obj, self.copy
+        if self._summarize() != self._summary:
+            return True
+        if old is None:
+            return False
+        if self._is_sequence:
+            return not are_identical(obj, old)
+        if self._is_table:
+            table = table_of(obj)
+            return not (are_identical(table.values(), old.values()) and are_identical(table, old))
+        if is_a(obj, Tensor):  # reading a GPU's tensor would make the host wait
+            return obj.is_cpu and not (torch.equal(obj, old) or hashes.same_bits(obj, old))
+        return obj.tobytes() != old.tobytes() if self._is_array else is_a(obj, set) and obj != old
+
+    def now(self) -> Any:
+        """Return what `restore` needs to repeat the change."""
+        content, old = shallow_copy(self.obj), self.copy
+        if not self._is_table or old is None:
+            return content
+        return {k: _Entry.UNCHANGED if k in old and old[k] is v else v for k, v in content.items()}
+
+    def appended(self) -> list[tuple[tuple[Any, ...], int, list[Any]]] | None:
+        """If the only change is that lists have grown, return each one's key, earlier length and new items.
+
+        The key is empty for this object itself. A dict's new list, as in a defaultdict, counts as grown.
+        """
+        obj, old = self.obj, self.copy
+        if self._is_sequence and len(obj) > self._summary and are_identical(obj, old or ()):
+            return [((), self._summary, list(islice(obj, self._summary, None)))]
+        if is_a(obj, dict) and old is not None and len(obj) > len(old):
+            new = list(obj.items())[len(old) :]
+            if are_identical(obj.values(), old.values()) and all(type(value) is list for _, value in new):
+                return [((key,), 0, list(value)) for key, value in new]
+        return None
+
+    def undo(self) -> bool:
+        """Return False if that is impossible."""
+        if self.copy is not None:
+            restore(self.obj, self.copy)
+        elif self.appended():
+            truncate(self.obj, self._summary)
+        else:
+            return False
+        self._summary = self._summarize()
+        return True
+
+    def _summarize(self) -> Any:
+        obj = self.obj
+        if not self._is_array:
+            if is_a(obj, objects.GENERATORS):
+                return objects.fingerprint(obj)
+            return len(table_of(obj) if self._is_table else obj)
+        if self.copy is None and self._samples:
+            return objects.fingerprint(obj)
+        is_compared = is_a(obj, np.ndarray) or (self.copy is not None and obj.is_cpu) or obj.is_inference()
+        return obj.shape if is_compared else obj._version
+
+
+def truncate(sequence: Any, length: int) -> None:
+    while len(sequence) > length:
+        sequence.pop()

@@ -1,0 +1,108 @@
+"""The snapshots of a Trainer's trial. They leave out the frozen weights, which each process sets up."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from tuner.training.data.sampling import Position
+from tuner.training.state.checkpoints import Snapshot
+from tuner.training.state.snapshots import Snapshots
+from tuner.training.state.structure import Structure
+from tuner.training.trainers.pickling import not_built_again
+from tuner.training.trainers.session import MODEL, Session
+from tuner.training.trainers.variables import Variables
+from tuner.training.trainers.weights import Update, Weights
+
+
+@dataclass
+class Progress:
+    """Where the next batch is. A step of the Trainer may take several batches."""
+
+    seed: int
+    epoch: int  # the Trainer's
+    batches: int = 0  # of the whole loop
+    batches_in_epoch: int = 0
+    samples_in_epoch: int = 0
+
+    @property
+    def position(self) -> Position:
+        return Position(self.batches, self.epoch, self.samples_in_epoch)
+
+
+class _FixedStructure(Structure):
+    """A Trainer's followers and checkpoints get no pruning masks."""
+
+    def can_be_loaded(self) -> bool:
+        return not self.pruned() and super().can_be_loaded()
+
+    def changed_layer(self) -> str | None:
+        return next((path for path, _ in self.pruned()), None) or super().changed_layer()
+
+
+class TrainerSnapshots(Snapshots):
+    def __init__(
+        self,
+        session: Session,
+        data: dict[str, int],
+        variables: Variables,
+        weights: Weights,
+        progress: Progress,
+        keeps_gradients: bool,
+    ) -> None:
+        worker = session.worker
+        structure = _FixedStructure(worker.tracked)
+        super().__init__(
+            worker.job, worker.tracked, worker.reporter, worker.methods, data, variables, structure
+        )
+        self._session, self._variables, self._weights = session, variables, weights
+        self._progress, self._keeps_gradients = progress, keeps_gradients
+        self._model = worker.tracked.modules[MODEL]
+
+    def take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
+        snapshot, weights = self._take(position, lost), self._weights
+        gradients = {i: p.grad for i, p in enumerate(weights.parameters) if p.grad is not None}
+        snapshot["resume"]["gradients"] = gradients if self._keeps_gradients else {}
+        snapshot["resume"]["files"] = self._session.files()
+        return snapshot
+
+    def for_joiner(self, position: Position) -> Snapshot:
+        """A follower never steps an optimizer."""
+        snapshot = self._take(position)
+        for name in self._session.optimizer_names:
+            snapshot["state"][name] = snapshot["state"][name] | {"state": {}}
+        self._variables.accept_recent()
+        self._weights.mark_as_sent()
+        return snapshot
+
+    def restore(self, snapshot: Snapshot) -> Position:
+        resume, weights = snapshot["resume"], self._weights
+        if (index := weights.differing_from(resume["frozen"])) is not None:
+            names = self._tracked.names()
+            raise not_built_again(names[index] if index < len(names) else "a frozen parameter")
+        own = self._model.state_dict()
+        snapshot["state"][MODEL].update({key: own[key] for key in snapshot["frozen"]})
+        position = super().restore(snapshot)
+        weights.apply(Update(resume["untracked"], resume["trainable"]))
+        weights.buffers.reset(resume["buffers"])
+        vars(self._progress).update(resume["progress"])
+        if self._job.leads:
+            weights.take_gradients()
+            weights.add_gradients(resume["gradients"])
+            self._session.remove_files_except(resume["files"])
+        return position
+
+    def _take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
+        snapshot, weights = super().take(position, lost), self._weights
+        frozen = weights.as_set_up()
+        checksums = {id(weights.parameters[index]): checksum for index, checksum in frozen.items()}
+        named = self._model.state_dict(keep_vars=True).items()
+        snapshot["frozen"] = {key: checksums[id(value)] for key, value in named if id(value) in checksums}
+        for key in snapshot["frozen"]:
+            del snapshot["state"][MODEL][key]
+        snapshot["resume"] |= {
+            "frozen": frozen,
+            "untracked": {i: weights.parameters[i].data for i in weights.untracked if i not in frozen},
+            "trainable": [parameter.requires_grad for parameter in weights.parameters],
+            "buffers": weights.buffers.current(),
+            "progress": asdict(self._progress),
+        }
+        return snapshot
