@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import network
-from contest import costs, plans, preloading, service_costs, steps, sweeping, tables
+from contest import costs, plans, preloading, service_costs, steps, sweeping, tables, trainers
 from contest.running import Arena
 from tuner.runtime import processes
 
@@ -23,6 +23,7 @@ _FIGURES = {
     "sweeps": service_costs.many_sweeps,
     "tpe": service_costs.tpe,
     "steps": steps.measure,
+    "trainers": trainers.measure,
     "costs": costs.measure,
     "many": costs.many_trials,
 }
@@ -39,11 +40,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=_FASHION, help="the folder of Fashion-MNIST's .gz files")
     parser.add_argument("--abridged", action="store_true", help="too little work to measure anything")
     options = parser.parse_args()
-    if not (archives := list(options.data.glob("train-*-ubyte.gz"))):
+    if not (archives := list(options.data.glob("*-ubyte.gz"))):
         parser.error(f"{options.data} has no Fashion-MNIST: install dataset-fashion-mnist, or give --data")
     if len(cores := sorted(os.sched_getaffinity(0))) < plans.CORES:
         parser.error(f"this takes {plans.CORES} cores")
     os.sched_setaffinity(0, cores[: plans.CORES])
+    if "trainers" in options.only and not options.abridged:
+        trainers.download_model()
     network.leave()
     processes.adopt_orphans()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile the same code again

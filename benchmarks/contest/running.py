@@ -27,15 +27,15 @@ _MAX_SECONDS = 1800
 class Arena:
     def __init__(self, folder: Path) -> None:
         """The folder has the data."""
-        self._folder = folder
+        self.folder = folder
 
     def place(self, plan: Plan) -> tuple[Plan, Journal]:
-        path = str(Path(tempfile.mkdtemp(dir=self._folder), "journal"))
-        return replace(plan, data=str(self._folder), journal=path), Journal(path)
+        path = str(Path(tempfile.mkdtemp(dir=self.folder), "journal"))
+        return replace(plan, data=str(self.folder), journal=path), Journal(path)
 
     @contextmanager
     def service(self, slots: int = CORES) -> Iterator[Service]:
-        with tempfile.TemporaryDirectory(dir=self._folder) as home, Service(Path(home), slots) as service:
+        with tempfile.TemporaryDirectory(dir=self.folder) as home, Service(Path(home), slots) as service:
             yield service
 
     def run(self, contestant: str, plan: Plan) -> Journal:

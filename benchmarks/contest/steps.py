@@ -40,7 +40,7 @@ def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
                     1000 * statistics.median(s for size, s in stalls if size == workers),
                 )
         for name, config, workers, steps in compared:
-            ours, theirs = _in_turns(service, arena, config, workers, steps)
+            ours, theirs = _beside_pytorch(service, arena, config, workers, steps)
             yield f"{name}: a step of {_PEERS[workers][1]}, ms", 1000 * theirs
             yield f"{name}: our step over {_PEERS[workers][1]}'s", ours / theirs
 
@@ -53,7 +53,7 @@ def _endless(service: Service, arena: Arena, config: Config) -> Iterator[tuple[t
     sweep.cancel().wait(progress=False)
 
 
-def _run_on(trial: tuner.SweepTrial, journal: Journal, workers: int, steps: int) -> None:
+def run_on(trial: tuner.SweepTrial, journal: Journal, workers: int, steps: int) -> None:
     trial.resize(workers)
     wait_for(lambda: [size for size, _ in journal.step_seconds(0)[-steps:]] == [workers] * steps, every=0.5)
 
@@ -61,32 +61,37 @@ def _run_on(trial: tuner.SweepTrial, journal: Journal, workers: int, steps: int)
 def _stalls(service: Service, arena: Arena, config: Config, steps: int) -> list[tuple[int, float]]:
     with _endless(service, arena, config) as (trial, journal):
         for workers in (1, 2, 1, 2, 1, 2, 1):
-            _run_on(trial, journal, workers, steps)
+            run_on(trial, journal, workers, steps)
     return journal.stalls(0)
 
 
-def _in_turns(
+def _beside_pytorch(
     service: Service, arena: Arena, config: Config, workers: int, steps: int
 ) -> tuple[float, float]:
-    """Median steps. Each side is stopped while the other runs, so both meet the machine in the same state."""
     plan, theirs = arena.place(Plan([config]))
     with peer(_PEERS[workers][0], plan) as process, _endless(service, arena, config) as (trial, ours):
-        _run_on(trial, ours, workers, 1)
+        run_on(trial, ours, workers, 1)
         wait_for(lambda: process.poll() is not None or theirs.read("step"))
-        sides = {ours: service.process, theirs: process}
-        # The step that is under way began while both sides ran.
-        unfair = {journal: len(journal.step_seconds(0)) + 1 for journal in sides}
+        return in_turns(service, ours, process, theirs, steps)
 
-        def enough_after_a_turn_each() -> bool:
-            with _stopped(process, theirs):
-                time.sleep(_TURN_SECONDS)
-            with _stopped(service.process, ours):
-                time.sleep(_TURN_SECONDS)
-            return all(len(journal.step_seconds(0)) >= unfair[journal] + steps for journal in sides)
 
-        wait_for(enough_after_a_turn_each, 600, every=0)
-        first, second = (statistics.median(s for _, s in j.step_seconds(0)[unfair[j] :]) for j in sides)
-    return first, second
+def in_turns(
+    service: Service, ours: Journal, process: psutil.Process, theirs: Journal, steps: int
+) -> tuple[float, float]:
+    """Median steps. Each side is stopped while the other runs, so both meet the machine in the same state."""
+    # The step that is under way began while both sides ran.
+    unfair = {journal: len(journal.step_seconds(0)) + 1 for journal in (ours, theirs)}
+
+    def enough_after_a_turn_each() -> bool:
+        with _stopped(process, theirs):
+            time.sleep(_TURN_SECONDS)
+        with _stopped(service.process, ours):
+            time.sleep(_TURN_SECONDS)
+        return all(len(journal.step_seconds(0)) >= first + steps for journal, first in unfair.items())
+
+    wait_for(enough_after_a_turn_each, 600, every=0)
+    our, their = (statistics.median(s for _, s in j.step_seconds(0)[first:]) for j, first in unfair.items())
+    return our, their
 
 
 @contextmanager

@@ -27,8 +27,7 @@ def elastic(upload):
 
 @pytest.fixture(scope="module")
 def direct(run_directly):
-    cases = CASES | {"manual": {"manual": True}, "twice": {"twice": True}}
-    return run_directly(SCRIPT, cases)
+    return run_directly(SCRIPT, CASES | {"manual": {"manual": True}})
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -61,7 +60,7 @@ def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic,
     assert [name for name in run.kept if ".ckpt" in name] == [name for name in plain.kept if ".ckpt" in name]
 
 
-def test_each_validation_is_one_report_and_a_poor_trial_is_stopped(elastic, direct, monkeypatch):
+def test_each_validation_is_one_report_though_wandb_and_a_progress_bar_get_it_too(elastic, direct):
     run = elastic.run({"wandb": True, "prints": True}, shards=1)
     reports = [report for report in run.reports if "val_loss" in report.metrics]
     assert [(report.step, report.metrics["epoch"]) for report in reports] == [(5, 0), (10, 1), (15, 2)]
@@ -100,6 +99,13 @@ def test_what_cannot_be_exact_is_refused_at_the_start(elastic, settings, cause):
     assert (run.ended.outcome, run.reports) == (Outcome.FAILED, [])
     assert f"a Trainer with {cause} cannot be resized exactly" in run.error
     assert "remove `elastic: true`" in run.error
+
+
+def test_a_version_that_is_not_tested_is_refused(elastic):
+    assert (
+        "with Lightning 2.7.0rc1 cannot be resized exactly. Versions 2."
+        in elastic.run({"version": "2.7.0rc1"}).error
+    )
 
 
 def test_a_hook_that_edits_the_batch_is_refused(elastic):

@@ -99,6 +99,10 @@ def test_what_cannot_be_exact_is_refused_at_the_start(elastic, arguments, cause)
     assert f"a Trainer with {cause} cannot be resized exactly" in run.error
 
 
+def test_a_version_that_is_not_tested_is_refused(elastic):
+    assert "with transformers 4.57.6 cannot be resized exactly" in elastic.run({"version": "4.57.6"}).error
+
+
 def test_a_trainer_that_never_evaluates_reports_its_loss_and_says_why_the_metric_is_missing(elastic):
     run = elastic.run({"arguments": {"eval_strategy": "no", "load_best_model_at_end": False}})
     assert [report.step for report in run.reports] == [2, 4, 6, 8, 10, 12, 14, 15]

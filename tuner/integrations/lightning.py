@@ -8,14 +8,12 @@ from tuner.integrations import patching
 from tuner.runtime import reports, trainers
 
 _OWN_NAMES = ("epoch", "trainer/global_step")  # WandbLogger adds these to every row
+_claimed: set[str] = set()
 
 
 def connect(library: Any) -> None:
     """`library` is `lightning.pytorch` or `pytorch_lightning`, which are copies of each other."""
-    name = f"Reports_{library.__name__.replace('.', '_')}"  # a spawned process finds the class by this name
-    if name in globals():
-        return
-    callback = globals()[name] = type(name, (_Reports, library.Callback), {"__module__": __name__})
+    callback = type("Reports", (_Reports, library.Callback), {"__module__": __name__})
     patching.around(library.Trainer, "__init__", _create)
     patching.around(library.Trainer, "_run", functools.partial(_run, library, callback))
     patching.around(library.LightningModule, "log", _log)
@@ -33,9 +31,11 @@ def _run(
     library: Any, callback: type, run: Callable[..., Any], trainer: Any, *args: Any, **options: Any
 ) -> Any:
     # The search for a learning rate or a batch size also calls `fit`.
-    finders = (library.callbacks.LearningRateFinder, library.callbacks.BatchSizeFinder)
-    if any(isinstance(each, finders) and getattr(each, "_early_exit", False) for each in trainer.callbacks):
+    if any(
+        type(each).__name__.endswith("Finder") and vars(each).get("_early_exit") for each in trainer.callbacks
+    ):
         return run(trainer, *args, **options)
+    _claimed.clear()
     reports.send("claim", _OWN_NAMES)
     trainer.callbacks.append(reporting := callback())
     try:
@@ -52,12 +52,9 @@ def _run(
         trainer.callbacks[:] = [each for each in trainer.callbacks if each is not reporting]
 
 
-_claimed: set[str] = set()
-
-
 def _log(log: Callable[..., None], module: Any, name: str, *args: Any, **options: Any) -> None:
     """A name is the Trainer's from here on, though a logger or a progress bar shows its value first."""
-    if name not in _claimed and module._trainer:
+    if name not in _claimed and vars(module).get("_trainer"):
         _claimed.add(name)
         reports.send("claim", [name, f"{name}_step", f"{name}_epoch"])
     log(module, name, *args, **options)
@@ -66,7 +63,7 @@ def _log(log: Callable[..., None], module: Any, name: str, *args: Any, **options
 class _Reports:
     """Makes a report for each validation, or for each epoch if there is no validation."""
 
-    _is_due = False
+    _due: dict[str, int] | None = None  # if a report is due: its epoch, during `fit`
 
     def on_sanity_check_start(self, trainer: Any, module: Any) -> None:
         reports.send("mute", True)
@@ -77,26 +74,22 @@ class _Reports:
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if trainer.sanity_checking:
             return
-        self._is_due = True
-        if not (trainer.state.fn == "fit" and trainer.is_last_batch):  # else the epoch's metrics follow
-            self._report(trainer)
+        self._due = {"epoch": trainer.current_epoch} if trainer.state.fn == "fit" else {}
+        if not (self._due and trainer.is_last_batch):  # else the epoch's metrics follow
+            self._report(trainer, module)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        self._is_due = self._is_due or not (trainer.enable_validation and trainer.val_dataloaders)
+        if not (trainer.enable_validation and trainer.val_dataloaders):
+            self._due = {"epoch": trainer.current_epoch}
 
     def on_test_end(self, trainer: Any, module: Any) -> None:
-        self._is_due = True
-        self._report(trainer)
+        self._due = {}
+        self._report(trainer, module)
 
-    def _report(self, trainer: Any, module: Any = None) -> None:
-        if self._is_due and trainer.is_global_zero:
-            metrics = (
-                {"epoch": trainer.current_epoch - (module is not None)} if trainer.state.fn == "fit" else {}
-            )
-            reports.send(
-                "trainer", metrics | reports.numbers_in(trainer.callback_metrics), trainer.global_step
-            )
-        self._is_due = False
+    def _report(self, trainer: Any, module: Any) -> None:
+        due, self._due = self._due, None
+        if due is not None and trainer.is_global_zero:
+            reports.send("trainer", due | reports.numbers_in(trainer.callback_metrics), trainer.global_step)
 
     # By these hooks, the epoch's own metrics are known too.
     on_train_epoch_start = on_train_end = _report

@@ -36,6 +36,8 @@ def fit(
     lightning_limits.check_trainer(library, session, trainer, module)
     if options.get("ckpt_path") and session.is_from_an_earlier_process(options["ckpt_path"]):
         options["ckpt_path"] = None
+    if not session.job.leads:  # its loggers then do nothing
+        library.utilities.rank_zero_only.rank = 1
     if session.job.abridged:
         _abridge(trainer, session.job.abridged)
     adapter = _Lightning(library, session, trainer, module)

@@ -42,6 +42,9 @@ def train(
     if checkpoint and session.is_from_an_earlier_process(checkpoint):
         resume_from_checkpoint = None
     adapter = _Transformers(library, session, trainer)
+    if not session.job.leads:  # it must start no logger. The user's callbacks keep their places.
+        callbacks = trainer.callback_handler.callbacks
+        callbacks[:] = [library.TrainerCallback() if adapter.is_opaque(each) else each for each in callbacks]
     with adapter.loop.running(), adapter.attached():
         return run(resume_from_checkpoint, *args, **options)
 

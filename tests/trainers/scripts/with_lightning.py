@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 options = defaultdict(bool, json.loads(sys.argv[1]) if sys.argv[1:] else {})
 pl = pytorch_lightning if options["old_name"] else lightning.pytorch
+pl.__version__ = options["version"] or pl.__version__
 noise = 0.0
 history = []
 
@@ -26,7 +27,7 @@ class Points(Dataset):
         generator = torch.Generator().manual_seed(seed)
         self.labels = torch.randint(3, (count,), generator=generator)
         self.points = torch.randn(count, 6, generator=generator) + self.labels[:, None]
-        self.shift, self.cache, self.generator = 0.0, {}, generator
+        self.shift, self.cache = 0.0, {}
 
     def __len__(self):
         return len(self.labels)
@@ -37,6 +38,10 @@ class Points(Dataset):
 
 
 class PrivateNoise(Points):
+    def __init__(self, count, seed):
+        super().__init__(count, seed)
+        self.generator = torch.Generator().manual_seed(seed)
+
     def __getitem__(self, index):
         return self.points[index] + torch.rand(6, generator=self.generator), self.labels[index]
 
@@ -153,6 +158,9 @@ class Changes(pl.Callback):
 
     def __init__(self):
         self.epochs = 0
+
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        module.head.weight.data[1, 3] = 0
 
     def on_train_epoch_start(self, trainer, module):
         global noise

@@ -27,6 +27,8 @@ from transformers import (
 from transformers.trainer_utils import get_last_checkpoint
 
 options = defaultdict(bool, json.loads(sys.argv[1]) if sys.argv[1:] else {})
+if options["version"]:
+    sys.modules["transformers"].__version__ = options["version"]
 
 
 def texts(count, seed):

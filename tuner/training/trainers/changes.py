@@ -46,10 +46,9 @@ class Depth:
 
     copied_items: int
     entered_items: int
-    samples_large_arrays: bool
 
 
-FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64, False), Depth(1_000_000, 10_000, True)
+FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64), Depth(1_000_000, 10_000)
 
 
 @dataclass
@@ -135,10 +134,8 @@ class Baseline:
         self._contents.pop((holder, name), None)
         value = holder.table.get(name)
         if not is_a(value, _LEAVES) and self._is_watched(holder, name):
-            depth, found = self._depth, self._mutable_parts((holder.path, name), value)
-            if parts := {
-                at: Contents(obj, depth.copied_items, depth.samples_large_arrays) for at, obj in found
-            }:
+            found = self._mutable_parts((holder.path, name), value)
+            if parts := {address: Contents(obj, self._depth.copied_items) for address, obj in found}:
                 self._contents[holder, name] = parts
 
     def _mutable_parts(self, address: Address, root: Any) -> Iterator[tuple[Address, Any]]:

@@ -17,7 +17,7 @@ from tuner.training.untracked import objects
 from tuner.training.untracked.objects import is_a
 from tuner.training.values import restore_into
 
-_MAX_COPIED_ELEMENTS = 2**16
+_MAX_COPIED_ELEMENTS, _SAMPLES = 2**16, 256
 
 
 class _Entry(Enum):
@@ -60,12 +60,11 @@ def table_of(obj: Any) -> dict[Any, Any]:
 class Contents:
     """What one mutable object holds now.
 
-    Of a container with over `max_items` items it keeps only the length. Of a large array it keeps a sample
-    if `samples`, and otherwise only a tensor's version.
+    Of a container with over `max_items` items it keeps only the length, and of a large array a sample.
     """
 
-    def __init__(self, obj: Any, max_items: int, samples: bool) -> None:
-        self.obj, self._samples = obj, samples
+    def __init__(self, obj: Any, max_items: int) -> None:
+        self.obj = obj
         self._is_array = is_a(obj, (Tensor, np.ndarray))
         self._is_sequence = is_a(obj, (list, deque))
         self._is_table = not (self._is_array or self._is_sequence or is_a(obj, (set, *objects.GENERATORS)))
@@ -132,10 +131,14 @@ class Contents:
             if is_a(obj, objects.GENERATORS):
                 return objects.fingerprint(obj)
             return len(table_of(obj) if self._is_table else obj)
-        if self.copy is None and self._samples:
-            return objects.fingerprint(obj)
-        is_compared = is_a(obj, np.ndarray) or (self.copy is not None and obj.is_cpu) or obj.is_inference()
-        return obj.shape if is_compared else obj._version
+        if is_a(obj, np.ndarray):
+            return obj.shape, self.copy is None and obj.flat[:: obj.size // _SAMPLES | 1].tobytes()
+        if self.copy is not None and obj.is_cpu:
+            return obj.shape
+        version = None if obj.is_inference() else obj._version
+        if not (obj.is_cpu and type(obj) is Tensor and obj.layout is torch.strided and obj.is_contiguous()):
+            return version
+        return version, hashes.raw_bytes(obj.detach().view(-1)[:: obj.numel() // _SAMPLES | 1]).tobytes()
 
 
 def truncate(sequence: Any, length: int) -> None:

@@ -4,7 +4,7 @@ The leader runs the real Trainer, which takes its batches from `fetch` and its g
 follower stays in `start`. It gets what has changed on the leader, and computes its shards.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -21,18 +21,18 @@ from tuner.training.data.sharding import Cutting, ShardAssignment
 from tuner.training.trainers import changes
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.holders import Holders
+from tuner.training.trainers.pickling import Packed
 from tuner.training.trainers.session import MODEL, Session
 from tuner.training.trainers.shards import Shards
 from tuner.training.trainers.snapshots import Progress, TrainerSnapshots
 from tuner.training.trainers.variables import Variables
-from tuner.training.trainers.weights import Gradients, Weights
+from tuner.training.trainers.weights import Gradients, Update, Weights
 from tuner.training.untracked import advice
 
 
 @dataclass(frozen=True)
 class _EndStep:
     position: Position
-    compares_copies: bool
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,16 @@ class _Load:
 class _Compute:
     index: int
     context: Any
+    weights: Update
     buffers: Any
 
 
 class TrainerLoop:
-    """Attributes:
-    batches: Those of the latest `fetch`. The leader always has each one's last shard.
-    measures: For each of them, what the adapter has measured of every shard.
+    """Create it before the Trainer begins, and keep it `running` until that returns.
+
+    Attributes:
+        batches: Those of the latest `fetch`. The leader always has each one's last shard.
+        measures: For each of them, what the adapter has measured of every shard.
     """
 
     def __init__(self, session: Session, adapter: Adapter) -> None:
@@ -61,7 +64,7 @@ class TrainerLoop:
         self.measures: list[list[Any]] = []
         self._session, self._worker, self._adapter = session, session.worker, adapter
         self._is_alone = False  # followers would compute something else, so the leader takes every shard
-        self._has_stepped = self._has_ended_epoch = False
+        self._has_stepped = self._has_ended_epoch = self._has_unsent_step = False
         self._feed_at: Position | None = None
 
     @contextmanager
@@ -103,6 +106,9 @@ class TrainerLoop:
             self._snapshots = TrainerSnapshots(session, data, *parts)
             return self._snapshots
 
+        if not worker.job.leads:
+            self.weights.touch()
+        worker.compares_copies = False  # a follower's weights are those of its last batch
         worker.enter_loop(adapter.loader, lambda: adapter.last_step, by_epochs=True, for_trainer=snapshots)
         self._global_step, self.has_started = adapter.global_step(), True
         session.trial._trainer_loop = self
@@ -127,8 +133,9 @@ class TrainerLoop:
         self._count_steps()
         if is_sent := self._has_stepped:
             self._end_step()
+        changed = None if is_sent else self._changes()
         if self._has_followers:
-            self._send(_Load(progress.position, count), with_changes=not is_sent)
+            self._exchange((_Load(progress.position, count), changed))
         self._load(progress.position, count)
         for batch in self.batches:
             progress.batches, progress.batches_in_epoch = progress.batches + 1, progress.batches_in_epoch + 1
@@ -140,12 +147,13 @@ class TrainerLoop:
     def compute(self, index: int, context: Any) -> tuple[list[Any], Gradients]:
         """Run every shard of one of `batches`. Returns the adapter's results, and the batch's gradients."""
         start, batch = self.weights.copy_buffers(), self.batches[index]
+        if self._has_followers and (layer := self._snapshots.structure.changed_layer()):
+            self._go_on_alone(advice.for_structure(layer))
+        changed = self._changes()
         if self._has_followers:
-            if layer := self._snapshots.structure.changed_layer():
-                self._go_on_alone(advice.for_structure(layer))
-            else:
-                self._send(_Compute(index, context, self.weights.buffers_to_send(start)))
-        if not self._has_followers:
+            update, self._has_unsent_step = self.weights.update(after_step=self._has_unsent_step), False
+            self._exchange((_Compute(index, context, update, self.weights.buffers_to_send(start)), changed))
+        else:
             self._variables.accept_recent()
             if len(batch.local_shards) < len(batch.sizes):
                 self._load(self.batches[0].position, len(self.batches))
@@ -168,12 +176,10 @@ class TrainerLoop:
             self._worker.position = replace(self._worker.position, step=self._worker.position.step + 1)
 
     def _end_step(self) -> None:
-        worker, self._has_stepped = self._worker, False
+        worker, self._has_stepped, self._has_unsent_step = self._worker, False, True
         worker.position = replace(self.progress.position, step=worker.position.step)
         if worker.group.size > 1:
-            changed = self._changes(after_step=True)
-            worker.compares_copies = not self._is_alone
-            self._exchange((_EndStep(worker.position, worker.compares_copies), changed))
+            self._exchange((_EndStep(worker.position), self._changes()))
         worker.step_ended(last=False)
 
     def _load(self, position: Position, count: int) -> None:
@@ -190,11 +196,7 @@ class TrainerLoop:
         if self.has_shards and self._adapter.measures_shards:
             own = [{n: self._adapter.measure(s) for n, s in b.local_shards.items()} for b in self.batches]
             every = self._gather("measures", own) if self._has_followers else [own]
-            merged = [
-                {n: value for part in parts for n, value in part.items()}
-                for parts in zip(*filter(None, every), strict=True)
-            ]
-            self.measures = [[each[number] for number in sorted(each)] for each in merged]
+            self.measures = [_in_order(parts) for parts in zip(*filter(None, every), strict=True)]
 
     def _note_changed_data(self, name: str, position: Position) -> None:
         loader = self._adapter.loader
@@ -207,20 +209,14 @@ class TrainerLoop:
         self._is_alone = True
         self._worker.suspect(suspect, is_lost_by_growth=False)
 
-    def _changes(self, *, after_step: bool = False) -> Any:
-        if self._is_alone:
+    def _changes(self) -> Packed | None:
+        """Return what followers need to know. If some of it cannot be sent, the leader goes on alone."""
+        if not self._has_followers:
             return None
         packed, failed = self._variables.for_followers()
         for change in failed:
             self._go_on_alone(advice.for_unsaveable(changes.label(change.holder, change.name), change.value))
-        if not self._snapshots.structure.can_be_loaded() if after_step else False:
-            self._go_on_alone(advice.for_structure(str(self._snapshots.structure.changed_layer())))
-        return None if self._is_alone else (packed, self.weights.update(after_step=after_step))
-
-    def _send(self, order: _Load | _Compute, *, with_changes: bool = True) -> None:
-        changed = self._changes() if with_changes else None
-        if self._has_followers:
-            self._exchange((order, changed))
+        return None if failed else packed
 
     def _exchange(self, message: Any) -> Any:
         """Pass the leader's message to every follower."""
@@ -237,18 +233,21 @@ class TrainerLoop:
         while True:
             order, changed = self._exchange(None)
             if changed:
-                packed, update = changed
-                self.weights.apply(update)
-                if packed:
-                    self._variables.apply(packed)
+                self._variables.apply(changed)
             if isinstance(order, _EndStep):
-                worker.position, worker.compares_copies = order.position, order.compares_copies
+                worker.position = order.position
                 worker.step_ended(last=False)
             elif isinstance(order, _Load):
                 self._load(order.position, order.count)
             else:
+                self.weights.apply(order.weights)
                 self.weights.apply_buffers(*order.buffers)
                 self._variables.accept_recent()
                 batch, start = self.batches[order.index], self.weights.copy_buffers()
                 part = self._shards.run(batch, self.progress.seed, order.context, start)
                 self._gather("gradients", self._shards.pack(part))
+
+
+def _in_order(parts: Iterable[Mapping[int, Any]]) -> list[Any]:
+    merged = {number: value for part in parts for number, value in part.items()}
+    return [merged[number] for number in sorted(merged)]

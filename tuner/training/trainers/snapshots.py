@@ -58,19 +58,29 @@ class TrainerSnapshots(Snapshots):
         self._model = worker.tracked.modules[MODEL]
 
     def take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
-        snapshot, weights = self._take(position, lost), self._weights
+        weights = self._weights
+        snapshot = self._take(position, lost, frozen := weights.as_set_up())
+        checksums = {id(weights.parameters[index]): checksum for index, checksum in frozen.items()}
+        named = self._model.state_dict(keep_vars=True).items()
+        snapshot["frozen"] = {key: checksums[id(value)] for key, value in named if id(value) in checksums}
+        for key in snapshot["frozen"]:
+            del snapshot["state"][MODEL][key]
         gradients = {i: p.grad for i, p in enumerate(weights.parameters) if p.grad is not None}
-        snapshot["resume"]["gradients"] = gradients if self._keeps_gradients else {}
-        snapshot["resume"]["files"] = self._session.files()
+        snapshot["resume"] |= {
+            "untracked": {i: weights.parameters[i].data for i in weights.untracked if i not in frozen},
+            "buffers": weights.buffers.current(),
+            "gradients": gradients if self._keeps_gradients else {},
+            "files": self._session.files(),
+        }
         return snapshot
 
     def for_joiner(self, position: Position) -> Snapshot:
-        """A follower never steps an optimizer."""
-        snapshot = self._take(position)
+        """A follower never steps an optimizer, and gets the weights with its first batch."""
+        snapshot = self._take(position, (), self._weights.note_joiners())
+        snapshot["state"][MODEL] = {}
         for name in self._session.optimizer_names:
             snapshot["state"][name] = snapshot["state"][name] | {"state": {}}
         self._variables.accept_recent()
-        self._weights.mark_as_sent()
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> Position:
@@ -78,31 +88,21 @@ class TrainerSnapshots(Snapshots):
         if (index := weights.differing_from(resume["frozen"])) is not None:
             names = self._tracked.names()
             raise not_built_again(names[index] if index < len(names) else "a frozen parameter")
-        own = self._model.state_dict()
-        snapshot["state"][MODEL].update({key: own[key] for key in snapshot["frozen"]})
+        state = self._model.state_dict()
+        state.update(snapshot["state"][MODEL])
+        snapshot["state"][MODEL] = state
         position = super().restore(snapshot)
-        weights.apply(Update(resume["untracked"], resume["trainable"]))
-        weights.buffers.reset(resume["buffers"])
         vars(self._progress).update(resume["progress"])
         if self._job.leads:
+            weights.apply(Update(resume["untracked"], resume["trainable"]))
+            weights.buffers.reset(resume["buffers"])
             weights.take_gradients()
             weights.add_gradients(resume["gradients"])
             self._session.remove_files_except(resume["files"])
         return position
 
-    def _take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
-        snapshot, weights = super().take(position, lost), self._weights
-        frozen = weights.as_set_up()
-        checksums = {id(weights.parameters[index]): checksum for index, checksum in frozen.items()}
-        named = self._model.state_dict(keep_vars=True).items()
-        snapshot["frozen"] = {key: checksums[id(value)] for key, value in named if id(value) in checksums}
-        for key in snapshot["frozen"]:
-            del snapshot["state"][MODEL][key]
-        snapshot["resume"] |= {
-            "frozen": frozen,
-            "untracked": {i: weights.parameters[i].data for i in weights.untracked if i not in frozen},
-            "trainable": [parameter.requires_grad for parameter in weights.parameters],
-            "buffers": weights.buffers.current(),
-            "progress": asdict(self._progress),
-        }
+    def _take(self, position: Position, lost: Sequence[str], frozen: dict[int, int]) -> Snapshot:
+        snapshot = super().take(position, lost)
+        trainable = [parameter.requires_grad for parameter in self._weights.parameters]
+        snapshot["resume"] |= {"frozen": frozen, "trainable": trainable, "progress": asdict(self._progress)}
         return snapshot

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from tuner.training import tensor_lists
@@ -12,8 +10,6 @@ from tuner.training.state import buffers, hashes
 from tuner.training.state.buffers import Buffers
 
 Gradients = dict[int, Tensor]  # by the index of the parameter
-
-_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -30,9 +26,7 @@ class Weights:
         self.buffers = Buffers(layers)
         frozen = [i for i, p in enumerate(self.parameters) if not p.requires_grad or i in self.untracked]
         self._initial = self.checksums(frozen)
-        self._versions: list[tuple[int, int]] = []
-        self._views: dict[int, Tensor] = {}
-        self._samples = torch.empty(0)
+        self._sent = self._initial  # the checksum of what every follower has
         self._sent_buffers: buffers.Values = {}
         self._copies = 0
 
@@ -47,15 +41,26 @@ class Weights:
     def differing_from(self, checksums: Mapping[int, int]) -> int | None:
         return next((index for index, value in checksums.items() if self._initial.get(index) != value), None)
 
-    def mark_as_sent(self) -> None:
-        self._changed()
+    def note_joiners(self) -> dict[int, int]:
+        """They have only what the set-up makes. Returns the checksums of what they are not sent."""
+        self._sent = {
+            index: value for index, value in self._sent.items() if value == self._initial.get(index)
+        }
         self._sent_buffers = {}
+        return self._sent
 
     def update(self, *, after_step: bool) -> Update:
-        """Return what has changed since the last call. An optimizer's step may not show in a sample."""
+        """Return what followers lack. A checksum shows even a callback's edit through `.data`."""
         trainable = [parameter.requires_grad for parameter in self.parameters]
         stepped = {i for i, flag in enumerate(trainable) if after_step and flag and i not in self.untracked}
-        return Update({i: self.parameters[i].data for i in sorted(self._changed() | stepped)}, trainable)
+        before, self._sent = self._sent, self.checksums(range(len(trainable)))
+        changed = (i for i, checksum in self._sent.items() if i in stepped or checksum != before.get(i))
+        return Update({index: self.parameters[index].data for index in changed}, trainable)
+
+    def touch(self) -> None:
+        """Weights that are mapped from a file are copied at their first write. A joiner does that early."""
+        for parameter in (each for each in self.parameters if each.requires_grad and each.is_cpu):
+            parameter.data.copy_(parameter.data.clone())
 
     def apply(self, update: Update) -> None:
         tensor_lists.copy([self.parameters[i].data for i in update.parameters], [*update.parameters.values()])
@@ -88,18 +93,3 @@ class Weights:
         for index, gradient in gradients.items():
             parameter = self.parameters[index]
             parameter.grad = gradient if parameter.grad is None else parameter.grad.add_(gradient)
-
-    def _changed(self) -> set[int]:
-        """A version shows most edits in place, and a few samples show those that go through `.data`."""
-        before, self._versions = self._versions, [(p.data_ptr(), p._version) for p in self.parameters]
-        changed = {i for i, version in enumerate(self._versions) if before[i : i + 1] != [version]}
-        device = self.parameters[0].device if self.parameters else None
-        for index in (i for i in changed if not before or before[i][0] != self._versions[i][0]):
-            if (data := self.parameters[index].data).numel() and data.device == device:
-                self._views[index] = data.as_strided([_SAMPLES], [(data.numel() - 1) // (_SAMPLES - 1)])
-        if self._views:
-            old, self._samples = self._samples, torch.stack(list(self._views.values()))
-            if old.shape == self._samples.shape:
-                differs: Any = (old != self._samples).any(1).tolist()
-                changed |= {index for index, flag in zip(self._views, differs, strict=True) if flag}
-        return changed
