@@ -23,14 +23,17 @@ test: install
 test-isolated: install
 	$(BIN)/pytest --numprocesses 2 -m isolated
 
-# The training library's tests, with the oldest torch that pyproject.toml allows in front of the tested one.
+# The training library's tests and the Trainers' main ones, with the oldest versions that are allowed in front
+# of the tested ones.
 test-oldest: install .venv/oldest/.installed
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu and not isolated' tests/training
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 --dist worksteal -p no:huggingface_hub \
+		-m 'oldest and not gpu and not isolated'
 
-.venv/oldest/.installed: pyproject.toml constraints.txt
+.venv/oldest/.installed: pyproject.toml constraints.txt tests/oldest.txt
 	rm -rf .venv/oldest
 	$(BIN)/python -m pip install --quiet --target .venv/oldest $$(grep '^numpy==' constraints.txt) \
 		$$(sed -nE 's/^ *"(torch|torchvision)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
+	$(BIN)/python -m pip install --quiet --target .venv/oldest --no-deps --requirement tests/oldest.txt
 	touch $@
 
 test-gpu: install

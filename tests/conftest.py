@@ -101,6 +101,8 @@ def pytest_collection_modifyitems(items):
     """Tests run in several processes. Those that share a service, or a module's workers, stay in one."""
     for item in items:
         group = "service" if "shared_service" in item.fixturenames else item.path.relative_to(ROOT).parts[1]
-        item.add_marker(pytest.mark.xdist_group(group))
+        if group == "training":
+            item.add_marker(pytest.mark.oldest)
+        item.add_marker(pytest.mark.xdist_group(item.path.stem if group == "trainers" else group))
         if STARTS_PROCESSES & {*item.fixturenames} or "postgresql" in item.name or group == "command":
             item.add_marker(pytest.mark.slow)

@@ -3,6 +3,8 @@ import torch
 from torch import nn
 
 from tuner.client import weights
+from tuner.errors import InputError
+from tuner.training.state import hashes
 
 
 @pytest.mark.parametrize("into", ["plain", "whole", "part"])
@@ -16,3 +18,13 @@ def test_weights_load_whichever_model_was_compiled(saved, into):
     (trained, source), (fresh, target) = build(saved), build(into)
     weights.load_into(target, {"state": {"net": source.state_dict(), "optimizer": {"state": {}}}}, None)
     assert torch.equal(fresh.weight, trained.weight)
+
+
+def test_a_checkpoint_without_its_frozen_weights_fits_only_a_model_that_has_the_same():
+    source, same, other = nn.Linear(3, 1), nn.Linear(3, 1), nn.Linear(3, 1)
+    same.weight.data.copy_(source.weight)
+    frozen = {"weight": hashes.checksums([source.weight])[0]}
+    weights.load_into(same, {"state": {"model": {"bias": source.bias}}, "frozen": frozen}, None)
+    assert torch.equal(same.bias, source.bias)
+    with pytest.raises(InputError, match="the model's weight is not the trial's"):
+        weights.load_into(other, {"state": {"model": {"bias": source.bias}}, "frozen": frozen}, None)

@@ -30,6 +30,7 @@ def direct(run_directly):
     return run_directly(SCRIPT, CASES | {"manual": {"manual": True}})
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("case", CASES)
 def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct, case):
     run = elastic.run(CASES[case], {2: Change(1, restart=True), 6: Change(1, restart=True)}, shards=1)
@@ -38,10 +39,12 @@ def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct,
 
 
 @pytest.mark.parametrize("case", ["plain", "accumulating", "stream"])
+@pytest.mark.oldest
 def test_shards_compute_and_log_what_the_whole_batch_does(elastic, direct, case):
     assert_equal(result_of(elastic.run(CASES[case])), direct[case], atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("case", CASES)
 def test_resizes_and_pauses_change_nothing(elastic, case):
     params = CASES[case] | {"random": True, "prints": True, "num_workers": int(case == "plain")}
@@ -60,6 +63,7 @@ def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic,
     assert [name for name in run.kept if ".ckpt" in name] == [name for name in plain.kept if ".ckpt" in name]
 
 
+@pytest.mark.oldest
 def test_each_validation_is_one_report_though_wandb_and_a_progress_bar_get_it_too(elastic, direct):
     run = elastic.run({"wandb": True, "prints": True}, shards=1)
     reports = [report for report in run.reports if "val_loss" in report.metrics]

@@ -32,6 +32,7 @@ def direct(run_directly):
     return run_directly(SCRIPT, CASES)
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("case", CASES)
 def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct, case):
     run = elastic.run(CASES[case], {2: Change(1, restart=True), 6: Change(1, restart=True)}, shards=1)
@@ -40,10 +41,12 @@ def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct,
 
 
 @pytest.mark.parametrize("case", ["language", "tagging", "own loss", "stream"])
+@pytest.mark.oldest
 def test_shards_compute_what_the_whole_batch_does_for_every_kind_of_loss(elastic, direct, case):
     assert_equal(result_of(elastic.run(CASES[case])), direct[case], atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("case", CASES)
 def test_resizes_and_pauses_change_nothing(elastic, case):
     params = CASES[case] | {"random": True}
@@ -61,6 +64,7 @@ def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic,
     assert (run.crashes, run.kept.keys()) == (1, plain.kept.keys())
 
 
+@pytest.mark.oldest
 def test_each_evaluation_is_one_report_without_its_times(elastic, direct):
     run = elastic.run(CASES["plain"], shards=1)
     assert [report.step for report in run.reports] == [5, 10, 15, 15, 15]

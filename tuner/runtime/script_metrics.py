@@ -22,7 +22,8 @@ _MAX_QUOTED_LENGTH = 150
 _RECENT_LINES = 50
 _MAX_MATCHED_LENGTH, _MAX_MATCHING_SECONDS = 10_000, 5.0
 _HOLD_SECONDS = 1.0
-_PROGRESS_BAR = re.compile(r"\d%\||━|[\d?] ?(it/s|s/it)\b")
+# Rich's bar fills its line. What is printed while tqdm's bar shows follows it on the same line.
+_PROGRESS_BAR = re.compile(r".*━.*|.*[\d?](it/s|s/it)\b[^]]*]?")
 
 
 class Pruned(Exception):
@@ -65,8 +66,9 @@ class ScriptMetrics:
         self._stop_if_pruned()
 
     def read_line(self, line: str) -> None:
-        if self._sources.has_trainer and not self._pattern and _PROGRESS_BAR.search(line):
-            return  # it shows what the Trainer has logged, rounded and at arbitrary times
+        # A Trainer's progress bar shows what it has logged, rounded and at arbitrary times.
+        if self._sources.has_trainer and not self._pattern and (bar := _PROGRESS_BAR.match(visible(line))):
+            line = visible(line)[bar.end() :]
         metrics = self._parser.metrics(line)
         if self._pattern:
             metrics = {name: metrics[name] for name in metrics if name != self._metric} | self._match(line)

@@ -229,7 +229,8 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         self._check_no_method("a script")
 
     def _check_elastic(self) -> None:
-        if self.script_command and not (macros.python_words(self.script_command) and self.entry_file):
+        is_python = macros.python_words(self.script_command) and (self.entry_file or "").endswith(".py")
+        if self.script_command and not is_python:
             raise InvalidKeyError(
                 "command" if self.command else "program",
                 message="must give a Python file in the uploaded folder to ${interpreter}, because an "

@@ -124,7 +124,7 @@ class Holders:
             queue.extend(self._visit(*queue.popleft()))
 
     def _visit(self, path: str, obj: Any, is_data: bool) -> list[_Part]:
-        if is_a(obj, (*SCALARS, Tensor, np.ndarray, *objects.GENERATORS)) or id(obj) in self._seen:
+        if is_a(obj, (*SCALARS, Tensor, np.ndarray, set, *objects.GENERATORS)) or id(obj) in self._seen:
             return []
         self._seen[id(obj)] = obj
         is_data = is_data or is_a(obj, (Dataset, DataLoader))

@@ -1,0 +1,87 @@
+"""The two Trainer examples, in a small form, through the whole service."""
+
+import gzip
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from ruamel.yaml import YAML
+
+import tuner
+from support import ROOT, command, events, first_trial, need, outcome, wait_state
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def small_copy(example, folder, params, **keys):
+    """Returns the copy's sweep file."""
+    file = shutil.copytree(ROOT / "examples" / example, folder / example) / "sweep.yaml"
+    spec = YAML(typ="safe").load(file)
+    spec["parameters"] |= {name: {"values": values} for name, values in params.items()}
+    file.write_text(json.dumps(spec | keys))
+    return file
+
+
+@pytest.fixture
+def fashion(tmp_path):
+    need(FASHION.exists(), "Debian's dataset-fashion-mnist")
+    (raw := tmp_path / "data/FashionMNIST/raw").mkdir(parents=True)
+    for archive in FASHION.glob("*.gz"):
+        (raw / archive.stem).write_bytes(gzip.decompress(archive.read_bytes()))
+    return {"samples": [1100], "epochs": [3], "width": [8], "dropout": [0.1], "batch_size": [64]}
+
+
+def test_the_lightning_example_is_pruned_paused_resized_replayed_and_loaded(service, tmp_path, fashion):
+    keys = {"method": "grid", "max_concurrent": 1, "workers": {"max": 2}}
+    file = small_copy("lightning_cnn", tmp_path, fashion | {"lr": [0.01, 1e-6]}, **keys)
+    sweep = service.client.submit(file)
+    trial = wait_state(first_trial(sweep), "running")
+    wait_state(sweep.pause(), "paused")  # the trial's imports leave the time for that
+    trial.resize(2)
+    sweep.resume()
+    assert (sweep.wait(200).state, sweep.warnings) == ("completed", [])
+    assert [event["workers"] for event in events(trial, "resumed", "resized")][-1] == 2
+    assert [(each.state, each.step, each.exact) for each in sweep.trials()] == [
+        ("completed", 54, True),
+        ("pruned", 18, True),
+    ]
+    assert [step for step, metrics in outcome(trial)[1] if "val_acc" in metrics] == [18, 36, 54]
+    assert trial.metrics["test_acc"] > 0.6
+    assert trial.replay().wait(200).matched
+
+    [best] = (name for name in trial.files if name.endswith("best.ckpt"))
+    model = trial.load(runpy.run_path(str(file.with_name("train.py")))["Classifier"](0.01, 8, 0.1))
+    saved = torch.load(trial.download(tmp_path / "best.ckpt", best))["state_dict"]
+    torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
+
+
+@pytest.mark.isolated
+def test_verify_checks_the_lightning_example(tmp_path, fashion):
+    check_verify(small_copy("lightning_cnn", tmp_path, fashion, shards=2))
+
+
+@pytest.mark.isolated
+def test_the_text_example_is_verified_with_lora_and_fine_tuned_on_two_workers(tmp_path):
+    download = f"import transformers as t; t.AutoModel.from_pretrained({MODEL!r})"
+    need(subprocess.run([sys.executable, "-c", download]).returncode == 0, MODEL)
+    params = {"samples": [25], "epochs": [2], "lr": [1e-3]}
+    check_verify(small_copy("transformers_text", tmp_path / "lora", params | {"lora_rank": [2]}, shards=2))
+    sweep = tuner.run(small_copy("transformers_text", tmp_path, params, workers={"min": 2}), slots=2)
+    [trial] = sweep.trials()
+    assert (trial.state, trial.step, trial.exact, sweep.warnings) == ("completed", 2, True, [])
+    scores = [report.metrics["eval_f1"] for report in trial.reports() if "eval_f1" in report.metrics]
+    assert (len(scores), scores[-1]) == (3, max(scores))
+
+
+def check_verify(file):
+    done = command(file.parent / "home", "verify", file, "--steps", 3, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(done.stdout)
+    assert (result["steps"], result["warnings"]) == (3, [])
+    assert [run["run"] for run in result["runs"]] == ["resized", "resumed"]

@@ -1,0 +1,31 @@
+"""`elastic` in a sweep file."""
+
+import pytest
+
+import tuner
+from tuner.spec import loading
+
+ELASTIC = {"program": "train.py", "method": "grid", "elastic": True}
+
+
+def test_it_gives_a_script_workers_and_a_folder_of_its_own():
+    spec = loading.load_dict(ELASTIC).spec
+    assert (spec.workers.max, spec.workdir) == (4, "trial")
+    assert loading.load_dict(spec.to_json()).spec == spec
+    assert loading.load_dict(ELASTIC | {"workdir": "shared"}).spec.workdir == "shared"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"command": ["torchrun", "${program}", "${args}"]}, "needs no launcher"),
+        ({"program": "train.sh"}, "must give a Python file"),
+        ({"shard_optimizer": True}, "a Trainer cannot use it"),
+        ({"sync": {"type": "local_sgd"}}, "a Trainer cannot use it"),
+        ({"method": "pbt", "run_cap": 4, "metric": {"name": "m"}}, "a Trainer cannot use it"),
+        ({"elastic": False, "workers": {"max": 2}}, "add `elastic: true`"),
+    ],
+)
+def test_what_cannot_work_is_refused(keys, message):
+    with pytest.raises(tuner.SpecError, match=message):
+        loading.load_dict(ELASTIC | keys)
