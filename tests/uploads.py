@@ -48,8 +48,8 @@ class Project:
         self._launch = replace(launch, code=code, secrets=submission.secrets)
         return self
 
-    def run(self, params=None, changes=None, workers=1, crashes=0, shards=None, **options):
-        spec, folder = self.spec, self.storage / f"trials/t{next(self._ids)}"
+    def run(self, params=None, changes=None, workers=1, crashes=0, shards=None, name=None, **options):
+        spec, folder = self.spec, self.storage / "trials" / (name or f"t{next(self._ids)}")
         metric, pattern = (spec.metric.name, spec.metric.pattern) if spec.metric else (None, None)
         job = Job(
             0,
@@ -67,6 +67,17 @@ class Project:
         files = (path for path in (folder / "files").rglob("*") if path.is_file())
         run.kept = {str(path.relative_to(folder / "files")): path.read_bytes() for path in files}
         return run
+
+    @contextmanager
+    def moved_to(self, storage):
+        """Each node has a bucket's files at a path of its own."""
+        launch, before = self._launch, self.storage
+        self._launch = replace(launch, code=storage / launch.code.relative_to(before))
+        self.storage = before.rename(storage)
+        try:
+            yield
+        finally:
+            self._launch, self.storage = launch, storage.rename(before)
 
     def script(self, text, params=None, **keys):
         return self.write({"train.py": text}).submit(**keys).run(params)

@@ -52,21 +52,29 @@ def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
         (raw := Path(folder, "FashionMNIST")).mkdir()
         (raw / "raw").symlink_to(arena.folder)
         examples = [("Lightning example", "lightning_cnn", {"data": folder, "epochs": 99}, 60, 10)]
-        examples += [] if abridged else [("Hugging Face example", "transformers_text", {"epochs": 99}, 12, 3)]
+        examples += [] if abridged else [("Hugging Face example", "transformers_text", {"epochs": 99}, 10, 3)]
         for name, example, params, compared, between in examples:
-            with (
-                _trial(service, example, params, 1) as (_, ours),
-                _direct(example, params) as (process, theirs),
-            ):
-                wait_for(lambda: ours.read("step") and (process.poll() is not None or theirs.read("step")))
-                our, their = steps.in_turns(service, ours, process, theirs, 2 if abridged else compared)
-            yield f"{name}: a step of the stock Trainer, ms", 1000 * their
-            yield f"{name}: our step with `shards: 1`, over that", our / their
+            for shards in (4,) if abridged else (1, 4):
+                our, their = _beside_stock(service, example, params, shards, 2 if abridged else compared)
+                yield f"{name}: a step of the stock Trainer, ms", 1000 * their
+                yield f"{name}: our step on one worker with `shards: {shards}`, over that", our / their
             with _trial(service, example, params, 4) as (trial, journal):
                 for workers in (1, 2, 1) if abridged else (1, 2, 1, 2, 1, 2, 1):
                     steps.run_on(trial, journal, workers, 1 if abridged else between)
                 resizes = [event for event in trial.events() if event["type"] == "resized"]
                 yield from _of_resizes(name, resizes, journal)
+
+
+def _beside_stock(
+    service: Service, example: str, params: Mapping[str, Any], shards: int, count: int
+) -> tuple[float, float]:
+    with (
+        _trial(service, example, params, shards) as (trial, ours),
+        _direct(example, params) as (process, theirs),
+    ):
+        trial.resize(1)
+        wait_for(lambda: ours.read("step") and (process.poll() is not None or theirs.read("step")))
+        return steps.in_turns(service, ours, process, theirs, count)
 
 
 def _of_resizes(name: str, resizes: list[dict[str, Any]], journal: Journal) -> Iterator[tuple[str, float]]:

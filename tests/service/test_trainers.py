@@ -61,6 +61,15 @@ def test_the_lightning_example_is_pruned_paused_resized_replayed_and_loaded(serv
     torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
 
 
+def test_without_elastic_the_lightning_example_reports_and_is_pruned(service, tmp_path, fashion):
+    keys = {"method": "grid", "max_concurrent": 1, "elastic": False, "workdir": "trial"}
+    sweep = service.client.submit(
+        small_copy("lightning_cnn", tmp_path, fashion | {"lr": [0.01, 1e-6]}, **keys)
+    )
+    ended = [(each.state, each.step, each.digest) for each in sweep.wait(200).trials()]
+    assert (ended, sweep.warnings) == ([("completed", 54, None), ("pruned", 18, None)], [])
+
+
 @pytest.mark.isolated
 def test_verify_checks_the_lightning_example(tmp_path, fashion):
     check_verify(small_copy("lightning_cnn", tmp_path, fashion, shards=2))

@@ -56,8 +56,8 @@ def test_resizes_and_pauses_change_nothing(elastic, case):
 @pytest.mark.parametrize("workers", [2, 3])
 def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path, workers):
     plain = elastic.run({"random": True})
-    params, changes = {"random": True, "kill": str(tmp_path / "killed")}, {2: Change(workers, restart=True)}
-    run = elastic.run(params, changes, workers, crashes=1)
+    params = {"random": True, "kill": str(tmp_path / "killed"), "kills_follower": workers == 3}
+    run = elastic.run(params, {2: Change(workers, restart=True)}, workers, crashes=1)
     assert_same(run, plain)
     assert run.crashes == 1
     assert [name for name in run.kept if ".ckpt" in name] == [name for name in plain.kept if ".ckpt" in name]
@@ -72,6 +72,15 @@ def test_each_validation_is_one_report_though_wandb_and_a_progress_bar_get_it_to
     assert [each["printed"] for each in run.metrics if "printed" in each] == [0, 1, 2]
     assert list(run.metrics[-1]) == ["test_loss"]
     assert len(run.metrics) == 7
+
+
+def test_an_error_on_a_follower_is_the_trials_error(elastic):
+    assert elastic.run({"raises": True}, workers=2).error.endswith("ValueError: a bad sample")
+
+
+def test_a_script_that_resumes_by_itself_from_outside_its_folder_is_told_so(elastic, tmp_path):
+    run = elastic.run({"folder": str(tmp_path)}, {7: Change(1, restart=True)})
+    assert "has resumed from a checkpoint outside the trial's folder" in run.error
 
 
 def test_manual_optimization_needs_one_shard(elastic, direct):
@@ -139,6 +148,16 @@ def test_what_loading_changes_in_a_dataset_keeps_the_trial_from_pausing_unasked(
     run = elastic.run({"dataset": name}, {3: Change(1, restart=True, is_optional=True)}, shards=shards)
     assert (run.checkpoint, run.output.count("$ python"), run.inexact) == ("final.pt", 1, None)
     assert name in run.suspects[0].name
+
+
+def test_the_best_checkpoint_is_found_after_a_move_to_another_node(elastic, tmp_path):
+    params = {"mode": "max"}  # so that the first epoch counts as the best
+    plain = elastic.run(params)
+    stopped = elastic.run(params | {"kill": str(tmp_path / "killed")}, {10: Change(1, restart=True)})
+    with elastic.moved_to(tmp_path / "node"):
+        run = elastic.run(params, name=stopped.folder.name, checkpoint=stopped.checkpoint)
+    assert any("epoch=0" in name for name in plain.kept)
+    assert_equal(result_of(run), result_of(plain))
 
 
 def test_a_function_is_resized_with_one_line(upload):

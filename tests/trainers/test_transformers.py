@@ -103,6 +103,15 @@ def test_what_cannot_be_exact_is_refused_at_the_start(elastic, arguments, cause)
     assert f"a Trainer with {cause} cannot be resized exactly" in run.error
 
 
+def test_a_collator_with_a_generator_of_its_own_is_refused(elastic):
+    assert "a collator that has a `seed`" in elastic.run({"seeded_collator": True}).error
+
+
+def test_data_that_differs_in_a_new_process_is_an_error(elastic):
+    run = elastic.run({"other_data": True}, {1: Change(1, restart=True)})
+    assert "the loader's column 'input_ids' is not what it was" in run.error
+
+
 def test_a_version_that_is_not_tested_is_refused(elastic):
     assert "with transformers 4.57.6 cannot be resized exactly" in elastic.run({"version": "4.57.6"}).error
 

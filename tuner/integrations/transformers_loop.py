@@ -1,6 +1,9 @@
 """Gives a Hugging Face Trainer the trial's batches, and runs its `training_step` once for each shard."""
 
 import math
+import re
+import sys
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -17,6 +20,7 @@ from tuner.training.trainers.session import Session
 OLDEST, NEWEST = "5.3", "5.27"
 
 _ABRIDGED_EPOCHS = 3
+_SAMPLED_ROWS = 32
 _IGNORED_LABEL = -100
 # Each process has its own objects of the classes in these modules, and of these classes.
 _OPAQUE_MODULES = ("accelerate.", "datasets.", "tokenizers", "transformers.integrations.integration_utils")
@@ -59,6 +63,8 @@ def _check(library: Any, session: Session, trainer: Any) -> None:
         session.refuse("several devices", one_device)
     if arguments.auto_find_batch_size:
         session.refuse("`auto_find_batch_size`", "More `shards` make a batch need less memory.")
+    if getattr(trainer.data_collator, "seed", None) is not None:
+        session.refuse("a collator that has a `seed`", "Remove that: the trial seeds each shard's collator.")
     optimizer = str(getattr(arguments.optim, "value", arguments.optim))
     if "lomo" in optimizer or "layerwise" in optimizer:
         session.refuse(f"the optimizer {optimizer}, which steps during the backward pass,")
@@ -100,6 +106,15 @@ class _Transformers(Adapter):
 
     def has_private_state(self, obj: object) -> bool:
         return issubclass(type(obj), (self._library.Trainer, self._library.TrainerCallback))
+
+    def fingerprint(self) -> dict[str, int]:
+        """Only numbers count. A text may be a path in this process's own folder."""
+        library, data = sys.modules.get("datasets"), self.loader.dataset
+        if not (library and isinstance(data, library.Dataset)):
+            return {}
+        rows = data.with_format("arrow")[list(range(0, len(data), len(data) // _SAMPLED_ROWS + 1))]
+        numbers = (each.name for each in rows.schema if not re.search("string|binary|struct", str(each.type)))
+        return {f"column {name!r}": zlib.crc32(repr(rows[name].to_pylist()).encode()) for name in numbers}
 
     def measure(self, shard: Any) -> tuple[float | None, float | None]:
         """Return the Trainer's count of the shard's labels, and the count by which its loss is weighted."""

@@ -79,17 +79,23 @@ class Reporter:
             raise TrainingError(f"{never}. It reported {self.listed}")
 
     @property
+    def step(self) -> int:
+        return max(self._step, self._trainer_step)
+
+    @property
     def listed(self) -> str:
         names = ", ".join(map(repr, sorted(self.names)[:20])) or "nothing"
         return f"{names}. {self._hint}" if self._hint else names
 
     def state_dict(self) -> dict[str, Any]:
         counts = {"reports": self.reports, "with_metric": self.with_metric, "generation": self.generation}
+        counts |= {"trainer_step": self._trainer_step}
         return counts | {"names": sorted(self.names), "sources": self.sources.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.reports, self.with_metric = state["reports"], state["with_metric"]
         self.generation, self.names = state["generation"], set(state["names"])
+        self._trainer_step = state.get("trainer_step", 0)
         if "sources" in state:
             self.sources.load_state_dict(state["sources"])
         else:  # the trial began when there was no other source
@@ -118,7 +124,7 @@ class Reporter:
             self.names.update(metrics)
         if step is not None and 0 <= step < 2**63 and not self._steps_are_counted:
             self._step = step
-        self._channel.send(Reported(self.reports, max(self._step, self._trainer_step), metrics, rung))
+        self._channel.send(Reported(self.reports, self.step, metrics, rung))
         self.reports += 1
         if rung is not None:
             self.pruned = self._channel.verdict().pruned

@@ -59,7 +59,7 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
         return Ended(
             Outcome.FAILED, error=str(error).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
         )
-    return Ended(Outcome.PRUNED if reporter.pruned else Outcome.COMPLETED, 0)
+    return Ended(Outcome.PRUNED if reporter.pruned else Outcome.COMPLETED, reporter.step)
 
 
 def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> list[Path]:

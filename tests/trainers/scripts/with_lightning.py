@@ -78,6 +78,12 @@ class Data(pl.LightningDataModule):
         return batch
 
 
+def kill_once(step):
+    if options["kill"] and step == 11 and not Path(options["kill"]).exists():
+        Path(options["kill"]).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 class Classifier(pl.LightningModule):
     def __init__(self):
         super().__init__()
@@ -111,6 +117,11 @@ class Classifier(pl.LightningModule):
             loss = loss * (1 + next(self.extra) / 100)
         if options["counter"]:
             self.correct += int((logits.argmax(1) == labels).sum())
+        is_follower = Path.cwd().suffix == f".{os.getpid()}"
+        if options["raises"] and is_follower:
+            raise ValueError("a bad sample")
+        if is_follower == options["kills_follower"]:
+            kill_once(self.global_step)
         self.train_f1(logits, labels)
         self.scores.update(logits, labels)
         self.seen.append(labels)
@@ -186,14 +197,13 @@ class Faults(pl.Callback):
             batch[0].mul_(2)
         if options["hook"] and trainer.global_step == 3:
             module.head.register_forward_hook(lambda layer, inputs, output: output * 2)
-        if options["kill"] and trainer.global_step == 11 and not Path(options["kill"]).exists():
-            Path(options["kill"]).touch()
-            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def build_trainer():
     callbacks = [
-        pl.callbacks.ModelCheckpoint(monitor="val_loss", save_last=True),
+        pl.callbacks.ModelCheckpoint(
+            options["folder"] or None, monitor="val_loss", mode=options["mode"] or "min", save_last=True
+        ),
         pl.callbacks.EarlyStopping("val_loss", patience=2, min_delta=10 * options["stops_early"]),
         Faults(),
         *[Changes()] * options["callbacks"],
@@ -206,7 +216,7 @@ def build_trainer():
 def main(wrap=lambda trainer: trainer):
     pl.seed_everything(1)
     model, data, trainer = Classifier(), Data(), wrap(build_trainer())
-    trainer.fit(model, data, ckpt_path=next(Path().glob("**/last.ckpt"), None))
+    trainer.fit(model, data, ckpt_path=next(Path(options["folder"] or ".").glob("**/last.ckpt"), None))
     logged = dict(trainer.callback_metrics)
     if options["twice"]:
         build_trainer().fit(model := Classifier(), data)

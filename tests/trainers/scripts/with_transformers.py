@@ -49,6 +49,11 @@ def pad(samples):
     return {"input_ids": tokens, "attention_mask": (tokens > 0).long(), "labels": labels}
 
 
+class SeededCollator:
+    seed = 1
+    __call__ = staticmethod(pad)
+
+
 def build_model():
     dropout, vocabulary = 0.1 * options["random"], 50_000 if options["lora"] else 30
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
@@ -99,11 +104,11 @@ def main(wrap=lambda trainer: trainer):
         "use_cpu": True,
     }
     arguments = TrainingArguments("out", **settings | (options["arguments"] or {}))
-    data = texts(67, 0)
+    data = texts(67, os.getpid() if options["other_data"] else 0)
     trainer = (OwnLoss if options["own_loss"] else Trainer)(
         build_model(),
         arguments,
-        pad,
+        SeededCollator() if options["seeded_collator"] else pad,
         data.to_iterable_dataset().remove_columns("source") if options["stream"] else data,
         texts(24, 1),
         compute_metrics=accuracy,

@@ -37,6 +37,10 @@ class Adapter(ABC):
         `batch` counts the batches of the whole loop. What this returns is passed to the leader.
         """
 
+    def fingerprint(self) -> dict[str, int]:
+        """Return hashes of the training data, if it is of a kind that only this library knows."""
+        return {}
+
     def measure(self, shard: Any) -> Any:
         """Return what the leader must know of a shard before any is computed."""
         raise NotImplementedError

@@ -46,9 +46,10 @@ class Depth:
 
     copied_items: int
     entered_items: int
+    copied_tensor_elements: int  # only a tensor that is copied can be restored
 
 
-FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64), Depth(1_000_000, 10_000)
+FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64, 2**16), Depth(1_000_000, 2000, 2**8)
 
 
 @dataclass
@@ -134,8 +135,9 @@ class Baseline:
         self._contents.pop((holder, name), None)
         value = holder.table.get(name)
         if not is_a(value, _LEAVES) and self._is_watched(holder, name):
+            limits = self._depth.copied_items, self._depth.copied_tensor_elements
             found = self._mutable_parts((holder.path, name), value)
-            if parts := {address: Contents(obj, self._depth.copied_items) for address, obj in found}:
+            if parts := {address: Contents(obj, *limits) for address, obj in found}:
                 self._contents[holder, name] = parts
 
     def _mutable_parts(self, address: Address, root: Any) -> Iterator[tuple[Address, Any]]:

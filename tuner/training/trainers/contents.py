@@ -17,7 +17,7 @@ from tuner.training.untracked import objects
 from tuner.training.untracked.objects import is_a
 from tuner.training.values import restore_into
 
-_MAX_COPIED_ELEMENTS, _SAMPLES = 2**16, 256
+_MAX_ARRAY_ELEMENTS, _SAMPLES = 2**16, 256
 
 
 class _Entry(Enum):
@@ -63,14 +63,16 @@ class Contents:
     Of a container with over `max_items` items it keeps only the length, and of a large array a sample.
     """
 
-    def __init__(self, obj: Any, max_items: int) -> None:
+    def __init__(self, obj: Any, max_items: int, max_tensor_elements: int) -> None:
         self.obj = obj
         self._is_array = is_a(obj, (Tensor, np.ndarray))
         self._is_sequence = is_a(obj, (list, deque))
         self._is_table = not (self._is_array or self._is_sequence or is_a(obj, (set, *objects.GENERATORS)))
         if self._is_array:
             is_plain = is_a(obj, np.ndarray) or (type(obj) is Tensor and obj.layout is torch.strided)
-            is_copied = is_plain and np.prod(obj.shape) <= _MAX_COPIED_ELEMENTS
+            is_copied = is_plain and np.prod(obj.shape) <= (
+                max_tensor_elements if is_a(obj, Tensor) else _MAX_ARRAY_ELEMENTS
+            )
         else:
             is_copied = (
                 is_a(obj, objects.GENERATORS) or len(table_of(obj) if self._is_table else obj) <= max_items

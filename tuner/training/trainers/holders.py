@@ -98,6 +98,7 @@ class Holders:
         self._adapter = adapter
         self._seen: dict[int, Any] = {}
         self._globals: set[str] = set()  # the names that the user's functions use
+        self._tables: dict[int, tuple[str, dict[str, Any]]] = {}  # of global variables
         # The layers get their usual names. The loader comes next, so that its parts count as data.
         layers = adapter.model.named_modules(prefix="model")
         in_layers = [part for path, layer in layers for part in self._visit(path, layer, False)]
@@ -131,7 +132,9 @@ class Holders:
         return [(path + suffix, part, is_data) for suffix, part in self._enter(path, obj, is_data)]
 
     def _enter(self, path: str, obj: Any, is_data: bool) -> Iterator[tuple[str, Any]]:
-        if is_a(obj, objects.CONTAINERS) and self._adapter.is_opaque(obj):
+        if is_a(obj, objects.CONTAINERS) and (
+            obj is self._adapter.loader.dataset or self._adapter.is_opaque(obj)
+        ):
             self.named[path] = obj
         elif is_a(obj, dict):
             items = dict.items(obj) if len(obj) <= _MAX_ITEMS else ()
@@ -163,6 +166,11 @@ class Holders:
         if not user_code.is_users(function.__globals__.get("__name__")):
             return
         self._globals.update(_names_in(function.__code__))
+        variables = function.__globals__
+        if variables is not objects.fields(
+            sys.modules.get(variables["__name__"])
+        ):  # as for a function from a notebook
+            self._tables.setdefault(id(variables), (f"{path}.<globals>", variables))
         yield ".__defaults__", function.__defaults__
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self._seen:
@@ -193,11 +201,14 @@ class Holders:
 
     def _add_modules(self) -> None:
         """Of the user's global variables, only those count that a reachable function uses."""
-        names = sorted(name for name in sys.modules.copy() if user_code.is_users(name))
-        modules = {id(module): (name, module) for name in names[::-1] if (module := sys.modules[name])}
-        holders = [Holder(n, m, vars(m), True, True, False, only=self._globals) for n, m in modules.values()]
+        for name in sorted(filter(user_code.is_users, sys.modules.copy())):
+            if variables := objects.fields(sys.modules[name]):
+                self._tables.setdefault(id(variables), (name, variables))
         known = -1
         while known < (known := len(self._globals)):
+            holders = [
+                Holder(p, t, t, True, True, False, only=self._globals) for p, t in self._tables.values()
+            ]
             self._walk([(h.path + suffix, part, False) for h in holders for suffix, part in self._hold(h)])
 
 

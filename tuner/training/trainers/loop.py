@@ -99,9 +99,10 @@ class TrainerLoop:
         self._variables = Variables(adapter, holders, folder, self.has_shards)
         self._shards = Shards(worker, adapter, self._variables, self.weights)
         # The seed is the script's own if it has set one, so that it means what it does in a direct run.
-        self.progress = Progress(torch.initial_seed(), epoch)
+        self.progress = Progress(torch.initial_seed(), epoch, adapter.global_step())
 
         def snapshots(data: dict[str, int]) -> TrainerSnapshots:
+            data |= adapter.fingerprint()
             parts = self._variables, self.weights, self.progress, adapter.keeps_gradients
             self._snapshots = TrainerSnapshots(session, data, *parts)
             return self._snapshots
@@ -188,7 +189,7 @@ class TrainerLoop:
             self._feed.start(self.progress.seed, position)
         assignment = ShardAssignment(group.rank, group.size) if self._has_followers else ShardAssignment()
         self.batches = []
-        with self._variables.loading(lambda name: self._note_changed_data(name, position)):
+        with self._variables.loading(lambda name: self._note_changed_data(name, position), worker.suspect):
             while len(self.batches) < count and not (self.batches and self.batches[-1].ends_epoch):
                 self.batches.append(self._feed.take(assignment))
         self._feed_at = self.batches[-1].after

@@ -4,18 +4,20 @@ import os
 import shlex
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from tuner.errors import TrainingError
 from tuner.runtime import forked_script, macros, reports, script_source, scripts
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import Launch
 from tuner.runtime.script_metrics import Pruned, ScriptMetrics
 from tuner.training.trial import Trial
 
-_MAX_LINE_LENGTH = 2**20
+_MAX_LINE_LENGTH, _LAST_ERROR_LINES = 2**20, 10
 
 
 def run(launch: Launch, trial: Trial) -> None:
@@ -42,14 +44,19 @@ def run(launch: Launch, trial: Trial) -> None:
                 (metrics.read_error_line if arguments[1] else metrics.read_line)(arguments[0])
             worker.stop_if_pruned()
 
+    def note_error(line: str) -> bool:
+        errors.append(line)
+        return bool(job.pattern)
+
+    errors: deque[str] = deque(maxlen=_LAST_ERROR_LINES)
     with reports.redirect_to(receive):
         _send_lines(sys.stdout, metrics.may_be_in, is_error=False)
-        _send_lines(sys.stderr, lambda line: bool(job.pattern), is_error=True)
+        _send_lines(sys.stderr, note_error, is_error=True)
         try:
             forked_script.run_as_main(arguments[macros.python_words(launch.command) :])
         except SystemExit as stop:
             if stop.code not in (None, 0):
-                raise
+                raise TrainingError("\n".join([f"the script exited with {stop.code!r}", *errors])) from None
         finally:
             for stream in (sys.__stdout__, sys.__stderr__):
                 vars(stream).pop("write", None)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from tuner.errors import TrainingError
 from tuner.training.data.sampling import Position
 from tuner.training.state.checkpoints import Snapshot
 from tuner.training.state.snapshots import Snapshots
@@ -19,6 +20,7 @@ class Progress:
 
     seed: int
     epoch: int  # the Trainer's
+    first_global_step: int
     batches: int = 0  # of the whole loop
     batches_in_epoch: int = 0
     samples_in_epoch: int = 0
@@ -85,6 +87,11 @@ class TrainerSnapshots(Snapshots):
 
     def restore(self, snapshot: Snapshot) -> Position:
         resume, weights = snapshot["resume"], self._weights
+        if resume["progress"]["first_global_step"] != self._progress.first_global_step:
+            raise TrainingError(
+                "the script has resumed from a checkpoint outside the trial's folder, which it did not when "
+                "the trial began. Remove that from it: the trial restores its own state"
+            )
         if (index := weights.differing_from(resume["frozen"])) is not None:
             names = self._tracked.names()
             raise not_built_again(names[index] if index < len(names) else "a frozen parameter")

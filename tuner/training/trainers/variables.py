@@ -10,6 +10,7 @@ from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.changes import FOR_CHECKPOINTS, FOR_EVERY_STEP, Baseline, Change, Kind
 from tuner.training.trainers.holders import Holders
 from tuner.training.trainers.pickling import Packed, Pickling, not_built_again
+from tuner.training.untracked import objects
 
 
 class Variables:
@@ -63,8 +64,13 @@ class Variables:
         changes.apply(self.holders, found)
 
     @contextmanager
-    def loading(self, note_change: Callable[[str], None]) -> Iterator[None]:
-        """What a dataset stores in itself as it loads is a cache. `note_change` gets other changes to it."""
+    def loading(
+        self, note_change: Callable[[str], None], suspect: Callable[[Suspect], None]
+    ) -> Iterator[None]:
+        """What a dataset stores in itself as it loads is a cache, unless it is a random generator.
+
+        `note_change` gets the names of the changes that other code has made to it.
+        """
         found = self._data.compare()
         for change in found.changes:
             note_change(changes.label(change.holder, change.name))
@@ -73,6 +79,13 @@ class Variables:
         found = self._data.compare()
         for holder, name in [*found.rebound, *(each[:2] for each in found.edited)]:
             holder.left_out.add(name)
+            # The search for untracked state reads the user's own classes.
+            if not holder.is_users and objects.is_a(value := holder.table.get(name), objects.GENERATORS):
+                problem = "is a private random generator that loading draws from, and cannot be saved"
+                remedy = "Draw from the global generators, which are seeded for you"
+                suspect(
+                    Suspect(changes.label(holder.path, name), type(value).__name__, problem, remedy, True)
+                )
         self._data.accept(found)
 
     def hidden(self) -> list[Suspect]:
