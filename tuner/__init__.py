@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tuner.client.client import Client
-    from tuner.client.handles import Report, Sweep, SweepTrial
     from tuner.client.running import run
+    from tuner.client.sweep import Sweep
+    from tuner.client.trial import Report, SweepTrial
     from tuner.errors import (
         AuthenticationError,
         ConflictError,
@@ -64,11 +65,11 @@ __all__ = [
 _MODULES = {
     "Client": "tuner.client.client",
     "LocalResult": "tuner.training.local",
-    "Report": "tuner.client.handles",
+    "Report": "tuner.client.trial",
     "State": "tuner.states",
     "Step": "tuner.training.step",
-    "Sweep": "tuner.client.handles",
-    "SweepTrial": "tuner.client.handles",
+    "Sweep": "tuner.client.sweep",
+    "SweepTrial": "tuner.client.trial",
     "Trial": "tuner.training.trial",
     "cached": "tuner.runtime.caching",
     "prepare_data_loader": "tuner.training.loader",

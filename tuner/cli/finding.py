@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 
 from tuner.client.client import Client
-from tuner.client.handles import Sweep, SweepTrial
+from tuner.client.sweep import Sweep
+from tuner.client.trial import SweepTrial
 from tuner.errors import NotFoundError, TunerError
 
 

@@ -7,8 +7,9 @@ from typing import Literal
 
 from tuner.cli import finding, output, tables, watching
 from tuner.client.client import Client
-from tuner.client.handles import Sweep, SweepTrial
 from tuner.client.submission import Submission
+from tuner.client.sweep import Sweep
+from tuner.client.trial import SweepTrial
 from tuner.errors import InputError
 from tuner.metrics import display_all
 

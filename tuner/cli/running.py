@@ -9,9 +9,9 @@ from pathlib import Path
 from tuner.artifacts import layout
 from tuner.cli import output, watching
 from tuner.client.client import Client
-from tuner.client.handles import Sweep
 from tuner.client.local_service import LocalService, slots_for
 from tuner.client.submission import Submission
+from tuner.client.sweep import Sweep
 from tuner.errors import ConflictError, InputError, TunerError
 from tuner.runtime import stop_signals
 from tuner.settings import Settings

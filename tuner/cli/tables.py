@@ -9,7 +9,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tuner.cli.output import plain
-from tuner.client.handles import Sweep, SweepTrial
+from tuner.client.sweep import Sweep
+from tuner.client.trial import SweepTrial
 from tuner.metrics import display, display_all
 from tuner.states import State
 

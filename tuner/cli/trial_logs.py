@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tuner.cli import output
-from tuner.client.handles import SweepTrial
+from tuner.client.trial import SweepTrial
 
 
 class TrialLogs:

@@ -9,7 +9,8 @@ from rich.live import Live
 
 from tuner.cli import output, tables
 from tuner.cli.trial_logs import TrialLogs
-from tuner.client.handles import Sweep, SweepTrial
+from tuner.client.sweep import Sweep
+from tuner.client.trial import SweepTrial
 from tuner.metrics import display_all
 from tuner.states import State
 

@@ -7,9 +7,11 @@ from typing import Any, Literal, Self, overload
 from urllib.parse import quote
 
 from tuner import machine
-from tuner.client.handles import Sweep, SweepTrial, route
+from tuner.client.handles import route
 from tuner.client.submission import StrPath, Submission, with_function_as_files
+from tuner.client.sweep import Sweep
 from tuner.client.transport import Transport
+from tuner.client.trial import SweepTrial
 from tuner.errors import InputError, Mistake, NotFoundError, SpecError
 from tuner.settings import Settings
 from tuner.spec import loading

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tuner.client.handles import Sweep
 from tuner.client.local_service import LocalService, slots_for
 from tuner.client.submission import StrPath, Submission
+from tuner.client.sweep import Sweep
 from tuner.errors import ConflictError
 from tuner.settings import Settings
 

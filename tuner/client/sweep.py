@@ -1,0 +1,197 @@
+"""The SDK's object for a sweep."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from tuner import metrics
+from tuner.client import notebook
+from tuner.client import progress as progress_bars
+from tuner.client import rows as flat
+from tuner.client.handles import Handle
+from tuner.client.trial import SweepTrial
+from tuner.errors import (
+    TunerError,
+)
+from tuner.states import State
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Sweep(Handle):
+    """A submitted sweep.
+
+    Get one from `Client.submit`, `Client.sweep`, `Client.sweeps` or `Client.find`. The attributes are a
+    snapshot, which `refresh` updates.
+
+    Attributes:
+        id: The sweep's unique id.
+        name: Its name, which need not be unique.
+        state: Its `State`.
+        spec: The sweep file as a dict, with defaults filled in.
+        reason: Why it is waiting, or which limit ended it, or None.
+        warnings: Doubtful settings in its file, and what the service noticed while it ran.
+        error: Why it failed, or None.
+        data: The JSON object that the REST API returned.
+
+    Example:
+        >>> sweep = tuner.Client().submit("sweep.yaml").wait()
+        >>> print(sweep.best().params)
+    """
+
+    _collection = "sweeps"
+
+    @property
+    def ended_trials(self) -> int:
+        """The number of trials that had reached a final state at the last refresh.
+
+        Example:
+            >>> sweep.refresh().ended_trials
+            12
+        """
+        return sum(count for name, count in self.data["trial_counts"].items() if State(name).ended)
+
+    def trials(self, start: int = 0, *, state: str | None = None) -> list[SweepTrial]:
+        """Fetch the sweep's trials. A trial exists only once it has first been given workers.
+
+        Args:
+            start: Skip the trials whose number is below this.
+            state: Return only trials in this state.
+
+        Returns:
+            The trials, sorted by number.
+
+        Raises:
+            InputError: `state` is not the name of a state, or `start` is negative.
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> errors = [trial.error for trial in sweep.trials(state="failed")]
+        """
+        filters: dict[str, Any] = ({"cursor": start - 1} if start else {}) | (
+            {"state": state} if state else {}
+        )
+        items = self._transport.items(self._route("/trials"), **filters)
+        return [SweepTrial(self._transport, item) for item in items]
+
+    def best(self) -> SweepTrial | None:
+        """Refresh the sweep, and return the trial whose last value of the sweep's metric is best.
+
+        Only completed trials are compared. If no completed trial has a value, all trials are compared.
+
+        Returns:
+            The best trial, or None if the sweep has no `metric` or no trial has a value for it.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> sweep.best().params
+            {'lr': 0.01, 'width': 64}
+        """
+        best = self.refresh().data["best"]
+        return SweepTrial(self._transport, best) if best else None
+
+    def rows(self, *, reports: bool = False) -> list[dict[str, Any]]:
+        """Fetch the results as flat dicts. Unlike `to_dataframe`, this does not need pandas.
+
+        Args:
+            reports: If True, return a row for each report instead of a row for each trial.
+
+        Returns:
+            The rows. Each has `number`, `id`, `step`, `params.NAME` and `metrics.NAME`. A trial's row also
+            has `state`, `seconds`, `seed`, `digest`, `error` and `exact`.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> [row["params.lr"] for row in sweep.rows()]
+            [0.001, 0.01]
+        """
+        if not reports:
+            return [flat.of_trial(trial.data) for trial in self.trials()]
+        return [
+            flat.of_report(t.data, each.step, each.metrics) for t in self.trials() for each in t.reports()
+        ]
+
+    def to_dataframe(self, *, reports: bool = False) -> "pandas.DataFrame":
+        """Fetch the results as a pandas DataFrame.
+
+        Args:
+            reports: If True, return a row for each report instead of a row for each trial.
+
+        Returns:
+            A DataFrame with the columns that `rows` describes.
+
+        Raises:
+            TunerError: pandas is not installed.
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> sweep.to_dataframe().sort_values("metrics.loss").head()
+        """
+        return flat.data_frame(
+            self.rows(reports=reports), flat.REPORT_COLUMNS if reports else flat.TRIAL_COLUMNS
+        )
+
+    def extend(self, trials: int = 0, *, time: float | str | None = None) -> Self:
+        """Add trials or time to the sweep. If it has ended, it is queued again.
+
+        The search continues from the results that it already has.
+
+        Args:
+            trials: The number of trials to add.
+            time: The time to add to `time_budget`, in seconds or as text such as "30m".
+
+        Returns:
+            This sweep.
+
+        Raises:
+            InputError: Neither argument is given, one is invalid, or `time` is given for a sweep that has no
+                `time_budget`.
+            ConflictError: The sweep is a replay or is being cancelled, its grid has no points left, or it
+                needs both more trials and more time and was given only one.
+
+        Example:
+            >>> sweep.extend(10).wait()
+        """
+        more = {"trials": trials, "time": time}
+        return self._load(self._transport.json("POST", self._route("/extend"), json=more))
+
+    def delete(self) -> None:
+        """Delete the sweep permanently, with its trials, logs and checkpoints.
+
+        Raises:
+            ConflictError: The sweep has not ended.
+            NotFoundError: The sweep has already been deleted.
+
+        Example:
+            >>> sweep.cancel().wait().delete()
+        """
+        self._transport.json("DELETE", self._route())
+
+    def _progress(self) -> progress_bars.Status:
+        ended = self.ended_trials
+        detail = f"{self.state}, {ended} of {self.data['planned_trials']} trials"
+        if best := self.data["best"]:
+            metric = self.spec["metric"]["name"]
+            detail += f", best {metric} {metrics.display(best['metrics'][metric])}"
+            detail += " (not exact)" if best.get("exact") is False else ""
+        return progress_bars.Status(self.name, ended, self.data["planned_trials"], detail)
+
+    def _load(self, data: dict[str, Any]) -> Self:
+        self.name: str = data["name"]
+        self.spec: dict[str, Any] = data["spec"]
+        self.reason: str | None = data["reason"]
+        self.warnings: list[str] = data["warnings"]
+        return super()._load(data)
+
+    def _repr_html_(self) -> str:
+        try:
+            trials = [trial.data for trial in self.refresh().trials()]
+        except TunerError:
+            trials = []
+        return notebook.sweep(self.data, trials)
+
+    def __repr__(self) -> str:
+        return f"<Sweep {self.id} {self.name!r} {self.state}>"
