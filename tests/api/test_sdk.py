@@ -12,11 +12,14 @@ import httpx
 import pytest
 import torch
 from jupyter_client.manager import run_kernel
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 import tuner
 from support import command
 from tuner.artifacts import layout
-from tuner.db import queries
+from tuner.db import queries, writes
+from tuner.runtime.protocol import Reported
 from tuner.states import State
 
 GRID = {"entrypoint": "a:b", "method": "grid"}
@@ -124,6 +127,29 @@ def test_a_lost_response_never_submits_or_extends_twice(api, client, monkeypatch
     assert [each.data["planned_trials"] for each in client.sweeps()] == [6]
     assert sent.count(("POST", "/api/v1/sweeps")) == 2
     assert len({client.submit(GRID, idempotency_key="caf\u00e9").id for _ in range(2)}) == 1
+
+
+@on_sqlite
+def test_tensorboard_reads_an_export_with_its_scalars_and_hyperparameters(api, tmp_path):
+    sweep_id = api.submit(name="x")
+    for number, steps in enumerate([(5, 10), (0, 0)]):
+        trial_id = api.add_trial(sweep_id, number, {"net": {"sizes": [1, 2]}, "lr": 0.5, "flip": True})
+        reports = [Reported(0, steps[0], {"val/é loss": 0.25}), Reported(1, steps[1], {"val/é loss": -1e300})]
+        with api.database.writing() as session:
+            writes.add_reports(session, queries.trial(session, trial_id), reports, None)
+
+    for _ in range(2):  # the second replaces the first
+        assert run(api, "export", "x", tmp_path / "runs", "--format", "tensorboard").returncode == 0
+
+    for folder, steps in zip(sorted((tmp_path / "runs").iterdir()), [(5, 10), (0, 1)], strict=True):
+        reader = EventAccumulator(str(folder)).Reload()
+        scalars = [(event.step, event.value) for event in reader.Scalars("val/é loss")]
+        assert scalars == list(zip(steps, [0.25, -math.inf], strict=True))
+        session = reader.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+        params = metadata.parse_session_start_info_plugin_data(session).hparams
+        values = {name: value.ListFields()[0][1] for name, value in params.items()}
+        assert values == {"net.sizes": "[1, 2]", "lr": 0.5, "flip": True}
+    assert "name a folder" in run(api, "export", "x", "--format", "tensorboard").stderr
 
 
 @on_sqlite

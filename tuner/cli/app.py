@@ -307,17 +307,18 @@ def download(
 def export(
     id: SweepId,
     path: Annotated[
-        Path | None, typer.Argument(help="A .csv or .json file.", show_default="standard output")
+        Path | None,
+        typer.Argument(help="A .csv or .json file, or TensorBoard's folder.", show_default="standard output"),
     ] = None,
     format: Annotated[
-        Literal["csv", "json"] | None, typer.Option(help="Overrides the file's extension.")
+        Literal["csv", "json", "tensorboard"] | None, typer.Option(help="Overrides the file's extension.")
     ] = None,
     reports: Annotated[
         bool, typer.Option("--reports", help="Write a row for each report instead of each trial.")
     ] = False,
     json: Json = False,
 ) -> None:
-    """Write a sweep's trials as CSV or JSON."""
+    """Write a sweep's trials as CSV, as JSON or for TensorBoard."""
     from tuner.cli import exporting
 
     exporting.export(id, path, format, reports, json)

@@ -8,11 +8,15 @@ from pathlib import Path
 from tuner.artifacts.atomic import write_atomically
 from tuner.cli import output
 from tuner.client import rows as flat
+from tuner.client import tensorboard
 from tuner.client.client import Client
 from tuner.errors import InputError
 
 
 def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, json: bool) -> None:
+    if kind == "tensorboard":
+        _to_tensorboard(sweep_id, path, json)
+        return
     if json and kind == "csv" and path is None:
         raise InputError("with --json, standard output holds JSON: name a file for the CSV")
     kind = kind or (path.suffix.lower()[1:] if path else "json" if json else "csv")
@@ -41,3 +45,19 @@ def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, js
         output.as_json({"path": str(path), "rows": len(rows)})
     else:
         output.say(f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}")
+
+
+def _to_tensorboard(sweep_id: str, folder: Path | None, json: bool) -> None:
+    if folder is None:
+        raise InputError("name a folder for TensorBoard's files")
+    trials = Client().find(sweep_id, "sweep", newest=True).trials()
+    for trial in trials:
+        reports = [(report.step, report.metrics) for report in trial.reports()]
+        try:
+            tensorboard.write_run(folder / f"trial-{trial.number}-{trial.id}", trial.data, reports)
+        except OSError as error:
+            raise InputError(f"cannot write in {folder}: {error.strerror}") from None
+    if json:
+        output.as_json({"path": str(folder), "runs": len(trials)})
+    else:
+        output.say(f"Wrote {len(trials):,} run{'s' * (len(trials) != 1)} to {folder}")

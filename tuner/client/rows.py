@@ -27,14 +27,14 @@ def of_trial(trial: Mapping[str, Any]) -> Row:
     row = {name: trial.get(name) for name in TRIAL_COLUMNS}
     return (
         row
-        | dict(_flatten("params", trial["params"]))
-        | dict(_flatten("metrics", metrics.decode(trial["metrics"])))
+        | dict(flatten("params", trial["params"]))
+        | dict(flatten("metrics", metrics.decode(trial["metrics"])))
     )
 
 
 def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> Row:
     row = {"number": trial["number"], "id": trial["id"], "step": step}
-    return row | dict(_flatten("params", trial["params"])) | dict(_flatten("metrics", values))
+    return row | dict(flatten("params", trial["params"])) | dict(flatten("metrics", values))
 
 
 def columns(rows: Sequence[Row], fixed: Sequence[str]) -> list[str]:
@@ -64,10 +64,10 @@ def json_safe(rows: Sequence[Row]) -> list[Row]:
     return [row | metrics.encode({k: v for k, v in row.items() if isinstance(v, float)}) for row in rows]
 
 
-def _flatten(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def flatten(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, Mapping) and value:
-            yield from _flatten(f"{prefix}.{name}", value)
+            yield from flatten(f"{prefix}.{name}", value)
         else:
             yield f"{prefix}.{name}", value
 
