@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Faster than pip, which compiles on one core, and libraries' tests too. Some libraries ship files that fail.
+COMPILE := -$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/'
 
 .PHONY: install demo test-fast test test-isolated test-oldest test-gpu bench lint constraints
 
@@ -8,8 +10,8 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q tuner api workloads
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(COMPILE) tuner api workloads .venv/lib
 	touch $@
 
 demo: install
@@ -24,17 +26,18 @@ test: install
 test-isolated: install
 	$(BIN)/pytest --numprocesses 2 -m isolated
 
-# The training library's tests and the Trainers' main ones, with the oldest versions that are allowed in front
+# The main tests of the training library and of Trainers, with the oldest versions that are allowed in front
 # of the tested ones.
 test-oldest: install .venv/oldest/.installed
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 --dist worksteal -p no:huggingface_hub \
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 -p no:huggingface_hub \
 		-m 'oldest and not gpu and not isolated'
 
 .venv/oldest/.installed: pyproject.toml constraints.txt tests/oldest.txt
 	rm -rf .venv/oldest
-	$(BIN)/python -m pip install --quiet --target .venv/oldest $$(grep '^numpy==' constraints.txt) \
+	$(BIN)/python -m pip install --quiet --no-compile --target .venv/oldest $$(grep '^numpy==' constraints.txt) \
 		$$(sed -nE 's/^ *"(torch|torchvision)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
-	$(BIN)/python -m pip install --quiet --target .venv/oldest --no-deps --requirement tests/oldest.txt
+	$(BIN)/python -m pip install --quiet --no-compile --target .venv/oldest --no-deps --requirement tests/oldest.txt
+	$(COMPILE) .venv/oldest
 	touch $@
 
 test-gpu: install

@@ -9,6 +9,8 @@ from tuner.db.database import Database
 
 pytest.register_assert_rewrite("exactness", "trainer_runs")
 
+# These test scripts, imports and the workloads, and not how the training library uses torch.
+ONLY_ON_TESTED_VERSIONS = ("test_scripts.py", "test_preloading.py", "test_every_shipped_workload")
 STARTS_PROCESSES = {"shared_service", "api", "local_cluster", "chromium", "postgres", "ray_probe", "s3"}
 
 
@@ -101,7 +103,7 @@ def pytest_collection_modifyitems(items):
     """Tests run in several processes. Those that share a service, or a module's workers, stay in one."""
     for item in items:
         group = "service" if "shared_service" in item.fixturenames else item.path.relative_to(ROOT).parts[1]
-        if group == "training":
+        if group == "training" and not any(name in item.nodeid for name in ONLY_ON_TESTED_VERSIONS):
             item.add_marker(pytest.mark.oldest)
         item.add_marker(pytest.mark.xdist_group(item.path.stem if group == "trainers" else group))
         if STARTS_PROCESSES & {*item.fixturenames} or "postgresql" in item.name or group == "command":

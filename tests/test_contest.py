@@ -33,13 +33,12 @@ def test_every_contestant_runs_a_sweep(sweep, timed):
 @pytest.mark.isolated
 @pytest.mark.timeout(900)
 def test_the_single_figures_are_measured():
-    names = " ".join(name for name, _ in bench("imports wandb demo steps trainers costs many"))
+    names = " ".join(name for name, _ in bench("imports wandb demo steps costs many"))
     for figure in (
         "functions that import",
         "scripts that import",
         "template",
         "W&B example",
-        "Lightning example: our step",
         "`make demo`",
         "stall to grow",
         "over DDP",

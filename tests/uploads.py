@@ -9,6 +9,7 @@ from dataclasses import replace
 from tuner.artifacts import unpacking
 from tuner.client.submission import Submission
 from tuner.runtime.protocol import Job
+from tuner.training.verify import verification
 from tuner.training.verify.local_cluster import LocalCluster, fork_servers
 
 
@@ -67,6 +68,10 @@ class Project:
         files = (path for path in (folder / "files").rglob("*") if path.is_file())
         run.kept = {str(path.relative_to(folder / "files")): path.read_bytes() for path in files}
         return run
+
+    def verify(self, params, steps):
+        job = Job(0, 0, params, self.spec.shards, folder=self.storage / f"verify{next(self._ids)}")
+        return verification.verify(self._cluster, replace(self._launch, job=job), steps)
 
     @contextmanager
     def moved_to(self, storage):

@@ -72,25 +72,21 @@ def test_without_elastic_the_lightning_example_reports_and_is_pruned(service, tm
 
 @pytest.mark.isolated
 def test_verify_checks_the_lightning_example(tmp_path, fashion):
-    check_verify(small_copy("lightning_cnn", tmp_path, fashion, shards=2))
+    file = small_copy("lightning_cnn", tmp_path, fashion, shards=2)
+    done = command(tmp_path / "home", "verify", file, "--steps", 3, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(done.stdout)
+    assert (result["steps"], result["warnings"]) == (3, [])
+    assert [run["run"] for run in result["runs"]] == ["resized", "resumed"]
 
 
 @pytest.mark.isolated
-def test_the_text_example_is_verified_with_lora_and_fine_tuned_on_two_workers(tmp_path):
-    download = f"import transformers as t; t.AutoModel.from_pretrained({MODEL!r})"
+def test_the_text_example_fine_tunes_the_pretrained_model_on_two_workers(tmp_path):
+    download = f"import huggingface_hub as hub; hub.hf_hub_download({MODEL!r}, 'model.safetensors')"
     need(subprocess.run([sys.executable, "-c", download]).returncode == 0, MODEL)
-    params = {"samples": [25], "epochs": [2], "lr": [1e-3]}
-    check_verify(small_copy("transformers_text", tmp_path / "lora", params | {"lora_rank": [2]}, shards=2))
+    params = {"samples": [25], "epochs": [2], "lr": [1e-3], "lora_rank": [2]}
     sweep = tuner.run(small_copy("transformers_text", tmp_path, params, workers={"min": 2}), slots=2)
     [trial] = sweep.trials()
     assert (trial.state, trial.step, trial.exact, sweep.warnings) == ("completed", 2, True, [])
     scores = [report.metrics["eval_f1"] for report in trial.reports() if "eval_f1" in report.metrics]
     assert (len(scores), scores[-1]) == (3, max(scores))
-
-
-def check_verify(file):
-    done = command(file.parent / "home", "verify", file, "--steps", 3, "--json")
-    assert done.returncode == 0, done.stdout + done.stderr
-    result = json.loads(done.stdout)
-    assert (result["steps"], result["warnings"]) == (3, [])
-    assert [run["run"] for run in result["runs"]] == ["resized", "resumed"]

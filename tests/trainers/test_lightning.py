@@ -70,6 +70,7 @@ def test_each_validation_is_one_report_though_wandb_and_a_progress_bar_get_it_to
     assert [(report.step, report.metrics["epoch"]) for report in reports] == [(5, 0), (10, 1), (15, 2)]
     assert reports[-1].metrics == {"epoch": 2} | {n: v.item() for n, v in direct["plain"]["logged"].items()}
     assert [each["printed"] for each in run.metrics if "printed" in each] == [0, 1, 2]
+    assert ["seldom" in report.metrics for report in reports] == [False, True, False]
     assert list(run.metrics[-1]) == ["test_loss"]
     assert len(run.metrics) == 7
 

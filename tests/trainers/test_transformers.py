@@ -80,6 +80,12 @@ def test_each_evaluation_is_one_report_without_its_times(elastic, direct):
     assert [each["eval_loss"] for each in run.metrics if "eval_loss" in each] == [*losses, min(losses)]
 
 
+def test_verify_runs_short_epochs(elastic):
+    result = elastic.verify({"lora": True, "random": True}, 6)
+    assert (result.reproducible, result.steps, result.warnings) == (True, 6, [])
+    assert [run.run for run in result.runs] == ["resized", "resumed"]
+
+
 def test_frozen_weights_are_not_sent_and_only_the_final_checkpoint_has_them(elastic):
     run = elastic.run({"lora": True}, {2: Change(2), 6: Change(2, restart=True)})
     weights = result_of(run)["weights"]

@@ -38,6 +38,7 @@ def check(checkout, *options):
     return done.returncode, done.stdout
 
 
+@pytest.mark.isolated
 def test_it_passes_on_processors(checkout):
     code, output = check(checkout, "--device", "cpu")
     assert (code, len(re.findall(r"( +equal){5} +[0-9a-f]{12}\n", output))) == (0, 30)

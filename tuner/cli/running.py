@@ -52,7 +52,8 @@ def run(file: Path, options: Options) -> int:
             if service.is_ours and (others := [s.id for s in _active(client) if s.id != sweep.id]):
                 output.note(f"Unfinished sweeps in {settings.home} will also run: {', '.join(others)}")
             watching.watch(sweep, service.check, logs=options.logs)
-        except KeyboardInterrupt:
+        # In `tuner run 2>&1 | tee`, Ctrl-C also closes the pipe, and Rich then exits.
+        except (KeyboardInterrupt, BrokenPipeError, SystemExit):
             with suppress(ConflictError):  # the sweep has just ended
                 sweep.pause()
                 output.note(f"Pausing. To continue: {_resume_command(file)}")

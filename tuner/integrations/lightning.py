@@ -1,6 +1,7 @@
 """Reports what a Lightning Trainer logs, and hands its `fit` to the trial if that is to be resized."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,9 @@ from tuner.integrations import patching
 from tuner.runtime import reports, trainers
 
 _OWN_NAMES = ("epoch", "trainer/global_step")  # WandbLogger adds these to every row
-_claimed: set[str] = set()
+# For each name, whether it was logged since the last report. It is on the Trainer, so that it is saved.
+_IS_NEW = "_is_new_for_tuner"
+_SUFFIXES = re.compile(r"(_step|_epoch)?(/dataloader_idx_\d+)?$")
 
 
 def connect(library: Any) -> None:
@@ -35,7 +38,7 @@ def _run(
         type(each).__name__.endswith("Finder") and vars(each).get("_early_exit") for each in trainer.callbacks
     ):
         return run(trainer, *args, **options)
-    _claimed.clear()
+    vars(trainer)[_IS_NEW] = {}
     reports.send("claim", _OWN_NAMES)
     trainer.callbacks.append(reporting := callback())
     try:
@@ -54,9 +57,10 @@ def _run(
 
 def _log(log: Callable[..., None], module: Any, name: str, *args: Any, **options: Any) -> None:
     """A name is the Trainer's from here on, though a logger or a progress bar shows its value first."""
-    if name not in _claimed and vars(module).get("_trainer"):
-        _claimed.add(name)
-        reports.send("claim", [name, f"{name}_step", f"{name}_epoch"])
+    if (is_new := getattr(vars(module).get("_trainer"), _IS_NEW, None)) is not None:
+        if name not in is_new:
+            reports.send("claim", [name, f"{name}_step", f"{name}_epoch"])
+        is_new[name] = True
     log(module, name, *args, **options)
 
 
@@ -88,8 +92,12 @@ class _Reports:
 
     def _report(self, trainer: Any, module: Any) -> None:
         due, self._due = self._due, None
-        if due is not None and trainer.is_global_zero:
-            reports.send("trainer", due | reports.numbers_in(trainer.callback_metrics), trainer.global_step)
+        if due is None or not trainer.is_global_zero:
+            return
+        is_new, metrics = vars(trainer)[_IS_NEW], reports.numbers_in(trainer.callback_metrics)
+        new = {n: v for n, v in metrics.items() if is_new.get(n, is_new.get(_SUFFIXES.sub("", n), True))}
+        is_new.update(dict.fromkeys(is_new, False))
+        reports.send("trainer", due | new, trainer.global_step)
 
     # By these hooks, the epoch's own metrics are known too.
     on_train_epoch_start = on_train_end = _report

@@ -146,6 +146,8 @@ class Classifier(pl.LightningModule):
         self.log_dict({"val_loss": cross_entropy(logits, batch[1]), "val_f1": self.val_f1}, prog_bar=True)
 
     def on_validation_epoch_end(self):
+        if options["prints"] and self.current_epoch == 1:
+            self.log("seldom", 1.0)
         print(f"printed={self.current_epoch}") if options["prints"] else None
 
     def test_step(self, batch, batch_idx):
