@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Faster than pip, which compiles on one core, and libraries' tests too. Some libraries ship files that fail.
 COMPILE := -$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/'
 
-.PHONY: install demo test-fast test test-isolated test-oldest test-gpu bench lint constraints
+.PHONY: install demo test-fast test test-isolated test-oldest test-gpu bench bench-lcbench lint constraints
 
 install: .venv/.installed
 
@@ -46,6 +46,9 @@ test-gpu: install
 
 bench: install
 	PYTHONPATH=benchmarks $(BIN)/python -m contest $(OPTIONS)
+
+bench-lcbench: install
+	PYTHONPATH=benchmarks $(BIN)/python -m lcbench $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

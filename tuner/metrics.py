@@ -6,14 +6,29 @@ JSON has no NaN or infinity, so those are encoded as strings.
 import math
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 Metrics = dict[str, float]
 EncodedMetrics = dict[str, float | str]
 Report = tuple[int, Metrics]  # the number of completed steps, and the metrics
 
 
+class Bound(NamedTuple):
+    """A constraint on one metric."""
+
+    name: str
+    low: float
+    high: float
+
+    def excess(self, value: float) -> float:
+        """How far the value is outside the bounds, or 0. NaN is infinitely far."""
+        if self.low <= value <= self.high:
+            return 0.0
+        return math.inf if math.isnan(value) else self.low - value if value < self.low else value - self.high
+
+
 def encode(metrics: Mapping[str, float]) -> EncodedMetrics:
-    return {name: _encode(value) for name, value in metrics.items()}
+    return {name: encode_value(value) for name, value in metrics.items()}
 
 
 def decode(metrics: Mapping[str, float | str]) -> Metrics:
@@ -48,7 +63,7 @@ def first_difference(expected: Sequence[Report], found: Sequence[Report]) -> tup
     return None
 
 
-def _encode(value: float) -> float | str:
+def encode_value(value: float) -> float | str:
     if math.isnan(value):
         return "NaN"
     if math.isinf(value):

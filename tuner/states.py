@@ -58,15 +58,16 @@ class Request(StrEnum):
 
 
 TRANSITIONS: dict[State, frozenset[State]] = {
-    # A queued sweep completes when its last trial is cancelled while it waits.
-    State.QUEUED: frozenset({State.RUNNING, State.PAUSED, State.COMPLETED, State.FAILED, State.CANCELLED}),
+    # A queued sweep completes when its last trial is cancelled while it waits. A suspended trial is queued.
+    State.QUEUED: frozenset(State) - {State.QUEUED},
     State.RUNNING: frozenset(State) - {State.RUNNING},
     State.PAUSED: frozenset({State.QUEUED, State.COMPLETED, State.FAILED, State.CANCELLED}),
 }
 
 UNFINISHED = tuple(TRANSITIONS)
 
-# `extend` queues a sweep in one of these states again. No other transition leaves a final state.
+# `extend` and `retry` queue a sweep in one of these states again, and `retry` queues a failed trial.
+# No other transition leaves a final state.
 EXTENDABLE = (State.COMPLETED, State.FAILED, State.CANCELLED)
 
 

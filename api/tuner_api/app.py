@@ -20,7 +20,7 @@ from tuner_api.pages import assets, sign_in
 from tuner_api.pages import cluster as cluster_pages
 from tuner_api.pages import sweeps as sweep_pages
 from tuner_api.pages import trials as trial_pages
-from tuner_api.routes import cluster, code, lookup, sweeps, tokens, trials
+from tuner_api.routes import again, cluster, code, lookup, sweeps, tokens, trials
 from tuner_api.waiters import Waiters
 
 
@@ -46,7 +46,7 @@ def create_app(database: Database, storage: Storage, token: str) -> FastAPI:
         return Response(monitor.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     api = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=problems.DOCUMENTED)
-    for routes in (code, sweeps, trials, cluster, lookup, tokens):
+    for routes in (code, sweeps, trials, again, cluster, lookup, tokens):
         api.include_router(routes.router)
     api.add_api_route("/openapi.json", lambda: _openapi(app), include_in_schema=False)
     app.include_router(api)

@@ -29,7 +29,13 @@ def stored(service: Context, values: Mapping[str, str]) -> Iterator[Sealed | Non
 
 def of_trial(service: Context, trial_id: str) -> dict[str, str]:
     with service.database.reading() as session:
-        sealed = queries.sweep(session, queries.trial(session, trial_id).sweep_id).secrets
+        sweep_id = queries.trial(session, trial_id).sweep_id
+    return of_sweep(service, sweep_id)
+
+
+def of_sweep(service: Context, sweep_id: str) -> dict[str, str]:
+    with service.database.reading() as session:
+        sealed = queries.sweep(session, sweep_id).secrets
     try:
         return secrets.unseal(service.storage.backend, sealed) if sealed else {}
     except FileNotFoundError:

@@ -1,14 +1,14 @@
 """The models of the API's JSON responses, which are built from database rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from sqlalchemy.orm import Session
 
-from tuner import machine
-from tuner.db import overview, queries
+from tuner import machine, metrics
+from tuner.db import overview, queries, ranking
 from tuner.db.tables import EventRow, SweepRow, TrialRow
 from tuner.resources import Gpus, Resources, plain_gpus
 from tuner.spec.sweep import Workers
@@ -19,6 +19,10 @@ Row = TypeVar("Row")
 
 # int comes first so that pydantic does not convert integers to floats.
 MetricValues = dict[str, int | float | str]
+
+
+def _as_json(value: float | str | None) -> float | str | None:
+    return metrics.encode_value(value) if isinstance(value, float) else value
 
 
 class View(BaseModel):
@@ -48,18 +52,35 @@ class Stretch(View):
     step: int
 
 
+class ForkedFrom(View):
+    trial: str = Field(description="The id of the trial whose state it went on from.")
+    step: int
+
+
 class Trial(View):
     id: str
     sweep_id: str
     number: int
+    repeat: int = Field(description="Which of its configuration's `repeats` it is, from 0.")
     seed: int
+    code: str | None = Field(description="The digest of the upload that it runs.")
     params: dict[str, Any]
     state: State
     request: Request
+    reason: str | None = Field(description="Why it is suspended at a rung.")
     step: int
     workers: int
     pinned_workers: int | None
     metrics: MetricValues
+    value: float | str | None = Field(description="The value of the sweep's metric by which it ranks.")
+    other_values: MetricValues | None = Field(description="The same for the further `metrics`, by name.")
+    best_step: int | None = Field(
+        description="The step of that value, if the trial counts by its best report."
+    )
+    feasible: bool | None = Field(
+        description="Whether it keeps the `constraints`. Null while that is unknown."
+    )
+    forked_from: ForkedFrom | None
     digest: str | None
     exact: bool | None = Field(
         description="True until a resize, a pause or a crash has lost state that the result depends on, or a "
@@ -86,6 +107,24 @@ class Trial(View):
     started_at: datetime | None
     ended_at: datetime | None
 
+    _encode = field_validator("value")(_as_json)
+
+
+class Configuration(View):
+    params: dict[str, Any]
+    mean: float | str | None = Field(description="Of its trials' values. Those that are results count first.")
+    std: float | str | None = Field(description="The sample standard deviation, or null for a single value.")
+    feasible: bool | None
+    trials: list[str]
+
+    _encode = field_validator("mean", "std")(_as_json)
+
+    @classmethod
+    def of(cls, session: Session, ranked: ranking.Configuration) -> Self:
+        ids = [trial.id for trial in ranked.trials]
+        params = queries.trial(session, ids[0]).params
+        return cls(params=params, mean=ranked.mean, std=ranked.std, feasible=ranked.feasible, trials=ids)
+
 
 class Sweep(View):
     id: str
@@ -93,6 +132,7 @@ class Sweep(View):
     state: State
     request: Request
     spec: dict[str, Any]
+    code: str | None = Field(description="The digest of the upload that new trials run.")
     submitted_by: str | None = Field(description="The name of the token that submitted the sweep.")
     warnings: list[str] = Field(
         description="Doubtful settings in the sweep file, and what the service noticed while the sweep ran."
@@ -122,11 +162,23 @@ class Sweep(View):
         derived = {
             "reason": "it waits because the engine is not running" if has_no_engine else row.reason,
             "trial_counts": queries.trial_counts(session, row.id),
-            "best": queries.best_trial(session, row.id),
+            "best": (best := ranking.best_trial(session, row)),
+            "warnings": [*row.warnings, *_doubts_about_best(session, row, best)],
         }
         return cls.model_validate(
             {name: getattr(row, name) for name in cls.model_fields.keys() - derived} | derived
         )
+
+
+def _doubts_about_best(session: Session, sweep: SweepRow, best: TrialRow | None) -> Iterator[str]:
+    if not sweep.state.ended:
+        return
+    if best is None and sweep.spec.get("constraints"):
+        yield "no trial has kept the `constraints`, so there is no best"
+    if sweep.spec.get("repeats", 1) > 1 and (
+        warning := ranking.noise_warning(ranking.of_sweep(session, sweep))
+    ):
+        yield warning
 
 
 class Report(View):
@@ -138,7 +190,8 @@ class Report(View):
 class Event(View):
     """Some events have further keys.
 
-    `resized` has `delay_seconds`, `stall_seconds` and `tune_iteration`, and `batch_grown` has `batch_size`.
+    `resized` has `delay_seconds`, `stall_seconds` and `tune_iteration`, `batch_grown` has `batch_size`,
+    and a requested `retried` has `code`.
     """
 
     model_config = ConfigDict(extra="allow")

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from tuner.artifacts.layout import Storage
-from tuner.db import fencing, queries, writes
+from tuner.db import fencing, queries, results, writes
 from tuner.db.tables import EngineRow, now
 from tuner.resources import Resources
 from tuner.runtime.protocol import Reported
@@ -74,7 +74,7 @@ def api(database, tmp_path):
                 writes.add_output(session, trial, text)
                 writes.add_event(session, trial, "resized", text, stall_seconds=0.01)
                 for index, value in enumerate([] if last is None else [1, math.nan, last]):
-                    writes.add_reports(
+                    results.add_reports(
                         session, trial, [Reported(index, index, {text: value})], Metric(name=text)
                     )
                 trial.slots, trial.error = 1, text if last is None else None

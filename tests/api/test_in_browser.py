@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tuner
-from tuner.db import queries, writes
+from tuner.db import queries, results, writes
 from tuner.runtime.protocol import Reported
 from tuner.spec.policies import Metric
 from tuner.states import State
@@ -39,7 +39,7 @@ def test_updates_keep_sort_scroll_focus_ticks_and_zoom_and_an_outage_shows(api, 
         with api.database.writing() as session:
             for step in range(3):
                 metrics, metric = {"loss": number + step}, Metric(name="loss")
-                writes.add_reports(
+                results.add_reports(
                     session, queries.trial(session, trial_id), [Reported(step, step, metrics)], metric
                 )
             # With its reports, since the page takes an ended trial never to change.
@@ -142,7 +142,7 @@ def test_updates_keep_the_log_with_its_scroll_position_and_the_text_in_a_dialog(
 
     with api.database.writing() as session:
         trial = queries.trial(session, trial_id)
-        writes.add_reports(session, trial, [Reported(0, 1, {"loss": 1.0})], None)
+        results.add_reports(session, trial, [Reported(0, 1, {"loss": 1.0})], None)
         writes.add_output(session, trial, "the end\n")
 
     expect(page.locator("#curves")).to_contain_text("loss")

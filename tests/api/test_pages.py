@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tuner.artifacts import layout
-from tuner.db import queries, writes
+from tuner.db import queries, results
 from tuner.db.tables import EventRow, now
 from tuner.runtime.protocol import Reported
 from tuner.states import State
@@ -113,7 +113,7 @@ def test_a_long_curve_is_downsampled_without_losing_its_ends_peaks_or_gaps(api):
         with api.database.writing() as session:
             trial = queries.trial(session, trial_id)
             for step in steps:
-                writes.add_reports(
+                results.add_reports(
                     session, trial, [Reported(step, step, {"loss": odd.get(step, math.sin(step))})], None
                 )
         (curve,) = api.http.get(f"/sweeps/{sweep_id}/charts/curves").json()["data"]

@@ -6,7 +6,7 @@ import pytest
 
 import tuner
 from tuner import errors
-from tuner.db import queries, writes
+from tuner.db import queries, results
 from tuner.db.tables import EngineRow
 from tuner.runtime.protocol import Reported
 from tuner.states import State
@@ -114,7 +114,7 @@ def test_non_finite_metrics_are_strings_in_json_and_floats_in_the_sdk(api):
     trial_id = api.add_trial(api.submit())
     with api.database.writing() as session:
         metrics = {"a": math.nan, "b": math.inf, "c": -math.inf, "d": 3}
-        writes.add_reports(session, queries.trial(session, trial_id), [Reported(0, 1, metrics)], None)
+        results.add_reports(session, queries.trial(session, trial_id), [Reported(0, 1, metrics)], None)
     (report,) = api.http.get(f"/api/v1/trials/{trial_id}/reports").json()["items"]
     assert repr(report["metrics"]) == repr({"a": "NaN", "b": "Infinity", "c": "-Infinity", "d": 3})
     assert datetime.fromisoformat(report["time"]).utcoffset() == timedelta(0)

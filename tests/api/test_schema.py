@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.db import queries, writes
+from tuner.db import queries, results, writes
 from tuner.runtime.protocol import Reported
 from tuner.states import State
 
@@ -19,7 +19,7 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(api, tmp_path
     with api.database.writing() as session:
         trial = queries.trial(session, trial_id)
         writes.start_trial(session, trial, 1, "slots were free")
-        writes.add_reports(session, trial, [Reported(0, 1, {"m": float("nan")})], None)
+        results.add_reports(session, trial, [Reported(0, 1, {"m": float("nan")})], None)
         writes.stop_trial(session, trial, State.COMPLETED, "done")
     options = ["--header", "Authorization: Bearer secret", "--checks", CHECKS, "--phases", "examples,fuzzing"]
     options += ["--seed", "1", "--max-examples", "15", "--generation-database", "none"]

@@ -18,7 +18,7 @@ from tensorboard.plugins.hparams import metadata
 import tuner
 from support import command
 from tuner.artifacts import layout
-from tuner.db import queries, writes
+from tuner.db import queries, results
 from tuner.runtime.protocol import Reported
 from tuner.states import State
 
@@ -136,7 +136,7 @@ def test_tensorboard_reads_an_export_with_its_scalars_and_hyperparameters(api, t
         trial_id = api.add_trial(sweep_id, number, {"net": {"sizes": [1, 2]}, "lr": 0.5, "flip": True})
         reports = [Reported(0, steps[0], {"val/é loss": 0.25}), Reported(1, steps[1], {"val/é loss": -1e300})]
         with api.database.writing() as session:
-            writes.add_reports(session, queries.trial(session, trial_id), reports, None)
+            results.add_reports(session, queries.trial(session, trial_id), reports, None)
 
     for _ in range(2):  # the second replaces the first
         assert run(api, "export", "x", tmp_path / "runs", "--format", "tensorboard").returncode == 0

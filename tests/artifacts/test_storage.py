@@ -64,7 +64,7 @@ def test_files_are_kept_as_they_are_copied_and_dropped(storage):
         read(storage, f"trials/c/{storage.copy_checkpoint('a', 'step-2.pt', 'c')}") == b"trials/a/step-2.pt"
     )
 
-    storage.drop_sweep("sweep", ["a", "never ran"], None)
+    storage.drop_sweep([Path("sweeps/sweep")], ["a", "never ran"], [])
     assert [storage.backend.names(Path(f)) for f in ("trials/a", "trials/a/files", "trials/ab")] == [
         [],
         [],
@@ -101,7 +101,7 @@ def test_unused_code_goes_unless_it_has_just_been_uploaded(tmp_path):
         put(storage, layout.code(digest))
     os.utime(tmp_path / layout.code("old"), (1, 1))
     for digest in ("old", "new"):
-        storage.drop_sweep("sweep", [], digest)
+        storage.drop_sweep([], [], [digest])
     assert storage.backend.names(Path("code")) == ["new.zip"]
 
 

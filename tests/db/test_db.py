@@ -7,9 +7,10 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import func, select, text
+from sqlalchemy import MetaData, func, select, text
+from sqlalchemy import Table as Reflected
 
-from tuner.db import queries, requests, retention, writes
+from tuner.db import queries, ranking, requests, results, retention, writes
 from tuner.db.database import Database
 from tuner.db.tables import Table
 from tuner.errors import ConflictError, InputError, ServiceError
@@ -32,7 +33,7 @@ def add_trial(session, sweep, state=State.RUNNING, values=(), goal="maximize"):
         session, sweep.id, sum(queries.trial_counts(session, sweep.id).values()), 0, {}, 1
     )
     reports = [Reported(number, number, {"m": value}) for number, value in enumerate(values)]
-    writes.add_reports(session, trial, reports, Metric(name="m", goal=goal))
+    results.add_reports(session, trial, reports, Metric(name="m", goal=goal))
     trial.state = state
     session.flush()
     return trial
@@ -45,9 +46,10 @@ def test_migrations_build_exactly_the_declared_tables(database):
         assert connection.dialect.name != "sqlite" or connection.scalar(text("PRAGMA journal_mode")) == "wal"
 
 
-def test_a_trial_from_before_exact_was_stored_gets_null(database):
+def test_a_trial_of_the_release_gets_its_value_and_code_but_no_claim_to_be_exact(database):
     with database.writing() as session:
-        trial = add_trial(session, requests.submit(session, SPEC))
+        sweep = requests.submit(session, SPEC)
+        trial, sweep.code = add_trial(session, sweep, values=[3], goal="minimize"), "digest"
     config = Config()
     config.set_main_option("script_location", "tuner.db:migrations")
     with database.engine.begin() as connection:
@@ -60,12 +62,14 @@ def test_a_trial_from_before_exact_was_stored_gets_null(database):
         config.attributes["connection"] = connection
         command.upgrade(config, "0002")
         for name, row in stored.items():
-            values = {column: value for column, value in row._mapping.items() if value is not None}
-            connection.execute(Table.metadata.tables[name].insert().values(values))
+            old = Reflected(name, MetaData(), autoload_with=connection, resolve_fks=False)
+            values = {c: value for c, value in row._mapping.items() if value is not None and c in old.c}
+            connection.execute(old.insert().values(values))
     database.migrate()
     with database.reading() as session:
         upgraded = queries.trial(session, trial.id)
         assert (upgraded.state, upgraded.exact, upgraded.gpu_model) == (State.RUNNING, None, None)
+        assert (upgraded.value, upgraded.code, upgraded.feasible, upgraded.repeat) == (3, "digest", True, 0)
 
 
 def test_a_newer_database_is_refused_untouched(database):
@@ -110,14 +114,14 @@ def test_a_move_is_judged_by_the_database_and_not_by_a_stale_row(session):
 def test_reports_that_are_stored_together_count_as_they_would_one_by_one(session):
     trial = add_trial(session, sweep := requests.submit(session, SPEC))
     reports = [Reported(index, 0, {"m": value}) for index, value in [(0, 9), (1, 2), (1, 3)]]
-    writes.add_reports(session, trial, reports, Metric(name="m", goal="maximize", target=5))
+    results.add_reports(session, trial, reports, Metric(name="m", goal="maximize", target=5))
     assert (trial.reports, trial.metrics, trial.score, sweep.target_reached_by) == (2, {"m": 2}, 2, 0)
 
 
 def test_a_repeated_report_is_dropped(session):
     trial = add_trial(session, requests.submit(session, SPEC), values=[1, 2])
-    writes.add_reports(session, trial, [Reported(0, 0, {"m": 7})], None)
-    writes.add_reports(session, trial, [Reported(2, 5, {"n": math.inf})], None)
+    results.add_reports(session, trial, [Reported(0, 0, {"m": 7})], None)
+    results.add_reports(session, trial, [Reported(2, 5, {"n": math.inf})], None)
     stored = queries.reports(session, trial.id, queries.Window(9)).rows
     assert [report.metrics for report in stored] == [{"m": 1}, {"m": 2}, {"n": "Infinity"}]
     assert trial.metrics == {"m": 2, "n": "Infinity"}
@@ -138,7 +142,7 @@ def test_the_best_trial(session, goal, trials, best):
     sweep = requests.submit(session, SPEC)
     for state, values in trials:
         add_trial(session, sweep, State(state), values, goal)
-    found = queries.best_trial(session, sweep.id)
+    found = ranking.best_trial(session, sweep)
     assert (found and found.number) == best
 
 
@@ -168,7 +172,7 @@ def test_deleting_a_sweep_leaves_no_row_behind(session):
     with pytest.raises(ConflictError, match="cancel it"):
         requests.delete(session, sweep.id)
     writes.fail_sweep(session, sweep.id, "why")
-    assert requests.delete(session, sweep.id) == ([trial.id], None)
+    assert requests.delete(session, sweep.id) == ([trial.id], [])
     session.flush()
     assert {
         session.scalar(select(func.count()).select_from(table)) for table in Table.metadata.sorted_tables
@@ -206,12 +210,13 @@ def test_retention_keeps_the_best_and_every_checkpoint_that_a_trial_still_needs(
     needed = [add_trial(session, sweep, state, [0]) for state in (State.PAUSED, State.RUNNING, State.QUEUED)]
     for trial in ended + needed:
         trial.checkpoint = "final.pt"
-    assert [retention.expire(session, sweep.id, keep) for keep in (5, 4, 3, 2, 1)] == [
+    specs = [SPEC.spec.model_copy(update={"keep_checkpoints": keep}) for keep in (5, 4, 3, 2, 1)]
+    assert [retention.expire(session, sweep.id, spec) for spec in specs] == [
         [],
         *([trial.id] for trial in reversed(ended[1:])),
     ]
     assert [trial for trial in ended + needed if trial.checkpoint] == [
-        queries.best_trial(session, sweep.id),
+        ranking.best_trial(session, sweep),
         *needed,
     ]
 

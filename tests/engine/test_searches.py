@@ -3,12 +3,12 @@
 import json
 import math
 import random
+from statistics import median
 
 import pytest
 
 from tuner.engine.messages import Observation
-from tuner.engine.tune import pbt
-from tuner.engine.tune import tpe as tpe_module
+from tuner.engine.tune import evidence, pbt
 from tuner.engine.tune.tpe import Tpe
 from tuner.spec import domains, loading
 from tuner.spec.distributions import DISTRIBUTIONS
@@ -21,17 +21,21 @@ def sweep(parameters, method="bayes", **keys):
     return loading.load_dict(keys | {"parameters": parameters}).spec
 
 
-def search(spec, count, result, history=()):
+def search(spec, count, result, history=(), more=lambda params: {}):
     """`result` gives a score, or None for a crash."""
     sampler, seen = Sampler(spec), list(history)
-    tpe = Tpe(spec, sampler, len(seen))
+    tpe = Tpe(spec, sampler)
     tpe.observe(seen)
     for each in seen:
         sampler.mark_tried(each.params)
     for number in range(len(seen), len(seen) + count):
         sampler.mark_tried(params := tpe.suggest(number))
         score = result(params)
-        seen.append(Observation(number, params, State.FAILED if score is None else State.COMPLETED, score, 1))
+        seen.append(
+            Observation(
+                number, params, State.FAILED if score is None else State.COMPLETED, score, 1, **more(params)
+            )
+        )
         tpe.observe(seen[-1:])
     return seen
 
@@ -61,21 +65,51 @@ def test_tpe_repeats_nothing_while_a_point_is_untried():
 
 def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest():
     spec = sweep({"x": {"min": 0.0, "max": 1.0}})
-    rng, most = random.Random(0), tpe_module.MOST_RESULTS
+    rng, most = random.Random(0), evidence.MOST_RESULTS
     points = [0.3, *(rng.random() for _ in range(most + 50))]
     history = [Observation(n, {"x": x}, State.COMPLETED, -abs(x - 0.3), 1) for n, x in enumerate(points)]
     running = Observation(len(history), {"x": 0.9}, State.RUNNING, None, 0)
-    tpe = Tpe(spec, Sampler(spec), running.number + 1)
+    tpe = Tpe(spec, Sampler(spec))
     tpe.observe([*history, running])
 
     suggested = [tpe.suggest(running.number + 1 + n)["x"] for n in range(3)]
     assert all(abs(x - 0.3) < 0.1 for x in suggested)
     assert tpe.awaited[0] == running.number
     tpe.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
-    kept = [trial.value for trial in tpe._study.trials if trial.value is not None]
+    kept = [outcome.scores[0] for outcome in tpe._outcomes(running.number + 4) if outcome.scores]
     scores = [each.score for each in history]
     assert len(kept) < most
     assert {*sorted(scores)[-25:], *scores[-100:], -0.6} <= set(kept)
+
+
+def test_tpe_learns_to_keep_a_constraint_that_the_best_scores_break():
+    spec = sweep({"x": {"min": 0.0, "max": 1.0}}, constraints=[{"name": "x", "max": 0.3}])
+    seen = search(spec, 50, lambda p: p["x"], more=lambda p: {"excess": max(0, p["x"] - 0.3)})
+    assert 0.2 < median(each.params["x"] for each in seen[20:]) < 0.35  # without the constraint, near 1
+
+
+def test_tpe_works_towards_the_pareto_front():
+    spec = sweep({name: {"min": 0.0, "max": 1.0} for name in "xy"}, metrics=[{"name": "m"}, {"name": "n"}])
+    seen = search(
+        spec, 60, lambda p: p["x"] - 4 * p["y"], more=lambda p: {"other_scores": (-p["x"] - 4 * p["y"],)}
+    )
+    on_front = [each.params["x"] for each in seen[30:] if each.params["y"] < 0.2]
+    assert len(on_front) >= 15  # a random search: 6
+    assert max(on_front) - min(on_front) > 0.5
+
+
+def test_tpe_learns_from_the_mean_of_repeats_which_share_their_parameters():
+    seen = search(sweep({"x": {"min": 0.0, "max": 1.0}}, repeats=2), 45, lambda p: -abs(p["x"] - 0.3))
+    seen = search(sweep({"x": {"min": 0.0, "max": 1.0}}, repeats=2), 15, lambda p: -abs(p["x"] - 0.3), seen)
+    assert [each.params for each in seen[::2]] == [each.params for each in seen[1::2]]
+    assert median(each.score for each in seen[30::2]) > -0.15  # a random search: -0.25
+
+
+def test_warm_results_guide_the_first_trials():
+    spec = sweep({"x": {"min": 0.0, "max": 1.0}})
+    warm = [Observation(n - 20, {"x": n / 20}, State.COMPLETED, -abs(n - 6), 1) for n in range(20)]
+    firsts = [Tpe(spec, Sampler(spec), warm).suggest(number)["x"] for number in range(5)]
+    assert all(abs(x - 0.3) < 0.15 for x in firsts)
 
 
 def every_distribution():

@@ -11,6 +11,7 @@ from alembic.script import ScriptDirectory
 
 from support import ROOT, Service, command, events, local_outcome, outcome
 from tuner.db.database import Database
+from tuner.errors import ConflictError
 from tuner.service.supervisor import storage_should_hold_files
 from tuner.settings import Settings
 
@@ -38,6 +39,11 @@ def test_a_stored_home_goes_on_as_if_nothing_had_happened(tmp_path, name):
             ("completed", False),
             ("paused", True),
         ]
+        first = sweep.trials()[0]
+        assert (first.value, first.data["code"]) == (first.metrics["weight"], sweep.spec["code"])
+        if name < "0005":
+            with pytest.raises(ConflictError, match="an older release"):
+                sweep.trials()[1].fork(lr=3)
         trials = sweep.resume().wait(120).trials()
         train = runpy.run_path(HOMES / "train.py")["train"]
         assert [outcome(trial) for trial in trials] == [local_outcome(train, trial) for trial in trials]

@@ -48,7 +48,7 @@ class Claims:
                         break
 
     def rest(self) -> Generator[Claim, bool, None]:
-        """Claim workers for running trials, then for waiting ones, then for new ones, then for growth."""
+        """Claim workers for running trials, leading ones, waiting ones, new ones, and then for growth."""
         sweep = self.sweep
         for trial in sorted(sweep.running, key=lambda trial: trial.movable):
             if trial.id not in self.sizes:
@@ -60,9 +60,18 @@ class Claims:
             for trial in flexible:
                 if (efficient := self.sizing.most_efficient_size(trial)) > sweep.min_workers:
                     yield from self._grow(trial, efficient)
-            yield from self._start(queue)
+            if (yield from self._grow_leading(flexible)):
+                yield from self._start(queue)
         if not self.wanting or sweep.min_workers > 1:  # else not even one more worker fits
             yield from self._spare(flexible)
+
+    def _grow_leading(self, trials: list[Running]) -> Generator[Claim, bool, bool]:
+        """Returns False if one still lacks workers. The slots that become free are then kept for it."""
+        for trial in sorted((trial for trial in trials if trial.leads), key=lambda trial: -len(trial.nodes)):
+            for workers in self.sizing.sizes_for_leading(trial):
+                if workers > self.sizes[trial.id] and not (yield from self._grow(trial, workers)):
+                    return False
+        return True
 
     def _queue(self) -> Iterator[Waiting | None] | None:
         unpinned = [waiting for waiting in self.sweep.waiting if not waiting.pinned]

@@ -42,6 +42,7 @@ class Running:
     reversals: int = 0  # this and the rest are from `Reversals`
     rejections: int = 0
     may_take_workers: bool = True
+    leads: bool = False  # it is the best at its rung, so it may grow before new trials start
 
     @property
     def places(self) -> Places:

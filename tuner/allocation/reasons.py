@@ -95,6 +95,7 @@ def _pin(pinned: int, nodes: Nodes) -> str:
 
 def _growth(sweep: Demand, trial: Running, nodes: Nodes) -> str:
     why = "no better trial can use the slots" if sweep.favours_best else "slots were spare"
+    why = "it is the best at its rung" if trial.leads else why
     if trial.curve is None or (size := size_on(nodes)) not in trial.curve.overheads:
         return f"{why}, and {len(nodes)} workers are worth a try"
     speed_up = trial.curve.seconds(trial.size) / trial.curve.seconds(size)

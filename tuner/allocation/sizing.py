@@ -21,6 +21,9 @@ _PROBE_SECONDS = 0.5
 _PROBE_STEPS = 6
 _MIN_PROBE_TIMES_LEFT = 4
 
+# A leading trial takes slots from new trials only if its speed-up is at least this part of its growth.
+_LEADING_EFFICIENCY = 0.6
+
 _MIN_SAVING_IN_STALLS = 4
 _RESTART_SECONDS = 1.0  # the cost of a restart, in addition to the trial's own set-up time
 
@@ -53,6 +56,20 @@ class Sizing:
             if spent < cost * (1 - _gain_needed(trial, workers)):
                 best, cost = workers, spent
         return best
+
+    def sizes_for_leading(self, trial: Running) -> list[int]:
+        """Return the worker counts, in ascending order, that a leading trial gets before others start."""
+        if not trial.leads or (curve := trial.curve) is None:
+            return []
+        least = self.size(trial, self._sweep.min_workers)
+        return [
+            workers
+            for workers in _candidates(
+                curve.shards, least.workers, min(self._max_workers(trial), self._per_node // 2)
+            )
+            if helps(trial, curve, least, size := self.size(trial, workers))
+            if curve.seconds(least) / curve.seconds(size) >= _LEADING_EFFICIENCY * workers / least.workers
+        ]
 
     def next_useful_size(self, trial: Running, workers: int) -> int | None:
         """Return the smallest worker count above `workers` that speeds the trial up enough, or None."""

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 from tuner.artifacts.backends import MARKER, Folder, backend_at
@@ -33,9 +33,13 @@ def checkpoint_step(name: str | None) -> int:
     return int(found[1]) if found else 0
 
 
-def working_directory(sweep_id: str) -> Path:
-    """Holds a sweep's unpacked code, and whatever its trials write there."""
-    return Path("sweeps", sweep_id)
+def working_directory(sweep_id: str, code: str | None = None, first_code: str | None = None) -> Path:
+    """Holds a sweep's unpacked code, and whatever its trials write there. A later upload has its own."""
+    return Path("sweeps", f"{sweep_id}-{code[:12]}" if code and code != first_code else sweep_id)
+
+
+def working_directories(sweep_id: str, codes: Collection[str], first_code: str | None) -> set[Path]:
+    return {working_directory(sweep_id, code, first_code) for code in (None, *codes)}
 
 
 def surroundings(working: Path) -> Path:
@@ -67,19 +71,23 @@ class Storage:
         except OSError as error:
             raise ServiceError(f"cannot write to the storage {self._location}: {error}") from None
 
-    def drop_sweep(self, sweep_id: str, trial_ids: Iterable[str], unused_code: str | None) -> None:
-        working = working_directory(sweep_id)
-        if isinstance(self.backend, Folder) and (self.backend.root / working).is_symlink():
-            self.backend.remove(working)
-        for folder in (working, surroundings(working), *map(trial_folder, trial_ids)):
-            self.backend.remove_folder(folder)
-        uploaded = self.backend.modified(code(unused_code)) if unused_code else None
-        if unused_code and uploaded and time.time() - uploaded > _UPLOAD_GRACE_SECONDS:
-            self.backend.remove(code(unused_code))
+    def drop_sweep(
+        self, working: Iterable[Path], trial_ids: Iterable[str], unused_codes: Iterable[str]
+    ) -> None:
+        for directory in working:
+            if isinstance(self.backend, Folder) and (self.backend.root / directory).is_symlink():
+                self.backend.remove(directory)
+            self.backend.remove_folder(directory)
+            self.backend.remove_folder(surroundings(directory))
+        for trial_id in trial_ids:
+            self.backend.remove_folder(trial_folder(trial_id))
+        for upload in map(code, unused_codes):
+            if (uploaded := self.backend.modified(upload)) and time.time() - uploaded > _UPLOAD_GRACE_SECONDS:
+                self.backend.remove(upload)
 
-    def copy_checkpoint(self, donor_id: str, name: str, heir_id: str) -> str:
+    def copy_checkpoint(self, donor_id: str, name: str, heir_id: str, step: int | None = None) -> str:
         """Returns the copy's name, which differs from that of any checkpoint that the heir uses."""
-        copy = f"from-{donor_id}-{name}"
+        copy = f"from-{donor_id}-{name if step is None else f'step-{step}.pt'}"
         with self.backend.open(trial_folder(donor_id) / name) as source:
             self.backend.put(trial_folder(heir_id) / copy, source)
         return copy

@@ -52,6 +52,10 @@ BestOrTrialId = Annotated[str, _id_argument("ID", "A trial. If you name a sweep,
 Code = Annotated[
     Path | None, typer.Option(help="The folder to upload.", show_default="`root`, or the sweep file's folder")
 ]
+NewCode = Annotated[
+    Path | None, typer.Option(help="Upload this folder, and run its code.", show_default="the earlier upload")
+]
+Wait = Annotated[bool, typer.Option("--wait", help="Show progress until the sweep ends.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Program = Annotated[str | None, typer.Option(help="The script to run. Overrides the file's program.")]
 RunCap = Annotated[
@@ -171,7 +175,7 @@ def verify(
 def submit(
     file: File,
     run_cap: RunCap = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Show progress until the sweep ends.")] = False,
+    wait: Wait = False,
     code: Code = None,
     program: Program = None,
     json: Json = False,
@@ -272,20 +276,59 @@ def extend(
     time: Annotated[
         str | None, typer.Option(help="Time to add to its budget, such as 90s, 15m or 2h.")
     ] = None,
+    code: NewCode = None,
     json: Json = False,
 ) -> None:
     """Add trials or time to a sweep, even if it has ended. The search continues from its results."""
-    from tuner.cli import remote
+    from tuner.cli import again
 
-    remote.extend(id, trials, time, json)
+    again.extend(id, trials, time, code, json)
+
+
+@app.command()
+def retry(id: AnyId, code: NewCode = None, wait: Wait = False, json: Json = False) -> None:
+    """Run failed trials again, even if their sweep has ended. With new code they start from the beginning."""
+    from tuner.cli import again
+
+    raise typer.Exit(again.retry(id, code, wait, json))
+
+
+@app.command()
+def fork(
+    trial: BestOrTrialId,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE...", help="The parameters to change.")
+    ] = None,
+    wait: Wait = False,
+    json: Json = False,
+) -> None:
+    """Go on from a trial's last state, with other parameters, as a new sweep."""
+    from tuner.cli import again
+
+    raise typer.Exit(again.fork(trial, [*(changes or ()), *(more or ())], wait, json))
+
+
+@app.command()
+def rerun(
+    id: SweepId,
+    top: Annotated[int, typer.Option(min=1, help="The number of configurations.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="The number of trials of each.")] = 5,
+    wait: Wait = False,
+    json: Json = False,
+) -> None:
+    """Run the best configurations again, on fresh seeds and without early stopping, as a new sweep."""
+    from tuner.cli import again
+
+    raise typer.Exit(again.rerun(id, top, repeats, wait, json))
 
 
 @app.command()
 def replay(id: BestOrTrialId, json: Json = False) -> None:
-    """Rerun a finished trial, and check that the results match."""
-    from tuner.cli import remote
+    """Run a finished trial again, and check that the results match."""
+    from tuner.cli import again
 
-    raise typer.Exit(remote.replay(id, json))
+    raise typer.Exit(again.replay(id, json))
 
 
 @app.command()

@@ -11,7 +11,7 @@ from tuner.client.submission import Submission
 from tuner.client.sweep import Sweep
 from tuner.client.trial import SweepTrial
 from tuner.errors import InputError
-from tuner.metrics import display_all
+from tuner.metrics import display, display_all
 
 
 def submit(
@@ -21,20 +21,23 @@ def submit(
     submission = Submission.prepare(file, code, run_cap, program, is_local=client._is_local)
     output.warn(submission.warnings)
     sweep = client.send(submission)
-    submitted = f"Submitted {sweep.name} as {sweep.id}: {client.url}/sweeps/{sweep.id}"
-    if wait:
-        output.note(submitted)
-        try:
-            watching.watch(sweep)
-        except KeyboardInterrupt:
-            output.note(f"The sweep keeps running. To cancel it: tuner cancel {sweep.id}")
-            return 1
-        return watching.summarise(sweep, json)
-    if json:
-        output.as_json(sweep.data)
-    else:
-        output.say(submitted)
-    return 0
+    output.warn(text for text in sweep.warnings if text.startswith("warm_start") and not wait)
+    return announce(sweep, f"Submitted {sweep.name} as {sweep.id}", wait, json)
+
+
+def announce(sweep: Sweep, what: str, wait: bool, json: bool) -> int:
+    """Say that a sweep is under way, and with `wait` follow it. Returns the exit code."""
+    message = f"{what}: {Client().url}/sweeps/{sweep.id}"
+    if not wait:
+        confirm(sweep, message, json)
+        return 0
+    output.note(message)
+    try:
+        watching.watch(sweep)
+    except KeyboardInterrupt:
+        output.note(f"The sweep keeps running. To cancel it: tuner cancel {sweep.id}")
+        return 1
+    return watching.summarise(sweep, json)
 
 
 def list_sweeps(search: str, state: str | None, json: bool) -> None:
@@ -92,7 +95,7 @@ def request_state(any_id: str, action: Literal["pause", "resume", "cancel"], jso
     found = Client().find(any_id)
     {"pause": found.pause, "resume": found.resume, "cancel": found.cancel}[action]()
     kind = "sweep" if isinstance(found, Sweep) else "trial"
-    _confirm(found, f"Asked to {action} {kind} {found.id}.", json)
+    confirm(found, f"Asked to {action} {kind} {found.id}.", json)
 
 
 def resize(trial_id: str, workers: str, json: bool) -> None:
@@ -104,40 +107,13 @@ def resize(trial_id: str, workers: str, json: bool) -> None:
         if workers == "auto"
         else f"is pinned to {workers} worker{'s' * (workers != '1')}"
     )
-    _confirm(trial, f"Trial {trial.id} {change}.", json)
-
-
-def extend(sweep_id: str, trials: int, time: str | None, json: bool) -> None:
-    sweep = Client().find(sweep_id, "sweep").extend(trials, time=time)
-    _confirm(
-        sweep, f"Sweep {sweep.id} was extended, and now plans {sweep.data['planned_trials']} trials.", json
-    )
+    confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
 def delete(sweep_id: str, json: bool) -> None:
     sweep = Client().find(sweep_id, "sweep")
     sweep.delete()
-    _confirm(sweep, f"Deleted {sweep.name} ({sweep.id}).", json)
-
-
-def replay(any_id: str, json: bool) -> int:
-    original = finding.best_or_trial(any_id, newest=False)
-    rerun = original.replay()
-    output.note(f"Running trial {original.number} ({original.id}) again, as {rerun.id}...", "dim")
-    try:
-        result = rerun.wait(progress=not json).data["replay"]
-    except KeyboardInterrupt:
-        output.note(f"The replay keeps running. To cancel it: tuner cancel {rerun.id}")
-        return 1
-    if json:
-        output.as_json(result | {"original_digest": original.digest, "rerun_digest": rerun.digest})
-    elif rerun.matched is None:
-        output.say(f"There is no result: the rerun is {rerun.state}, or the original was deleted.")
-    else:
-        output.say(f"{'Matched' if rerun.matched else 'Did not match'}: {result['reason']}.")
-        if rerun.error:
-            output.say(rerun.error, "red")
-    return 0 if rerun.matched else 1
+    confirm(sweep, f"Deleted {sweep.name} ({sweep.id}).", json)
 
 
 def download(any_id: str, path: Path, name: str | None, json: bool) -> None:
@@ -167,8 +143,10 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
     output.say(f"Trial {trial.number} ({trial.id}) of sweep {trial.data['sweep_id']}: {trial.state}", "bold")
     output.say(f"Step {trial.step}, workers {trial.workers}, seed {trial.seed}")
     output.say(f"Parameters: {display_all(trial.params)}")
-    output.say(f"Metrics: {display_all(trial.metrics)}{tables.inexact(trial.data)}")
+    output.say(f"Metrics: {display_all(trial.metrics)}{tables.remarks(trial.data)}")
     details = {
+        "Best report": trial.best_step is not None and f"{display(trial.value)} at step {trial.best_step}",
+        "Waiting": trial.reason,
         "Digest": trial.digest,
         "Conditions": display_all(trial.conditions),
         "Lineage": " > ".join(f"trial {each['trial']} from step {each['step']}" for each in trial.lineage),
@@ -183,7 +161,7 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
         output.out.print(tables.event(event, trial.number), soft_wrap=True)
 
 
-def _confirm(found: Sweep | SweepTrial, message: str, json: bool) -> None:
+def confirm(found: Sweep | SweepTrial, message: str, json: bool) -> None:
     if json:
         output.as_json(found.data)
     else:

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tuner.cli.output import plain
+from tuner.client.rows import value_of
 from tuner.client.sweep import Sweep
 from tuner.client.trial import SweepTrial
 from tuner.metrics import display, display_all
@@ -21,9 +22,9 @@ def state(value: State) -> Text:
     return Text(value, _STYLES.get(value, "dim"))
 
 
-def inexact(trial: Mapping[str, Any] | None) -> str:
+def remarks(trial: Mapping[str, Any]) -> str:
     """What follows a trial's result."""
-    return " (not exact)" if trial and trial.get("exact") is False else ""
+    return "".join(f" (not {key})" for key in ("exact", "feasible") if trial.get(key) is False)
 
 
 def headline(sweep: Sweep) -> Text:
@@ -44,7 +45,7 @@ def sweeps(rows: Iterable[Sweep]) -> Table:
     for sweep in rows:
         best = sweep.data["best"]
         name = best and sweep.spec["metric"]["name"]
-        value = plain(f"{name}={display(best['metrics'][name])}{inexact(best)}" if best else "")
+        value = plain(f"{name}={display(value_of(best, name))}{remarks(best)}" if best else "")
         submitted = _local(sweep.data["created_at"]).strftime("%Y-%m-%d %H:%M")
         waits = sweep.reason and sweep.state in (State.QUEUED, State.RUNNING)
         shown = state(sweep.state) + (", waiting" if waits else "")
@@ -72,18 +73,37 @@ def trials(
     for trial in rows:
         history = list(sizes.get(trial.id, ()))
         workers = " > ".join(map(str, history if len(history) <= 3 else ["...", *history[-2:]]))
-        result = display(trial.metrics.get(metric, "")) if metric else display_all(trial.metrics)
+        result = display(value_of(trial.data, metric)) if metric else display_all(trial.metrics)
         table.add_row(
             str(trial.number),
             *([trial.id] if ids else []),
-            state(trial.state),
+            state(trial.state) + ", suspended" * bool(trial.reason),
             str(trial.step),
             Text(workers, "bold magenta" if len(history) > 1 else ""),
-            plain((result + inexact(trial.data)).lstrip()),
+            plain((result + remarks(trial.data)).lstrip()),
             plain(
                 display_all({name: value for name, value in trial.params.items() if name not in constants})
             ),
         )
+    return table
+
+
+def configurations(rows: Iterable[Mapping[str, Any]]) -> Table:
+    table = _table(
+        *(_unwrapped(name, right=True) for name in ("mean", "std", "trials")), _wrapped("parameters")
+    )
+    for row in rows:
+        figures = ("" if row[key] is None else display(row[key]) for key in ("mean", "std"))
+        table.add_row(*figures, str(len(row["trials"])), plain(display_all(row["params"]) + remarks(row)))
+    return table
+
+
+def front(sweep: Sweep, rows: Iterable[SweepTrial]) -> Table:
+    first, *others = (metric["name"] for metric in sweep.spec["metrics"])
+    table = _table(_unwrapped("trial", right=True), *map(_wrapped, [first, *others, "parameters"]))
+    for trial in rows:
+        values = [trial.value, *(trial.data["other_values"][name] for name in others)]
+        table.add_row(str(trial.number), *map(display, values), plain(display_all(trial.params)))
     return table
 
 

@@ -72,6 +72,7 @@ def job_for(spec: SweepSpec, number: int, params: dict[str, Any], folder: Path) 
         methods=spec.methods(params),
         folder=folder,
         metric=spec.metric.name if spec.metric and spec.script_command and not spec.elastic else None,
+        repeat=number % spec.repeats,
         pattern=spec.metric.pattern if spec.metric else None,
     )
 

@@ -11,11 +11,11 @@ from tuner.cli import output, tables
 from tuner.cli.trial_logs import TrialLogs
 from tuner.client.sweep import Sweep
 from tuner.client.trial import SweepTrial
-from tuner.metrics import display_all
+from tuner.metrics import display, display_all
 from tuner.states import State
 
 _UPDATE_SECONDS = 0.5  # the sweep's end is shown at once
-_MAX_ROWS = 20
+_MAX_ROWS, _MAX_CONFIGURATIONS = 20, 5
 _NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted", "waiting", "join_failed")
 
 
@@ -79,11 +79,20 @@ def summarise(sweep: Sweep, json: bool) -> int:
 
 def describe_best(sweep: Sweep) -> None:
     if best := sweep.data["best"]:
-        result = display_all(best["metrics"]) + tables.inexact(best)
+        result = display_all(best["metrics"]) + tables.remarks(best)
+        if best.get("best_step") is not None:
+            value = f"{sweep.spec['metric']['name']}={display(best['value'])}"
+            result = f"{value} at step {best['best_step']}. Its last values: {result}"
         output.say(f"\nBest: trial {best['number']} ({best['id']}), {result}", "bold")
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
         if files := list(best["files"]):
             output.say(f"Files: {', '.join(files[:5])}{', ...' * (len(files) > 5)}")
+        if len(sweep.spec.get("metrics", ())) > 1:
+            output.say("\nPareto front:", "bold")
+            output.out.print(tables.front(sweep, sweep.pareto()))
+        if sweep.spec.get("repeats", 1) > 1:
+            output.say("\nBest configurations:", "bold")
+            output.out.print(tables.configurations(sweep.configurations()[:_MAX_CONFIGURATIONS]))
     output.warn(sweep.warnings)
 
 

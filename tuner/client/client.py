@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, Literal, Self, overload
 from urllib.parse import quote
 
-from tuner import machine
+from tuner.client import uploads
 from tuner.client.handles import route
 from tuner.client.submission import StrPath, Submission, with_function_as_files
 from tuner.client.sweep import Sweep
@@ -136,10 +136,7 @@ class Client:
         if submission.spec.python:  # so that nothing is uploaded to a service that cannot run it
             self._validate(submission.spec)
         if submission.archive is not None:
-            headers = {"Content-Type": "application/zip"}
-            spec |= self._transport.json(
-                "POST", "/code", content=submission.archive, headers=headers, repeatable=True
-            )
+            spec["code"] = uploads.send(self._transport, submission.archive)
         once = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
         data = self._transport.json("POST", "/sweeps", json=spec, headers=once, repeatable=True)
         return Sweep(self._transport, data)
@@ -358,7 +355,7 @@ class Client:
         return text
 
     def _is_local(self) -> bool:
-        return self.cluster().get("machine") == machine.identity()
+        return uploads.is_local(self._transport)
 
     def __enter__(self) -> Self:
         return self

@@ -16,10 +16,16 @@ def sweep(data: Data, trials: Sequence[Data]) -> str:
     """The best trials come first."""
     metric, best = data["spec"].get("metric") or {}, (data["best"] or {}).get("id")
 
-    def rank(trial: Data) -> tuple[bool, bool, float]:
-        value = float(trial["metrics"].get(metric.get("name"), math.nan))
+    name = metric.get("name")
+    trials = [
+        t if t.get("best_step") is None else {**t, "metrics": t["metrics"] | {name: t["value"]}}
+        for t in trials
+    ]
+
+    def rank(trial: Data) -> tuple[bool, bool, bool, float]:
+        value = float(trial["metrics"].get(name, math.nan))
         order = math.inf if math.isnan(value) else -value if metric["goal"] == "maximize" else value
-        return trial["id"] != best, trial["state"] != "completed", order
+        return trial["id"] != best, trial.get("feasible") is False, trial["state"] != "completed", order
 
     counts = ", ".join(f"{count} {state}" for state, count in data["trial_counts"].items())
     title = f"<b>{escape(data['name'])}</b> ({data['id']}): {data['state']}. Trials: {counts or 'none'}"
@@ -45,6 +51,7 @@ def _table(trials: Sequence[Data], metric: str | None) -> str:
     rows = [_row("th", ["trial", "state", *(name for _, name in columns)])]
     for trial in trials:
         state = trial["state"] + " (not exact)" * (trial.get("exact") is False)
+        state += " (not feasible)" * (trial.get("feasible") is False)
         rows.append(
             _row("td", [trial["number"], state, *(trial[part].get(name, "") for part, name in columns)])
         )

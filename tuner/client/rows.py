@@ -23,13 +23,26 @@ REPORT_COLUMNS = ("number", "id", "step")
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])')
 
 
-def of_trial(trial: Mapping[str, Any]) -> Row:
-    row = {name: trial.get(name) for name in TRIAL_COLUMNS}
+def of_trial(trial: Mapping[str, Any], spec: Mapping[str, Any] | None = None) -> Row:
+    """The columns for a best report, constraints and repeats are there only if the sweep has those."""
+    spec = spec or {}
+    used = {"feasible": spec.get("constraints"), "repeat": spec.get("repeats", 1) > 1}
+    row = {name: trial.get(name) for name in (*TRIAL_COLUMNS, *filter(used.get, used))}
     return (
         row
         | dict(flatten("params", trial["params"]))
         | dict(flatten("metrics", metrics.decode(trial["metrics"])))
+        | (
+            {}
+            if trial.get("best_step") is None
+            else {"value": float(trial["value"]), "best_step": trial["best_step"]}
+        )
     )
+
+
+def value_of(trial: Mapping[str, Any], metric: str) -> Any:
+    """The trial's best value of the sweep's metric if it counts by that, or else its last."""
+    return trial["metrics"].get(metric, "") if trial.get("best_step") is None else trial["value"]
 
 
 def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> Row:

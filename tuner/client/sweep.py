@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING, Any, Self
 
 from tuner import metrics
-from tuner.client import notebook
+from tuner.client import notebook, uploads
 from tuner.client import progress as progress_bars
 from tuner.client import rows as flat
 from tuner.client.handles import Handle
+from tuner.client.submission import StrPath
 from tuner.client.trial import SweepTrial
 from tuner.errors import (
     TunerError,
@@ -74,9 +75,10 @@ class Sweep(Handle):
         return [SweepTrial(self._transport, item) for item in items]
 
     def best(self) -> SweepTrial | None:
-        """Refresh the sweep, and return the trial whose last value of the sweep's metric is best.
+        """Refresh the sweep, and return the feasible trial with the best `value`.
 
-        Only completed trials are compared. If no completed trial has a value, all trials are compared.
+        Only completed trials are compared, and under `summary: best` also pruned ones. If none of those has a
+        value, all trials are compared. Under `repeats`, it is the best trial of the best configuration.
 
         Returns:
             The best trial, or None if the sweep has no `metric` or no trial has a value for it.
@@ -91,6 +93,37 @@ class Sweep(Handle):
         best = self.refresh().data["best"]
         return SweepTrial(self._transport, best) if best else None
 
+    def pareto(self) -> list[SweepTrial]:
+        """Fetch the Pareto front: the feasible results that no other trial beats in all the `metrics`.
+
+        Returns:
+            The front's trials. The best in the first objective comes first.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> [(trial.metrics["accuracy"], trial.metrics["latency"]) for trial in sweep.pareto()]
+            [(0.93, 40), (0.88, 12)]
+        """
+        return [SweepTrial(self._transport, item) for item in self._transport.items(self._route("/pareto"))]
+
+    def configurations(self) -> list[dict[str, Any]]:
+        """Fetch each set of parameters, with the mean and spread of its `repeats`.
+
+        Returns:
+            A dict for each, best first, with `params`, `mean`, `std`, `feasible`, and in `trials` their ids.
+
+        Raises:
+            NotFoundError: The sweep has been deleted.
+
+        Example:
+            >>> sweep.configurations()[0]["mean"]
+            0.912
+        """
+        items = self._transport.items(self._route("/configurations"))
+        return [item | metrics.decode({key: item[key] for key in ("mean", "std")}) for item in items]
+
     def rows(self, *, reports: bool = False) -> list[dict[str, Any]]:
         """Fetch the results as flat dicts. Unlike `to_dataframe`, this does not need pandas.
 
@@ -99,7 +132,8 @@ class Sweep(Handle):
 
         Returns:
             The rows. Each has `number`, `id`, `step`, `params.NAME` and `metrics.NAME`. A trial's row also
-            has `state`, `seconds`, `seed`, `digest`, `error` and `exact`.
+            has `state`, `seconds`, `seed`, `digest`, `error` and `exact`, and where the sweep uses them,
+            `value`, `best_step`, `feasible` and `repeat`.
 
         Raises:
             NotFoundError: The sweep has been deleted.
@@ -109,7 +143,7 @@ class Sweep(Handle):
             [0.001, 0.01]
         """
         if not reports:
-            return [flat.of_trial(trial.data) for trial in self.trials()]
+            return [flat.of_trial(trial.data, self.spec) for trial in self.trials()]
         return [
             flat.of_report(t.data, each.step, each.metrics) for t in self.trials() for each in t.reports()
         ]
@@ -134,7 +168,9 @@ class Sweep(Handle):
             self.rows(reports=reports), flat.REPORT_COLUMNS if reports else flat.TRIAL_COLUMNS
         )
 
-    def extend(self, trials: int = 0, *, time: float | str | None = None) -> Self:
+    def extend(
+        self, trials: int = 0, *, time: float | str | None = None, code: StrPath | None = None
+    ) -> Self:
         """Add trials or time to the sweep. If it has ended, it is queued again.
 
         The search continues from the results that it already has.
@@ -142,6 +178,8 @@ class Sweep(Handle):
         Args:
             trials: The number of trials to add.
             time: The time to add to `time_budget`, in seconds or as text such as "30m".
+            code: A folder to upload for the new trials. Without it they run the earlier upload, and a
+                warning says if the sweep's folder has changed since.
 
         Returns:
             This sweep.
@@ -155,8 +193,55 @@ class Sweep(Handle):
         Example:
             >>> sweep.extend(10).wait()
         """
-        more = {"trials": trials, "time": time}
-        return self._load(self._transport.json("POST", self._route("/extend"), json=more))
+        more = {"trials": trials, "time": time} | uploads.new_code(self._transport, code)
+        self._load(self._transport.json("POST", self._route("/extend"), json=more))
+        if code is None:
+            uploads.warn_if_changed(self._transport, self.spec, self.data.get("code"))
+        return self
+
+    def retry(self, code: StrPath | None = None) -> Self:
+        """Run the failed trials again, under their own numbers. If the sweep has ended, it is queued again.
+
+        Args:
+            code: A folder with mended code. The failed trials then start from the beginning, and trials that
+                are yet to be created run it too. Without it, they go on from their last checkpoints.
+
+        Returns:
+            This sweep.
+
+        Raises:
+            ConflictError: No trial has failed, or the sweep is being cancelled or has spent its time budget.
+            InputError: The folder cannot be uploaded, or lacks what the sweep runs.
+
+        Example:
+            >>> sweep.retry(code=".").wait()
+        """
+        body = uploads.new_code(self._transport, code)
+        self._load(self._transport.json("POST", self._route("/retry"), json=body))
+        if code is None:
+            uploads.warn_if_changed(self._transport, self.spec, self.data["code"])
+        return self
+
+    def rerun(self, top: int = 3, repeats: int = 5) -> "Sweep":
+        """Run the best configurations again in a new sweep, on fresh seeds and without early stopping.
+
+        Args:
+            top: The number of configurations.
+            repeats: The number of trials of each.
+
+        Returns:
+            The new sweep.
+
+        Raises:
+            ConflictError: The sweep has no best trial, or its best trials took over other trials' states.
+            InputError: A number is not from 1 to 1,000.
+
+        Example:
+            >>> sweep.rerun(top=3, repeats=5).wait().configurations()[0]["params"]
+            {'lr': 0.01, 'width': 64}
+        """
+        body = {"top": top, "repeats": repeats}
+        return Sweep(self._transport, self._transport.json("POST", self._route("/rerun"), json=body))
 
     def delete(self) -> None:
         """Delete the sweep permanently, with its trials, logs and checkpoints.
@@ -175,7 +260,7 @@ class Sweep(Handle):
         detail = f"{self.state}, {ended} of {self.data['planned_trials']} trials"
         if best := self.data["best"]:
             metric = self.spec["metric"]["name"]
-            detail += f", best {metric} {metrics.display(best['metrics'][metric])}"
+            detail += f", best {metric} {metrics.display(flat.value_of(best, metric))}"
             detail += " (not exact)" if best.get("exact") is False else ""
         return progress_bars.Status(self.name, ended, self.data["planned_trials"], detail)
 

@@ -1,21 +1,26 @@
 """The SDK's objects for a trial and its reports."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tuner import metrics
 from tuner.artifacts.atomic import write_atomically
-from tuner.client import notebook, weights
+from tuner.client import notebook, uploads, weights
 from tuner.client import progress as progress_bars
 from tuner.client.handles import UPDATE_SECONDS, Handle, route
 from tuner.errors import (
     InputError,
 )
 from tuner.metrics import Metrics
+from tuner.spec import loading
+
+if TYPE_CHECKING:
+    from tuner.client.sweep import Sweep
 
 Model = TypeVar("Model")
 
@@ -57,6 +62,11 @@ class SweepTrial(Handle):
         step: The number of training steps that it has completed.
         workers: Its current number of workers.
         metrics: The last reported value of each metric.
+        value: The value of the sweep's metric by which it ranks, or None.
+        best_step: The step of that value under `summary: best`, or None.
+        feasible: Whether it keeps the sweep's `constraints`, or None while that is unknown.
+        repeat: Which of its configuration's `repeats` it is, counted from 0.
+        reason: Why it is suspended at a rung, or None.
         digest: A hash of its final tracked state, or None. Equal digests mean bit-identical results.
         exact: True until a resize, a pause or a crash has lost state that its result depends on, or a setting
             has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
@@ -149,6 +159,8 @@ class SweepTrial(Handle):
     def checkpoint(self) -> dict[str, Any]:
         """Download the latest checkpoint, and load it onto the CPU with `weights_only=True`.
 
+        Under `summary: best`, its state is that of the best report.
+
         Returns:
             The checkpoint. Its "state" entry holds each tracked object, under its name in `trial.track`.
 
@@ -199,6 +211,52 @@ class SweepTrial(Handle):
         """
         return SweepTrial(self._transport, self._transport.json("POST", self._route("/replay")))
 
+    def retry(self, code: str | os.PathLike[str] | None = None) -> Self:
+        """Run a failed trial again, under its own number. If its sweep has ended, that is queued again.
+
+        Args:
+            code: A folder with mended code, with which the trial starts from the beginning. Without it, the
+                trial goes on from its last checkpoint.
+
+        Returns:
+            This trial.
+
+        Raises:
+            ConflictError: The trial has not failed, or its sweep is being cancelled or has spent its time.
+            InputError: The folder cannot be uploaded, or lacks what the sweep runs.
+
+        Example:
+            >>> trial.retry(code=".").wait()
+        """
+        body = uploads.new_code(self._transport, code)
+        self._load(self._transport.json("POST", self._route("/retry"), json=body))
+        if code is None:
+            spec = self._transport.json("GET", route("sweeps", self.data["sweep_id"]))["spec"]
+            uploads.warn_if_changed(self._transport, spec, self.data["code"])
+        return self
+
+    def fork(self, /, **params: Any) -> "Sweep":
+        """Start a new sweep of one trial, which goes on from this trial's last state.
+
+        Args:
+            **params: The parameters to change. The values may lie outside the search space. Give nested
+                parameters as a dict.
+
+        Returns:
+            The new sweep.
+
+        Raises:
+            ConflictError: The trial has no checkpoint that can resume with other parameters.
+            InputError: The trial has no such parameter, or a number is given another kind of value.
+
+        Example:
+            >>> longer = sweep.best().fork(epochs=50).wait().best()
+        """
+        from tuner.client.sweep import Sweep  # which imports this module
+
+        body = {"params": json.loads(loading.as_json(params))}
+        return Sweep(self._transport, self._transport.json("POST", self._route("/fork"), json=body))
+
     def download(self, path: str | os.PathLike[str], name: str | None = None) -> Path:
         """Download the latest checkpoint, or a file that the trial saved.
 
@@ -246,6 +304,11 @@ class SweepTrial(Handle):
         self.step: int = data["step"]
         self.workers: int = data["workers"]
         self.metrics = metrics.decode(data["metrics"])
+        self.value = None if data.get("value") is None else float(data["value"])
+        self.best_step: int | None = data.get("best_step")
+        self.feasible: bool | None = data.get("feasible", True)
+        self.repeat: int = data.get("repeat", 0)
+        self.reason: str | None = data.get("reason")
         self.digest: str | None = data["digest"]
         self.exact: bool | None = data.get("exact")  # an older service has none
         self.conditions: dict[str, str | int] = data["conditions"]

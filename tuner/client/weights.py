@@ -41,7 +41,7 @@ def load_into(model: Any, checkpoint: dict[str, Any], name: str | None) -> None:
 
 
 def _with_frozen(checkpoint: dict[str, Any], model: Any) -> dict[str, Any]:
-    """An unfinished Trainer's checkpoint has only checksums of its frozen weights."""
+    """A Trainer's checkpoint has only checksums of its frozen weights, unless it is of the trial's end."""
     state: dict[str, Any] = checkpoint["state"]
     if frozen := checkpoint.get("frozen"):
         from tuner.training.state import hashes
@@ -50,7 +50,7 @@ def _with_frozen(checkpoint: dict[str, Any], model: Any) -> dict[str, Any]:
         for key in (key for key in frozen if key not in own or hashes.checksums([own[key]]) != [frozen[key]]):
             raise InputError(
                 f"only a trial's final checkpoint has its frozen weights, and the model's {key} is not the "
-                "trial's: build the model as the script does, or wait for the trial to end"
+                "trial's: build the model as the script does"
             )
         state["model"].update({key: own[key] for key in frozen})
     return state

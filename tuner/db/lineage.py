@@ -38,6 +38,7 @@ def inherit(
     first = {"trial": donor.number, "params": donor.params, "generation": 0, "step": 0, "report": 0}
     heir.lineage = donor.lineage or [first]
     heir.checkpoint, heir.step, heir.metrics, heir.score = checkpoint, donor.step, donor.metrics, donor.score
+    heir.value, heir.checkpoint_reports = donor.value, None
     begin_segment(heir, {"trial": heir.number, "params": params, "generation": donor.generation})
     writes.add_event(session, heir, "inherited", reason, donor=donor.id, params=params)
     exactness.note_inherited(session, heir, donor)
@@ -57,4 +58,6 @@ def first_own_report(trial: TrialRow) -> int:
 
     Earlier reports describe discarded state.
     """
+    if trial.forked_from:
+        return int(trial.forked_from["reports"])
     return int(trial.lineage[-1]["report"]) if trial.lineage else 0

@@ -1,5 +1,6 @@
 """Reads for the status page, which looks at many trials at once and needs only a few columns of each."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -21,7 +22,12 @@ class TrialSummary:
     state: State
     params: dict[str, Any]
     metrics: EncodedMetrics
+    value: float | None
     score: float | None
+    best_step: int | None
+    other_values: EncodedMetrics | None
+    feasible: bool | None
+    reason: str | None
     reports: int
     step: int
     workers: int
@@ -110,9 +116,10 @@ def running_seconds(session: Session, sweep_id: str) -> dict[str, float]:
 
 
 def waiting_seconds(session: Session, sweep_id: str) -> Sequence[float]:
-    """How long each queued or paused trial has run."""
-    waits = TrialRow.state.in_([State.QUEUED, State.PAUSED])
-    return session.scalars(select(TrialRow.seconds).where(TrialRow.sweep_id == sweep_id, waits)).all()
+    """How long each queued or paused trial has run. A suspended one will probably not run again."""
+    waits = (TrialRow.sweep_id == sweep_id) & TrialRow.state.in_([State.QUEUED, State.PAUSED])
+    rows = session.execute(select(TrialRow.seconds, TrialRow.rung).where(waits))
+    return [math.inf if rung else seconds for seconds, rung in rows]
 
 
 def sweeps_by_id(session: Session, ids: set[str]) -> Sequence[SweepRow]:

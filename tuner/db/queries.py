@@ -120,20 +120,6 @@ def log(session: Session, trial_id: str, cursor: int = 0, tail: int | None = Non
     return "".join(reversed(parts))[-tail if tail else 0 :], cursor
 
 
-def best_trial(session: Session, sweep_id: str) -> TrialRow | None:
-    """Return the completed trial with the best last value.
-
-    If no completed trial has a value, compare all trials.
-    """
-    ranked = (
-        select(TrialRow)
-        .where(TrialRow.sweep_id == sweep_id, TrialRow.score.is_not(None))
-        .order_by(TrialRow.score.desc(), TrialRow.number)
-        .limit(1)
-    )
-    return session.scalar(ranked.where(TrialRow.state == State.COMPLETED)) or session.scalar(ranked)
-
-
 def trial_counts(session: Session, sweep_id: str) -> dict[State, int]:
     return dict(session.execute(_TRIAL_COUNTS, {"id": sweep_id}).all())
 
@@ -156,6 +142,30 @@ def numbered_trials(session: Session, sweep_id: str, numbers: Collection[int] | 
     """Return the sweep's trials with these numbers, or all its trials if `numbers` is None."""
     query = select(TrialRow).where(TrialRow.sweep_id == sweep_id).order_by(TrialRow.number)
     return session.scalars(query if numbers is None else query.where(TrialRow.number.in_(numbers))).all()
+
+
+def results(session: Session, sweep_id: str, numbers: Collection[int] | None) -> Sequence[Any]:
+    """Like `numbered_trials`, but only the columns that a searcher needs."""
+    names = ("number", "params", "state", "score", "reports", "metrics", "other_values")
+    query = select(*(getattr(TrialRow, name) for name in names)).where(TrialRow.sweep_id == sweep_id)
+    query = query if numbers is None else query.where(TrialRow.number.in_(numbers))
+    return session.execute(query.order_by(TrialRow.number)).all()
+
+
+def codes(session: Session, sweep_id: str) -> set[str]:
+    """The digests of all the uploads that the sweep has used."""
+    own = session.execute(
+        select(SweepRow.spec["code"].as_string(), SweepRow.code).where(SweepRow.id == sweep_id)
+    )
+    of_trials = session.scalars(select(TrialRow.code).where(TrialRow.sweep_id == sweep_id).distinct())
+    return {code for code in (*(own.first() or ()), *of_trials) if code}
+
+
+def numbered_verdicts(session: Session, sweep_id: str) -> Sequence[tuple[int, VerdictRow]]:
+    """Each verdict, with its trial's number. A trial that was stopped before it was suspended asks again."""
+    query = select(TrialRow.number, VerdictRow).join(TrialRow).where(TrialRow.sweep_id == sweep_id)
+    holds = ~VerdictRow.waits | (VerdictRow.rung == TrialRow.rung)
+    return [(number, row) for number, row in session.execute(query.where(holds).order_by(VerdictRow.rung))]
 
 
 def sweep_verdicts(session: Session, sweep_id: str) -> Sequence[VerdictRow]:
@@ -181,6 +191,13 @@ def slot_holders(session: Session) -> Sequence[TrialRow]:
 def engine(session: Session) -> EngineRow | None:
     """Return the engine's row, or None if the engine has not written a heartbeat recently."""
     return session.scalar(select(EngineRow).where(EngineRow.seen_at > now() - _ENGINE_SILENT_FOR))
+
+
+def page_of(rows: Sequence[Row], window: Window) -> Page[Row]:
+    """For rows that are ranked in memory. The cursor counts those before the page."""
+    start = max(0, window.cursor or 0)
+    end = start + window.limit
+    return Page(rows[start:end], end if end < len(rows) else None)
 
 
 def _in_any_case(word: str) -> str:

@@ -1,6 +1,7 @@
 """Replays: a finished trial runs again in a new sweep, and the rerun is compared with the original."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import select
@@ -8,16 +9,30 @@ from sqlalchemy.orm import Session
 
 from tuner import metrics
 from tuner.artifacts.secrets import Sealed
-from tuner.db import exactness, lineage, queries, requests, writes
+from tuner.db import exactness, forks, lineage, queries, requests, writes
 from tuner.db.tables import ReportRow, TrialRow, VerdictRow
-from tuner.errors import ConflictError
+from tuner.errors import ConflictError, NotFoundError
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State
 
 
+def fork_source(session: Session, trial_id: str) -> forks.Source | None:
+    """The checkpoint from which the replay of a fork must start."""
+    if (start := queries.trial(session, trial_id).forked_from) is None:
+        return None
+    with suppress(NotFoundError, ConflictError):
+        if (source := forks.source(session, start["trial"])).step == start["step"]:
+            return source
+    raise ConflictError(f"trial {trial_id} is a fork, and the checkpoint that it started from is gone")
+
+
 def request(
-    session: Session, trial_id: str, submitted_by: str | None, sealed: Sealed | None = None
+    session: Session,
+    trial_id: str,
+    submitted_by: str | None,
+    sealed: Sealed | None = None,
+    copy: forks.Copy | None = None,
 ) -> TrialRow:
     """Create the rerun and return it. It waits for workers like any other trial.
 
@@ -35,13 +50,17 @@ def request(
             return earlier
     sweep = queries.sweep(session, original.sweep_id)
     changes = {"name": f"replay of trial {original.number} of {sweep.name}"[:200], "run_cap": 1}
-    spec = SweepSpec.model_validate(sweep.spec | changes)
+    spec = SweepSpec.model_validate(sweep.spec | changes | {"code": original.code, "warm_start": None})
     replay = requests.submit(session, Loaded(spec, []), None, submitted_by, sealed)
+    new_id = copy.trial_id if copy else requests.new_id()
     rerun = writes.add_trial(
-        session, replay.id, original.number, original.seed, original.params, original.numerics
+        session, replay.id, original.number, original.seed, original.params, original.numerics, id=new_id
     )
-    rerun.gpu_model = original.gpu_model
+    rerun.gpu_model, rerun.repeat, rerun.code = original.gpu_model, original.repeat, original.code
+    rerun.feasible = None if spec.bounds else True
     exactness.note_created(session, rerun, spec)
+    if copy:
+        forks.continue_from(session, rerun, spec, copy)
     # Copy the early-stopping decisions, so that the rerun stops at the same rung as the original.
     for verdict in queries.trial_verdicts(session, trial_id):
         session.add(

@@ -1,4 +1,4 @@
-"""Stores users' requests for the engine to carry out. Only `extend` changes a state itself."""
+"""Stores users' requests for the engine to carry out. Only `reopen` changes a state itself."""
 
 import json
 import secrets
@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from tuner.artifacts.secrets import Sealed
-from tuner.db import queries
+from tuner.db import queries, warm_start
 from tuner.db.queries import Window
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ConflictError, InputError, SpecError
@@ -39,6 +39,7 @@ def submit(
             raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
         return earlier
     check_fits(session, spec.workers)
+    warm_results, warnings = warm_start.results(session, spec)
     row = SweepRow(
         id=new_id(),
         name=spec.name or spec.target or " ".join(spec.script_command)[:200],
@@ -46,7 +47,8 @@ def submit(
         code=spec.code,
         secrets=sealed,
         submitted_by=submitted_by,
-        warnings=loaded.warnings,
+        warnings=[*loaded.warnings, *warnings],
+        warm_results=warm_results or None,
         planned_trials=spec.trial_count,
         idempotency_key=idempotency_key,
     )
@@ -97,8 +99,8 @@ def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
     return trial
 
 
-def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> SweepRow:
-    """Add trials or time.
+def extend(session: Session, sweep_id: str, trials: int, seconds: float, code: str | None = None) -> SweepRow:
+    """Add trials or time. New trials run `code`, if it is given.
 
     An ended sweep is queued immediately, so that a following `wait` does not return early.
     """
@@ -109,7 +111,7 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> Swee
     # Trials added to an ended sweep count from the number that it created. Otherwise the planned trials are
     # kept.
     planned = (created if trials and sweep.state.ended else sweep.planned_trials) + trials
-    planned = min(planned, spec.grid_size or planned)
+    planned = min(planned, spec.grid_trials or planned)
     if not trials and not seconds:
         raise InputError("say how many trials to add, or how much time")
     if planned > MAX_TRIALS:
@@ -132,27 +134,35 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float) -> Swee
     check_fits(session, spec.workers)
     sweep.planned_trials, sweep.target_reached_by = planned, None
     sweep.extra_seconds += seconds
-    sweep.excused_failures = counts.get(State.FAILED, 0)
-    revise(session, sweep)
-    reopened = update(SweepRow).where(SweepRow.id == sweep_id, SweepRow.state.in_(EXTENDABLE))
-    session.execute(
-        reopened.values(state=State.QUEUED, request=Request.RUN, ended_at=None, error=None, reason=None)
-    )
+    sweep.code = code or sweep.code
+    reopen(session, sweep)
     return sweep
 
 
-def delete(session: Session, sweep_id: str) -> tuple[Sequence[str], str | None]:
+def reopen(session: Session, sweep: SweepRow) -> None:
+    """Queue the sweep again if it has ended. Its earlier failures no longer count towards `max_failures`."""
+    sweep.excused_failures = queries.trial_counts(session, sweep.id).get(State.FAILED, 0)
+    revise(session, sweep)
+    reopened = update(SweepRow).where(SweepRow.id == sweep.id, SweepRow.state.in_(EXTENDABLE))
+    session.execute(
+        reopened.values(state=State.QUEUED, request=Request.RUN, ended_at=None, error=None, reason=None)
+    )
+
+
+def delete(session: Session, sweep_id: str) -> tuple[Sequence[str], list[str]]:
     """Delete an ended sweep.
 
-    Return its trials' ids, and its code's digest if no other sweep uses that code.
+    Return its trials' ids, and the digests of its uploads that no other sweep uses.
     """
     sweep = queries.sweep(session, sweep_id)
     if not sweep.state.ended:
         raise ConflictError(f"{_name(sweep)} is {sweep.state}: cancel it before deleting it")
     trial_ids = session.scalars(select(TrialRow.id).where(TrialRow.sweep_id == sweep_id)).all()
+    codes = queries.codes(session, sweep_id)
     session.delete(sweep)
-    is_shared = session.scalar(select(SweepRow.id).where(SweepRow.code == sweep.code).limit(1))
-    return trial_ids, None if is_shared else sweep.code
+    for column in (SweepRow.code, TrialRow.code):
+        codes -= set(session.scalars(select(column).where(column.in_(codes)).distinct()) if codes else ())
+    return trial_ids, sorted(codes)
 
 
 def _ask(session: Session, row: SweepRow | TrialRow, sweep: SweepRow, request: Request) -> None:

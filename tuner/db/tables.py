@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     DateTime,
     Dialect,
     Double,
@@ -18,6 +19,8 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
+    true,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -96,7 +99,9 @@ class SweepRow(Table):
     revision: Mapped[int] = mapped_column(default=0)
     # JSONB would reorder keys, and the order of `parameters` determines the order of a grid.
     spec: Mapped[dict[str, Any]] = mapped_column(JSON)
-    code: Mapped[str | None] = mapped_column(index=True)
+    code: Mapped[str | None] = mapped_column(index=True)  # for new trials. The spec names the first upload
+    # What `warm_start` found at submission.
+    warm_results: Mapped[list[dict[str, Any]] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
     secrets: Mapped[Sealed | None] = mapped_column(JSON(none_as_null=True))
     submitted_by: Mapped[str | None]  # the name of the token that submitted it
     warnings: Mapped[list[str]] = mapped_column(JSON)
@@ -128,6 +133,10 @@ class TrialRow(Table):
     seed: Mapped[int]
     params: Mapped[dict[str, Any]] = mapped_column(JSON)
     numerics: Mapped[int]
+    repeat: Mapped[int] = mapped_column(default=0, server_default="0")
+    code: Mapped[str | None]
+    # The `trial` (an id) and `number` of the original, and the `step` and count of `reports` at the fork.
+    forked_from: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     state: Mapped[State] = mapped_column(default=State.QUEUED)
     request: Mapped[Request] = mapped_column(default=Request.RUN)
     pinned_workers: Mapped[int | None]
@@ -137,9 +146,16 @@ class TrialRow(Table):
     slots: Mapped[int] = mapped_column(default=0, index=True)
     reports: Mapped[int] = mapped_column(default=0)
     metrics: Mapped[EncodedMetrics] = mapped_column(JSON, default=dict)
-    # The last value of the sweep's metric, negated if the goal is to minimize. NaN is stored as NULL.
-    score: Mapped[float | None]
+    value: Mapped[float | None]  # of the sweep's metric, by which it ranks. NaN is stored as NULL
+    score: Mapped[float | None]  # the value, negated if the goal is to minimize
+    best_step: Mapped[int | None]  # of the report with that value, if the trial counts by its best
+    other_values: Mapped[EncodedMetrics | None] = mapped_column(JSON(none_as_null=True))  # of later `metrics`
+    # NULL while a constraint's metric is missing, and no other is broken.
+    feasible: Mapped[bool | None] = mapped_column(Boolean().evaluates_none(), server_default=true())
     checkpoint: Mapped[str | None]
+    checkpoint_reports: Mapped[int | None]  # how many it had made by then. NULL if it cannot be forked
+    rung: Mapped[int | None]  # at which it is suspended
+    reason: Mapped[str | None]  # why it is suspended
     files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # each saved file's size, by name
     file_checksums: Mapped[dict[str, int | None] | None] = mapped_column(JSON(none_as_null=True))
     digest: Mapped[str | None]
@@ -192,6 +208,9 @@ class VerdictRow(Table):
     rung: Mapped[int]
     value: Mapped[float | None]
     pruned: Mapped[bool]
+    waits: Mapped[bool] = mapped_column(default=False, server_default=false())  # there is no decision yet
+    missed: Mapped[bool] = mapped_column(default=False, server_default=false())  # the cut, when it arrived
+    feasible: Mapped[bool] = mapped_column(default=True, server_default=true())
 
 
 class EventRow(Table):

@@ -1,28 +1,29 @@
 """The engine's writes. Every change of a sweep's or a trial's state goes through `move`."""
 
 import math
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Update, bindparam, delete, insert, or_, select, update
+from sqlalchemy import Update, bindparam, delete, or_, select, update
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import set_committed_value
 
-from tuner import metrics as metric_values
 from tuner.artifacts.layout import checkpoint_step
-from tuner.db import notifications, queries
-from tuner.db.requests import new_id, revise
-from tuner.db.tables import EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
+from tuner.db import notifications, queries, results
+from tuner.db.requests import new_id
+from tuner.db.tables import EventRow, LogRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import ConflictError
-from tuner.runtime.protocol import MAX_LOG_LENGTH, Reported
-from tuner.spec.policies import Metric
+from tuner.runtime.protocol import MAX_LOG_LENGTH
 from tuner.states import State, sources
 
 MAX_WARNINGS, MAX_WARNING_LENGTH = 50, 500
 _MORE_WARNINGS = "there were more warnings, which are left out"
-_ADD_REPORTS = insert(ReportRow)
 
+_DROP_VERDICTS = (
+    delete(VerdictRow)
+    .where(VerdictRow.trial_id == bindparam("trial"), VerdictRow.rung >= bindparam("first"))
+    .execution_options(synchronize_session=False)
+)
 _SET_STEP = update(TrialRow).where(TrialRow.id == bindparam("trial")).values(step=bindparam("steps"))
 
 
@@ -49,9 +50,16 @@ def _move_to(table: type[SweepRow | TrialRow], state: State) -> Update:
 
 
 def add_trial(
-    session: Session, sweep_id: str, number: int, seed: int, params: dict[str, Any], numerics: int
+    session: Session,
+    sweep_id: str,
+    number: int,
+    seed: int,
+    params: dict[str, Any],
+    numerics: int,
+    **columns: Any,
 ) -> TrialRow:
-    row = TrialRow(id=new_id(), sweep_id=sweep_id, number=number, seed=seed, params=params, numerics=numerics)
+    columns = {"id": new_id(), "feasible": True} | columns
+    row = TrialRow(sweep_id=sweep_id, number=number, seed=seed, params=params, numerics=numerics, **columns)
     session.add(row)
     session.flush()
     return row
@@ -88,20 +96,11 @@ def start_trial(
     """Mark a stored trial as running, from its checkpoint or else from the beginning."""
     kind = "started" if trial.started_at is None else "resumed"
     if trial.checkpoint is None and (trial.reports or trial.files):
-        _discard_results(session, trial)
+        results.discard(session, trial)
+    trial.rung = trial.reason = trial.digest = None
     move(session, trial, State.RUNNING)
     trial.workers, trial.step = workers, checkpoint_step(trial.checkpoint)
     add_event(session, trial, kind, reason, cluster_slots=cluster_slots, seconds_before=trial.seconds)
-
-
-def _discard_results(session: Session, trial: TrialRow) -> None:
-    """The next run may report other values, as a script can, and two runs must not be mixed."""
-    session.execute(delete(ReportRow).where(ReportRow.trial_id == trial.id))
-    trial.reports, trial.metrics, trial.score, trial.files = 0, {}, None, {}
-    trial.file_checksums = None
-    if (sweep := queries.sweep(session, trial.sweep_id)).target_reached_by == trial.number:
-        sweep.target_reached_by = None
-        revise(session, sweep)
 
 
 def where_it_resumes(trial: TrialRow) -> str:
@@ -115,6 +114,8 @@ def stop_trial(
 ) -> None:
     """The trial has no workers from now on. `requeued` is the event for one that goes back to the queue."""
     trial.workers = trial.slots = 0
+    if state.ended:
+        trial.rung = trial.reason = None
     if trial.state is not state:
         move(session, trial, state)
         add_event(session, trial, requeued if state is State.QUEUED else state.value, reason)
@@ -125,47 +126,21 @@ def set_step(session: Session, trial_id: str, step: int) -> None:
     session.connection().execute(_SET_STEP, {"trial": trial_id, "steps": step})
 
 
-def add_reports(
-    session: Session, trial: TrialRow, reports: Iterable[Reported], ranked_by: Metric | None
+def add_verdict(
+    session: Session, trial_id: str, rung: int, value: float, pruned: bool, **columns: bool
 ) -> None:
-    """A report that is stored already is dropped: steps and set-up that run again repeat theirs."""
-    rows, values, latest, count = [], [], dict(trial.metrics), trial.reports
-    for report in reports:
-        if report.index >= count:
-            encoded, count = metric_values.encode(report.metrics), report.index + 1
-            rows.append(
-                {"trial_id": trial.id, "number": report.index, "step": report.step, "metrics": encoded}
-            )
-            latest |= encoded
-            if ranked_by and ranked_by.name in report.metrics:
-                values.append(report.metrics[ranked_by.name])
-    if not rows:
-        return
-    session.execute(_ADD_REPORTS, rows)
-    trial.reports, trial.metrics = count, latest
-    if ranked_by and values:
-        _note_values(session, trial, values, ranked_by)
+    number = None if math.isnan(value) else value
+    session.add(VerdictRow(trial_id=trial_id, rung=rung, value=number, pruned=pruned, **columns))
 
 
-def _note_values(session: Session, trial: TrialRow, values: list[float], metric: Metric) -> None:
-    trial.score = None if math.isnan(values[-1]) else metric.score(values[-1])
-    if metric.target is not None and any(
-        metric.score(each) >= metric.score(metric.target) for each in values
-    ):
-        sweep = queries.sweep(session, trial.sweep_id)
-        if sweep.target_reached_by is None:
-            sweep.target_reached_by = trial.number
-            revise(session, sweep)
-
-
-def add_verdict(session: Session, trial_id: str, rung: int, value: float, pruned: bool) -> None:
-    session.add(
-        VerdictRow(trial_id=trial_id, rung=rung, value=None if math.isnan(value) else value, pruned=pruned)
-    )
+def prune_suspended(session: Session, trial: TrialRow, reason: str) -> None:
+    its_verdict = (VerdictRow.trial_id == trial.id) & (VerdictRow.rung == trial.rung)
+    session.execute(update(VerdictRow).where(its_verdict).values(pruned=True, waits=False))
+    stop_trial(session, trial, State.PRUNED, reason)
 
 
 def drop_verdicts(session: Session, trial_id: str, first_rung: int) -> None:
-    session.execute(delete(VerdictRow).where(VerdictRow.trial_id == trial_id, VerdictRow.rung >= first_rung))
+    session.execute(_DROP_VERDICTS, {"trial": trial_id, "first": first_rung})
 
 
 def add_output(session: Session, trial: TrialRow, text: str) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.resources import Resources
 from tuner.settings import Settings
@@ -36,6 +36,13 @@ class RungValue:
     value: float
 
 
+class RungScore(NamedTuple):
+    rung: int
+    score: float | None
+    is_feasible: bool
+    missed: bool  # it was outside the cut when it arrived
+
+
 @dataclass(frozen=True)
 class Observation:
     """A trial as a search algorithm sees it."""
@@ -45,6 +52,9 @@ class Observation:
     state: State
     score: float | None  # higher is better, and NaN is None
     reports: int
+    other_scores: tuple[float, ...] = ()  # in the further objectives, with NaN for a missing one
+    excess: float | None = 0.0  # by how much it breaks the constraints. None if a metric is missing
+    rungs: tuple[RungScore, ...] = ()  # only if `Rungs` judges the sweep
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,7 @@ class History:
     created: int
     trials: list[Observation]  # empty for a grid, which needs only their count
     rung_values: list[RungValue]
+    warm_results: list[Observation] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

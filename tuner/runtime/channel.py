@@ -88,11 +88,11 @@ class PipeChannel:
                 checksum = int.from_bytes(hashlib.file_digest(written, "sha256").digest()[:4])
         self.send(Stored(name, path.stat().st_size, checksum))
 
-    def move_in(self, path: Path, name: str) -> None:
+    def move_in(self, path: Path, name: str, *, as_copy: bool = False) -> None:
         """Keep a file that lies in the storage already. Its name may have folders."""
         kept = self._folder / FILES / name
         kept.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(path, kept)
+        (shutil.copy2 if as_copy else shutil.move)(path, kept)
         self.send(Stored(name, kept.stat().st_size))
 
     def write_to_storage(self, write: Callable[[], None]) -> None:

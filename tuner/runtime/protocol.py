@@ -12,7 +12,7 @@ from typing import Any
 
 from tuner.artifacts.secrets import Sealed
 from tuner.machine import Origin
-from tuner.metrics import Metrics
+from tuner.metrics import Bound, Metrics
 from tuner.runtime import macros
 from tuner.runtime.methods import Methods
 
@@ -56,6 +56,12 @@ class Job:
     methods: Methods = field(default_factory=Methods)
     numerics: int = NUMERICS
     pattern: str | None = None  # finds the metric in a script's line
+    repeat: int = 0
+    best_sign: int = 0  # under `summary: best`: 1 if higher values of the metric are better, and else -1
+    other_objectives: tuple[str, ...] = ()
+    bounds: tuple[Bound, ...] = ()
+    sends_at_rung: bool = False  # ask for each verdict with `AtRung`, and not with the report
+    is_fork: bool = False
 
 
 @dataclass(frozen=True)
@@ -165,6 +171,7 @@ class Verdict:
     """To the leader: the pruner's decision at the rung where the leader waits."""
 
     pruned: bool
+    waits: bool = False  # there is no decision yet, so save a checkpoint and end
 
 
 Command = Regroup | Join | Halt | Save | Verdict
@@ -244,11 +251,24 @@ class Reported:
     step: int
     metrics: Metrics
     rung: int | None = None
+    derived: tuple[str, ...] = ()  # the metrics, such as `loss.min`, that were computed from another
+
+
+@dataclass(frozen=True)
+class AtRung:
+    """The leader waits for a `Verdict`. In a step loop it asks at the end of the step of report `index`."""
+
+    index: int
+    rung: int
+    value: float
+    is_feasible: bool
+    can_wait: bool = False  # it could be suspended here, and would lose nothing
 
 
 @dataclass(frozen=True)
 class Saved:
     checkpoint: str
+    reports: int | None = None  # how many it had made by then. None if no fork could go on from there
 
 
 @dataclass(frozen=True)
@@ -348,6 +368,8 @@ class Ended:
     generation: int | None = None  # it has paused at this one of its job's `generations`
     excused: bool = False  # a loss that does not count towards the trial's limit of losses
     fails_every_trial: bool = False  # the entrypoint cannot be imported, whatever the parameters
+    rung: int | None = None  # it is suspended at this rung
+    reports: int | None = None  # as in `Saved`
 
 
 @dataclass(frozen=True)
@@ -385,6 +407,7 @@ Event = (
     | Waiting
     | Regrouped
     | Reported
+    | AtRung
     | Saved
     | Stored
     | Wrote

@@ -1,18 +1,28 @@
 """Numbers a trial's reports, so that a repeated one can be dropped, and waits for a verdict at each rung."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, replace
 from typing import Any
 
 from tuner.errors import TrainingError
 from tuner.metrics import Metrics
 from tuner.runtime.channel import Channel
-from tuner.runtime.protocol import Job, Reported, Warned
+from tuner.runtime.protocol import AtRung, Job, Reported, Warned
 from tuner.runtime.sources import Source, Sources
+from tuner.runtime.summaries import Summaries
 
 
 class Reporter:
-    def __init__(self, job: Job, channel: Channel) -> None:
+    """`keep_state` is called as soon as the trial gives the value by which it now counts."""
+
+    def __init__(self, job: Job, channel: Channel, keep_state: Callable[[], None] = lambda: None) -> None:
         self.pruned = False
+        self.suspended_at: int | None = None  # a rung
+        self.summaries = Summaries(job)
+        self._keep_state = keep_state
+        self._broken: set[str] = set()  # the constraints that its last values break
+        self._is_in_loop = False
+        self._unjudged: list[AtRung] = []
         self.reports = 0
         self.with_metric = 0
         self.names: set[str] = set()
@@ -47,6 +57,7 @@ class Reporter:
         """Handle a call that the user's code has made to wandb, or that a Trainer makes."""
         if kind == "log":
             self.sources.log(*arguments)
+            self._note_if_best(self.sources.row)  # the row may be reported only after further training
         elif kind == "trainer":
             self._report_for_trainer(*arguments)
         elif kind == "claim":
@@ -56,9 +67,28 @@ class Reporter:
             self.sources.is_muted = arguments[0]
         elif kind == "summary":
             self.sources.summarize(*arguments)
-        elif kind == "define_metric" and self._job.leads and arguments[0] == self._job.metric:
+        elif kind == "define_metric" and self._job.leads and (arguments[0], 0) == self.summaries.ranked_by:
             ranking = f"trials are ranked by their last `{arguments[0]}`, and not by its {arguments[1]}"
-            self._channel.send(Warned(f"wandb.define_metric has no effect here: {ranking}"))
+            fix = "To rank by the best, add `summary: best` under `metric`"
+            self._channel.send(Warned(f"wandb.define_metric has no effect here: {ranking}. {fix}"))
+
+    def loop_begins(self) -> None:
+        self._is_in_loop = True
+
+    def loop_ends(self) -> None:
+        """A trial that has finished its training is not judged by its last step."""
+        self._is_in_loop, self._unjudged = False, []
+
+    def await_verdicts(self, can_wait: Callable[[], bool]) -> None:
+        """Call this between steps. A trial then ends in the same state, whether or not it has had to wait."""
+        while self._unjudged and not self.pruned:
+            self._channel.send(replace(self._unjudged[0], can_wait=can_wait()))
+            verdict = self._channel.verdict()
+            if verdict.waits:
+                self.suspended_at = self._unjudged[0].rung
+                return
+            self.pruned = verdict.pruned
+            del self._unjudged[0]
 
     def finish(self, returned: Metrics) -> None:
         """Report what waits for the trial's end. A trial that has ended is not pruned by its result."""
@@ -88,14 +118,24 @@ class Reporter:
         return f"{names}. {self._hint}" if self._hint else names
 
     def state_dict(self) -> dict[str, Any]:
-        counts = {"reports": self.reports, "with_metric": self.with_metric, "generation": self.generation}
+        counts: dict[str, Any] = {
+            "reports": self.reports,
+            "with_metric": self.with_metric,
+            "generation": self.generation,
+        }
         counts |= {"trainer_step": self._trainer_step}
+        judging = {"broken": sorted(self._broken), "unjudged": list(map(astuple, self._unjudged))}
+        counts |= judging | {"summaries": self.summaries.state_dict()}
         return counts | {"names": sorted(self.names), "sources": self.sources.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.reports, self.with_metric = state["reports"], state["with_metric"]
         self.generation, self.names = state["generation"], set(state["names"])
         self._trainer_step = state.get("trainer_step", 0)
+        self._broken = set(state.get("broken", ()))
+        self._unjudged = [AtRung(*each) for each in state.get("unjudged", ()) if self._job.rungs]
+        if "summaries" in state:
+            self.summaries.load_state_dict(state["summaries"])
         if "sources" in state:
             self.sources.load_state_dict(state["sources"])
         else:  # the trial began when there was no other source
@@ -114,7 +154,13 @@ class Reporter:
     def _send(self, metrics: Metrics, step: int | None = None, *, is_final: bool = False) -> None:
         if self.pruned or not self._job.leads:
             return
-        rung = None
+        for name in self.summaries.note_own_names(metrics):
+            source = f"was computed from `{name.rpartition('.')[0]}` until the trial reported it itself"
+            self._channel.send(Warned(f"`{name}` {source}. From then on, the reported value counts"))
+        self._note_if_best(metrics)
+        self._note_bounds(metrics)
+        derived, rung = self.summaries.derive(metrics), None
+        metrics = metrics | derived
         if self._job.metric in metrics:
             self.with_metric += 1
             rung = self.with_metric if self.with_metric in self._job.rungs and not is_final else None
@@ -124,7 +170,22 @@ class Reporter:
             self.names.update(metrics)
         if step is not None and 0 <= step < 2**63 and not self._steps_are_counted:
             self._step = step
-        self._channel.send(Reported(self.reports, self.step, metrics, rung))
+        if rung is not None and self._job.sends_at_rung:
+            self._unjudged.append(
+                AtRung(self.reports, rung, metrics[self._job.metric or ""], not self._broken)
+            )
+            rung = None
+        self._channel.send(Reported(self.reports, self.step, metrics, rung, tuple(derived)))
         self.reports += 1
         if rung is not None:
             self.pruned = self._channel.verdict().pruned
+        elif not self._is_in_loop:
+            self.await_verdicts(lambda: False)
+
+    def _note_if_best(self, metrics: Metrics) -> None:
+        if self._job.leads and not self.pruned and self.summaries.note_if_best(metrics):
+            self._keep_state()
+
+    def _note_bounds(self, metrics: Metrics) -> None:
+        for bound in (bound for bound in self._job.bounds if bound.name in metrics):
+            (self._broken.add if bound.excess(metrics[bound.name]) else self._broken.discard)(bound.name)

@@ -39,6 +39,7 @@ def path_variable() -> dict[str, str]:
 def trial_variables(job: Job, outputs: Path) -> dict[str, str]:
     return {
         "TUNER_TRIAL_NUMBER": str(job.number),
+        "TUNER_TRIAL_REPEAT": str(job.repeat),
         "TUNER_TRIAL_SEED": str(job.seed),
         "TUNER_OUTPUT": str(outputs),
     }

@@ -52,6 +52,11 @@ class Sources:
         for name in names:
             self._owners.setdefault(name, Source.TRAINER.value)
 
+    @property
+    def row(self) -> Metrics:
+        """What wandb.log has been given, and is not yet reported."""
+        return self._row
+
     def owner(self) -> str | None:
         return self._owners.get(self._metric or "")
 

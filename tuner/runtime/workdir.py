@@ -52,13 +52,16 @@ class WorkingDirectory:
         os.environ[trainers.ID_VARIABLE] = self._job.folder.name if self._job.folder else ""
 
     def finish(self, ended: Ended) -> None:
-        """The folder of a trial that may yet resume stays."""
+        """The folder of a trial that may yet resume stays. A suspended one may be pruned without resuming."""
         if not self._job.leads:
             return
         self._report_writes()
         if self._launch.has_own_folder and ended.outcome in (Outcome.COMPLETED, Outcome.PRUNED):
             self._keep_new_files()
             self._remove_folders(with_own=True)
+        elif self._launch.has_own_folder and ended.rung:
+            self._keep_new_files(as_copies=True)
+            self._remove_folders(with_own=False)
 
     def _fill(self) -> None:
         assert self._job.folder is not None
@@ -66,6 +69,9 @@ class WorkingDirectory:
             self._remove_folders(with_own=not self._job.checkpoint)
             if not self._job.checkpoint:
                 shutil.rmtree(self._job.folder / layout.FILES, ignore_errors=True)
+            for name, version in new_files(self._shared, self._own):
+                if _version(copy := self._job.folder / layout.FILES / name) == version:  # from a suspension
+                    copy.unlink()
         self.path.mkdir(exist_ok=True)
         for source in dict.fromkeys([self._own, self._shared]):
             if source != self.path:
@@ -95,7 +101,7 @@ class WorkingDirectory:
         if own or changed:
             self._channel.send(Wrote(tuple(own), tuple(n for n in changed if not n.endswith(".lock"))))
 
-    def _keep_new_files(self) -> None:
+    def _keep_new_files(self, *, as_copies: bool = False) -> None:
         assert self._job.folder is not None
         files, size, left_out = 0, 0, []
         for name, version in new_files(self._shared, self.path):
@@ -103,7 +109,8 @@ class WorkingDirectory:
                 continue
             is_named_well = name.isprintable() and "\\" not in name and len(name.encode()) < _MAX_NAME_BYTES
             if is_named_well and files < MAX_KEPT_FILES and size + version[0] <= MAX_KEPT_BYTES:
-                self._channel.write_to_storage(partial(self._channel.move_in, self.path / name, name))
+                keep = partial(self._channel.move_in, self.path / name, name, as_copy=as_copies)
+                self._channel.write_to_storage(keep)
                 files, size = files + 1, size + version[0]
             else:
                 left_out.append(name)

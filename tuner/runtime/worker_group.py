@@ -135,8 +135,8 @@ class WorkerGroup:
         self._send(self._leader, Halt(is_optional))
         self._converge()
 
-    def judge(self, pruned: bool) -> None:
-        self._send(self._leader, Verdict(pruned))
+    def judge(self, pruned: bool, *, waits: bool = False) -> None:
+        self._send(self._leader, Verdict(pruned, waits))
 
     def end(self, ending: Ended) -> None:
         """Stop all processes now. An earlier ending stays."""

@@ -19,8 +19,16 @@ NO_ARGUMENTS = "passes no parameters to the script: add ${args}"
 
 
 def of(spec: SweepSpec) -> Iterator[Doubt]:
-    if len(spec.first_points) > spec.trial_count:
-        yield ("try_first",), f"only the first {spec.trial_count} will run, since that is the `run_cap`"
+    if len(spec.first_points) > (most := -(-spec.trial_count // spec.repeats)):
+        yield ("try_first",), f"only the first {most} will run, since that is the `run_cap`"
+    if rest := spec.trial_count % spec.repeats:
+        yield (
+            ("run_cap",),
+            f"counts trials, so the last configuration gets {rest} of its {spec.repeats} repeats",
+        )
+    if spec.promotes and spec.script_command and not spec.elastic:
+        effect = "a script cannot be paused, so one that misses a rung's cut is pruned at once"
+        yield ("early_terminate", "promote"), f"has no effect: {effect}"
     yield from _keys_without_effect(spec)
     names = [name for word in spec.script_command for name in macros.macro_names(word)]
     if spec.script_command and spec.parameters and not any(name.startswith("args") for name in names):

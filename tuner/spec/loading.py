@@ -51,6 +51,10 @@ def load_file(path: Path, upload: Path | None = None, **overrides: Any) -> Loade
 
 
 def load_dict(data: Mapping[str, Any], **overrides: Any) -> Loaded:
+    return load_text(as_json(data), **overrides)
+
+
+def as_json(data: Mapping[str, Any]) -> str:
     def to_json_value(value: Any) -> Any:
         if hasattr(value, "tolist"):  # NumPy's arrays and scalars
             return value.tolist()
@@ -61,10 +65,9 @@ def load_dict(data: Mapping[str, Any], **overrides: Any) -> Loaded:
         raise TypeError(f"{value!r} cannot be written as JSON")
 
     try:
-        text = json.dumps(dict(data), default=to_json_value)
+        return json.dumps(dict(data), default=to_json_value)
     except (TypeError, ValueError) as error:
         raise SpecError([Mistake("", f"a sweep can hold only plain data: {error}")]) from error
-    return load_text(text, **overrides)
 
 
 def load_text(content: bytes | str, **overrides: Any) -> Loaded:

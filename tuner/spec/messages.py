@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tuner.spec.methods import AdaptiveBatch, Sync
 from tuner.spec.parameters import Parameter
-from tuner.spec.policies import EarlyTerminate, Metric, Pbt
+from tuner.spec.policies import Constraint, EarlyTerminate, Metric, Pbt
 from tuner.spec.reader import KeyPath
 from tuner.spec.section import InvalidKeyError, Section, suggest
 from tuner.spec.surroundings import Origin
@@ -17,6 +17,8 @@ from tuner.spec.sweep import SweepSpec, Workers
 
 _SECTIONS: dict[str | int, type[Section]] = {
     "metric": Metric,
+    "metrics": Metric,
+    "constraints": Constraint,
     "early_terminate": EarlyTerminate,
     "pbt": Pbt,
     "workers": Workers,
@@ -41,6 +43,7 @@ _EXPECTED_TYPES = {
 _PLACEHOLDERS: dict[str | int, dict[str, Any]] = {
     "method": {"method": "random", "run_cap": 1, "pbt": None},
     "metric": {"metric": {"name": "metric"}},
+    "metrics": {"metric": {"name": "metric"}},
     "run_cap": {"run_cap": 1},
     "shards": {"shards": 1024},
     **{

@@ -1,13 +1,15 @@
-"""The sections that control how trials are compared: the metric, early stopping and population-based
-training.
+"""The sections that control how trials are compared: metrics, constraints, early stopping and
+population-based training.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import count, takewhile
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tuner.metrics import Bound
 from tuner.spec import patterns
 from tuner.spec.parameters import Parameter
 from tuner.spec.section import IGNORED, InvalidKeyError, Section
@@ -16,7 +18,7 @@ from tuner.spec.space import Leaf, Space
 _MAX_RUNG = 10**9
 
 _KEYS_OF = {
-    "hyperband": ("min_iter", "max_iter", "s", "eta", "strict"),
+    "hyperband": ("min_iter", "max_iter", "s", "eta", "promote", "strict"),
     "median": ("min_iter", "every", "min_trials"),
 }
 
@@ -24,6 +26,9 @@ _KEYS_OF = {
 class Metric(Section):
     name: str = Field(min_length=1)
     goal: Literal["minimize", "maximize"] = "minimize"
+    summary: Literal["last", "best"] = Field(
+        default="last", description="Whether a trial counts by its last report of the metric, or its best."
+    )
     target: float | None = Field(
         default=None, description="No new trial starts after a trial reaches this value."
     )
@@ -46,6 +51,28 @@ class Metric(Section):
         """Convert a value of the metric to a score for which higher is always better."""
         return value if self.goal == "maximize" else -value
 
+    def reaches_target(self, value: float) -> bool:
+        return self.target is not None and self.score(value) >= self.score(self.target)
+
+
+class Constraint(Section):
+    name: str = Field(min_length=1)
+    min: float | None = Field(default=None, allow_inf_nan=False)
+    max: float | None = Field(default=None, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs `min`, `max` or both")
+        if self.bound.low > self.bound.high:
+            raise InvalidKeyError("min", message=f"is above `max` ({self.bound.high:g})")
+        return self
+
+    @property
+    def bound(self) -> Bound:
+        low, high = -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+        return Bound(self.name, low, high)
+
 
 class EarlyTerminate(Section):
     type: Literal["hyperband", "median"]
@@ -53,6 +80,9 @@ class EarlyTerminate(Section):
     max_iter: int | None = Field(default=None, ge=2, le=_MAX_RUNG)
     s: int | None = Field(default=None, ge=1, le=100)
     eta: float | None = Field(default=None, ge=1.1, le=1000)
+    promote: bool | None = Field(
+        default=None, description="A trial that misses a rung's cut waits, and goes on if it gets within it."
+    )
     every: int | None = Field(default=None, ge=1, le=_MAX_RUNG)
     min_trials: int | None = Field(default=None, ge=1)
     strict: bool | None = Field(default=None, description=IGNORED)

@@ -22,7 +22,7 @@ _MAX_DRAWS = 50
 
 def trial_seed(spec: SweepSpec, number: int) -> int:
     """Return the trial's seed. It is below 2**31, so that every library accepts it."""
-    return derive("seed", spec.seed, number) % 2**31
+    return derive("seed", spec.seed, number % spec.repeats if spec.repeats > 1 else number) % 2**31
 
 
 def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
@@ -31,7 +31,7 @@ def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
     Under `bayes` and `pbt`, they apply only until results start to guide the search.
     """
     sampler = Sampler(spec)
-    for number in islice(count(), min(spec.grid_size or 2**62, 2**62)):
+    for number in islice(count(), min(spec.grid_trials or 2**62, 2**62)):
         params = sampler.suggest(number)
         sampler.mark_tried(params)
         yield params
@@ -45,7 +45,7 @@ def derive(*parts: Any) -> int:
 class Sampler:
     """Suggests parameters, and repeats none while an untried point remains.
 
-    The caller must pass every earlier trial's parameters to `note`.
+    The caller must pass every earlier trial's parameters to `mark_tried`, in order.
     """
 
     def __init__(self, spec: SweepSpec) -> None:
@@ -55,10 +55,12 @@ class Sampler:
         self._grid = spec.grid
         self._lattice = self._grid or Lattice.of(self._space, drawable=True)
         self._tried: set[str] = set()
+        self._latest: Point = {}
 
     def mark_tried(self, params: Mapping[str, Any]) -> None:
         if not self._grid:
-            self._tried.add(identity(self._space.point(params)))
+            self._latest = self._space.point(params)
+            self._tried.add(identity(self._latest))
 
     def would_repeat(self, point: Point) -> bool:
         """Return True if this point has been tried while untried points remain."""
@@ -66,7 +68,10 @@ class Sampler:
         return not exhausted and identity(point) in self._tried
 
     def suggest(self, number: int) -> dict[str, Any]:
-        return self._space.params(self._in_grid(self._grid, number) if self._grid else self._drawn(number))
+        configuration, repeat = divmod(number, self._spec.repeats)
+        if self._grid:
+            return self._space.params(self._in_grid(self._grid, configuration))
+        return self._space.params(self._latest if repeat else self._drawn(configuration))
 
     def _in_grid(self, grid: Lattice, number: int) -> Point:
         if number < len(self._first):

@@ -11,16 +11,17 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from tuner.errors import Mistake
 from tuner.machine import Origin
+from tuner.metrics import Bound
 from tuner.resources import Resources, exact_gpus, plain_gpus
 from tuner.runtime import macros
 from tuner.runtime.protocol import Job, Launch
-from tuner.spec import first_points
+from tuner.spec import combinations, first_points
 from tuner.spec.durations import Duration
 from tuner.spec.entries import EntryKeys
 from tuner.spec.lattice import Lattice
 from tuner.spec.methods import MethodKeys
 from tuner.spec.parameters import Parameter, key_path
-from tuner.spec.policies import EarlyTerminate, Metric, Pbt
+from tuner.spec.policies import Constraint, EarlyTerminate, Metric, Pbt
 from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Point, Space
 from tuner.spec.surroundings import SurroundingKeys
@@ -29,6 +30,7 @@ MAX_TRIALS = 10**9
 MIN_GPU_FRACTION = 0.01  # each worker's CUDA context alone takes hundreds of MB
 
 _USE_STEPS = "give a function that uses trial.steps as `entrypoint`"
+_SEARCH_KEYS = ("early_terminate", "pbt", "repeats", "time_budget", "try_first", "warm_start")
 _GRID_DISTRIBUTIONS = ("constant", "categorical", "int_uniform", "q_uniform")
 
 
@@ -105,7 +107,20 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     code: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     method: Literal["grid", "random", "bayes", "pbt"]
     metric: Metric | None = None
+    metrics: list[Metric] | None = Field(
+        default=None, min_length=1, max_length=10, description="Several objectives, in place of `metric`."
+    )
+    constraints: list[Constraint] | None = Field(
+        default=None, max_length=100, description="Bounds on a trial's last values."
+    )
     run_cap: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
+    repeats: int = Field(default=1, ge=1, le=1000, description="The number of trials of each configuration.")
+    warm_start: list[str] | None = Field(
+        default=None, max_length=20, description="The sweeps, by name or id, whose results the search knows."
+    )
+    repeatable: bool = Field(
+        default=False, description="The trials, prunings and best do not depend on slots, timing or crashes."
+    )
     seed: int = 0
     parameters: dict[str, Parameter] = Field(default={})
     try_first: list[dict[str, Any]] | None = Field(default=None, max_length=1000)
@@ -150,6 +165,29 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     def rungs(self) -> Sequence[int]:
         return self.early_terminate.rungs if self.early_terminate else []
 
+    @property
+    def objectives(self) -> list[Metric]:
+        return self.metrics or ([self.metric] if self.metric else [])
+
+    @property
+    def bounds(self) -> tuple[Bound, ...]:
+        return tuple(constraint.bound for constraint in self.constraints or ())
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The objectives, and then the other metrics that have constraints."""
+        return list(dict.fromkeys([*(m.name for m in self.objectives), *(b.name for b in self.bounds)]))
+
+    @property
+    def promotes(self) -> bool:
+        return bool(self.early_terminate and self.early_terminate.promote)
+
+    @property
+    def uses_tunes_pruner(self) -> bool:
+        """Tune's pruners decide at once, and compare a trial with all others. `Rungs` decides otherwise."""
+        needs_rungs = self.promotes or self.repeatable or self.constraints or self.repeats > 1
+        return self.early_terminate is not None and not needs_rungs
+
     @cached_property
     def space(self) -> Space:
         return Space(self.parameters | self.swept_settings)
@@ -172,8 +210,12 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         return self.grid.size if self.grid else None
 
     @property
+    def grid_trials(self) -> int | None:
+        return self.grid.size * self.repeats if self.grid else None
+
+    @property
     def trial_count(self) -> int:
-        return min(limit for limit in (self.run_cap, self.grid_size) if limit)
+        return min(limit for limit in (self.run_cap, self.grid_trials) if limit)
 
     def launch(self, job: Job, code: Path) -> Launch:
         return Launch(
@@ -189,6 +231,13 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             env=self.env or {},
             is_elastic=self.elastic,
         )
+
+    def for_new_sweep(self, name: str, code: str | None, **keys: Any) -> "SweepSpec":
+        """Return a sweep that runs trials as this one does, but without its search and its early stopping."""
+        kept = {key: value for key, value in self.to_json().items() if key not in _SEARCH_KEYS}
+        for metric in filter(None, [kept.get("metric"), *kept.get("metrics", ())]):
+            metric.pop("target", None)
+        return SweepSpec.model_validate(kept | {"name": name[:200], "code": code} | keys)
 
     def to_json(self) -> dict[str, Any]:
         """Return the sweep as JSON, without keys that are None.
@@ -206,6 +255,12 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     @classmethod
     def _convert_number_to_text(cls, label: Any) -> Any:
         return str(label) if type(label) is int else label
+
+    @field_validator("warm_start", mode="before")
+    @classmethod
+    def _convert_to_names(cls, sweeps: Any) -> Any:
+        listed = [sweeps] if type(sweeps) in (str, int) else sweeps
+        return list(map(cls._convert_number_to_text, listed)) if isinstance(listed, list) else listed
 
     @field_validator("requirements")
     @classmethod
@@ -251,6 +306,14 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             )
 
     @model_validator(mode="after")
+    def _take_first_objective(self) -> Self:
+        """A stored sweep has both keys."""
+        if self.metrics and self.metric not in (None, self.metrics[0]):
+            raise InvalidKeyError("metrics", message="replaces `metric`: list that one first under it")
+        self.metric = self.metrics[0] if self.metrics else self.metric
+        return self
+
+    @model_validator(mode="after")
     def _check_workers(self) -> Self:
         if self.elastic:
             self._check_elastic()
@@ -294,6 +357,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
                 message = f"a grid cannot enumerate {leaf.parameter.distribution}"
                 fix = "list `values`, or use method: random"
                 raise InvalidKeyError(*self.path_of(leaf), message=f"{message}: {fix}")
+        combinations.check(self)
         # The engine computes both of these later. Computing them now reports their errors at submission.
         Lattice.of(self.space, drawable=True)
         _ = self.first_points

@@ -51,6 +51,7 @@ def run_local(
     noise_scale: bool = False,
     adaptive_batch: Mapping[str, Any] | None = None,
     deterministic: bool = True,
+    repeat: int = 0,
 ) -> LocalResult:
     """Run a training function in this process, on one worker, without a service.
 
@@ -71,6 +72,7 @@ def run_local(
         noise_scale: Whether to add the gradient noise scale to the reports.
         adaptive_batch: The sweep file's `adaptive_batch` section, such as `{"max": 512}`.
         deterministic: Whether a GPU must use deterministic algorithms, as in a sweep file.
+        repeat: The value of `trial.repeat`.
 
     Returns:
         The trial's reports, digest and saved files.
@@ -96,7 +98,15 @@ def run_local(
     channel = _LocalChannel()
     methods = load_methods(keys)
     job = Job(
-        0, seed, dict(params), shards, threads, str(device), methods=methods, deterministic=deterministic
+        0,
+        seed,
+        dict(params),
+        shards,
+        threads,
+        str(device),
+        methods=methods,
+        deterministic=deterministic,
+        repeat=repeat,
     )
     with environment.applied(job), seeding.preserved(), caching.folder_set(None):
         ended = runner.run(train, TrialWorker(job, channel))

@@ -46,6 +46,7 @@ class Trial:
     Attributes:
         params: This trial's hyperparameters, by name.
         number: The trial's index in its sweep, counted from 0.
+        repeat: Under `repeats`, which of its configuration's trials this is, counted from 0.
         seed: The trial's seed. Python, NumPy and torch are already seeded from it.
         device: The `torch.device` to put the model on.
 
@@ -71,6 +72,7 @@ class Trial:
     def __init__(self, worker: TrialWorker, function: CodeType | None = None) -> None:
         self.params: dict[str, Any] = copy.deepcopy(worker.job.params)
         self.number = worker.job.number
+        self.repeat = worker.job.repeat
         self.seed = worker.job.seed
         self.device = torch.device(worker.job.device)
         self._worker = worker
@@ -341,6 +343,15 @@ class Trial:
         batching = worker.methods.batch
         worker.enter_loop(loader, last_step, by_epochs=epochs is not None)
         first = worker.position.step
+        if worker.job.is_fork:
+            _check_steps_are_left(worker.position, epochs, steps)
+            # The original's last step did not consider this. After any other step it changes nothing.
+            if (
+                batching
+                and (feed.grows_mid_epoch or not worker.position.samples)
+                and batching.consider_growing()
+            ):
+                worker.batch_grew(last_step())
         feed.start(self.seed, worker.position)
         hook = register_optimizer_step_pre_hook(
             lambda optimizer, args, kwargs: self._step._check_optimizer(optimizer) if self._step else None
@@ -370,6 +381,15 @@ class Trial:
             hook.remove()
             self._step = None
             worker.leave_loop()
+
+
+def _check_steps_are_left(position: Position, epochs: int | None, steps: int | None) -> None:
+    done, limit, unit = (position.epoch, epochs, "epochs") if epochs else (position.step, steps or 0, "steps")
+    if done >= limit:
+        raise TrainingError(
+            f"the fork has nothing left to train: the trial had done {done} {unit}, and the loop is given "
+            f"{limit}. Raise the parameter that sets this"
+        )
 
 
 def _validate_count(name: str, value: Any) -> int | None:

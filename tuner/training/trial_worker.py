@@ -42,6 +42,7 @@ from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.eval_mode import EvalModeCheck
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
+from tuner.training.state.kept import KeptStates
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 from tuner.training.step_timer import StepTimer
@@ -57,6 +58,8 @@ _LEFT_ALONE = (
     "share, such as step.loss or an evaluation, and never on the clock"
 )
 
+_BEST_OF_ONE_REPLICA = "under local SGD, the weights that are kept for the best report are one replica's"
+
 
 class Interrupted(BaseException):
     """Unwinds the user's function when this worker's part is over. `except Exception` lets it through."""
@@ -66,7 +69,7 @@ class TrialWorker:
     def __init__(self, job: Job, channel: Channel) -> None:
         self.job = job
         self.tracked = Tracked()
-        self.reporter = Reporter(job, channel)
+        self.reporter = Reporter(job, channel, self._keep_best)
         self._context = StrategyContext(job, self.tracked, ProcessGroup())
         self.methods = Strategies(self._context)
         self.position = Position()
@@ -74,6 +77,7 @@ class TrialWorker:
         self.compares_copies = True  # whether all workers are to have the same parameters
         self._channel = channel
         self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
+        self._kept = KeptStates(job, self.tracked, self.reporter.summaries)
         self._snapshots: Snapshots | None = None  # from the start of the loop
         self._rendezvous: Rendezvous | None = None
         self._stalled_since: float | None = None
@@ -111,10 +115,10 @@ class TrialWorker:
         self.tracked.freeze()
         self.methods.attach()
         ordinary = partial(Snapshots, self.job, self.tracked, self.reporter, self.methods)
-        snapshots = self._snapshots = (for_trainer or ordinary)(data)
+        snapshots = self._snapshots = self._kept.loop = (for_trainer or ordinary)(data)
         if self.job.leads:
             if self.job.checkpoint:
-                self._resume(snapshots, self._checkpoints.load(self.job.checkpoint))
+                self._resume(snapshots, self._kept.resumed(self._checkpoints.load(self.job.checkpoint)))
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._rendezvous = Rendezvous.host(self.job.host)
                 watcher = Watcher(
@@ -132,7 +136,8 @@ class TrialWorker:
             address = self._rendezvous.address if self._rendezvous else None
             seconds = time.perf_counter() - self._created_at
             self._channel.send(Ready(address, seconds, last_step(), data, environment.device_name(self.job)))
-            self._carry_out(self._command(wait=self.job.waits_for_peers))
+            self.reporter.loop_begins()
+            self._carry_out(self._halt_at_rung() or self._command(wait=self.job.waits_for_peers))
             return
         snapshots.check_same_data(self.job.leaders_data or {})
         joining.prepare(self.job, self.tracked)
@@ -213,12 +218,17 @@ class TrialWorker:
         self._carry_out(command, began)
         if last and self.methods.needs_parts_at_end:
             self._take_all_parts()
+        if last and self.job.folder:
+            with self.methods.gathered():
+                self._kept.keep_last(self._snapshot_to_save(), may_change=True)
         if last and not self.job.leads:
             self._stop(Ended(Outcome.COMPLETED))
 
     def leave_loop(self) -> None:
         """Code after the loop runs on the leader alone, also after a `break`."""
         self.methods.detach()
+        self.reporter.loop_ends()
+        self._kept.loop = None
         if self.ending or self.group.broken:
             return
         if self.job.leads:
@@ -265,21 +275,43 @@ class TrialWorker:
         self.check_may_go_on()
         self.check_determinism()
         self.reporter.check_metric_was_reported()
-        contents = self.tracked.state_dicts()
-        final = {"step": self.position.step, "params": self.job.params, "state": contents}
-        return Ended(
-            Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED,
-            self.position.step,
-            self._checkpoints.save(final, FINAL) if contents else None,
-            self.tracked.digest(),
+        return self._end_with_state(Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED)
+
+    def _end_with_state(self, outcome: Outcome) -> Ended:
+        rung, step = self.reporter.suspended_at, self.position.step
+        checkpoint = self._kept.at_end(step, with_frozen=not rung)
+        name = (
+            self._checkpoints.save(checkpoint, None if rung else FINAL)
+            if rung or checkpoint["state"]
+            else None
         )
+        reports = self._reports_for_fork(checkpoint)
+        return Ended(outcome, step, name, self.tracked.digest(), rung=rung, reports=reports)
+
+    def _keep_best(self) -> None:
+        if self.job.folder:
+            self._kept.keep_best(self.reporter.step)
+        if self.job.methods.sync == "local_sgd":
+            self.warn(_BEST_OF_ONE_REPLICA)
+
+    def _reports_for_fork(self, checkpoint: Snapshot) -> int | None:
+        resume = checkpoint.get("last", checkpoint).get("resume")
+        can_be_forked = resume and self._snapshots and self._snapshots.can_be_forked
+        return int(resume["reporter"]["reports"]) if can_be_forked else None
+
+    def _halt_at_rung(self) -> Halt | None:
+        def can_wait() -> bool:
+            assert self._snapshots is not None
+            loses_state = not self._guard or self._guard.watcher.lost_by_pause()
+            return not loses_state and self._snapshots.structure.can_be_loaded()
+
+        self.reporter.await_verdicts(can_wait)
+        return Halt() if self.reporter.pruned or self.reporter.suspended_at else None
 
     def _next_command(self, last: bool) -> Command | None:
-        if self.reporter.pruned:
-            return Halt()
         if last:
-            return None
-        if self.reporter.generation:
+            return Halt() if self.reporter.pruned else None
+        if self._halt_at_rung() or self.reporter.generation:
             return Halt()
         waits = self.position.step in self.job.waits_at
         if waits:
@@ -307,22 +339,34 @@ class TrialWorker:
             self._regroup(command)
         elif isinstance(command, Save):
             with self.methods.gathered():
-                if snapshot := self._snapshot_to_save():
+                if checkpoint := self._checkpoint_to_save():
+                    reports = self._reports_for_fork(checkpoint)
                     self._checkpoints.save_in_background(
-                        snapshot, lambda name: self._channel.send(Saved(name))
+                        checkpoint, lambda name: self._channel.send(Saved(name, reports))
                     )
         elif isinstance(command, Halt):
             self._take_all_parts()
             self._report_traffic()
-            if self.reporter.pruned:
-                self.methods.sync.finalize()
-                self._stop(self.conclude())
+            if self.reporter.pruned or self.reporter.suspended_at:
+                self._stop(self._end_at_rung())
             generation = None
             if began:  # a generation that was reached during set-up ends only after the first step
                 generation, self.reporter.generation = self.reporter.generation, None
+            checkpoint = self._checkpoint_to_save(is_required=generation is not None)
+            name = self._checkpoints.save(checkpoint) if checkpoint else None
+            reports = self._reports_for_fork(checkpoint) if checkpoint else None
             self._stop(
-                Ended(Outcome.PAUSED, self.position.step, self._save(generation), generation=generation)
+                Ended(Outcome.PAUSED, self.position.step, name, generation=generation, reports=reports)
             )
+
+    def _end_at_rung(self) -> Ended:
+        """A suspended trial may be pruned without running again, so it also leaves a state and a digest."""
+        assert self._snapshots is not None
+        if (is_suspended := bool(self.reporter.suspended_at)) or self._snapshots.can_be_forked:
+            may_change = self.methods.sync.needs_parts_at_end
+            self._kept.keep_last(self._snapshot_to_save(), may_change=may_change, is_required=is_suspended)
+        self.methods.sync.finalize()
+        return self._end_with_state(Outcome.PAUSED) if is_suspended else self.conclude()
 
     def _regroup(self, command: Regroup) -> None:
         if command.keep < self.group.size:
@@ -347,14 +391,14 @@ class TrialWorker:
                 self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
             self.methods.reshard(command.size)
 
-    def _save(self, generation: int | None) -> str | None:
-        snapshot = self._snapshot_to_save(is_required=generation is not None)
-        return self._checkpoints.save(snapshot) if snapshot else None
+    def _checkpoint_to_save(self, *, is_required: bool = False) -> Snapshot | None:
+        snapshot = self._snapshot_to_save(is_required=is_required)
+        return snapshot and self._kept.between_steps(snapshot)
 
     def _snapshot_to_save(self, *, is_required: bool = False) -> Snapshot | None:
         """There is none if no new process could load it. The trial then resumes from an earlier one."""
         assert self._snapshots is not None
-        if not self.job.leads:
+        if not self.job.leads or not self.job.folder:
             return None
         lost = [suspect.name for suspect in self._guard.watcher.lost_by_pause()] if self._guard else []
         if is_required or self._snapshots.structure.can_be_loaded():

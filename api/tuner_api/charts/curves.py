@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from tuner.db import ranking
 from tuner.db.overview import TrialSummary
 from tuner.db.tables import EventRow, TrialRow
 from tuner.states import State
@@ -114,9 +115,8 @@ def best_so_far(leaderboard: Leaderboard, log: bool) -> Figure:
     ended.sort(key=lambda pair: pair[0])
     improvements: list[TrialSummary] = []
     for _, trial in ended:
-        if trial.state is State.COMPLETED and (
-            not improvements or (trial.score or 0) > (improvements[-1].score or 0)
-        ):
+        is_better = not improvements or (trial.score or 0) > (improvements[-1].score or 0)
+        if ranking.is_result(trial) and trial.feasible and is_better:
             improvements.append(trial)
 
     def dots(trials: Sequence[TrialSummary]) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def best_so_far(leaderboard: Leaderboard, log: bool) -> Figure:
         line | {"marker": {"size": 9, "color": "--accent"}},
     ]
     values = (t.metrics[metric.name] for t in leaderboard.trials if t.ended_at and metric.name in t.metrics)
-    note = "Each trial's last value, when it ended. Grey trials did not complete."
+    note = f"Each trial's {metric.summary} value, when it ended. Grey trials did not complete."
     note = sentences(note, left_out(values, log, "trial"))
     return figure(traces, note, xaxis={"type": "date"}, yaxis=axis(metric.name, log=log))
 

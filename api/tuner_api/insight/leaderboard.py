@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy.orm import Session
 
-from tuner.db import overview, queries
+from tuner.db import overview, queries, ranking
 from tuner.db.overview import TrialSummary
+from tuner.metrics import encode_value
 from tuner.spec.space import Leaf
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -18,7 +19,8 @@ from tuner_api.insight.lru_cache import LruCache
 
 ABSENT: Any = object()  # the value of a conditional parameter that a trial does not have
 
-# Caches each sweep's trials up to its first unfinished one. A trial that has ended never changes.
+# Caches each sweep's trials up to its first unfinished one. A trial that has ended changes only on a
+# request, which raises the revision.
 _ended_trials: LruCache[list[TrialSummary]] = LruCache(list, max_size=16)
 
 
@@ -29,9 +31,11 @@ class Leaderboard:
 
     @classmethod
     def of(cls, session: Session, sweep_id: str) -> "Leaderboard":
-        spec = SweepSpec.model_validate(queries.sweep(session, sweep_id).spec)
-        with _ended_trials.entry(sweep_id) as ended:
-            rest = overview.trial_lines(session, sweep_id, ended[-1].number + 1 if ended else 0)
+        sweep = queries.sweep(session, sweep_id)
+        spec = SweepSpec.model_validate(sweep.spec)
+        with _ended_trials.entry((sweep_id, sweep.revision)) as ended:
+            lines = overview.trial_lines(session, sweep_id, ended[-1].number + 1 if ended else 0)
+            rest = [_with_counted_values(spec, trial) for trial in lines]
             trials = ended + rest
             ended += takewhile(lambda trial: trial.state.ended, rest)
         ran = overview.running_seconds(session, sweep_id)
@@ -39,10 +43,21 @@ class Leaderboard:
 
     @cached_property
     def ranked(self) -> list[TrialSummary]:
-        """The trials, best first: completed trials by their last value, then the others that have a value."""
-        return sorted(
-            self.trials, key=lambda t: (t.score is None, t.state is not State.COMPLETED, -(t.score or 0))
-        )
+        """The trials, best first: feasible results by their value, then the others that have a value."""
+        if self.spec.repeats == 1:
+            return sorted(self.trials, key=ranking.order)
+        return cast(list[TrialSummary], ranking.in_order(self.configurations))
+
+    @cached_property
+    def configurations(self) -> list[ranking.Configuration]:
+        return ranking.configurations(self.trials, self.spec.repeats)
+
+    @cached_property
+    def front(self) -> set[str]:
+        """The ids of the trials on the Pareto front, if the sweep has several objectives."""
+        others = self.spec.objectives[1:]
+        front = ranking.pareto_front(self.configurations, others) if others else []
+        return {trial.id for configuration in front for trial in configuration.counted}
 
     @cached_property
     def varied(self) -> list[Leaf]:
@@ -51,7 +66,7 @@ class Leaderboard:
     @cached_property
     def metric_names(self) -> list[str]:
         """The names of all reported metrics, with the sweep's metric first."""
-        own = [self.spec.metric.name] if self.spec.metric else []
+        own = self.spec.metric_names
         return list(dict.fromkeys([*own, *(name for trial in self.trials for name in trial.metrics)]))
 
     def chosen_metric(self, wanted: str | None) -> str | None:
@@ -85,6 +100,14 @@ class Leaderboard:
         remaining = min(limit - len(numbers), len(rest))
         numbers.update(rest[index * len(rest) // remaining] for index in range(remaining))
         return [trial for trial in ranked if trial.number in numbers]
+
+
+def _with_counted_values(spec: SweepSpec, trial: TrialSummary) -> TrialSummary:
+    """Tables and charts show for each objective the value that counts, which may not be the last."""
+    counted = dict(trial.other_values or {})
+    if spec.metric and trial.best_step is not None and trial.value is not None:
+        counted[spec.metric.name] = encode_value(trial.value)
+    return replace(trial, metrics=trial.metrics | counted) if counted else trial
 
 
 def value_of(params: Mapping[str, Any], leaf: Leaf) -> Any:

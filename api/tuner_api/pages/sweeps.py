@@ -12,7 +12,7 @@ from tuner.db.tables import now
 from tuner.states import State
 from tuner_api import views
 from tuner_api.access import Viewer
-from tuner_api.charts import curves, figure, parameters, timeline
+from tuner_api.charts import curves, figure, parameters, pareto, timeline
 from tuner_api.context import Paging, Service
 from tuner_api.insight import forecast
 from tuner_api.insight.leaderboard import Leaderboard, flat_params, value_of
@@ -24,6 +24,7 @@ router = APIRouter()
 _ROWS_PER_PAGE = 20
 _MAX_OTHER_METRICS = 3
 _MAX_CAUSES = 5
+_MAX_CONFIGURATIONS = 10
 
 
 @router.get("/")
@@ -94,7 +95,14 @@ def sweep_page(
             best_params=[(leaf, value) for leaf, value in best if leaf in leaderboard.varied],
             failures=overview.failures(session, sweep_id, _MAX_CAUSES),
             trials=trials[(number - 1) * _ROWS_PER_PAGE : number * _ROWS_PER_PAGE],
-            ranks={t.id: rank for rank, t in enumerate(leaderboard.ranked, 1) if t.score is not None},
+            ranks={
+                t.id: rank
+                for rank, t in enumerate(leaderboard.ranked, 1)
+                if t.score is not None and t.feasible
+            },
+            configurations=leaderboard.configurations[:_MAX_CONFIGURATIONS]
+            if leaderboard.spec.repeats > 1
+            else [],
             columns=list(dict.fromkeys(columns)),
             value_of=value_of,
             sort=sort,
@@ -111,7 +119,7 @@ def sweep_chart(
     service: Service,
     caller: Viewer,
     sweep_id: str,
-    kind: Literal["timeline", "curves", "best", "parallel", "against", "importance"],
+    kind: Literal["timeline", "curves", "best", "parallel", "against", "importance", "pareto"],
     metric: str | None = None,
     param: str | None = None,
     log: bool = False,
@@ -128,6 +136,8 @@ def sweep_chart(
             )
             return JSONResponse(timeline.of(session, sweep.started_at, end, sweep_id))
         leaderboard = Leaderboard.of(session, sweep_id)
+        if kind == "pareto":
+            return JSONResponse(pareto.against(leaderboard, metric))
         metric = leaderboard.chosen_metric(metric)
         if kind == "curves":
             return JSONResponse(curves.learning(session, leaderboard, metric, log))

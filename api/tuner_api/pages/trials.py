@@ -40,7 +40,7 @@ def trial_page(
     request: Request, service: Service, caller: Viewer, trial_id: str, metric: str | None = None
 ) -> HTMLResponse:
     with service.database.reading() as session:
-        trial = _view(session, queries.trial(session, trial_id))
+        trial = _view(session, row := queries.trial(session, trial_id))
         sweep = views.Sweep.of(session, queries.sweep(session, trial.sweep_id))
         names = _metric_names(sweep.spec, [trial], metric)
         return page(
@@ -55,6 +55,7 @@ def trial_page(
             max_events=_MAX_EVENTS,
             names=names,
             charted=names[:_MAX_CHARTS],
+            can_be_forked=row.checkpoint is not None and row.checkpoint_reports is not None,
             counterpart=_counterpart(session, trial),
             most_workers=_most_workers(session, Workers.model_validate(sweep.spec["workers"])),
         )

@@ -3,24 +3,31 @@
 import hashlib
 import io
 from dataclasses import replace
+from typing import Annotated
 
 from fastapi import APIRouter, Request
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
 from tuner.artifacts import archive, layout
 from tuner.artifacts.layout import Storage
+from tuner.db import queries
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.spec import entry_check
 from tuner.spec.loading import Loaded
-from tuner_api.context import Service
+from tuner.spec.sweep import SweepSpec
+from tuner_api.context import Context, Service
 from tuner_api.views import View
 
 router = APIRouter()
 
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _BODY = {"required": True, "content": {"application/zip": _BYTES, "application/octet-stream": _BYTES}}
+
+
+Digest = Annotated[str | None, Field(pattern="^[0-9a-f]{64}$", description="Other code, from POST /code.")]
 
 
 class Code(View):
@@ -88,6 +95,15 @@ def checked(loaded: Loaded, storage: Storage) -> Loaded:
         raise SpecError([missing])
     spec.code = _put(storage, inner) if inner else spec.code
     return replace(loaded, warnings=entry_check.warnings_that_hold(loaded.warnings, source))
+
+
+def checked_for_sweep(service: Context, sweep_id: str, digest: str | None) -> str | None:
+    """Check other code for a stored sweep. Returns the digest to use."""
+    if digest is None:
+        return None
+    with service.database.reading() as session:
+        spec = SweepSpec.model_validate(queries.sweep(session, sweep_id).spec | {"code": digest})
+    return checked(Loaded(spec, []), service.storage).spec.code
 
 
 def _put(storage: Storage, packed: bytes) -> str:

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner.db import queries, requests
+from tuner.artifacts import layout
+from tuner.db import queries, ranking, requests, warm_start
 from tuner.errors import Mistake, SpecError
 from tuner.runtime import pickled_function
 from tuner.spec import loading
@@ -37,6 +38,7 @@ class Extension(BaseModel):
 
     trials: int = Field(default=0, ge=0, le=MAX_TRIALS)
     time: Duration | None = Field(default=None, description="Added to the sweep's `time_budget`.")
+    code: uploads.Digest = None
 
 
 class Findings(BaseModel):
@@ -88,12 +90,11 @@ def validate_sweep(
         _check_python(loaded.spec)
         with service.database.reading() as session:
             requests.check_fits(session, loaded.spec.workers)
+            warnings = [*loaded.warnings, *warm_start.results(session, loaded.spec)[1]]
     except SpecError as error:
         return Findings(errors=error.mistakes)
     spec = loaded.spec
-    return Findings(
-        warnings=loaded.warnings, trials=spec.trial_count, needs=None if spec.code else spec.entry_file
-    )
+    return Findings(warnings=warnings, trials=spec.trial_count, needs=None if spec.code else spec.entry_file)
 
 
 @router.get("")
@@ -121,10 +122,13 @@ def get_sweep(service: Service, sweep_id: str) -> views.Sweep:
 def delete_sweep(service: Service, sweep_id: str) -> None:
     """Delete a sweep that has ended, with its trials and their checkpoints."""
     with service.database.writing() as session:
-        sealed = queries.sweep(session, sweep_id).secrets
-        trial_ids, unused_code = requests.delete(session, sweep_id)
-    secrets.destroy(service, sealed)
-    service.storage.drop_sweep(sweep_id, trial_ids, unused_code)
+        sweep = queries.sweep(session, sweep_id)
+        working = layout.working_directories(
+            sweep_id, queries.codes(session, sweep_id), sweep.spec.get("code")
+        )
+        trial_ids, unused_codes = requests.delete(session, sweep_id)
+    secrets.destroy(service, sweep.secrets)
+    service.storage.drop_sweep(working, trial_ids, unused_codes)
 
 
 @router.get("/{sweep_id}/trials")
@@ -136,6 +140,26 @@ def list_trials(
         return views.Listing.of(
             queries.trials(session, sweep_id, window, state or ()), views.Trial.model_validate
         )
+
+
+@router.get("/{sweep_id}/pareto")
+def list_pareto_front(service: Service, sweep_id: str, window: Paging) -> views.Listing[views.Trial]:
+    """List the feasible results that no other beats in all `metrics`. The best in the first comes first."""
+    with service.database.reading() as session:
+        sweep = queries.sweep(session, sweep_id)
+        front = ranking.pareto_front(ranking.of_sweep(session, sweep), ranking.other_objectives(sweep.spec))
+        page = queries.page_of([trial.id for each in front for trial in each.counted], window)
+        return views.Listing.of(page, lambda key: views.Trial.model_validate(queries.trial(session, key)))
+
+
+@router.get("/{sweep_id}/configurations")
+def list_configurations(
+    service: Service, sweep_id: str, window: Paging
+) -> views.Listing[views.Configuration]:
+    """List each set of parameters with the mean of its `repeats`, best first."""
+    with service.database.reading() as session:
+        page = queries.page_of(ranking.of_sweep(session, queries.sweep(session, sweep_id)), window)
+        return views.Listing.of(page, lambda each: views.Configuration.of(session, each))
 
 
 @router.get("/{sweep_id}/events")
@@ -163,8 +187,9 @@ def cancel_sweep(service: Service, sweep_id: str) -> views.Sweep:
 @router.post("/{sweep_id}/extend")
 def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Sweep:
     """Add trials or time, even if the sweep has ended. The search continues from its results."""
+    code = uploads.checked_for_sweep(service, sweep_id, more.code)
     with service.database.writing() as session:
-        return views.Sweep.of(session, requests.extend(session, sweep_id, more.trials, more.time or 0))
+        return views.Sweep.of(session, requests.extend(session, sweep_id, more.trials, more.time or 0, code))
 
 
 def _check_python(spec: SweepSpec) -> None:

@@ -11,11 +11,10 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
 from tuner.artifacts import layout
-from tuner.db import queries, replays, requests
+from tuner.db import queries, requests
 from tuner.errors import NotFoundError
 from tuner.states import Request
-from tuner_api import secrets, views
-from tuner_api.access import Authorised
+from tuner_api import views
 from tuner_api.context import Context, Paging, Service
 from tuner_api.routes import waiting
 
@@ -82,14 +81,6 @@ def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
                 name.rpartition("/")[2],
             )
     raise NotFoundError(f"trial {trial_id} has no file {name!r}. It saved: {', '.join(names) or 'none'}")
-
-
-@router.post("/replay", status_code=201)
-def replay_trial(service: Service, caller: Authorised, trial_id: str) -> views.Trial:
-    """Run a finished trial again, and return the rerun. Its `replay` holds the result once it has ended."""
-    values = secrets.of_trial(service, trial_id)
-    with secrets.stored(service, values) as sealed, service.database.writing() as session:
-        return views.Trial.model_validate(replays.request(session, trial_id, caller.name, sealed))
 
 
 @router.post("/resize")

@@ -2,9 +2,23 @@
 
 import { call, removeKey, storeKey } from "./service.js";
 
+// Valid JSON is sent as it was typed, because parsing it would turn 1.0 into 1. The service refuses other text for a number.
+function asJson({ value, dataset }) {
+  try {
+    if (dataset.param === "json") JSON.parse(value);
+    return dataset.param === "json" ? value : JSON.stringify(value);
+  } catch {
+    return JSON.stringify(value);
+  }
+}
+
 function body(form) {
   const fields = [...form.querySelectorAll("input")];
   if (!fields.length) return null;
+  if (fields[0].dataset.param) {
+    const changed = fields.filter((field) => field.value !== field.defaultValue);
+    return `{"params": {${changed.map((field) => `${JSON.stringify(field.name)}: ${asJson(field)}`)}}}`;
+  }
   const given = fields.filter((field) => field.value || "nullable" in field.dataset);
   const value = (field) => (!field.value ? null : field.type === "number" ? field.valueAsNumber : field.value);
   return JSON.stringify(Object.fromEntries(given.map((field) => [field.name, value(field)])));
@@ -28,9 +42,9 @@ async function act(form, refresh) {
   busy.add(form);
   const error = form.querySelector(".error");
   try {
-    await call(form.dataset.method ?? "POST", form.dataset.act, body(form), { "Content-Type": "application/json" });
+    const answer = await call(form.dataset.method ?? "POST", form.dataset.act, body(form), { "Content-Type": "application/json" });
     form.closest("dialog")?.close();
-    if (form.dataset.then) location.assign(form.dataset.then);
+    if (form.dataset.then) location.assign(form.dataset.then.replace("{id}", answer?.id));
     else await refresh();
   } catch ({ message }) {
     if (error) Object.assign(error, { textContent: message, hidden: false });

@@ -148,7 +148,8 @@ class Coordinator:
             self._woken.set()
 
     async def observations(self, sweep_id: str, numbers: Sequence[int]) -> list[messages.Observation]:
-        return self._persistence.fence.read(lambda session: loading.observations(session, sweep_id, numbers))
+        sweep = self._sweeps[sweep_id]
+        return self._persistence.fence.read(lambda session: loading.observations(session, sweep, numbers))
 
     async def rung_values(self, sweep_id: str) -> list[messages.RungValue]:
         await self._until(lambda: True)  # the next tick commits the verdicts that are still in memory
@@ -174,12 +175,14 @@ class Coordinator:
         for sweep in list(self._sweeps.values()):
             if sweep.ended and not sweep.leases and sweep.id not in self._experiments:
                 del self._sweeps[sweep.id]
-                self._pool.end_sweep(sweep.id)
-                self._persistence.remove_local_files(sweep.id)  # before an extension can start a trial
+                self._pool.end_sweep(sweep.id, working := self._persistence.working_directories(sweep))
+                for directory in working:  # before an extension can start a trial
+                    self._persistence.remove_local_files(directory)
                 expire = partial(self._persistence.expire, sweep=sweep)  # for trials cancelled while paused
                 self._spawn(remove_files(self._persistence.fence.write(expire)))
             for lease in sweep.leases.values():
                 self._apply_requests(sweep, lease)
+            refreshed |= sweep.judge()
         sweeps = list(self._sweeps.values())
         is_due = refreshed or (sweeps and self._now > self._review_at)
         if self._stop_by is not None:
@@ -191,6 +194,9 @@ class Coordinator:
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
             self._follow_up(change)
         for sweep in sweeps:
+            if removals := self._persistence.prune_suspended(sweep):
+                self._spawn(remove_files(removals))
+                self._woken.set()
             self._experiments.check(sweep)
         for waiter in [waiter for waiter, condition in self._waiters.items() if condition()]:
             del self._waiters[waiter]
@@ -241,7 +247,7 @@ class Coordinator:
         if has_ended:  # only now, since its trial must not write a new checkpoint while old ones go
             self._release(change.lease)
             change.sweep.remove(change.lease)
-            if change.sweep.revision is None:
+            if change.sweep.revision is None or change.sweep.rungs:
                 self._woken.set()
 
     def _release(self, lease: Lease) -> None:

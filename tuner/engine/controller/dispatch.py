@@ -70,6 +70,7 @@ class Dispatcher:
                 if sweep.intent(lease).pinned:  # the user's changes of size are no reversals
                     lease.reversals = Reversals()
                 lease.prompt = self._prompt(sweep, lease, change, plan)
+                lease.has_been_prompted |= lease.prompt is not None
 
     def resize(self, sweep: SweepState, lease: Lease, number: int, size: int | None, iteration: int) -> None:
         """Place the size with which Tune's scheduler has answered the prompt of this number."""
@@ -219,6 +220,7 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
                 reversals=lease.reversals.count,
                 rejections=lease.reversals.rejections,
                 may_take_workers=lease.reversals.may_take_workers,
+                leads=sweep.leads(lease),
             )
 
 

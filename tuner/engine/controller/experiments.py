@@ -21,7 +21,7 @@ from tuner.engine.controller import loading
 from tuner.engine.controller.persistence import Persistence
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.tune.drivers import Drivers
-from tuner.engine.tune.first_suggestions import METHODS, FirstSuggestions
+from tuner.engine.tune.first_suggestions import METHODS, FirstSuggestions, can_be_drawn
 from tuner.engine.workers.pool import Spawn
 from tuner.runtime.protocol import Ended, Outcome
 
@@ -67,9 +67,9 @@ class Experiments:
     def suggest(self, sweep: SweepState) -> None:
         """Until the sweep's searcher is up, give new trials the parameters that it would give them."""
         experiment = self._by_sweep.get(sweep.id)
-        if sweep.spec.method not in METHODS or (experiment and experiment.has_answered):
+        if experiment and experiment.has_answered:
             self._first.pop(sweep, None)
-        elif count := len(sweep.awaiting_params):
+        elif (count := len(sweep.awaiting_params)) and can_be_drawn(sweep.spec, sweep.created + count):
             if (first := self._first.get(sweep)) is None or first.next_number != sweep.created:
                 history = self._persistence.fence.read(partial(loading.history, sweep=sweep))
                 first = self._first[sweep] = FirstSuggestions(history)
@@ -119,7 +119,7 @@ class Experiments:
 
 def _can_wait(sweep: SweepState) -> bool:
     """True if Tune would have nothing to decide. A lease that still lacks parameters needs its searcher."""
-    if sweep.spec.method not in METHODS or sweep.spec.early_terminate or sweep.awaiting_params:
+    if sweep.spec.method not in METHODS or sweep.spec.uses_tunes_pruner or sweep.awaiting_params:
         return False
     return not any(
         lease.question or lease.seconds + (lease.length.left if lease.length else 0) >= _SHORT_TRIAL_SECONDS

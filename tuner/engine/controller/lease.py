@@ -41,7 +41,9 @@ class VerdictsOutdated:
 
 
 Record = Event | Resized | JoinFailed | Judged | VerdictsOutdated
-_NOT_RECORDED = protocol.Blocked | protocol.Declined | protocol.Forked | protocol.Ready | protocol.Timed
+_NOT_RECORDED = (
+    protocol.AtRung | protocol.Blocked | protocol.Declined | protocol.Forked | protocol.Ready | protocol.Timed
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Start:
     reports: int = 0
     verdicts: dict[int, Judged] = field(default_factory=dict)
     is_replay: bool = False  # it follows the original's verdicts, whatever it reports
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,9 @@ class Lease:
         self.prompt: Prompt | None = None
         self.prompt_after = 0.0
         self.pruned = False
+        self.at_rung: protocol.AtRung | None = None  # the leader waits for a verdict from `Rungs`
+        self.is_suspending = False
+        self.has_been_prompted = False
         # For the allocator and the sweep's limits:
         self.forked = self.in_loop = False
         self.seconds = 0.0  # for which the trial has run, under earlier leases too
@@ -124,6 +130,11 @@ class Lease:
     @property
     def started(self) -> bool:
         return self._group is not None
+
+    @property
+    def trial_number(self) -> int:
+        assert self._start is not None
+        return self._start.number
 
     @property
     def workers(self) -> list[Reservation]:
@@ -162,13 +173,14 @@ class Lease:
 
     @property
     def resizable(self) -> bool:
-        return self.in_loop and not self.ending and not self.pruned and self.request is Request.RUN
+        is_stopping = self.ending or self.pruned or self.is_suspending
+        return self.in_loop and not is_stopping and self.request is Request.RUN
 
     @property
     def leaving(self) -> bool:
         """True if its slots are about to be free."""
         pausing = self.request is Request.PAUSE and self._clock() < self._pause_expected_by
-        return bool(self.ending) or (self.in_loop and pausing)
+        return bool(self.ending) or self.is_suspending or (self.in_loop and pausing)
 
     @property
     def seconds_since_asked(self) -> float:
@@ -220,6 +232,21 @@ class Lease:
         if self._rung and self._rung["rung"] == rung:
             self.records.append(Judged(rung, self._rung["value"], pruned))
             self._send_verdict(pruned)
+
+    def answer(self, pruned: bool | None) -> None:
+        """Give the leader its verdict at `at_rung`. Without one yet, it is suspended if it can be."""
+        assert self.at_rung is not None
+        assert self._group is not None
+        if pruned is not None or self.at_rung.can_wait:
+            self.at_rung, self.pruned, self.is_suspending = None, bool(pruned), pruned is None
+            self._group.judge(self.pruned, waits=self.is_suspending)
+        elif self.request is Request.PAUSE:  # the trials that it waits for may be paused too
+            self.end(Ended(Outcome.PAUSED))
+
+    def repeats_report(self, index: int) -> bool:
+        """A stored verdict holds as long as the report that it was given for: SQL drops a repeated report."""
+        assert self._start is not None
+        return index < self._start.reports or self._start.is_replay
 
     def handle(self, process: int, event: Event) -> None:
         assert self._group is not None
@@ -277,6 +304,8 @@ class Lease:
                 self._note_resize(record)
             case JoinFailed(_, limit):
                 self.size_limit, self.resized_at = limit, self._clock()
+            case protocol.AtRung():
+                self.at_rung = record
             case Reported(rung=int(rung)):
                 self._reach_rung(record, rung)
 
@@ -309,8 +338,7 @@ class Lease:
         start = self._start
         assert start is not None
         value, known = float(report.metrics[start.launch.job.metric or ""]), start.verdicts.get(rung)
-        # A stored verdict holds as long as the report that it was given for: SQL drops a repeated report.
-        if known and (known.value == value or report.index < start.reports or start.is_replay):
+        if known and (known.value == value or self.repeats_report(report.index)):
             self._send_verdict(known.pruned)
             return
         if known:

@@ -3,23 +3,29 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy.orm import Session
 
 from tuner.artifacts import layout
-from tuner.db import lineage, queries, replays
+from tuner.db import lineage, queries, replays, results
 from tuner.db.tables import TrialRow
 from tuner.engine.controller.lease import Judged, Start
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import History, Observation, RungValue
+from tuner.engine.messages import History, Observation, RungScore, RungValue
 from tuner.runtime.protocol import Job
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
+from tuner.states import State
 
 
 def history(session: Session, sweep: SweepState) -> History:
-    trials = [] if sweep.spec.grid else observations(session, sweep.id, None)
-    return History(sweep.id, sweep.spec, sweep.created, trials, rung_values(session, sweep.id))
+    spec = sweep.spec
+    trials = [] if spec.grid else observations(session, sweep, None)
+    stored = queries.sweep(session, sweep.id).warm_results if spec.warm_start else None
+    warm = [_warm_result(spec, number, each) for number, each in enumerate(stored or (), -len(stored or ()))]
+    values = rung_values(session, sweep.id) if spec.uses_tunes_pruner else []
+    return History(sweep.id, spec, sweep.created, trials, values, warm)
 
 
 def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
@@ -27,22 +33,57 @@ def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
     return [RungValue(v.trial_id, v.rung, v.value) for v in verdicts if v.value is not None]
 
 
-def observations(session: Session, sweep_id: str, numbers: Collection[int] | None) -> list[Observation]:
-    trials = queries.numbered_trials(session, sweep_id, numbers)
-    return [Observation(t.number, t.params, t.state, t.score, t.reports) for t in trials]
+def observations(session: Session, sweep: SweepState, numbers: Collection[int] | None) -> list[Observation]:
+    spec, found = sweep.spec, []
+    for number, params, state, score, reports, metrics, others in queries.results(session, sweep.id, numbers):
+        scores = tuple(
+            each.score(float((others or {}).get(each.name, math.nan))) for each in spec.objectives[1:]
+        )
+        excess = results.excess(metrics, spec.bounds)
+        found.append(
+            Observation(number, params, state, score, reports, scores, excess, _rungs(sweep, number))
+        )
+    return found
+
+
+def _rungs(sweep: SweepState, number: int) -> tuple[RungScore, ...]:
+    if not sweep.rungs or not (metric := sweep.spec.metric):
+        return ()
+    return tuple(
+        RungScore(r.rung, None if math.isnan(r.value) else metric.score(r.value), r.is_feasible, r.missed)
+        for r in sweep.rungs.of(number).values()
+    )
+
+
+def _warm_result(spec: SweepSpec, number: int, stored: dict[str, Any]) -> Observation:
+    values, state = stored["metrics"], State(stored["state"])
+    score, *others = (metric.score(float(values[metric.name])) for metric in spec.objectives)
+    excess = results.excess(values, spec.bounds) or 0
+    return Observation(number, stored["params"], state, score, stored["reports"], tuple(others), excess)
 
 
 def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new: bool) -> Start:
     """The paths in its launch are keys in the storage. The worker turns them into local paths."""
     sealed = queries.sweep(session, trial.sweep_id).secrets if spec.secrets else None
-    launch = spec.launch(_job(spec, trial, nccl), layout.working_directory(trial.sweep_id))
-    launch = replace(launch, archive=layout.code(spec.code) if spec.code else None, sealed_secrets=sealed)
+    code = trial.code or spec.code
+    launch = spec.launch(_job(spec, trial, nccl), layout.working_directory(trial.sweep_id, code, spec.code))
+    launch = replace(launch, archive=layout.code(code) if code else None, sealed_secrets=sealed)
     verdicts = {
         each.rung: Judged(each.rung, math.nan if each.value is None else each.value, each.pruned)
-        for each in ([] if is_new else queries.trial_verdicts(session, trial.id))
+        for each in (
+            queries.trial_verdicts(session, trial.id) if spec.uses_tunes_pruner and not is_new else []
+        )
     }
     return Start(
-        trial.id, launch, trial.step, trial.score, trial.seconds, trial.reports, verdicts, trial.is_rerun
+        trial.id,
+        launch,
+        trial.step,
+        trial.score,
+        trial.seconds,
+        trial.reports,
+        verdicts,
+        trial.is_rerun,
+        trial.number,
     )
 
 
@@ -50,8 +91,9 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
     generations = spec.pbt.generations if spec.pbt else ()
     if trial.is_rerun:
         generations = [stretch["generation"] for stretch in replays.original_lineage(trial)[1:]]
+    number = trial.forked_from["number"] if trial.forked_from else trial.number
     return Job(
-        trial.lineage[-1]["trial"] if trial.lineage else trial.number,
+        trial.lineage[-1]["trial"] if trial.lineage else number,
         sampling.trial_seed(spec, trial.lineage[0]["trial"]) if trial.lineage else trial.seed,
         trial.params,
         spec.shards,
@@ -68,4 +110,10 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         checkpoint=trial.checkpoint,
         inherited_at=lineage.first_own_report(trial) if trial.inherited else None,
         numerics=trial.numerics,
+        repeat=trial.repeat,
+        best_sign=int(spec.metric.score(1)) if spec.metric and spec.metric.summary == "best" else 0,
+        other_objectives=tuple(metric.name for metric in spec.objectives[1:]),
+        bounds=spec.bounds,
+        sends_at_rung=not spec.uses_tunes_pruner,
+        is_fork=trial.forked_from is not None,
     )

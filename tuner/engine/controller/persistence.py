@@ -7,9 +7,11 @@ and with them the whole coordinator, so nothing is decided that could not be rec
 import asyncio
 import logging
 import math
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
@@ -22,7 +24,7 @@ from tuner.db.database import Database
 from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
 from tuner.db.tables import TrialRow
-from tuner.engine.controller import loading, recording, shared_files
+from tuner.engine.controller import judging, loading, recording, shared_files
 from tuner.engine.controller.lease import Lease, Start
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import EngineConfig, Generation, Inheritance
@@ -82,8 +84,11 @@ class Persistence:
         """In one commit, write all leases' records and ends, and start the trials that can start."""
         changes = [change for sweep in sweeps for change in _changes(sweep)]
         explained = [sweep for sweep in sweeps if not sweep.ended and sweep.reason != sweep.saved_reason]
+        judged = [sweep.rungs for sweep in sweeps if sweep.rungs and sweep.rungs.unsaved]
 
         def work(session: Session) -> None:
+            for rungs in judged:
+                judging.save(session, rungs)
             for change in changes:
                 if change.lease.started:
                     self._record(session, change)
@@ -92,8 +97,10 @@ class Persistence:
             for sweep in explained:
                 queries.sweep(session, sweep.id).reason = sweep.reason
 
-        if changes or explained:
+        if changes or explained or judged:
             self.fence.write(work)
+        for rungs in judged:
+            rungs.unsaved.clear()
         for sweep in explained:
             sweep.saved_reason = sweep.reason
         for change in changes:
@@ -103,7 +110,27 @@ class Persistence:
             if change.new_number is not None:
                 del change.sweep.suggestions[change.new_number]
                 change.sweep.created += 1
+                change.sweep.unfinished.add(change.new_number)
+            if change.trial and change.trial.state.ended:
+                change.sweep.unfinished.discard(change.trial.number)
         return changes
+
+    def prune_suspended(self, sweep: SweepState) -> list[Removal]:
+        """Call this after `save`, which stores the verdicts."""
+
+        def work(session: Session) -> list[Removal]:
+            trials = [queries.trial(session, trial_id) for trial_id in pruned]
+            for trial in trials:
+                writes.prune_suspended(session, trial, judging.why_pruned(session, trial, sweep.spec))
+            return [
+                *self.expire(session, sweep),
+                *(partial(self._remove_own_folder, sweep, t) for t in trials),
+            ]
+
+        removals = self.fence.write(work) if (pruned := sweep.to_prune) else []
+        for trial_id in pruned:
+            sweep.note_pruned(trial_id)
+        return removals
 
     async def end_generation(
         self, sweep: SweepState, generation: Generation, chosen: list[Inheritance]
@@ -142,8 +169,11 @@ class Persistence:
             trial = queries.trial(session, lease.trial_id or "")
             lease.restarted = True
         else:
-            seed = sampling.trial_seed(sweep.spec, number)
-            trial = writes.add_trial(session, sweep.id, number, seed, sweep.suggestions[number], NUMERICS)
+            seed, feasible = sampling.trial_seed(sweep.spec, number), None if sweep.spec.bounds else True
+            columns = {"repeat": number % sweep.spec.repeats, "code": sweep.code, "feasible": feasible}
+            trial = writes.add_trial(
+                session, sweep.id, number, seed, sweep.suggestions[number], NUMERICS, **columns
+            )
             exactness.note_created(session, trial, sweep.spec)
         trial.slots, trial.gpu_model = lease.slots, trial.gpu_model or lease.gpu_model
         writes.start_trial(session, trial, len(lease.workers), lease.reason, cluster_slots)
@@ -175,14 +205,26 @@ class Persistence:
         if lease.restarted and trial.state.ended:  # an earlier run may have saved files under other names
             change.removals.append(partial(self.storage.drop_files, trial.id, trial.files))
 
-    def remove_local_files(self, sweep_id: str) -> None:
+    def working_directories(self, sweep: SweepState) -> set[Path]:
+        codes = self.fence.read(lambda session: queries.codes(session, sweep.id))
+        return layout.working_directories(sweep.id, codes, sweep.spec.code)
+
+    def remove_local_files(self, working: Path) -> None:
         """For an ended sweep, so that a backup of the storage follows no link to the submitter's files."""
         if isinstance(backend := self.storage.backend, Folder):
-            unpacking.remove_local_files(backend.root / layout.working_directory(sweep_id))
+            unpacking.remove_local_files(backend.root / working)
 
     def expire(self, session: Session, sweep: SweepState) -> list[Removal]:
-        expired = retention.expire(session, sweep.id, sweep.spec.keep_checkpoints)
+        expired = retention.expire(session, sweep.id, sweep.spec)
         return [partial(self.storage.drop_checkpoints, trial_id, None) for trial_id in expired]
+
+    def _remove_own_folder(self, sweep: SweepState, trial: TrialRow) -> None:
+        """With a bucket, the worker has removed it."""
+        if isinstance(backend := self.storage.backend, Folder) and sweep.spec.workdir == "trial":
+            code = (backend.root / layout.working_directory(sweep.id, trial.code, sweep.spec.code)).resolve()
+            shutil.rmtree(
+                layout.own_working_directory(code, layout.trial_folder(trial.id)), ignore_errors=True
+            )
 
     def _removal(self, trial: TrialRow, name: str) -> Removal:
         return partial(self.storage.backend.remove, layout.trial_folder(trial.id) / name)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from tuner.db import exactness, queries, replays, writes
+from tuner.db import exactness, queries, replays, results, writes
 from tuner.db.tables import TrialRow, now
-from tuner.engine.controller import errors
+from tuner.engine.controller import errors, judging
 from tuner.engine.controller.lease import Judged, Lease, Record, VerdictsOutdated
-from tuner.metrics import display
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.runtime.worker_group import JoinFailed, Resized
@@ -28,15 +27,15 @@ def record(
     session: Session, trial: TrialRow, spec: SweepSpec, records: Sequence[Record], seconds: float
 ) -> None:
     reports = (each for each in records if isinstance(each, protocol.Reported))
-    writes.add_reports(session, trial, reports, spec.metric)
+    results.add_reports(session, trial, reports, spec.metric, spec.objectives[1:], spec.bounds)
     for each in records:
         match each:
             case protocol.Progress(step):
                 trial.step = step
             case protocol.Output(text):
                 writes.add_output(session, trial, text)
-            case protocol.Saved(checkpoint):
-                _note_checkpoint(trial, checkpoint)
+            case protocol.Saved(checkpoint, count):
+                _note_checkpoint(trial, checkpoint, count)
                 trial.seconds = seconds
             case protocol.Stored(name, size, checksum):
                 trial.files = trial.files | {name: size}
@@ -87,7 +86,7 @@ def record_end(
     if ended.step is not None:
         trial.step = ended.step
     if ended.checkpoint:
-        _note_checkpoint(trial, ended.checkpoint)
+        _note_checkpoint(trial, ended.checkpoint, ended.reports)
     trial.digest = ended.digest
     if ended.outcome is Outcome.LOST:
         trial.losses += not ended.excused
@@ -101,6 +100,18 @@ def record_end(
             writes.stop_trial(session, trial, State.QUEUED, reason)
             return
         ended = Ended(Outcome.FAILED, error=f"{ended.error} ({MAX_LOSSES} times, with no checkpoint between)")
+    if ended.rung:
+        trial.rung, trial.reason = ended.rung, judging.why_suspended(session, trial, spec, ended.rung)
+        writes.stop_trial(session, trial, State.QUEUED, trial.reason, "suspended")
+        return
+    for name in results.missing_names(trial, spec) if ended.outcome is Outcome.COMPLETED else ():
+        effect = (
+            "is not feasible"
+            if any(bound.name == name for bound in spec.bounds)
+            else "is not on the Pareto front"
+        )
+        writes.add_warning(session, trial.sweep_id, f"a trial never reported `{name}`, so it {effect}")
+        trial.feasible = trial.feasible or False
     reason = _reason(session, trial, spec, lease, ended)
     if ended.outcome is Outcome.FAILED and may_retry and trial.retries < spec.retries:
         trial.retries, trial.losses = trial.retries + 1, 0
@@ -120,21 +131,15 @@ def record_end(
         replays.record_result(session, trial)
 
 
-def _note_checkpoint(trial: TrialRow, name: str) -> None:
-    trial.checkpoint, trial.losses, trial.inherited = name, 0, False
+def _note_checkpoint(trial: TrialRow, name: str, reports: int | None) -> None:
+    trial.checkpoint, trial.checkpoint_reports, trial.losses, trial.inherited = name, reports, 0, False
 
 
 def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended) -> str:
     if ended.error:
         return errors.summary(ended.error)
-    if ended.outcome is Outcome.PRUNED and spec.metric and spec.early_terminate:
-        verdict = queries.trial_verdicts(session, trial.id)[-1]
-        if verdict.value is None:
-            return f"{spec.metric.name} was NaN at report {verdict.rung}"
-        if eta := spec.early_terminate.eta:
-            value = f"{spec.metric.name} {display(verdict.value)} at report {verdict.rung}"
-            return f"{value} is outside the best 1/{eta:g} so far"
-        return f"its best {spec.metric.name} by report {verdict.rung} is worse than the other trials' median"
+    if ended.outcome is Outcome.PRUNED:
+        return judging.why_pruned(session, trial, spec)
     if ended.generation:
         return f"its generation ends at report {ended.generation}"
     if ended.outcome is Outcome.COMPLETED:

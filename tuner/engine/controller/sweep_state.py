@@ -9,13 +9,16 @@ from tuner.allocation.lengths import Lengths
 from tuner.allocation.speed import Speeds
 from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
+from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease
+from tuner.engine.controller.rungs import Rungs
 from tuner.engine.controller.shared_files import SharedFiles
+from tuner.engine.lag import Lag
 from tuner.engine.messages import Generation, Work
 from tuner.engine.workers.node import WorkerKind
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.spec import durations
-from tuner.spec.sweep import SweepSpec
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request, State
 
 # Once the time budget is spent, trials get this long to finish their step and save.
@@ -34,6 +37,7 @@ class Intent:
     generation: int | None = None  # it waits at this one for the rest of the population
     number: int = 0
     gpu_model: str | None = None  # on which it began
+    rung: int | None = None  # at which it is suspended
 
 
 class SweepState:
@@ -54,6 +58,9 @@ class SweepState:
         self.shared_files = SharedFiles()
         self.has_swapped = False  # time-slicing has paused one of its trials
         self.intents: dict[str, Intent] = {}  # by trial id
+        self.unfinished: set[int] = set()  # the trials' numbers, as of the last commit
+        self.rungs: Rungs | None = None
+        self.code = self.spec.code  # for new trials
         self.leases: dict[int, Lease] = {}
         self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by trial number, from the searcher
         self.ending_generation = False
@@ -64,6 +71,9 @@ class SweepState:
         self._planned = 0
         self._budget: float | None = None
         self._limit: str | None = None  # why it creates no more trials
+        self._lag = Lag(self.spec) if self.spec.repeatable and self.spec.method == "bayes" else None
+        self._known_below = MAX_TRIALS  # the results that the searcher needs for these trials are in
+        self._reviewed_for: object = None
 
     def refresh(self, session: Session) -> int:
         """Read users' requests, and carry out those that need no worker. Returns the sweep's revision."""
@@ -71,10 +81,12 @@ class SweepState:
         self.has_swapped &= row.planned_trials == self._planned  # once extended, it has other last trials
         self.request, self._planned, row.seconds = row.request, row.planned_trials, self.seconds
         self._budget = self.spec.time_budget and self.spec.time_budget + row.extra_seconds
+        self.code, self.rungs = row.code, self.rungs or judging.load(session, self.id, self.spec)
         leased = {lease.trial_id for lease in self.leases.values()}
         trials = queries.unfinished_trials(session, self.id)
         intents = ((trial.id, self._refresh_trial(session, trial, trial.id in leased)) for trial in trials)
         self.intents = {trial_id: intent for trial_id, intent in intents if intent}
+        self.unfinished = {intent.number for intent in self.intents.values()}
         counts = queries.trial_counts(session, self.id)
         self.created = sum(counts.values())
         self._limit = self._limit_reached(row, counts)
@@ -82,6 +94,29 @@ class SweepState:
             self._update_state(session, row)
         self.state, self.ended, self.saved_reason = row.state, row.state.ended, row.reason
         return row.revision
+
+    def judge(self) -> bool:
+        """Give the verdicts that `Rungs` can give. Returns whether anything may have changed."""
+        if not (self.rungs or self._lag):
+            return False
+        asking = judging.note_arrivals(self.rungs, self.leases.values()) if self.rungs else []
+        uncreated = len(self.awaiting_params) if self._limit else self._planned - self.created
+        before, self._reviewed_for = self._reviewed_for, (frozenset(self.unfinished), uncreated)
+        if not asking and before == self._reviewed_for:
+            return False
+        if self.rungs:
+            self.rungs.review(self.unfinished, uncreated)
+            for lease in asking:
+                lease.answer(
+                    self.rungs.verdict(lease.trial_number, lease.at_rung.rung if lease.at_rung else 0)
+                )
+        if lag := self._lag:
+            awaited = [n for n in self.unfinished if not (self.rungs and self.rungs.has_missed(n))]
+            known = {
+                number: len(self.rungs.of(number)) if self.rungs else 0 for number in [*awaited, self.created]
+            }
+            self._known_below = min(number + lag.until_seen(rungs + 1) for number, rungs in known.items())
+        return before != self._reviewed_for or any(lease.at_rung is None for lease in asking)
 
     def pass_time(self, seconds: float) -> None:
         was_in_time = not self._overtime
@@ -130,6 +165,7 @@ class SweepState:
     def ends_routinely(self, lease: Lease) -> bool:
         """True if the ending cannot affect the sweep, so the next trial can start in the same commit."""
         succeeded = bool(lease.ending and lease.ending.outcome in (Outcome.COMPLETED, Outcome.PRUNED))
+        succeeded |= bool(lease.ending and lease.ending.rung and self.intent(lease).request is Request.RUN)
         has_target = self.spec.metric and self.spec.metric.target is not None
         return succeeded and not has_target and self.to_create > 0
 
@@ -141,7 +177,10 @@ class SweepState:
             self.revision = None
         self._keep_size_limit(lease)
         self._keep_length(lease)
-        self.intents.pop(lease.trial_id or "", None)
+        intent = self.intents.pop(lease.trial_id or "", None)
+        if lease.trial_id and lease.ending and lease.ending.rung:
+            intent = intent or Intent(self.request, "", number=lease.trial_number, gpu_model=lease.gpu_model)
+            self.intents[lease.trial_id] = replace(intent, rung=lease.ending.rung)
         del self.leases[lease.number]
 
     @property
@@ -151,14 +190,46 @@ class SweepState:
             return []
         busy = {lease.trial_id for lease in self.leases.values() if not (lease.preempted and lease.leaving)}
         ready = (name for name, i in self.intents.items() if i.request is Request.RUN and not i.generation)
-        return [trial_id for trial_id in ready if trial_id not in busy]
+        if not (rungs := self.rungs):
+            return [trial_id for trial_id in ready if trial_id not in busy]
+        going_on = {
+            name: self.intents[name] for name in ready if name not in busy and self._verdict(name) is False
+        }
+
+        def urgency(name: str) -> tuple[float, ...]:
+            """In a repeatable sweep, later trials wait for earlier ones. Else the best goes first."""
+            intent = going_on[name]
+            result = None if self.spec.repeatable else rungs.of(intent.number).get(intent.rung or 0)
+            return (1, -result.rung, -result.score) if result else (0, intent.number)
+
+        return sorted(going_on, key=urgency)
+
+    @property
+    def to_prune(self) -> list[str]:
+        """The suspended trials that can no longer go on."""
+        if not self.rungs or self.ended:
+            return []
+        leased = {lease.trial_id for lease in self.leases.values()}
+        ready = (name for name, intent in self.intents.items() if intent.request is Request.RUN)
+        return [name for name in ready if self._verdict(name) and name not in leased]
+
+    def note_pruned(self, trial_id: str) -> None:
+        self.unfinished.discard(self.intents.pop(trial_id).number)
+        self.speeds.forget(trial_id)
+        if not self.to_create:
+            self.revision = None
+
+    def leads(self, lease: Lease) -> bool:
+        return bool(
+            self.spec.promotes and self.rungs and lease.started and self.rungs.leads(lease.trial_number)
+        )
 
     @property
     def to_create(self) -> int:
         """The count of new trials that have no lease yet."""
         if self.ended or self._limit or self._overtime or self.request is not Request.RUN:
             return 0
-        return max(0, self._planned - self.created - len(self.awaiting_params))
+        return max(0, min(self._planned, self._known_below) - self.created - len(self.awaiting_params))
 
     @property
     def may_be_sliced(self) -> bool:
@@ -194,6 +265,8 @@ class SweepState:
         if not (is_busy or generation or self.to_create or self.runnable):
             return None
         live = [lease for lease in self.leases.values() if not lease.pruned and not lease.finished]
+        if self.rungs:  # Tune then decides only sizes, and a Tune trial costs as much as a short lease does
+            live = [lease for lease in live if lease.has_been_prompted]
         ahead = int(self._trials_are_short and self.to_create > 0 and self.spec.method != "bayes")
         if self.to_create < len(self.leases) and self.may_be_sliced:
             ahead = self.to_create  # the last trials' parameters show whether their lengths can be predicted
@@ -211,6 +284,11 @@ class SweepState:
     @property
     def _time_is_up(self) -> str:
         return f"the sweep's time budget of {durations.display(self._budget or 0)} is spent"
+
+    def _verdict(self, trial_id: str) -> bool | None:
+        """False for a trial that is not suspended."""
+        intent = self.intents[trial_id]
+        return self.rungs.verdict(intent.number, intent.rung) if self.rungs and intent.rung else False
 
     def _keep_size_limit(self, lease: Lease) -> None:
         if lease.size_limit:
@@ -232,6 +310,11 @@ class SweepState:
         request = trial.request.combined_with(self.request)
         reason = "on request" if request is trial.request else "with its sweep, on request"
         if not leased:
+            if trial.rung and self._overtime and request is not Request.CANCEL:
+                if trial.state is State.PAUSED:
+                    writes.move(session, trial, State.QUEUED)
+                writes.prune_suspended(session, trial, f"it is suspended, and {self._time_is_up}")
+                return None
             if request is Request.CANCEL or self._overtime:
                 reason = reason if request is Request.CANCEL else self._time_is_up
                 writes.stop_trial(session, trial, State.CANCELLED, reason)
@@ -240,7 +323,9 @@ class SweepState:
                 writes.stop_trial(session, trial, State.PAUSED, reason)
             elif trial.state is State.PAUSED:
                 writes.move(session, trial, State.QUEUED)
-        return Intent(request, reason, trial.pinned_workers, trial.generation, trial.number, trial.gpu_model)
+        return Intent(
+            request, reason, trial.pinned_workers, trial.generation, trial.number, trial.gpu_model, trial.rung
+        )
 
     def _limit_reached(self, row: SweepRow, counts: dict[State, int]) -> str | None:
         if self._overtime:
@@ -251,7 +336,9 @@ class SweepState:
             return f"trial {row.target_reached_by} reached the metric's target"
         # Trials that still run may yet succeed, and then the sweep goes on.
         failures = counts.get(State.FAILED, 0) - row.excused_failures
-        if failures <= 0 or counts.keys() & {State.COMPLETED, State.PRUNED}:
+        self._cannot_import &= failures > 0
+        is_any_suspended = any(intent.rung for intent in self.intents.values())
+        if failures <= 0 or counts.keys() & {State.COMPLETED, State.PRUNED} or is_any_suspended:
             return None
         if self._cannot_import:
             return "its entrypoint cannot be imported"

@@ -5,10 +5,21 @@ from typing import Any
 
 from tuner.engine.messages import History
 from tuner.spec.sampling import Sampler
+from tuner.spec.sweep import SweepSpec
 
 log = logging.getLogger(__name__)
 
 METHODS = ("grid", "random")  # whose parameters do not depend on results
+# Until this many results are in, `bayes` gives trials what a random search would give them.
+RESULTS_BEFORE_LEARNING = 10
+
+
+def can_be_drawn(spec: SweepSpec, below: int) -> bool:
+    """Whether the parameters of all trials below this number depend on no result."""
+    is_early = (
+        spec.method == "bayes" and not spec.warm_start and below <= RESULTS_BEFORE_LEARNING * spec.repeats
+    )
+    return is_early or spec.method in METHODS
 
 
 class FirstSuggestions:

@@ -32,7 +32,7 @@ class Pruner(FIFOScheduler, ABC):
 
     @staticmethod
     def of(spec: SweepSpec, values: Iterable[RungValue] = ()) -> "Pruner | None":
-        if spec.early_terminate is None:
+        if spec.early_terminate is None or not spec.uses_tunes_pruner:
             return None
         pruner = _Halving(spec) if spec.early_terminate.type == "hyperband" else _Median(spec)
         pruner.load(values)

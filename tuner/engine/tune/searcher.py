@@ -30,7 +30,7 @@ class SweepSearcher(Searcher):
         if history.spec.method == "bayes":
             from tuner.engine.tune import tpe  # only this method needs Optuna, which is slow to import
 
-            self._tpe = tpe.Tpe(history.spec, self._sampler, history.created)
+            self._tpe = tpe.Tpe(history.spec, self._sampler, history.warm_results)
             self._tpe.observe(history.trials)
         self._leases: dict[str, int] = {}  # by Tune's id, of the trials that it has not completed
         self._running: set[str] = set()  # those of them that have an actor

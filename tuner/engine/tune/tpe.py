@@ -1,8 +1,11 @@
-"""`method: bayes`: Optuna's TPE, over the sweep's own distributions."""
+"""`method: bayes`: Optuna's TPE, over the sweep's own distributions.
+
+Each suggestion has a study of its own, because Optuna cannot change a result, as a promoted trial needs.
+So a suggestion follows from the seed, the trial's number and the results, also after a restart.
+"""
 
 import math
-import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -12,6 +15,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.engine.messages import Observation
+from tuner.engine.tune.evidence import Evidence, Outcome
+from tuner.engine.tune.first_suggestions import RESULTS_BEFORE_LEARNING
 from tuner.spec import domains
 from tuner.spec.parameters import Parameter
 from tuner.spec.sampling import Sampler, derive
@@ -19,89 +24,80 @@ from tuner.spec.space import Leaf, Point
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 
-# Until this many results are in, trials get what a random search would give them.
-RESULTS_BEFORE_LEARNING = 10
-
-# A suggestion takes time for every result in the study. So when it has this many, it keeps only the best,
-# the latest, and a sample of the others. TPE's good group is the best 25, and old results weigh less.
-MOST_RESULTS = 400
-_BEST_KEPT, _LATEST_KEPT, _OTHERS_KEPT = 25, 100, 175
-
 _ASKS_FOR_A_NEW_POINT = 8
-_LARGEST = 1e300
+_FEWEST_WARM_RESULTS = 3  # with so many from `warm_start`, TPE needs no random trials first
 
 
 class Tpe:
-    def __init__(self, spec: SweepSpec, sampler: Sampler, trials_so_far: int) -> None:
+    def __init__(self, spec: SweepSpec, sampler: Sampler, warm_results: Sequence[Observation] = ()) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space = spec.space
-        self._first_points = len(spec.first_points)
-        self._sampler = sampler
+        self._spec, self._space, self._sampler = spec, spec.space, sampler
         self._scales = {leaf.names: _scale(leaf.parameter) for leaf in spec.space.leaves}
-        self._seed = spec.seed
-        self._study = self._new_study(trials_so_far)
-        self._open: dict[int, optuna.Trial] = {}
-        self._results = 0  # in the study
+        self._evidence = Evidence(spec)
+        self._warm = [outcome for outcome in map(self._evidence.as_it_is, warm_results) if outcome]
+        self._trials: dict[int, Observation] = {}
+        self._converted: dict[Outcome, FrozenTrial] = {}
 
     @property
     def awaited(self) -> list[int]:
-        """The numbers of the trials whose results it lacks."""
-        return list(self._open)
+        """The numbers of the trials whose results may change. A failed one may be retried."""
+        return [n for n, seen in self._trials.items() if not seen.state.ended or seen.state is State.FAILED]
 
     def observe(self, observations: Iterable[Observation]) -> None:
-        for seen in observations:
-            if seen.number not in self._open:
-                self._open[seen.number] = self._add_trial(self._space.point(seen.params))
-            if seen.state.ended:
-                self._tell(self._open.pop(seen.number), seen)
+        self._trials |= {seen.number: seen for seen in observations}
 
     def suggest(self, number: int) -> dict[str, Any]:
-        if self._results >= MOST_RESULTS:
-            self._drop_results(number)
-        learns = self._results >= RESULTS_BEFORE_LEARNING and number >= self._first_points
-        for _ in range(_ASKS_FOR_A_NEW_POINT * learns):
-            trial = self._study.ask()
-            point = self._point_of(trial)
-            if not self._sampler.would_repeat(point):
-                self._open[number] = trial
-                return self._space.params(point)
-            self._study.tell(trial, state=TrialState.FAIL)
-        params = self._sampler.suggest(number)
-        self._open[number] = self._add_trial(self._space.point(params))
+        configuration, repeat = divmod(number, self._spec.repeats)
+        point = None if repeat or configuration < len(self._spec.first_points) else self._learnt(number)
+        params = self._sampler.suggest(number) if point is None else self._space.params(point)
+        self._trials[number] = Observation(number, params, State.QUEUED, None, 0)
         return params
 
-    def _new_study(self, trials_so_far: int) -> optuna.Study:
-        # Another seed for each study, so that no draw comes twice.
-        seed = derive("tpe", self._seed, trials_so_far) % 2**32
-        return optuna.create_study(
-            direction="maximize",
+    def _learnt(self, number: int) -> Point | None:
+        outcomes = self._outcomes(number)
+        needed = _FEWEST_WARM_RESULTS if len(self._warm) >= _FEWEST_WARM_RESULTS else RESULTS_BEFORE_LEARNING
+        if sum(outcome.progress is not None for outcome in outcomes) < needed:
+            return None
+        self._converted = {each: self._converted.get(each) or self._convert(each) for each in outcomes}
+        for place, trial in enumerate(self._converted.values(), _ASKS_FOR_A_NEW_POINT):
+            trial.number = place  # TPE gives later trials more weight. The lowest numbers are for new ones
+        # With several objectives, TPE takes the pruned trials in the order in which they are listed.
+        ranked = [self._converted[outcome] for outcome in sorted(outcomes, key=Outcome.rank, reverse=True)]
+        study = optuna.create_study(
+            storage=_GivenTrials(ranked),
+            directions=["maximize"] * len(self._spec.objectives),
             sampler=optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=RESULTS_BEFORE_LEARNING, constant_liar=True
+                seed=derive("tpe", self._spec.seed, number) % 2**32, n_startup_trials=0, constant_liar=True
             ),
         )
+        points = (self._point_of(study.ask()) for _ in range(_ASKS_FOR_A_NEW_POINT))
+        return next((point for point in points if not self._sampler.would_repeat(point)), None)
 
-    def _drop_results(self, trials_so_far: int) -> None:
-        """Optuna cannot remove a trial, so those that stay are copied to a new study."""
-        results = self._study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.PRUNED))
-        ranked = sorted(results, key=_rank, reverse=True)
-        kept = {trial.number for trial in ranked[:_BEST_KEPT] + results[-_LATEST_KEPT:]}
-        others = [trial.number for trial in results if trial.number not in kept]
-        self._results = _BEST_KEPT + _LATEST_KEPT + _OTHERS_KEPT
-        rng = random.Random(derive("tpe results", self._seed, trials_so_far))
-        kept.update(rng.sample(others, self._results - len(kept)))
-        self._study = self._new_study(trials_so_far)
-        self._study.add_trials(trial for trial in results if trial.number in kept)
-        self._open = {n: self._ask_for(trial.params, trial.distributions) for n, trial in self._open.items()}
+    def _outcomes(self, number: int) -> list[Outcome]:
+        own = self._evidence.for_trial(number, self._trials.values())
+        outcomes = self._evidence.thinned([*self._warm, *own], number)
+        if len(outcomes) < len(self._warm) + len(own) and not self._spec.repeatable:  # so this stays cheap
+            repeats = self._spec.repeats
+            kept = {outcome.number // repeats for outcome in outcomes}
+            kept |= {n // repeats for n, seen in self._trials.items() if not seen.state.ended}
+            self._trials = {n: seen for n, seen in self._trials.items() if n // repeats in kept}
+        return outcomes
 
-    def _add_trial(self, point: Point) -> optuna.Trial:
-        return self._ask_for(
-            {repr(names): self._scales[names].to_search(value) for names, value in point.items()},
-            {repr(names): self._scales[names].distribution for names in point},
+    def _convert(self, outcome: Outcome) -> FrozenTrial:
+        """TPE ranks completed trials first, then pruned ones by how far they got, then the rest."""
+        point, result = self._space.point(outcome.params), dict[str, Any](state=TrialState.PRUNED)
+        if outcome.progress is None:
+            result = {"state": TrialState.RUNNING}
+        elif outcome.progress == math.inf:
+            result = {"values": outcome.scores}
+        elif outcome.progress and len(self._spec.objectives) == 1:
+            result["intermediate_values"] = {int(outcome.progress): outcome.scores[0]}
+        return optuna.trial.create_trial(
+            params={repr(names): self._scales[names].to_search(value) for names, value in point.items()},
+            distributions={repr(names): self._scales[names].distribution for names in point},
+            constraints={"excess": outcome.excess} if outcome.excess else None,
+            **result,
         )
-
-    def _ask_for(self, params: dict[str, Any], distributions: dict[str, BaseDistribution]) -> optuna.Trial:
-        self._study.enqueue_trial(params)
-        return self._study.ask(distributions)
 
     def _point_of(self, trial: optuna.Trial) -> Point:
         def choose(leaf: Leaf) -> Any:
@@ -112,27 +108,18 @@ class Tpe:
 
         return self._space.build(choose)
 
-    def _tell(self, trial: optuna.Trial, seen: Observation) -> None:
-        score = None if seen.score is None else max(-_LARGEST, min(seen.score, _LARGEST))
-        if seen.state is State.CANCELLED:
-            self._study.tell(trial, state=TrialState.FAIL)
-            return
-        self._results += 1
-        if seen.state is State.COMPLETED and score is not None:
-            self._study.tell(trial, score)
-            return
-        # TPE ranks pruned trials by how far they got, and last those with no value. It would ignore a
-        # failed one, and go on sampling where trials crash or diverge.
-        if seen.state is State.PRUNED and score is not None:
-            trial.report(score, seen.reports)
-        self._study.tell(trial, state=TrialState.PRUNED)
 
+class _GivenTrials(optuna.storages.InMemoryStorage):
+    """Shows a study these trials. Adding them would copy and check each one, for every suggestion."""
 
-def _rank(trial: FrozenTrial) -> tuple[float, float]:
-    """TPE's order, in which higher is better: completed trials, then pruned ones by how far they got."""
-    if trial.state is TrialState.COMPLETE:
-        return math.inf, trial.values[0]
-    return max(trial.intermediate_values.items(), default=(-math.inf, 0.0))
+    def __init__(self, trials: list[FrozenTrial]) -> None:
+        super().__init__()
+        self._given = trials
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        return [trial for trial in self._given if states is None or trial.state in states]
 
 
 class _Scale(NamedTuple):

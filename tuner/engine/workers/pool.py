@@ -5,9 +5,10 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,7 +16,6 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.allocation.model import Place, Places
-from tuner.artifacts import layout
 from tuner.artifacts.backends import Backend
 from tuner.engine.messages import Actor, EngineConfig
 from tuner.engine.workers import health
@@ -168,13 +168,14 @@ class Pool:
             self._nodes[reservation.node].release(reservation.size, reservation.device)
             reservation.worker.idle_since = time.monotonic()
 
-    def end_sweep(self, sweep: str) -> None:
+    def end_sweep(self, sweep: str, working_directories: Collection[Path]) -> None:
         """Free what the workers keep for a sweep. Any worker of a node can remove that node's cache."""
         for node in self._nodes.values():
             started = [worker for worker in node.workers if worker.has_started]
             for worker in [worker for worker in started if worker.sweep == sweep] or started[:1]:
                 worker.sweep = None if worker.sweep == sweep else worker.sweep
-                worker.actor.end_sweep.remote(layout.working_directory(sweep))
+                for directory in working_directories:
+                    worker.actor.end_sweep.remote(directory)
 
     async def stop_process(self, reservation: Reservation) -> None:
         """Return once the process is gone. A worker that cannot stop it, or has yet to start, is killed."""

@@ -2,11 +2,15 @@
 
 It opens with `torch.load(path, weights_only=True)`. Under "state" is everything that the trial
 tracks, by name. A value that such a load would refuse is stored as {"__pickled__": bytes}.
+
+A process resumes from the snapshot under "last", or from the whole file if that key is absent. "last" is
+there when "state" is not the state between two steps: it is that of the best report, or of the trial's end.
 """
 
 import io
 import operator
 import pickle
+import tempfile
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -21,6 +25,7 @@ from tuner.artifacts.atomic import write_atomically
 from tuner.artifacts.outages import os_error_behind
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import NUMERICS
+from tuner.training.state import hashes
 
 FORMAT = 1
 FINAL = "final.pt"
@@ -31,6 +36,36 @@ _LARGEST_SHARE_OF_TIME = 0.04
 _MAX_BYTES_IN_MEMORY = 2**30
 
 Snapshot = dict[str, Any]
+
+
+class SnapshotCopy:
+    """A copy that later steps cannot change. It is in a temporary file, since memory may be short."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._original = _encode(snapshot)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        torch.save(self._original, self._file)
+        self._file.flush()
+
+    def read(self, *, keeps_devices: bool) -> Snapshot:
+        """A tensor that has not changed is the original, so a checkpoint that has both stores it once."""
+
+        def merged(original: Any, copied: Any) -> Any:
+            if type(copied) in (dict, OrderedDict):
+                copied.update({key: merged(original[key], item) for key, item in copied.items()})
+            elif type(copied) in (list, tuple):
+                return type(copied)(map(merged, original, copied))
+            elif isinstance(copied, torch.Tensor):
+                is_alike = (copied.shape, copied.dtype) == (original.shape, original.dtype)
+                if is_alike and (original.is_meta or hashes.same_bits(copied, original)):
+                    return original
+                return copied.to(original.device) if keeps_devices else copied
+            return copied
+
+        path = f"/proc/self/fd/{self._file.fileno()}"
+        copy = torch.load(path, map_location="cpu", mmap=True, weights_only=False)
+        snapshot: Snapshot = _decode(merged(self._original, copy))
+        return snapshot
 
 
 class Checkpoints:
@@ -128,7 +163,7 @@ class Checkpoints:
 
 
 def _name(snapshot: Snapshot) -> str:
-    return f"step-{snapshot['step']}.pt"
+    return f"step-{snapshot.get('last', snapshot)['step']}.pt"
 
 
 def _tensor_bytes(value: Any) -> int:

@@ -18,6 +18,8 @@ from tuner.training.strategies.selection import Strategies
 class Snapshots:
     """Takes and restores snapshots. Create it as the loop begins, before any step has changed the state."""
 
+    can_be_forked = True
+
     def __init__(
         self,
         job: Job,
@@ -34,9 +36,11 @@ class Snapshots:
         self._methods = methods
         self._data = data
         self.attributes, self.structure = attributes or Attributes(tracked), structure or Structure(tracked)
-        self._set_up = (
-            pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.generations else {}
-        )
+        self._set_up = pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.folder else {}
+
+    def without_frozen(self, shown: Snapshot) -> Snapshot:
+        """Leave out of its "state" the weights that every process sets up for itself."""
+        return shown
 
     def take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
         """`lost` names the untracked state that the snapshot lacks."""
@@ -96,7 +100,8 @@ class Snapshots:
         try:
             return self.restore(snapshot)
         except (RuntimeError, ValueError) as error:
+            fix = "change" if self._job.is_fork else "name under `pbt.mutate`"
             raise TrainingError(
                 "the state inherited from another trial does not fit the new parameters: "
-                "name under `pbt.mutate` only those that may change in mid-training"
+                f"{fix} only those that may change in mid-training"
             ) from error

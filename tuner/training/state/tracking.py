@@ -78,11 +78,11 @@ class Tracked:
 
         An LR scheduler's optimizer does not count, because the scheduler's state dict does not include it.
         """
-        found = []
-        for obj in self._objects.values():
-            wrapped = () if isinstance(obj, LRScheduler) else getattr(obj, "__dict__", {}).values()
-            found += [item for item in (obj, *wrapped) if isinstance(item, Optimizer)]
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(each for obj in self._objects.values() for each in _optimizers_in(obj)))
+
+    def holds_optimizer(self, obj: object) -> bool:
+        """Whether the object is an optimizer, or wraps one."""
+        return bool(_optimizers_in(obj))
 
     def has(self, obj: object) -> bool:
         return any(obj is tracked for tracked in self._objects.values())
@@ -204,6 +204,11 @@ def _keeping_containers(optimizers: list[Optimizer]) -> Iterator[None]:
         if old is not None and own[name] is not old:
             (update_groups if name == "param_groups" else restore_into)(old, own[name])
             own[name] = old
+
+
+def _optimizers_in(obj: object) -> list[Optimizer]:
+    wrapped = () if isinstance(obj, LRScheduler) else getattr(obj, "__dict__", {}).values()
+    return [item for item in (obj, *wrapped) if isinstance(item, Optimizer)]
 
 
 def _is_stateful(obj: Any) -> bool:

@@ -41,6 +41,8 @@ class _FixedStructure(Structure):
 
 
 class TrainerSnapshots(Snapshots):
+    can_be_forked = False  # they hold the Trainer's own settings, which would replace a fork's
+
     def __init__(
         self,
         session: Session,
@@ -61,12 +63,7 @@ class TrainerSnapshots(Snapshots):
 
     def take(self, position: Position, lost: Sequence[str] = ()) -> Snapshot:
         weights = self._weights
-        snapshot = self._take(position, lost, frozen := weights.as_set_up())
-        checksums = {id(weights.parameters[index]): checksum for index, checksum in frozen.items()}
-        named = self._model.state_dict(keep_vars=True).items()
-        snapshot["frozen"] = {key: checksums[id(value)] for key, value in named if id(value) in checksums}
-        for key in snapshot["frozen"]:
-            del snapshot["state"][MODEL][key]
+        snapshot = self._without(frozen := weights.as_set_up(), self._take(position, lost, frozen))
         gradients = {i: p.grad for i, p in enumerate(weights.parameters) if p.grad is not None}
         snapshot["resume"] |= {
             "untracked": {i: weights.parameters[i].data for i in weights.untracked if i not in frozen},
@@ -75,6 +72,9 @@ class TrainerSnapshots(Snapshots):
             "files": self._session.files(),
         }
         return snapshot
+
+    def without_frozen(self, shown: Snapshot) -> Snapshot:
+        return self._without(self._weights.as_set_up(), shown)
 
     def for_joiner(self, position: Position) -> Snapshot:
         """A follower never steps an optimizer, and gets the weights with its first batch."""
@@ -112,4 +112,12 @@ class TrainerSnapshots(Snapshots):
         snapshot = super().take(position, lost)
         trainable = [parameter.requires_grad for parameter in self._weights.parameters]
         snapshot["resume"] |= {"frozen": frozen, "trainable": trainable, "progress": asdict(self._progress)}
+        return snapshot
+
+    def _without(self, frozen: dict[int, int], snapshot: Snapshot) -> Snapshot:
+        checksums = {id(self._weights.parameters[index]): checksum for index, checksum in frozen.items()}
+        named = self._model.state_dict(keep_vars=True).items()
+        snapshot["frozen"] = {key: checksums[id(value)] for key, value in named if id(value) in checksums}
+        for key in snapshot["frozen"]:
+            del snapshot["state"][MODEL][key]
         return snapshot

@@ -1,0 +1,1 @@
+"""The time to a target accuracy on LCBench's learning curves, beside Optuna and Ray Tune."""

@@ -1,0 +1,163 @@
+"""Verdicts that can wait, and the searcher's view of a repeatable sweep, under made-up timing."""
+
+import math
+import random
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from tuner.engine.controller import loading as stored
+from tuner.engine.controller.rungs import Result, Rungs
+from tuner.engine.controller.sweep_state import SweepState
+from tuner.engine.messages import Observation
+from tuner.engine.tune.evidence import Evidence
+from tuner.spec import loading
+from tuner.states import Request, State
+
+HALVING = {"type": "hyperband", "min_iter": 1, "eta": 2}
+PROMOTING = HALVING | {"promote": True}
+REPORTS = 9
+
+
+def spec_with(early_terminate, **keys):
+    keys = {
+        "entrypoint": "a:b",
+        "method": "bayes",
+        "run_cap": 48,
+        "metric": {"name": "m", "goal": "maximize"},
+    } | keys
+    return loading.load_dict(keys | {"early_terminate": early_terminate}).spec
+
+
+def verdicts(rungs, values, uncreated, first=0, **columns):
+    for number, value in enumerate(values, first):
+        rungs.arrive(Result("", number, 1, value, **columns), is_repeated=False)
+        rungs.review(range(number + 1), uncreated + first + len(values) - number - 1)
+    return [rungs.verdict(number, 1) for number in range(first + len(values))]
+
+
+def test_a_trial_waits_until_it_is_within_the_cut_and_is_pruned_once_it_cannot_get_there():
+    rungs = Rungs(spec_with(PROMOTING))
+    assert verdicts(rungs, [5, 9, 1], 3) == [None, False, None]
+    assert verdicts(rungs, [2], 2, first=3) == [False, False, True, None]
+    assert verdicts(rungs, [7, math.nan], 0, first=4) == [False, False, True, True, False, True]
+
+
+def test_the_best_of_too_few_trials_goes_on_in_the_end():
+    assert verdicts(Rungs(spec_with(PROMOTING | {"eta": 4})), [1, 2], 0) == [True, False]
+
+
+def test_a_trial_that_cannot_wait_gets_the_stopping_rule():
+    assert verdicts(Rungs(spec_with(PROMOTING)), [5, 1, 9], 9, can_wait=False) == [False, True, False]
+
+
+def test_trials_that_break_a_constraint_do_not_set_the_cut_for_those_that_keep_it():
+    rungs = Rungs(spec_with(HALVING, constraints=[{"name": "size", "max": 1}]))
+    assert verdicts(rungs, [9, 8], 9, is_feasible=False) == [False, True]
+    assert verdicts(rungs, [2, 1], 9, first=2)[2:] == [False, True]
+
+
+def test_repeats_follow_their_configurations_first_trial():
+    assert verdicts(Rungs(spec_with(HALVING, repeats=2)), [5, 0, 1, 99], 0) == [False, False, True, True]
+
+
+def test_a_trial_that_reports_otherwise_when_it_runs_again_is_judged_again():
+    rungs = Rungs(spec_with(HALVING, repeatable=True))
+    assert verdicts(rungs, [5, 9], 0) == [False, False]
+    assert verdicts(rungs, [1], 0, first=1) == [False, True]
+
+
+def test_only_the_best_at_a_later_rung_leads():
+    rungs = Rungs(
+        spec_with(PROMOTING), [Result("", n, r, n, pruned=False) for n in range(3) for r in (1, 2)[: 3 - n]]
+    )
+    assert [rungs.leads(number) for number in range(3)] == [False, True, False]
+
+
+def run(spec, slots, seed, can_wait):
+    """Returns each trial's end, and all that the searcher saw before it. The engine sometimes restarts."""
+    rng, evidence, idle_turns = random.Random(seed), Evidence(spec), 0
+    row = SimpleNamespace(
+        id="s", name="s", spec=spec, request=Request.RUN, reason=None, state=None, seconds=0
+    )
+    sweep, trials, seen, running = SweepState(row), [], [], set()
+    sweep._planned, sweep.rungs = spec.trial_count, spec.early_terminate and Rungs(spec)
+
+    def verdict(trial):
+        return sweep.rungs.verdict(trial.number, trial.reports) if sweep.rungs else False
+
+    def end(trial, state):
+        trials[trial.number] = replace(trial, state=state)
+        sweep.unfinished.discard(trial.number)
+        running.discard(trial.number)
+
+    while sweep.unfinished or len(trials) < spec.trial_count:
+        if sweep.rungs and rng.random() < 0.02:
+            sweep.rungs = Rungs(spec, [replace(r) for t in trials for r in sweep.rungs.of(t.number).values()])
+        sweep._reviewed_for = None
+        sweep.judge()
+        for trial in [trials[number] for number in sorted(sweep.unfinished)]:
+            if verdict(trial):
+                end(trial, State.PRUNED)
+            elif verdict(trial) is None and can_wait:
+                running.discard(trial.number)
+        running.update(
+            [n for n in sorted(sweep.unfinished - running) if verdict(trials[n]) is False][
+                : slots - len(running)
+            ]
+        )
+        if len(running) < slots and sweep.to_create:
+            known = [replace(trial, rungs=stored._rungs(sweep, trial.number)) for trial in trials]
+            seen.append(None if len(trials) % spec.repeats else evidence.for_trial(len(trials), known))
+            sweep.unfinished.add(len(trials))
+            running.add(len(trials))
+            trials.append(Observation(len(trials), {}, State.RUNNING, None, 0))
+            sweep.created += 1
+        elif going := [number for number in sorted(running) if verdict(trials[number]) is False]:
+            number = rng.choices(going, [1 + 20 * random.Random(f"{seed} {n}").random() ** 4 for n in going])[
+                0
+            ]
+            reports = trials[number].reports + 1
+            luck = random.Random(f"{number} {reports}").random()
+            value = math.nan if luck < 0.02 else round(random.Random(number).random() + luck / 2, 1)
+            trial = trials[number] = replace(
+                trials[number], reports=reports, score=None if math.isnan(value) else value
+            )
+            if luck > 0.98 or reports == REPORTS:
+                end(trial, State.COMPLETED if reports == REPORTS else State.FAILED)
+            elif reports in spec.rungs:
+                sweep.rungs.arrive(
+                    Result("", number, reports, value, number % 7 > 0, can_wait), is_repeated=False
+                )
+        else:
+            idle_turns += 1
+            assert idle_turns < 1000, "all trials wait for each other"
+    return [(trial.state, trial.reports) for trial in trials], seen
+
+
+@pytest.mark.parametrize("can_wait", [True, False])
+@pytest.mark.parametrize(
+    ("early_terminate", "keys"),
+    [
+        (HALVING, {}),
+        (HALVING, {"repeats": 3}),
+        (PROMOTING, {}),
+        (PROMOTING, {"repeats": 2}),
+        ({"type": "hyperband", "max_iter": 9, "s": 1}, {"max_concurrent": 2}),
+        ({"type": "median"}, {}),
+        (None, {}),
+    ],
+)
+def test_a_repeatable_sweep_does_not_depend_on_slots_or_timing(early_terminate, keys, can_wait):
+    spec = spec_with(early_terminate, repeatable=True, **keys)
+    expected = run(spec, 1, 0, can_wait)
+    assert (State.PRUNED in dict(expected[0])) == bool(early_terminate)
+    assert any(outcome.scores for outcome in expected[1][-spec.repeats])
+    for seed, slots in enumerate((2, 8, 8, 48)):
+        assert run(spec, slots, seed, can_wait) == expected
+
+
+def test_other_sweeps_do_depend_on_timing_and_always_end():
+    spec = spec_with(PROMOTING)
+    assert len({str(run(spec, 8, seed, True)[0]) for seed in range(3)}) > 1

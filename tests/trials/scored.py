@@ -1,0 +1,47 @@
+"""Trials whose learning curves follow from their parameters."""
+
+import math
+import os
+import random
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn.functional import mse_loss
+
+from paced import loader
+
+
+def train(trial):
+    """Reports `curve`, or `x` with noise. With `jitter`, it takes a time that no seed determines."""
+    params = trial.params
+    model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.1), nn.Linear(4, 1))
+    optimizer = torch.optim.Adam(model.parameters(), lr=params.get("lr", 0.01))
+    trial.track(model=model, optimizer=optimizer)
+    for step in trial.steps(loader(16), epochs=params["epochs"]):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+        optimizer.step()
+        if params.get("jitter"):
+            time.sleep(random.SystemRandom().uniform(0, params["jitter"]))
+        if step.ends_epoch:
+            curve = params.get("curve")
+            score = curve[step.epoch] if curve else -abs(params.get("x", 0) - 0.7) + random.gauss(0, 0.05)
+            trial.report(score=score)
+            trial.report(rate=optimizer.param_groups[0]["lr"], loss=step.loss)
+            if params.get("writes"):
+                Path("epoch.txt").write_text(str(step.epoch))
+    if params.get("spoils"):
+        nn.init.zeros_(model[0].weight)
+
+
+def trade_off(trial):
+    size = trial.params["size"]
+    trial.report(score=math.sin(size) + size + trial.repeat / 10, latency=size**2, size=size)
+
+
+def broken(trial):
+    if trial.params["x"] == 2 and not os.path.exists("mended"):  # noqa: PTH110
+        raise ValueError("x cannot be 2")
+    trial.report(score=trial.params["x"])

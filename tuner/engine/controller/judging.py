@@ -1,0 +1,90 @@
+"""Connects `Rungs` to a sweep's leases and to SQL."""
+
+import math
+from collections.abc import Iterable
+
+from sqlalchemy.orm import Session
+
+from tuner.db import queries, writes
+from tuner.db.tables import TrialRow
+from tuner.engine.controller.lease import Lease
+from tuner.engine.controller.rungs import Result, Rungs
+from tuner.metrics import display
+from tuner.spec.sweep import SweepSpec
+
+
+def load(session: Session, sweep_id: str, spec: SweepSpec) -> Rungs | None:
+    if not spec.early_terminate or spec.uses_tunes_pruner:
+        return None
+    results = (
+        Result(
+            row.trial_id,
+            number,
+            row.rung,
+            math.nan if row.value is None else row.value,
+            row.feasible,
+            True,
+            None if row.waits else row.pruned,
+            row.missed,
+        )
+        for number, row in queries.numbered_verdicts(session, sweep_id)
+    )
+    return Rungs(spec, results)
+
+
+def note_arrivals(rungs: Rungs, leases: Iterable[Lease]) -> list[Lease]:
+    """Returns the leases whose leaders wait for a verdict."""
+    asking = []
+    for lease in leases:
+        if (at := lease.at_rung) and not lease.ending:
+            result = Result(
+                lease.trial_id or "",
+                lease.trial_number,
+                at.rung,
+                float(at.value),
+                at.is_feasible,
+                at.can_wait,
+            )
+            rungs.arrive(result, is_repeated=lease.repeats_report(at.index))
+            asking.append(lease)
+    return asking
+
+
+def save(session: Session, rungs: Rungs) -> None:
+    for number, first_rung in rungs.unsaved.items():
+        changed = [result for result in rungs.of(number).values() if result.rung >= first_rung]
+        writes.drop_verdicts(session, changed[0].trial_id, first_rung)
+        for each in changed:
+            columns = {"waits": each.pruned is None, "missed": each.missed, "feasible": each.is_feasible}
+            writes.add_verdict(session, each.trial_id, each.rung, each.value, bool(each.pruned), **columns)
+
+
+def why_suspended(session: Session, trial: TrialRow, spec: SweepSpec, rung: int) -> str:
+    verdict = next(each for each in queries.trial_verdicts(session, trial.id) if each.rung == rung)
+    if trial.repeat:
+        return f"suspended at report {rung}, until its configuration's first trial has a verdict there"
+    if not verdict.missed:
+        return f"suspended at report {rung}, until the trials before it have reached that rung"
+    return (
+        f"suspended at a rung, since {_outside_cut(spec, rung, verdict.value)}. Later results may promote it"
+    )
+
+
+def why_pruned(session: Session, trial: TrialRow, spec: SweepSpec) -> str:
+    assert spec.metric is not None
+    verdicts = queries.trial_verdicts(session, trial.id)
+    verdict = next((each for each in verdicts if each.pruned), verdicts[-1])
+    if verdict.value is None:
+        return f"{spec.metric.name} was NaN at report {verdict.rung}"
+    if trial.repeat:
+        return f"its configuration's first trial did not get past report {verdict.rung}"
+    return _outside_cut(spec, verdict.rung, verdict.value)
+
+
+def _outside_cut(spec: SweepSpec, rung: int, value: float | None) -> str:
+    assert spec.metric is not None
+    assert spec.early_terminate is not None
+    if eta := spec.early_terminate.eta:
+        others = "of the trials before it" if spec.repeatable and not spec.promotes else "so far"
+        return f"{spec.metric.name} {display(value)} at report {rung} is outside the best 1/{eta:g} {others}"
+    return f"its best {spec.metric.name} by report {rung} is worse than the other trials' median"

@@ -1,0 +1,209 @@
+"""Early stopping for sweeps that Tune's pruners cannot judge: with `promote`, `repeatable`, `constraints` or
+`repeats`. It has a third verdict, to wait, and does no I/O.
+
+A verdict that depends on results still to come is given as soon as no such result could change it.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import fmean
+from typing import NamedTuple
+
+from tuner.spec.sweep import SweepSpec
+
+_LARGEST = 1e300  # a mean of infinities may be NaN
+
+
+@dataclass
+class Result:
+    """A trial's metric at one rung."""
+
+    trial_id: str
+    number: int
+    rung: int
+    value: float
+    is_feasible: bool = True
+    can_wait: bool = True
+    pruned: bool | None = None  # until there is a verdict
+    missed: bool = False  # it was outside the cut when it arrived
+    own_score: float = math.nan  # that is compared with the others' `score`
+    score: float = math.nan
+
+
+class _Standing(NamedTuple):
+    better: int
+    others: int
+    coming: int = 0  # the most results that may yet be added
+
+    @property
+    def at_worst(self) -> "_Standing":
+        return _Standing(self.better + self.coming, self.others + self.coming)
+
+    @property
+    def at_best(self) -> "_Standing":
+        return _Standing(self.better, self.others + self.coming)
+
+
+class Rungs:
+    """`unsaved` has, by trial number, the lowest rung from which its results differ from those in SQL."""
+
+    def __init__(self, spec: SweepSpec, results: Iterable[Result] = ()) -> None:
+        assert spec.early_terminate is not None
+        assert spec.metric is not None
+        self._spec, self._metric, self._settings = spec, spec.metric, spec.early_terminate
+        self._by_trial: dict[int, dict[int, Result]] = {}  # in the order of the rungs
+        self._compared: dict[int, dict[int, Result]] = {}  # by rung and number, those that set the cut
+        self._open: dict[tuple[int, int], Result] = {}
+        self._best: dict[int, float] = {}  # the best feasible score at each rung
+        self.unsaved: dict[int, int] = {}
+        for result in results:
+            self._add(result)
+
+    def of(self, number: int) -> dict[int, Result]:
+        return self._by_trial.get(number, {})
+
+    def verdict(self, number: int, rung: int) -> bool | None:
+        """Whether the trial is pruned there. None if that is not decided."""
+        return result.pruned if (result := self.of(number).get(rung)) else False
+
+    def has_missed(self, number: int) -> bool:
+        return any(result.missed or result.pruned for result in self.of(number).values())
+
+    def leads(self, number: int) -> bool:
+        """Whether the trial has passed at least two rungs, and is the best at the latest."""
+        if len(results := self.of(number)) < 2:
+            return False
+        latest = results[max(results)]
+        return (
+            latest.pruned is False
+            and latest.is_feasible
+            and latest.score >= self._best.get(latest.rung, math.inf)
+        )
+
+    def arrive(self, result: Result, *, is_repeated: bool) -> None:
+        """A trial that runs again keeps its earlier results, up to the first that now differs."""
+        earlier = self.of(result.number).get(result.rung)
+        if earlier and (is_repeated or repr(earlier.value) == repr(result.value)):
+            earlier.can_wait = result.can_wait
+            self._add(earlier)
+            return
+        for outdated in [rung for rung in self.of(result.number) if rung >= result.rung]:
+            del self._by_trial[result.number][outdated]
+            self._compared.get(outdated, {}).pop(result.number, None)
+            self._open.pop((outdated, result.number), None)
+        self._add(result)
+        self._note_change(result)
+
+    def review(self, unfinished: Collection[int], uncreated: int) -> None:
+        """Give the verdicts that can be given. `unfinished` has trials' numbers."""
+        self._open = {key: result for key, result in self._open.items() if result.number in unfinished}
+        repeats = self._spec.repeats
+        for rung, keys in groupby(sorted(self._open), key=lambda key: key[0]):
+            coming = [n for n in unfinished if n % repeats == 0 and self._may_reach(n, rung)]
+            compared = self._compared.get(rung, {}).values()
+            feasible, every = (
+                sorted(r.score for r in compared if r.is_feasible or not only) for only in (True, False)
+            )
+            for result in [self._open[key] for key in keys]:
+                before = result.pruned, result.missed
+                if math.isnan(result.value):
+                    result.pruned = True
+                elif result.number % repeats:
+                    self._follow_first_repeat(result, unfinished)
+                else:
+                    scores = feasible if result.is_feasible else every
+                    better = len(scores) - bisect_right(scores, result.own_score)
+                    self._judge(
+                        result,
+                        _Standing(better, len(scores) - 1, len(coming) + math.ceil(uncreated / repeats)),
+                        coming,
+                    )
+                if (result.pruned, result.missed) != before:
+                    self._note_change(result)
+                if result.pruned is not None:
+                    del self._open[rung, result.number]
+
+    def _judge(self, result: Result, among_all: _Standing, coming: list[int]) -> None:
+        waits_for_promotion = self._spec.promotes and result.can_wait
+        if self._spec.repeatable and not result.missed:
+            if (passes := self._passes_for_sure(self._among_earlier(result, coming))) is None:
+                return
+        elif waits_for_promotion or result.missed:
+            passes = not result.missed and self._is_within_cut(among_all)
+        else:
+            passes = self._passes(among_all)
+        result.missed = not passes
+        if passes or not waits_for_promotion:
+            result.pruned = not passes
+        elif self._is_within_cut(among_all.at_worst if self._spec.repeatable else among_all):
+            result.pruned = False
+        elif among_all.better == 0:  # of too few trials for a cut, the best goes on in the end
+            result.pruned = None if among_all.coming else False
+        elif not self._is_within_cut(among_all.at_best):
+            result.pruned = True
+
+    def _among_earlier(self, result: Result, coming: list[int]) -> _Standing:
+        """A trial that has missed a lower rung is left out, since when it arrives depends on later trials."""
+        others = [
+            other
+            for other in self._compared[result.rung].values()
+            if other.number < result.number and (other.is_feasible or not result.is_feasible)
+            if not self._has_missed_below(other.number, result.rung)
+        ]
+        unknown = sum(n < result.number and not self._has_missed_below(n, result.rung) for n in coming)
+        return _Standing(sum(other.score > result.own_score for other in others), len(others), unknown)
+
+    def _passes(self, standing: _Standing) -> bool:
+        """The stopping rule. The median is the cut at one half."""
+        is_too_early = standing.others < (self._settings.min_trials or 0)
+        return is_too_early or standing.better < (standing.others + 1) / (self._settings.eta or 2)
+
+    def _passes_for_sure(self, standing: _Standing) -> bool | None:
+        if self._passes(standing.at_worst):
+            return True
+        return None if self._passes(standing.at_best) or self._passes(standing) else False
+
+    def _is_within_cut(self, standing: _Standing) -> bool:
+        """The rule for promotion. It rounds down, because a trial that waits can still go on later."""
+        return standing.better + 1 <= (standing.others + 1) / (self._settings.eta or 2)
+
+    def _follow_first_repeat(self, result: Result, unfinished: Collection[int]) -> None:
+        """A configuration's trials all stop at one rung, so that their mean is of equally long trainings."""
+        number = result.number - result.number % self._spec.repeats
+        if (first := self.of(number).get(result.rung)) is None:
+            result.pruned = None if number in unfinished and self._may_reach(number, result.rung) else False
+            return
+        result.missed, result.pruned = first.missed, first.pruned
+        if first.pruned is None and (number not in unfinished or (first.missed and not result.can_wait)):
+            result.pruned = True
+
+    def _may_reach(self, number: int, rung: int) -> bool:
+        return not any(result.pruned or result.rung >= rung for result in self.of(number).values())
+
+    def _has_missed_below(self, number: int, rung: int) -> bool:
+        return self._spec.promotes and any(r.missed and r.rung < rung for r in self.of(number).values())
+
+    def _add(self, result: Result) -> None:
+        own = self._by_trial.setdefault(result.number, {})
+        own[result.rung] = result
+        if result.pruned is None:
+            self._open[result.rung, result.number] = result
+        if math.isnan(result.value):
+            return
+        result.own_score = result.score = self._score(result)
+        if self._settings.type == "median":
+            scores = [self._score(each) for each in own.values() if each.rung <= result.rung]
+            result.own_score, result.score = max(scores), fmean(scores)
+        if result.number % self._spec.repeats == 0:
+            self._compared.setdefault(result.rung, {})[result.number] = result
+            if result.is_feasible:
+                self._best[result.rung] = max(result.score, self._best.get(result.rung, -math.inf))
+
+    def _score(self, result: Result) -> float:
+        return max(-_LARGEST, min(self._metric.score(result.value), _LARGEST))
+
+    def _note_change(self, result: Result) -> None:
+        self.unsaved[result.number] = min(result.rung, self.unsaved.get(result.number, result.rung))

@@ -1,0 +1,32 @@
+"""How much of each earlier trial the searcher of a `repeatable` sweep sees.
+
+It depends only on how many trials earlier that one is, and a new trial waits until all of that is known. A
+higher rung is seen later, since a trial takes longer to reach it.
+"""
+
+from bisect import bisect_right
+
+from tuner.spec.sweep import SweepSpec
+
+_TRIALS_AT_ONCE = 8  # that the lags suit, unless `max_concurrent` gives the number
+
+
+class Lag:
+    def __init__(self, spec: SweepSpec) -> None:
+        self._rungs = spec.rungs
+        self._at_once = spec.max_concurrent or _TRIALS_AT_ONCE
+        self._eta = spec.early_terminate and spec.early_terminate.eta
+
+    def until_seen(self, rungs: int) -> int:
+        """How many trials later this many rungs of a trial are seen. Its end counts as one more rung."""
+        length = 1.0
+        if self._rungs:
+            reports = (
+                self._rungs[rungs - 1] if rungs <= len(self._rungs) else self._rungs[-1] * (self._eta or 1)
+            )
+            length = reports / self._rungs[0]
+        return 2 * self._at_once - 1 + int((self._at_once - 1) / 2 * (length - 1))
+
+    def rungs_seen(self, distance: int) -> int:
+        """How many rungs are seen of the trial that is this many trials earlier."""
+        return bisect_right(range(1, len(self._rungs) + 2), distance, key=self.until_seen)
