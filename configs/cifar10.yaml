@@ -1,7 +1,7 @@
 # ResNet-18 and VGG-16 on CIFAR-10. This takes days on a few CPUs: set `gpus` to 1 if you have GPUs.
 name: cifar10
 entrypoint: tuner_workloads.cifar:train
-method: random
+method: bayes
 run_cap: 24
 metric: {name: accuracy, goal: maximize}
 parameters:
@@ -13,5 +13,5 @@ parameters:
   epochs: {value: 30}
   loaders: {value: 2}  # loader processes for each worker
   data: {value: null}  # the folder cifar-10-batches-py; null downloads it
-early_terminate: {type: hyperband, min_iter: 2, eta: 3}
+early_terminate: {type: hyperband, min_iter: 2, eta: 3, promote: true}
 workers: {gpus: 0}

@@ -3,7 +3,7 @@ name: language
 entrypoint: tuner_workloads.language:train
 method: random
 run_cap: 6
-metric: {name: bits_per_byte, goal: minimize}
+metric: {name: bits_per_byte, goal: minimize, summary: best}
 parameters:
   lr: {distribution: log_uniform_values, min: 1e-3, max: 1e-2}
   width: {values: [32, 64]}
@@ -12,4 +12,4 @@ parameters:
   batch_size: {value: 64}
   epochs: {value: 4}
   text: {value: null}  # a text file; null uses the language reference that ships with Python
-early_terminate: {type: hyperband, min_iter: 1, eta: 3}
+early_terminate: {type: hyperband, min_iter: 1, eta: 3, promote: true}

@@ -43,13 +43,13 @@ class Plan:
 
 def sweeps(seed: int) -> dict[str, Plan]:
     draw = random.Random(seed)
-    searched = [Config(90, 10, 10 ** draw.uniform(-5, -1), width=16) for _ in range(12)]
+    searched = [Config(400, 10, 10 ** draw.uniform(-5, -1), width=16) for _ in range(48)]
     return {
         "even": Plan(_with_rates([60] * 4)),
         "three": Plan(_with_rates([60] * 3)),
         "uneven": Plan(_with_rates([60, 60, 120])),
         "short": Plan(_with_rates([15] * 4)),
-        "asha": Plan(searched, target=0.85, seed=seed),
+        "asha": Plan(searched, target=0.88, seed=seed),
         "tiny": tiny(200),
     }
 

@@ -69,7 +69,7 @@ def submit(client: tuner.Client, plan: Plan, shards: int | None = None) -> tuner
     else:
         spec |= {"method": "grid", "parameters": fixed | {"config": {"values": configs}}}
     if plan.target is not None:
-        spec["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": ETA}
+        spec["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": ETA, "promote": True}
     return client.submit(spec | ({"shards": shards} if shards else {}), _BENCHMARKS)
 
 

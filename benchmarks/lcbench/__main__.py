@@ -21,7 +21,7 @@ from lcbench.tuners import TUNERS
 
 # By their codes in the model. All settings were chosen on other tasks.
 _REPORTED_TASKS = [3, 6, 9, 12, 15, 18, 21, 24, 27, 30, 33, 35]
-_BUDGET_EPOCHS = 100
+_BUDGET_EPOCHS = 80
 _UNLIMITED = 1e9
 
 Results = Mapping[tuple[int, int], Mapping[str, float]]  # by task and seed
@@ -37,7 +37,8 @@ def main() -> None:
         "--tasks", nargs="+", type=int, choices=range(1, 36), default=_REPORTED_TASKS, metavar="CODE"
     )
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--epoch-seconds", type=float, default=0.4, help="of a task's median configuration")
+    parser.add_argument("--whole-seeds", type=int, default=2, help="how many of them go on after the target")
+    parser.add_argument("--epoch-seconds", type=float, default=0.7, help="of a task's median configuration")
     parser.add_argument("--at-once", type=int, default=2, help="runs, each in processes of its own")
     parser.add_argument(
         "--results", type=Path, help="keep each run's result in this file, and skip those in it"
@@ -48,7 +49,7 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     surrogate = Surrogate(options.folder)
     with tempfile.TemporaryDirectory(prefix="lcbench-") as folder:
-        surrogate.serve(address := f"{folder}/curves")
+        address = surrogate.serve()
         (stored := options.results or Path(folder, "results")).touch()
         for name in options.tuners:
             runs, done = queue.SimpleQueue[Run](), _read(stored)[name]
@@ -58,7 +59,11 @@ def main() -> None:
             ):
                 cost, target = surrogate.cost_and_target(task)
                 journal = f"{folder}/{name}-{task}-{seed}"
-                runs.put(Run(task, seed, options.epoch_seconds / cost, budget, target, address, journal))
+                scale, stops = (
+                    options.epoch_seconds / cost,
+                    seed >= options.whole_seeds and budget < _UNLIMITED,
+                )
+                runs.put(Run(task, seed, scale, budget, target, address, journal, stops))
             with ThreadPoolExecutor(options.at_once) as pool:
                 lanes = [
                     pool.submit(_work, name, runs, stored) for _ in range(min(options.at_once, runs.qsize()))
@@ -106,9 +111,7 @@ def _spread(ratios: Iterable[float]) -> str:
 
 def _print_tables(found: Mapping[str, Results]) -> None:
     if optuna := found.get("optuna"):
-        print(
-            "| tuner | runs | Optuna's time over its time | geometric mean | reached | best accuracy, less Optuna's |"
-        )
+        print("| tuner | runs | Optuna's time over its | geometric mean | reached | gain in best accuracy |")
         print("| --- " * 6 + "|")
         for name, results in found.items():
             if (shared := results.keys() & optuna.keys()) and not name.startswith("whole"):
@@ -116,10 +119,14 @@ def _print_tables(found: Mapping[str, Results]) -> None:
                     _by_task({k: r[k] for k in shared}, "seconds", median) for r in (optuna, results)
                 )
                 mean = geometric_mean(optuna[key]["seconds"] / results[key]["seconds"] for key in shared)
-                gain = fmean(results[key]["best"] - optuna[key]["best"] for key in shared)
+                whole = [key for key in shared if results[key]["is_whole"] and optuna[key]["is_whole"]]
+                gains = [results[key]["best"] - optuna[key]["best"] for key in whole]
+                gain = (
+                    f"{fmean(gains):+.2f} (median {median(gains):+.2f}, {len(gains)} runs)" if gains else ""
+                )
                 reached = fmean(results[key]["reached"] for key in shared)
                 ratios = _spread(theirs[task] / its[task] for task in its)
-                print(f"| {name} | {len(shared)} | {ratios} | {mean:.2f} | {reached:.0%} | {gain:+.2f} |")
+                print(f"| {name} | {len(shared)} | {ratios} | {mean:.2f} | {reached:.0%} | {gain} |")
     if (plain := found.get("whole")) and (repeatable := found.get("whole-repeatable")):
         pairs = [(repeatable[key], plain[key]) for key in plain.keys() & repeatable.keys()]
         print(f"\nA repeatable sweep over a plain one, in {len(pairs)} pairs:")

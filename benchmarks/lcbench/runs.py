@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Client
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from contest.journal import Journal
@@ -39,6 +40,11 @@ class Run:
     target: float
     address: str  # of the server of curves
     journal: str
+    stops_at_target: bool
+
+    @property
+    def has_reached_its_end(self) -> bool:
+        return self.stops_at_target and Path(f"{self.journal}.reached").exists()
 
     def curve(self, params: Mapping[str, Any]) -> tuple[float, list[float]]:
         """The seconds of an epoch, and the accuracy after each."""
@@ -49,13 +55,15 @@ class Run:
 
     def note(self, accuracy: float, seconds: float) -> None:
         Journal(self.journal).note("report", accuracy=accuracy, seconds=seconds)
+        if accuracy >= self.target:
+            Path(f"{self.journal}.reached").touch()
 
     def epochs(self, params: Mapping[str, Any], until: float) -> Iterator[float]:
         """A peer's trial. It ends early if an epoch would pass the time `until`."""
         seconds, accuracies = self.curve(params)
         for accuracy in accuracies:
             time.sleep(max(0, min(seconds, until - time.monotonic())))
-            if time.monotonic() >= until:
+            if time.monotonic() >= until or self.has_reached_its_end:
                 return
             self.note(accuracy, seconds)
             yield accuracy
@@ -69,6 +77,7 @@ class Run:
         return {
             "seconds": min(reached, default=self.budget),
             "reached": bool(reached),
+            "is_whole": not self.stops_at_target,
             "best": max((each["accuracy"] for each in reports), default=0),
             "work": sum(each["seconds"] for each in reports),
             "until_last_report": max((each["time"] - began for each in reports), default=0),

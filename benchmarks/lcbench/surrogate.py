@@ -13,7 +13,7 @@ import onnxruntime
 from lcbench.runs import EPOCHS, SPACE
 
 _RANDOM_CONFIGURATIONS = 1000
-_TARGET_QUANTILE = 0.98
+_TARGET_QUANTILE = 0.95
 
 
 class Surrogate:
@@ -29,19 +29,20 @@ class Surrogate:
         (outputs,) = self._model.run(None, {"x_cat": np.full((EPOCHS, 1), task, np.int32), "x_cont": inputs})
         return float(outputs[-1, 0]) / EPOCHS, outputs[:, 1].tolist()
 
-    def serve(self, address: str) -> None:
-        """No tuner then pays for loading the model in each of its processes."""
+    def serve(self) -> str:
+        """Returns the server's address. No tuner then loads the model in each of its processes."""
 
         def answer() -> None:
             while True:
                 with suppress(EOFError, OSError), listener.accept() as trial:
                     trial.send(self.curve(*trial.recv()))
 
-        listener = Listener(address, backlog=128)
+        listener = Listener(family="AF_UNIX", backlog=128)
         threading.Thread(target=answer, daemon=True).start()
+        return str(listener.address)
 
     def _cost_and_target(self, task: int) -> tuple[float, float]:
-        """Of random configurations: the median seconds of an epoch, and the accuracy that 2% of them reach."""
+        """Of random configurations: the median seconds of an epoch, and the accuracy that 5% reach."""
         rng, columns = np.random.default_rng(0), []
         for low, high, is_log, is_whole in SPACE.values():
             shares = rng.random(_RANDOM_CONFIGURATIONS)

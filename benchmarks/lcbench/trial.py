@@ -15,9 +15,12 @@ def train(trial: tuner.Trial) -> None:
     run = Run(**trial.params["run"])
     seconds, accuracies = run.curve(trial.params)
     serial = (SHARDS / trial.params["speed_up"] - 1) / (SHARDS - 1)  # the part that workers cannot share
-    trial.track(model=torch.nn.Linear(1, 1))
+    weight = trial.track(weight=torch.zeros((), requires_grad=True)).weight
     for step in trial.steps(DataLoader(range(SHARDS * _STEPS_IN_AN_EPOCH), SHARDS), epochs=EPOCHS):  # type: ignore[arg-type]
-        own = sum(1 for _ in step.shards()) / SHARDS
+        own = 0.0
+        for _ in step.shards():
+            step.backward(weight + 1)
+            own += 1 / SHARDS
         time.sleep(seconds / _STEPS_IN_AN_EPOCH * (serial + (1 - serial) * own))
         if step.ends_epoch:
             run.note(accuracies[step.epoch], seconds)

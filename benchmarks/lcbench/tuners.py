@@ -20,13 +20,12 @@ Tuner = Iterator[Callable[[Run], None]]
 
 _HALVING = {"type": "hyperband", "min_iter": 1, "eta": ETA}
 _PROMOTING = {"early_terminate": _HALVING | {"promote": True}, "run_cap": 10_000}
-_WHOLE_SWEEP = {"early_terminate": _HALVING, "run_cap": 80}
+_WHOLE_SWEEP = {"early_terminate": _HALVING, "run_cap": 60}
 
 
 @contextmanager
-def _ours(speed_up: float = 1.0, **keys: Any) -> Tuner:
+def _ours(keys: dict[str, Any], speed_up: float = 1.0) -> Tuner:
     from serving import Service
-    from tuner.errors import WaitTimeoutError
 
     def distribution(low: float, high: float, is_log: bool, is_whole: bool) -> dict[str, Any]:
         name = {"distribution": "q_" * is_whole + "log_uniform_values"} if is_log else {}
@@ -43,10 +42,10 @@ def _ours(speed_up: float = 1.0, **keys: Any) -> Tuner:
         }
         Journal(run.journal).note("ready")
         sweep = service.client.submit(spec | keys, Path(__file__).parent.parent)
-        try:
-            sweep.wait(run.budget, progress=False)
-        except WaitTimeoutError:
-            sweep.cancel().wait(progress=False)
+        until = time.monotonic() + run.budget
+        while not sweep.refresh(wait=1).state.ended:
+            if time.monotonic() > until or run.has_reached_its_end:
+                sweep.cancel().wait(progress=False)
         if failed := sweep.trials(state="failed"):
             raise RuntimeError(failed[0].error)
 
@@ -73,6 +72,8 @@ def _optuna(pruner: str, **settings: Any) -> Tuner:
                     return accuracy
                 if trial.should_prune():
                     break
+            if run.has_reached_its_end:
+                trial.study.stop()
             raise optuna.TrialPruned
 
         sampler = optuna.samplers.TPESampler(seed=100 * run.task + run.seed)
@@ -109,7 +110,8 @@ def _ray() -> Tuner:
 
             def stop_all(self) -> bool:
                 self.began = getattr(self, "began", None) or Journal(run.journal).read("ready")
-                return bool(self.began) and time.monotonic() > self.began[0]["time"] + run.budget
+                is_late = bool(self.began) and time.monotonic() > self.began[0]["time"] + run.budget
+                return is_late or run.has_reached_its_end
 
         search = OptunaSearch(define_space, "accuracy", "max", seed=100 * run.task + run.seed)
         asha = ASHAScheduler(metric="accuracy", mode="max", max_t=EPOCHS, reduction_factor=ETA)
@@ -145,15 +147,15 @@ def _ray() -> Tuner:
 
 
 TUNERS: dict[str, Callable[[], Any]] = {
-    "optuna": partial(_optuna, "SuccessiveHalvingPruner", min_resource=1, reduction_factor=ETA),
-    "optuna-halving-4": partial(_optuna, "SuccessiveHalvingPruner", min_resource=1, reduction_factor=4),
+    "optuna": partial(_optuna, "SuccessiveHalvingPruner", min_resource=1, reduction_factor=4),
+    "optuna-thirds": partial(_optuna, "SuccessiveHalvingPruner", min_resource=1, reduction_factor=3),
     "optuna-hyperband": partial(_optuna, "HyperbandPruner", min_resource=1, max_resource=EPOCHS),
     "optuna-median": partial(_optuna, "MedianPruner"),
     "ray": _ray,
-    "ours": partial(_ours, **_PROMOTING),
-    "ours-2.7x": partial(_ours, 2.7, **_PROMOTING),
-    "whole": partial(_ours, **_WHOLE_SWEEP),
-    "whole-repeatable": partial(_ours, **_WHOLE_SWEEP, repeatable=True),
+    "ours": partial(_ours, _PROMOTING),
+    "ours-2.7x": partial(_ours, _PROMOTING, 2.7),
+    "whole": partial(_ours, _WHOLE_SWEEP),
+    "whole-repeatable": partial(_ours, _WHOLE_SWEEP | {"repeatable": True}),
 }
 
 if __name__ == "__main__":

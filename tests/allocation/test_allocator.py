@@ -118,6 +118,22 @@ def test_under_a_time_budget_spare_slots_go_to_the_best_trial():
     assert changed(plan(4, sweep("x", *trials, favours_best=True))) == {"best": 2}
 
 
+@pytest.mark.parametrize(
+    ("timings", "others", "sizes", "starts"),
+    [
+        ({1: 1.0, 2: 0.58, 4: 0.37}, 3, {"leader": 4}, 1),
+        ({1: 1.0, 2: 0.58, 4: 0.37}, 5, {"leader": 2}, 0),  # the free slot is kept for it
+        ({1: 1.0, 2: 0.7, 4: 0.6}, 3, {"leader": 2}, 3),
+        ({1: 1.0, 2: 1.0}, 3, {}, 4),
+    ],
+)
+def test_a_leading_trial_grows_before_new_ones_start_as_far_as_that_pays(timings, others, sizes, starts):
+    trials = [running(str(number), timings=timings) for number in range(others)]
+    allocation = plan(8, sweep("x", *trials, running("leader", timings=timings, leads=True), new=99))
+    assert (changed(allocation), len(allocation.starts)) == (sizes, starts)
+    assert sizes_within(allocation.budgets["x"])["leader"] == sizes.get("leader", 1)
+
+
 def test_a_worker_moves_between_trials_only_for_a_clear_gain_and_not_soon_after_a_move():
     def moves(steps_left, **holder):
         trials = running("holder", 2, steps_left=1000, **holder), running("other", steps_left=steps_left)

@@ -109,6 +109,35 @@ def test_destructive_actions_ask_first_and_a_read_only_token_sees_none(api, visi
     assert client.sweep(sweep_id).data["request"] == "cancel"
 
 
+def test_the_front_is_drawn_and_trials_are_retried_forked_and_rerun_from_the_page(api, visit):
+    parameters = {"lr": {"values": [0.5, 0.25]}, MARKUP: {"value": "7"}}
+    sweep_id = api.submit(metrics=[{"name": "a"}, {"name": MARKUP}], parameters=parameters, repeats=2)
+    values = {"metrics": {"a": 1, MARKUP: 2}, "other_values": {MARKUP: 2}, "value": 1, "score": -1}
+    saved = {"state": State.COMPLETED, "step": 3, "checkpoint": "final.pt", "checkpoint_reports": 0}
+    done = api.add_trial(sweep_id, 0, {"lr": 0.5, MARKUP: "7"}, **values, **saved)
+    failed = api.add_trial(sweep_id, 1, {"lr": 0.5, MARKUP: "7"}, state=State.FAILED)
+    (api.storage / "trials" / done).mkdir(parents=True)
+    (api.storage / "trials" / done / "final.pt").touch()
+    client, page = tuner.Client(api.url, "secret"), visit(f"{api.url}/sweeps/{sweep_id}", "secret")
+    page.locator("#pareto").scroll_into_view_if_needed()
+    expect(page.locator("#chart-pareto-1 .scatterlayer .point")).to_have_count(1)
+    expect(page.locator("#configurations")).to_contain_text("1 of 2")
+    page.get_by_role("button", name="Retry").click()
+    expect(page.locator(f"#trial-{failed}")).to_contain_text("queued")
+
+    page.get_by_role("button", name="Rerun…").click()
+    page.get_by_role("button", name="Rerun", exact=True).click()
+    expect(page.locator("h1")).to_contain_text("rerun of")
+
+    page.goto(f"{api.url}/trials/{done}")
+    page.get_by_role("button", name="Fork…").click()
+    page.get_by_label("lr", exact=True).fill("1.0")
+    page.get_by_label(MARKUP).fill("8")
+    page.get_by_role("button", name="Fork", exact=True).click()
+    expect(page.locator("h1")).to_contain_text("fork of trial 0")
+    assert repr(client.sweeps()[0].trials()[0].params) == repr({"lr": 1.0, MARKUP: "8"})
+
+
 def test_updates_keep_open_details_inner_scroll_and_selected_text_when_a_section_appears(api, visit):
     sweep_id, _ = api.sweep_with_edge_cases("a parameter with a rather long name")
     page = visit(f"{api.url}/sweeps/{sweep_id}", viewport={"width": 360, "height": 700}, **SIGNED_IN)

@@ -3,11 +3,12 @@ name: spirals
 entrypoint: train.py:train
 workdir: trial  # each trial writes its files in a folder of its own
 method: bayes  # or grid, random, pbt
-metric: {name: accuracy, goal: maximize}
+metric: {name: accuracy, goal: maximize, summary: best}  # a trial counts by its best epoch, whose weights are kept
 run_cap: 12  # the number of trials
 parameters:
   lr: {distribution: log_uniform_values, min: 1e-4, max: 1e-1}
   width: {values: [16, 64]}
   batch_size: {value: 128}
   epochs: {value: 10}
-early_terminate: {type: hyperband, min_iter: 2, eta: 3}  # after 2 and 6 reports, only the best third continues
+# After 2 and 6 reports, only the best third goes on. The others wait, in case later trials are worse.
+early_terminate: {type: hyperband, min_iter: 2, eta: 3, promote: true}
