@@ -88,6 +88,10 @@ def _optuna(pruner: str, **settings: Any) -> Tuner:
     yield do
 
 
+def _define_space(trial: Any) -> None:
+    _suggest(trial)
+
+
 def _in_ray(run: Run, params: dict[str, Any]) -> None:
     """Ray's clock starts with its first trial, so it is not charged for starting that actor."""
     from ray import tune
@@ -113,7 +117,7 @@ def _ray() -> Tuner:
                 is_late = bool(self.began) and time.monotonic() > self.began[0]["time"] + run.budget
                 return is_late or run.has_reached_its_end
 
-        search = OptunaSearch(define_space, "accuracy", "max", seed=100 * run.task + run.seed)
+        search = OptunaSearch(_define_space, "accuracy", "max", seed=100 * run.task + run.seed)
         asha = ASHAScheduler(metric="accuracy", mode="max", max_t=EPOCHS, reduction_factor=ETA)
         tune.Tuner(
             lambda params: _in_ray(run, params),
@@ -126,9 +130,6 @@ def _ray() -> Tuner:
             ),
             run_config=tune.RunConfig(storage_path=tempfile.gettempdir(), verbose=0, stop=Budget()),
         ).fit()
-
-    def define_space(trial: Any) -> None:
-        _suggest(trial)
 
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # the paths of Ray's sockets must be short
         options = startup.confine(Path(scratch))

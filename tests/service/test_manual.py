@@ -68,9 +68,9 @@ def test_every_yaml_example_is_valid_and_every_link_resolves(page):
             rest = {
                 "method": "random",
                 "run_cap": 9,
-                "metric": {"name": "m"},
                 "parameters": {"lr": {"min": 0.0, "max": 1.0}},
             }
+            rest |= {} if "metrics" in keys else {"metric": {"name": "m"}}
             rest |= {} if keys.keys() & {"program", "command"} else {"entrypoint": "a:b"}
             assert loading.load_dict(rest | keys).warnings == []
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -37,6 +37,24 @@ def fashion(tmp_path):
     return {"samples": [1100], "epochs": [3], "width": [8], "dropout": [0.1], "batch_size": [64]}
 
 
+def test_a_trainer_is_suspended_and_promoted_exactly_and_keeps_its_best_epoch(service, tmp_path, fashion):
+    keys = {"method": "grid", "max_concurrent": 1, "workers": {"max": 1}}
+    keys["early_terminate"] = {"type": "hyperband", "min_iter": 1, "eta": 2, "promote": True}
+    keys["metric"] = {"name": "val_acc.min", "goal": "maximize"}  # the first epoch's
+    file = small_copy("lightning_cnn", tmp_path, fashion | {"epochs": [2], "lr": [0.01, 1e-6]}, **keys)
+    sweep = service.client.submit(file).wait(200)
+    trial, other = sweep.trials()
+    assert [event["type"] for event in trial.events()] == ["started", "suspended", "resumed", "completed"]
+    assert (other.state, other.step, trial.step, trial.best_step, sweep.warnings) == (
+        "pruned",
+        18,
+        36,
+        18,
+        [],
+    )
+    assert (trial.checkpoint()["step"], trial.replay().wait(200).matched) == (18, True)
+
+
 def test_the_lightning_example_is_pruned_paused_resized_replayed_and_loaded(service, tmp_path, fashion):
     keys = {"method": "grid", "max_concurrent": 1, "workers": {"max": 2}}
     file = small_copy("lightning_cnn", tmp_path, fashion | {"lr": [0.01, 1e-6]}, **keys)

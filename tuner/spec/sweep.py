@@ -237,6 +237,9 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         kept = {key: value for key, value in self.to_json().items() if key not in _SEARCH_KEYS}
         for metric in filter(None, [kept.get("metric"), *kept.get("metrics", ())]):
             metric.pop("target", None)
+        kept.get("origin", {}).pop(
+            "file", None
+        )  # `tuner run --resume` must not take it for that file's sweep
         return SweepSpec.model_validate(kept | {"name": name[:200], "code": code} | keys)
 
     def to_json(self) -> dict[str, Any]:
