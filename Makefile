@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Faster than pip, which compiles on one core, and libraries' tests too. Some libraries ship files that fail.
-COMPILE := -$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/'
+COMPILE := -$(PYTHON) -W ignore -m compileall -qq -j 0 -x '/tests?/'
 
-.PHONY: install demo test-fast test test-isolated test-oldest test-gpu bench bench-lcbench lint constraints
+.PHONY: install demo test-fast test test-isolated test-oldest test-bench test-gpu bench bench-lcbench lint constraints
 
 install: .venv/.installed
 
@@ -24,7 +24,10 @@ test: install
 	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated'
 
 test-isolated: install
-	$(BIN)/pytest --numprocesses 2 -m isolated
+	$(BIN)/pytest --numprocesses 2 -m 'isolated and not bench'
+
+test-bench: install
+	$(BIN)/pytest --numprocesses 2 -m bench
 
 # The main tests of the training library and of Trainers, with the oldest versions that are allowed in front
 # of the tested ones.
@@ -32,11 +35,14 @@ test-oldest: install .venv/oldest/.installed
 	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 -p no:huggingface_hub \
 		-m 'oldest and not gpu and not isolated'
 
+# With a pip of its own, so that it can be installed at the same time as the rest.
+OLDEST_PIP := .venv/oldest-pip/bin/python -m pip install --quiet --no-compile --target .venv/oldest
 .venv/oldest/.installed: pyproject.toml constraints.txt tests/oldest.txt
 	rm -rf .venv/oldest
-	$(BIN)/python -m pip install --quiet --no-compile --target .venv/oldest $$(grep '^numpy==' constraints.txt) \
+	$(PYTHON) -m venv .venv/oldest-pip
+	$(OLDEST_PIP) $$(grep '^numpy==' constraints.txt) \
 		$$(sed -nE 's/^ *"(torch|torchvision)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
-	$(BIN)/python -m pip install --quiet --no-compile --target .venv/oldest --no-deps --requirement tests/oldest.txt
+	$(OLDEST_PIP) --no-deps --requirement tests/oldest.txt
 	$(COMPILE) .venv/oldest
 	touch $@
 

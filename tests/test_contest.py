@@ -23,7 +23,9 @@ def bench(parts):
 
 @pytest.mark.isolated
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("sweep", "timed"), [("uneven", 7), ("asha", 4)])
+@pytest.mark.parametrize(
+    ("sweep", "timed"), [pytest.param("uneven", 7, marks=pytest.mark.bench), ("asha", 4)]
+)
 def test_every_contestant_runs_a_sweep(sweep, timed):
     head, _, row, *_ = bench(sweep)
     assert head[1:] == CONTESTANTS
@@ -31,6 +33,7 @@ def test_every_contestant_runs_a_sweep(sweep, timed):
 
 
 @pytest.mark.isolated
+@pytest.mark.bench
 @pytest.mark.timeout(900)
 def test_the_single_figures_are_measured():
     names = " ".join(name for name, _ in bench("imports wandb demo steps costs many"))

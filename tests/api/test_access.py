@@ -29,6 +29,7 @@ def bearer(token):
 @pytest.mark.parametrize(
     "headers", [{}, bearer("wrong"), {"Authorization": b"Bearer \xe9"}, {"Cookie": "tuner_viewer=admin.0"}]
 )
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_no_route_is_open_but_health_sign_in_and_static_files(api, headers):
     routes = list(every_route(api))
     assert {

@@ -132,7 +132,7 @@ def test_the_front_is_drawn_and_trials_are_retried_forked_and_rerun_from_the_pag
     page.goto(f"{api.url}/trials/{done}")
     page.get_by_role("button", name="Fork…").click()
     page.get_by_label("lr", exact=True).fill("1.0")
-    page.get_by_label(MARKUP).fill("8")
+    page.get_by_role("textbox", name=MARKUP).fill("8")
     page.get_by_role("button", name="Fork", exact=True).click()
     expect(page.locator("h1")).to_contain_text("fork of trial 0")
     assert repr(client.sweeps()[0].trials()[0].params) == repr({"lr": 1.0, MARKUP: "8"})

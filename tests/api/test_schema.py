@@ -13,8 +13,10 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 # PostgreSQL is stricter than SQLite about text and numbers.
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+@pytest.mark.isolated
 def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(api, tmp_path):
-    sweep_id = api.submit(method="random", run_cap=2, time_budget=60, metric={"name": "m"})
+    keys = {"metric": {"name": "m"}, "parameters": {"a": {"value": [None]}}}
+    sweep_id = api.submit(method="random", run_cap=2, time_budget=60, **keys)
     trial_id = api.add_trial(sweep_id, params={"a": [None]}, score=1)
     with api.database.writing() as session:
         trial = queries.trial(session, trial_id)

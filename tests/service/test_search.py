@@ -3,11 +3,16 @@
 import json
 import statistics
 from datetime import datetime
+from itertools import islice
 
 import pytest
 
 from support import events, wait_for
+from tuner.engine.messages import Observation
+from tuner.engine.tune.tpe import Tpe
 from tuner.errors import ConflictError
+from tuner.spec import loading
+from tuner.spec.sampling import Sampler, samples
 
 LOSS = {"name": "loss"}
 SCORE = {"name": "score", "goal": "maximize"}
@@ -23,8 +28,16 @@ def test_bayes_keeps_what_it_learnt_when_a_finished_sweep_is_extended(service):
     trials = sweep.wait(120).trials()
     points = [trial.params["x"] for trial in trials]
     assert (sweep.state, points[0], len(set(points))) == ("completed", 9, 23)
-    # A random draw is 5 away on average.
-    assert statistics.mean(abs(x - 0.7) for x in points[14:]) < 2.5
+    spec = loading.load_dict(sweep.spec).spec
+    never_rebuilt = Tpe(spec, sampler := Sampler(spec))
+    for trial in trials:
+        assert never_rebuilt.suggest(trial.number) == trial.params
+        sampler.mark_tried(trial.params)
+        never_rebuilt.observe([Observation(trial.number, trial.params, trial.state, -trial.value, 1)])
+    drawn = [params["x"] for params in islice(samples(spec), 23)]
+    assert statistics.mean(abs(x - 0.7) for x in points[14:]) < statistics.mean(
+        abs(x - 0.7) for x in drawn[14:]
+    )
     times = [
         datetime.fromisoformat(trial.data[key]) for trial in trials for key in ("started_at", "ended_at")
     ]

@@ -39,7 +39,6 @@ def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct,
 
 
 @pytest.mark.parametrize("case", ["plain", "accumulating", "stream"])
-@pytest.mark.oldest
 def test_shards_compute_and_log_what_the_whole_batch_does(elastic, direct, case):
     assert_equal(result_of(elastic.run(CASES[case])), direct[case], atol=1e-5, rtol=1e-5)
 

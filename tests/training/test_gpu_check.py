@@ -47,10 +47,11 @@ def test_it_passes_on_processors(checkout):
     assert re.search(r"\n4 +\d+ +\d+\.\d\dx\n", output)
 
 
+@pytest.mark.isolated
 def test_a_planted_fault_fails_it_from_the_step_that_it_affects(checkout):
     """The fault gives a resumed trial a fresh optimizer."""
     path = checkout / "tuner/training/trial_worker.py"
-    restoring = "                self._resume(snapshots, self._checkpoints.load(self.job.checkpoint))\n"
+    restoring = "self._kept.resumed(self._checkpoints.load(self.job.checkpoint)))\n"
     source = path.read_text()
     assert restoring in source
     path.write_text(

@@ -62,6 +62,7 @@ def generated_cifar(tmp_path):
         ("cifar10", {"model": "vgg16"}),
     ],
 )
+@pytest.mark.isolated
 def test_every_shipped_workload_is_reproducible(request, verify, generated_cifar, config, changes):
     spec = loading.load_file(ROOT / "configs" / f"{config}.yaml").spec
     if "fashion" in spec.entrypoint:

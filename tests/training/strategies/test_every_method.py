@@ -26,7 +26,7 @@ def schedule(most):
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-@pytest.mark.parametrize("shards", [4, 5, 8])
+@pytest.mark.parametrize("shards", [5, *(pytest.param(n, marks=pytest.mark.isolated) for n in (4, 8))])
 @pytest.mark.parametrize("name", METHODS)
 def test_the_digest_is_the_same_on_any_number_of_workers_and_across_changes(perform, name, shards, optimizer):
     params, keys, most = {"optimizer": optimizer}, METHODS[name] | {"shards": shards}, min(shards, 5)
