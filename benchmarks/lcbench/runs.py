@@ -74,11 +74,15 @@ class Run:
         began = journal.read("ready")[0]["time"]
         reports = [each for each in journal.read("report") if each["time"] - began <= self.budget]
         reached = [each["time"] - began for each in reports if each["accuracy"] >= self.target]
+        work = sum(each["seconds"] for each in reports)
+        length = max((each["time"] - began for each in reports), default=0)
+        if work > SLOTS * length:
+            raise RuntimeError(f"{work:.1f} s of epochs cannot fit into {length:.1f} s on {SLOTS} slots")
         return {
             "seconds": min(reached, default=self.budget),
             "reached": bool(reached),
             "is_whole": not self.stops_at_target,
             "best": max((each["accuracy"] for each in reports), default=0),
-            "work": sum(each["seconds"] for each in reports),
-            "until_last_report": max((each["time"] - began for each in reports), default=0),
+            "work": work,
+            "until_last_report": length,
         }

@@ -3,25 +3,27 @@
 import time
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 import tuner
 from lcbench.runs import EPOCHS, Run
 
-SHARDS, _STEPS_IN_AN_EPOCH = 4, 3
+_SHARDS, _BATCH_SIZE, _STEPS_IN_AN_EPOCH = 4, 8, 3
 
 
 def train(trial: tuner.Trial) -> None:
     run = Run(**trial.params["run"])
     seconds, accuracies = run.curve(trial.params)
-    serial = (SHARDS / trial.params["speed_up"] - 1) / (SHARDS - 1)  # the part that workers cannot share
+    serial = (_SHARDS / trial.params["speed_up"] - 1) / (_SHARDS - 1)  # the part that workers cannot share
     weight = trial.track(weight=torch.zeros((), requires_grad=True)).weight
-    for step in trial.steps(DataLoader(range(SHARDS * _STEPS_IN_AN_EPOCH), SHARDS), epochs=EPOCHS):  # type: ignore[arg-type]
-        own = 0.0
-        for _ in step.shards():
+    places = TensorDataset(torch.arange(_BATCH_SIZE).repeat(_STEPS_IN_AN_EPOCH))
+    for step in trial.steps(DataLoader(places, _BATCH_SIZE), epochs=EPOCHS):
+        own = []
+        for (shard,) in step.shards():
             step.backward(weight + 1)
-            own += 1 / SHARDS
-        time.sleep(seconds / _STEPS_IN_AN_EPOCH * (serial + (1 - serial) * own))
+            own += shard.tolist()
+        time.sleep(seconds / _STEPS_IN_AN_EPOCH * (serial + (1 - serial) * len(own) / _BATCH_SIZE))
         if step.ends_epoch:
-            run.note(accuracies[step.epoch], seconds)
+            if 0 in own:  # every worker runs this loop
+                run.note(accuracies[step.epoch], seconds)
             trial.report(accuracy=accuracies[step.epoch])
