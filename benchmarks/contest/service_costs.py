@@ -15,7 +15,7 @@ from contest.plans import CORES
 from contest.running import Arena
 from serving import grid
 from tuner.engine.messages import Observation
-from tuner.engine.tune.tpe import Tpe
+from tuner.engine.tune.bayes import Bayes
 from tuner.spec.sampling import Sampler
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -72,7 +72,7 @@ def _search(untimed: int) -> Iterator[float]:
     parameters = {name: {"min": 0.0, "max": 1.0} for name in "xyz"} | {"kind": {"values": [0, 1, 2]}}
     keys = {"method": "bayes", "metric": {"name": "loss"}, "run_cap": 2 * untimed + 100, "seed": 0}
     spec = SweepSpec.model_validate({"entrypoint": _ENTRYPOINT, "parameters": parameters} | keys)
-    search = Tpe(spec, sampler := Sampler(spec))
+    search = Bayes(spec, sampler := Sampler(spec))
     for number in range(spec.trial_count):
         began = time.process_time()
         sampler.mark_tried(params := search.suggest(number))

@@ -1,4 +1,4 @@
-"""TPE and PBT by themselves, with made-up results."""
+"""`bayes` and PBT by themselves, with made-up results."""
 
 import json
 import math
@@ -9,11 +9,15 @@ import pytest
 
 from tuner.engine.messages import Observation
 from tuner.engine.tune import evidence, pbt
-from tuner.engine.tune.tpe import Tpe
+from tuner.engine.tune.bayes import Bayes
+from tuner.engine.tune.gaussian_process import GaussianProcess
 from tuner.spec import domains, loading
 from tuner.spec.distributions import DISTRIBUTIONS
 from tuner.spec.sampling import Sampler
 from tuner.states import State
+
+PROMOTING = {"early_terminate": {"type": "hyperband", "min_iter": 1, "promote": True}}
+with_and_without_promotion = pytest.mark.parametrize("keys", [{}, PROMOTING], ids=["stopping", "promoting"])
 
 
 def sweep(parameters, method="bayes", **keys):
@@ -24,25 +28,28 @@ def sweep(parameters, method="bayes", **keys):
 def search(spec, count, result, history=(), more=lambda params: {}):
     """`result` gives a score, or None for a crash."""
     sampler, seen = Sampler(spec), list(history)
-    tpe = Tpe(spec, sampler)
-    tpe.observe(seen)
+    bayes = Bayes(spec, sampler)
+    bayes.observe(seen)
     for each in seen:
         sampler.mark_tried(each.params)
     for number in range(len(seen), len(seen) + count):
-        sampler.mark_tried(params := tpe.suggest(number))
+        sampler.mark_tried(params := bayes.suggest(number))
         score = result(params)
         seen.append(
             Observation(
                 number, params, State.FAILED if score is None else State.COMPLETED, score, 1, **more(params)
             )
         )
-        tpe.observe(seen[-1:])
+        bayes.observe(seen[-1:])
     return seen
 
 
-def test_tpe_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild():
+@with_and_without_promotion
+def test_tpe_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild(keys):
     rate = {"distribution": "log_uniform_values", "min": 1e-8, "max": 1, "when": {"kind": "sgd"}}
-    spec = sweep({"kind": {"values": ["adam", "sgd", "lion"]}, "lr": rate, "p": {"min": 0.0, "max": 1.0}})
+    spec = sweep(
+        {"kind": {"values": ["adam", "sgd", "lion"]}, "lr": rate, "p": {"min": 0.0, "max": 1.0}}, **keys
+    )
 
     def result(params):
         return -abs(math.log10(params["lr"]) + 2) if params["kind"] == "sgd" else -9
@@ -57,8 +64,9 @@ def test_tpe_learns_to_stay_out_of_where_trials_crash():
     assert sum(each.state is State.FAILED for each in seen[20:]) < 10  # a random search: 21
 
 
-def test_tpe_repeats_nothing_while_a_point_is_untried():
-    spec = sweep({"a": {"min": 1, "max": 6}, "b": {"values": [None, [1], "x", True]}})
+@with_and_without_promotion
+def test_bayes_repeats_nothing_while_a_point_is_untried(keys):
+    spec = sweep({"a": {"min": 1, "max": 6}, "b": {"values": [None, [1], "x", True]}}, **keys)
     seen = search(spec, 28, lambda params: params["a"])
     assert len({json.dumps(each.params) for each in seen[:24]}) == 24
 
@@ -69,14 +77,14 @@ def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest(
     points = [0.3, *(rng.random() for _ in range(most + 50))]
     history = [Observation(n, {"x": x}, State.COMPLETED, -abs(x - 0.3), 1) for n, x in enumerate(points)]
     running = Observation(len(history), {"x": 0.9}, State.RUNNING, None, 0)
-    tpe = Tpe(spec, Sampler(spec))
-    tpe.observe([*history, running])
+    bayes = Bayes(spec, Sampler(spec))
+    bayes.observe([*history, running])
 
-    suggested = [tpe.suggest(running.number + 1 + n)["x"] for n in range(3)]
+    suggested = [bayes.suggest(running.number + 1 + n)["x"] for n in range(3)]
     assert all(abs(x - 0.3) < 0.1 for x in suggested)
-    assert tpe.awaited[0] == running.number
-    tpe.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
-    kept = [outcome.scores[0] for outcome in tpe._outcomes(running.number + 4) if outcome.scores]
+    assert bayes.awaited[0] == running.number
+    bayes.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
+    kept = [outcome.scores[0] for outcome in bayes._outcomes(running.number + 4) if outcome.scores]
     scores = [each.score for each in history]
     assert len(kept) < most
     assert {*sorted(scores)[-25:], *scores[-100:], -0.6} <= set(kept)
@@ -108,8 +116,44 @@ def test_tpe_learns_from_the_mean_of_repeats_which_share_their_parameters():
 def test_warm_results_guide_the_first_trials():
     spec = sweep({"x": {"min": 0.0, "max": 1.0}})
     warm = [Observation(n - 20, {"x": n / 20}, State.COMPLETED, -abs(n - 6), 1) for n in range(20)]
-    firsts = [Tpe(spec, Sampler(spec), warm).suggest(number)["x"] for number in range(5)]
+    firsts = [Bayes(spec, Sampler(spec), warm).suggest(number)["x"] for number in range(5)]
     assert all(abs(x - 0.3) < 0.15 for x in firsts)
+
+
+@pytest.mark.parametrize("constraints", [[], [{"name": "size", "max": 1}]])
+def test_with_promotion_every_second_trial_is_tpes_and_with_a_constraint_every_one(constraints):
+    plain, promoting = (
+        sweep({"x": {"min": 0.0, "max": 1.0}}, seed=0, constraints=constraints, **keys)
+        for keys in ({}, PROMOTING)
+    )
+    seen = search(plain, 14, lambda params: params["x"], more=lambda _: {"excess": 0})
+    same = [search(promoting, 1, len, seen[:n])[-1].params == seen[n].params for n in range(10, 14)]
+    assert same == [bool(constraints), True] * 2
+
+
+def test_the_gaussian_process_learns_numbers_choices_and_crashes():
+    spec = sweep({"x": {"min": 0.0, "max": 1.0}, "n": {"min": 1, "max": 4}, "k": {"values": list("abc")}})
+    model, outcomes = GaussianProcess(spec.space), []
+    for number in range(90):
+        params = (
+            spec.space.params(next(model.propose(outcomes, number))) if number else Sampler(spec).suggest(0)
+        )
+        score = -abs(params["x"] - 0.3) - abs(params["n"] - 2) / 4 - (params["k"] == "a")
+        outcomes.append(evidence.Outcome(number, params, *((0,) if params["k"] == "c" else (1, (score,)))))
+    late = [each.params for each in outcomes[60:]]
+    assert sum(p["k"] == "b" and p["n"] == 2 and abs(p["x"] - 0.3) < 0.2 for p in late) > 15  # at random: 1
+
+
+def test_the_gaussian_process_avoids_running_trials_and_counts_only_ranks():
+    model = GaussianProcess(sweep({"x": {"min": 0.0, "max": 1.0}}).space)
+
+    def proposed(scores, *running):
+        known = [evidence.Outcome(n, {"x": 0.45 + n / 20}, 1, (score,)) for n, score in enumerate(scores)]
+        pending = [evidence.Outcome(3 + n, {"x": x}) for n, x in enumerate(running)]
+        return next(model.propose(known + pending, 0))["x",]
+
+    assert proposed([1, 3, 2]) == proposed([-1e300, 0.2, 0.1]) > 0.9
+    assert proposed([1, 3, 2], 0.99) < 0.1
 
 
 def every_distribution():
@@ -126,8 +170,9 @@ def assert_in_space(spec, params):
         assert repr(domains.checked(leaf.parameter, value)) == repr(value), leaf.label
 
 
-def test_tpe_stays_within_every_distribution():
-    spec = sweep(every_distribution())
+@with_and_without_promotion
+def test_bayes_stays_within_every_distribution(keys):
+    spec = sweep(every_distribution(), **keys)
     for each in search(spec, 5, lambda p: p["uniform"], search(spec, 11, lambda p: p["uniform"])):
         assert_in_space(spec, each.params)
 

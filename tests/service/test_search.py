@@ -9,7 +9,7 @@ import pytest
 
 from support import events, wait_for
 from tuner.engine.messages import Observation
-from tuner.engine.tune.tpe import Tpe
+from tuner.engine.tune.bayes import Bayes
 from tuner.errors import ConflictError
 from tuner.spec import loading
 from tuner.spec.sampling import Sampler, samples
@@ -29,7 +29,7 @@ def test_bayes_keeps_what_it_learnt_when_a_finished_sweep_is_extended(service):
     points = [trial.params["x"] for trial in trials]
     assert (sweep.state, points[0], len(set(points))) == ("completed", 9, 23)
     spec = loading.load_dict(sweep.spec).spec
-    never_rebuilt = Tpe(spec, sampler := Sampler(spec))
+    never_rebuilt = Bayes(spec, sampler := Sampler(spec))
     for trial in trials:
         assert never_rebuilt.suggest(trial.number) == trial.params
         sampler.mark_tried(trial.params)

@@ -1,4 +1,4 @@
-"""Turns a sweep's trials into what TPE learns from: one outcome for each configuration."""
+"""Turns a sweep's trials into what `bayes` learns from: one outcome for each configuration."""
 
 import math
 import random
@@ -14,8 +14,8 @@ from tuner.spec.sampling import derive
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 
-# A suggestion takes time for every result. So from this many on, TPE gets only the best, the latest, and a
-# sample of the others. Its good group is the best 25, and old results weigh less.
+# A suggestion takes time for every result. So from this many on, it uses only the best, the latest, and a
+# sample of the others. TPE's good group is the best 25, and old results weigh less.
 MOST_RESULTS = 400
 _BEST_KEPT, _LATEST_KEPT, _OTHERS_KEPT = 25, 100, 175
 

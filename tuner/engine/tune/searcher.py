@@ -10,7 +10,7 @@ from tuner.engine.tune import pbt
 from tuner.engine.tune.first_suggestions import sampler_after
 
 if TYPE_CHECKING:
-    from tuner.engine.tune.tpe import Tpe
+    from tuner.engine.tune.bayes import Bayes
 
 # While no Trainable has a result, `suggest` waits for the coordinator, which costs less than Tune's
 # loop does. It returns after this long, so that Tune notices a Trainable that has died.
@@ -26,12 +26,12 @@ class SweepSearcher(Searcher):
         self._sweep_id, self._spec, self._experiment = history.sweep_id, history.spec, experiment
         self._next_number = history.created
         self._sampler = sampler_after(history)
-        self._tpe: Tpe | None = None
+        self._bayes: Bayes | None = None
         if history.spec.method == "bayes":
-            from tuner.engine.tune import tpe  # only this method needs Optuna, which is slow to import
+            from tuner.engine.tune import bayes  # only this method needs Optuna, which is slow to import
 
-            self._tpe = tpe.Tpe(history.spec, self._sampler, history.warm_results)
-            self._tpe.observe(history.trials)
+            self._bayes = bayes.Bayes(history.spec, self._sampler, history.warm_results)
+            self._bayes.observe(history.trials)
         self._leases: dict[str, int] = {}  # by Tune's id, of the trials that it has not completed
         self._running: set[str] = set()  # those of them that have an actor
         self._completed: int | None = None  # the lease of the last trial that Tune completed
@@ -81,9 +81,9 @@ class SweepSearcher(Searcher):
         return self._coordinator.exchange.remote(self._sweep_id, self._experiment, suggestions, known)
 
     def _params(self, number: int) -> dict[str, Any]:
-        if self._tpe:
-            self._tpe.observe(self._observations(self._tpe.awaited))
-        params = (self._tpe or self._sampler).suggest(number)
+        if self._bayes:
+            self._bayes.observe(self._observations(self._bayes.awaited))
+        params = (self._bayes or self._sampler).suggest(number)
         self._sampler.mark_tried(params)
         self._next_number = number + 1
         return params
