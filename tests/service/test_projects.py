@@ -1,8 +1,11 @@
 """Projects as people have them, where it takes a whole service to see the behaviour."""
 
 import json
+import os
 import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -50,8 +53,13 @@ def test_a_secret_is_nowhere_to_be_read_serves_a_replay_and_goes_with_its_sweep(
     )
     rerun = trial.replay().wait(120)
     assert rerun.matched
-    files = (path for path in service.home.rglob("*") if path.is_file())
-    assert [path for path in files if value.encode() in path.read_bytes()] == []
+    has_it = {}
+    for folder, _, names in os.walk(service.home):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):  # the service removes an ended sweep's working files meanwhile
+                has_it[path] = path.is_file() and value.encode() in path.read_bytes()
+    assert service.home / "service.log" in has_it
+    assert [path for path, found in has_it.items() if found] == []
 
     for secrets in (["KEY"], {"KEY": value}):
         too_large = {"entrypoint": "a:b", "method": "grid", "workers": {"cpus": 99}, "secrets": secrets}
