@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,19 +58,27 @@ def many_sweeps(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
 
 
 def tpe(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
-    """The two searches take turns, so that the machine's load is the same for both."""
+    """The searches of both sizes take turns, so that the machine's load is the same for both."""
     sizes, timed = ((30, 60), 5) if abridged else ((300, 3000), 100)
-    searches = [_search(size) for size in sizes]
-    small, large = map(sum, zip(*([next(each) for each in searches] for _ in range(timed)), strict=True))
-    for size, seconds in zip(sizes, (small, large), strict=True):
-        yield f"TPE's processor time for a trial at {size:,} trials, ms", 1000 * seconds / timed
-    yield f"TPE's cost for a trial at {sizes[1]:,} trials, over that at {sizes[0]}", large / small
+    promoting = {"early_terminate": {"type": "hyperband", "min_iter": 1, "promote": True}}
+    for whose, keys in (("TPE's", {}), ("With `promote`, the search's", promoting)):
+        searches = [_search(size, keys) for size in sizes]
+        small, large = map(sum, zip(*([next(each) for each in searches] for _ in range(timed)), strict=True))
+        for size, seconds in zip(sizes, (small, large), strict=True):
+            yield f"{whose} processor time for a trial at {size:,} trials, ms", 1000 * seconds / timed
+        yield f"{whose} cost for a trial at {sizes[1]:,} trials, over that at {sizes[0]}", large / small
 
 
-def _search(untimed: int) -> Iterator[float]:
+def _search(untimed: int, more_keys: Mapping[str, object]) -> Iterator[float]:
     """After that many trials, yields the processor time of each further suggestion and result."""
     parameters = {name: {"min": 0.0, "max": 1.0} for name in "xyz"} | {"kind": {"values": [0, 1, 2]}}
-    keys = {"method": "bayes", "metric": {"name": "loss"}, "run_cap": 2 * untimed + 100, "seed": 0}
+    keys = {
+        "method": "bayes",
+        "metric": {"name": "loss"},
+        "run_cap": 2 * untimed + 100,
+        "seed": 0,
+        **more_keys,
+    }
     spec = SweepSpec.model_validate({"entrypoint": _ENTRYPOINT, "parameters": parameters} | keys)
     search = Bayes(spec, sampler := Sampler(spec))
     for number in range(spec.trial_count):
