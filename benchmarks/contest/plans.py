@@ -49,7 +49,7 @@ def sweeps(seed: int) -> dict[str, Plan]:
         "three": Plan(_with_rates([60] * 3)),
         "uneven": Plan(_with_rates([60, 60, 120])),
         "short": Plan(_with_rates([15] * 4)),
-        "asha": Plan(searched, target=0.88, seed=seed),
+        "asha": Plan(searched, target=0.9, seed=seed),
         "tiny": tiny(200),
     }
 

@@ -134,6 +134,13 @@ def test_a_leading_trial_grows_before_new_ones_start_as_far_as_that_pays(timings
     assert sizes_within(allocation.budgets["x"])["leader"] == sizes.get("leader", 1)
 
 
+@pytest.mark.parametrize(("slots", "size"), [(2, 2), (3, 2), (7, 2), (8, 4)])
+def test_a_leading_trial_gets_two_workers_or_half_of_a_node(slots, size):
+    leader = running("leader", timings={1: 1.0, 2: 0.58, 4: 0.37}, leads=True)
+    allocation = plan(slots, sweep("x", leader, new=99))
+    assert (changed(allocation), len(allocation.starts)) == ({"leader": size}, slots - size)
+
+
 def test_a_worker_moves_between_trials_only_for_a_clear_gain_and_not_soon_after_a_move():
     def moves(steps_left, **holder):
         trials = running("holder", 2, steps_left=1000, **holder), running("other", steps_left=steps_left)

@@ -48,6 +48,15 @@ def test_the_best_of_too_few_trials_goes_on_in_the_end():
     assert verdicts(Rungs(spec_with(PROMOTING | {"eta": 4})), [1, 2], 0) == [True, False]
 
 
+def test_above_the_first_rung_the_best_goes_on_without_waiting_for_a_cut():
+    passed = [Result("", number, 1, 0, pruned=False) for number in range(3)]
+    rungs = Rungs(spec_with(PROMOTING | {"eta": 4}), passed)
+    for number, value in enumerate([5, 4, 6]):
+        rungs.arrive(Result("", number, 4, value), is_repeated=False)
+        rungs.review(range(3), uncreated=45)
+    assert [rungs.verdict(number, 4) for number in range(3)] == [False, None, False]
+
+
 def test_a_trial_that_cannot_wait_gets_the_stopping_rule():
     assert verdicts(Rungs(spec_with(PROMOTING)), [5, 1, 9], 9, can_wait=False) == [False, True, False]
 

@@ -20,28 +20,29 @@ def weights(trial):
 
 
 def test_a_trial_counts_by_its_best_report_and_keeps_that_state_through_a_suspension(service):
-    curves = [[5, 1, 9, 9], [2, 9, 9, 9], [0, 0, 0, 0], [3, 4, 3, 2]]
+    curves = [[5, 1, 9, 9], [6, 7, 3, 2], [8, 0, 9, 9], *([first, 9, 9, 9] for first in range(4))]
     keys = {"metric": SCORE | {"summary": "best"}, "early_terminate": HALVING | {"promote": True}}
     parameters = {"curve": {"values": curves}}
     sweep = service.submit("scored.py:train", {"epochs": 4}, parameters=parameters, max_concurrent=1, **keys)
     trials = sweep.wait(120).trials()
     assert [(t.state, t.step, t.value, t.best_step) for t in trials] == [
         ("pruned", 4, 5, 2),
-        ("pruned", 2, 2, 2),
-        ("pruned", 2, 0, 2),
-        ("completed", 8, 4, 4),
+        ("completed", 8, 7, 4),
+        ("pruned", 4, 8, 2),
+        *(("pruned", 2, first, 2) for first in range(4)),
     ]
-    best = sweep.best()
-    assert [event["type"] for event in best.events()] == [
+    assert sweep.best().number == 2
+    resumed = trials[0]
+    assert [event["type"] for event in resumed.events()] == [
         "started",
         "suspended",
         "resumed",
         "suspended",
         "pruned",
     ]
-    longer = best.fork(curve=[0] * 4).wait(120).best()
-    assert (longer.step, longer.value, longer.best_step, weights(longer)) == (8, 5, 2, weights(best))
-    for trial, epochs in ((best, 1), (trials[3], 2)):
+    longer = resumed.fork(curve=[0] * 4).wait(120).best()
+    assert (longer.step, longer.value, longer.best_step, weights(longer)) == (8, 5, 2, weights(resumed))
+    for trial, epochs in ((resumed, 1), (trials[1], 2)):
         model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Dropout(), torch.nn.Linear(4, 1))
         trial.params["epochs"] = epochs
         assert digest({"model": trial.load(model)}) == local_outcome(scored.train, trial)[0]

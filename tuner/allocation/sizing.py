@@ -62,11 +62,10 @@ class Sizing:
         if not trial.leads or (curve := trial.curve) is None:
             return []
         least = self.size(trial, self._sweep.min_workers)
+        most = min(self._max_workers(trial), self._per_node, max(2, self._per_node // 2))
         return [
             workers
-            for workers in _candidates(
-                curve.shards, least.workers, min(self._max_workers(trial), self._per_node // 2)
-            )
+            for workers in _candidates(curve.shards, least.workers, most)
             if helps(trial, curve, least, size := self.size(trial, workers))
             if curve.seconds(least) / curve.seconds(size) >= _LEADING_EFFICIENCY * workers / least.workers
         ]

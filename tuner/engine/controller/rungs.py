@@ -128,11 +128,14 @@ class Rungs:
 
     def _judge(self, result: Result, among_all: _Standing, coming: list[int]) -> None:
         waits_for_promotion = self._spec.promotes and result.can_wait
+        # Higher rungs fill slowly. If their best waited for a cut, a small sweep would train no model until
+        # nearly all of its trials had run.
+        is_best_at_later_rung = among_all.better == 0 and result.rung > min(self.of(result.number))
         if self._spec.repeatable and not result.missed:
             if (passes := self._passes_for_sure(self._among_earlier(result, coming))) is None:
                 return
         elif waits_for_promotion or result.missed:
-            passes = not result.missed and self._is_within_cut(among_all)
+            passes = not result.missed and (self._is_within_cut(among_all) or is_best_at_later_rung)
         else:
             passes = self._passes(among_all)
         result.missed = not passes
