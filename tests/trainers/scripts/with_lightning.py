@@ -136,7 +136,7 @@ class Classifier(pl.LightningModule):
         return {"loss": loss}
 
     def on_train_epoch_end(self):
-        labels = torch.cat(self.seen).float()
+        labels = torch.cat(self.seen).float().cpu()
         self.log_dict(self.scores.compute() | {"order": labels @ torch.arange(len(labels)).float()})
         self.scores.reset()
         self.seen = []
