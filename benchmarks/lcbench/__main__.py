@@ -37,9 +37,9 @@ def main() -> None:
         "--tasks", nargs="+", type=int, choices=range(1, 36), default=_REPORTED_TASKS, metavar="CODE"
     )
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--whole-seeds", type=int, default=2, help="how many of them go on after the target")
+    parser.add_argument("--whole-seeds", type=int, default=1, help="how many of them go on after the target")
     parser.add_argument("--epoch-seconds", type=float, default=0.7, help="of a task's median configuration")
-    parser.add_argument("--at-once", type=int, default=2, help="runs, each in processes of its own")
+    parser.add_argument("--at-once", type=int, default=1, help="runs; each of ours needs 2 cores")
     parser.add_argument(
         "--results", type=Path, help="keep each run's result in this file, and skip those in it"
     )

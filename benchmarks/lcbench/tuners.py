@@ -61,7 +61,7 @@ def _suggest(trial: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def _optuna(pruner: str, **settings: Any) -> Tuner:
+def _optuna(pruner: str, sampler: str = "TPESampler", **settings: Any) -> Tuner:
     import optuna
 
     def do(run: Run) -> None:
@@ -76,9 +76,10 @@ def _optuna(pruner: str, **settings: Any) -> Tuner:
                 trial.study.stop()
             raise optuna.TrialPruned
 
-        sampler = optuna.samplers.TPESampler(seed=100 * run.task + run.seed)
         study = optuna.create_study(
-            direction="maximize", sampler=sampler, pruner=getattr(optuna.pruners, pruner)(**settings)
+            direction="maximize",
+            sampler=getattr(optuna.samplers, sampler)(seed=100 * run.task + run.seed),
+            pruner=getattr(optuna.pruners, pruner)(**settings),
         )
         Journal(run.journal).note("ready")
         until = time.monotonic() + run.budget
@@ -150,6 +151,7 @@ def _ray() -> Tuner:
 TUNERS: dict[str, Callable[[], Any]] = {
     "optuna": partial(_optuna, "SuccessiveHalvingPruner", min_resource=1, reduction_factor=4),
     "optuna-thirds": partial(_optuna, "SuccessiveHalvingPruner", min_resource=1, reduction_factor=3),
+    "optuna-gp": partial(_optuna, "SuccessiveHalvingPruner", "GPSampler", min_resource=1, reduction_factor=4),
     "optuna-hyperband": partial(_optuna, "HyperbandPruner", min_resource=1, max_resource=EPOCHS),
     "optuna-median": partial(_optuna, "MedianPruner"),
     "ray": _ray,
