@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Select, bindparam, func, or_, select
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy.orm import InstrumentedAttribute, Session, undefer
 
 from tuner.db.tables import EngineRow, EventRow, LogRow, ReportRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import NotFoundError
@@ -76,6 +76,7 @@ def sweeps(session: Session, window: Window, search: Search | None = None) -> Pa
 
 def trials(session: Session, sweep_id: str, window: Window, states: Collection[State] = ()) -> Page[TrialRow]:
     query = select(TrialRow).where(TrialRow.sweep_id == sweep(session, sweep_id).id)
+    query = query.options(undefer(TrialRow.files))
     return _page(
         session, query.where(TrialRow.state.in_(states)) if states else query, TrialRow.number, window
     )

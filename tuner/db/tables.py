@@ -110,6 +110,11 @@ class SweepRow(Table):
     # What `extend` has added to the file's `time_budget` and `max_failures`.
     extra_seconds: Mapped[float] = mapped_column(default=0.0)
     excused_failures: Mapped[int] = mapped_column(default=0)
+    # One trial was retried after the sweep had ended, so no new trial starts until a user asks.
+    only_retries: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # The sweep that it is a rerun or a fork of, and for a fork the trial. They may have been deleted.
+    source_id: Mapped[str | None] = mapped_column(index=True)
+    source_trial_id: Mapped[str | None]
     target_reached_by: Mapped[int | None]  # the number of the trial that reached `metric.target`
     reason: Mapped[str | None]  # why it waits, or why it ended before its last trial
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
@@ -156,8 +161,12 @@ class TrialRow(Table):
     checkpoint_reports: Mapped[int | None]  # how many it had made by then. NULL if it cannot be forked
     rung: Mapped[int | None]  # at which it is suspended
     reason: Mapped[str | None]  # why it is suspended
-    files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)  # each saved file's size, by name
-    file_checksums: Mapped[dict[str, int | None] | None] = mapped_column(JSON(none_as_null=True))
+    # Each saved file's size and checksum, by name. There may be very many, so they are loaded on first use,
+    # which must be while the session is open.
+    files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict, deferred=True)
+    file_checksums: Mapped[dict[str, int | None] | None] = mapped_column(
+        JSON(none_as_null=True), deferred=True
+    )
     digest: Mapped[str | None]
     exact: Mapped[bool | None]  # `exactness.py` has the rules
     gpu_model: Mapped[str | None]  # Ray's accelerator type of the node on which its state began
