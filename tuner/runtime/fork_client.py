@@ -152,7 +152,7 @@ class TrialProcess:
                 os.close(descriptor)
         self._connection = Connection(ours.detach())
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._masker = Masker(launch.secrets.values())
+        self._masker = Masker(launch.secrets.values(), launch.job)
         self._open = {self._connection.fileno(), self._output}
         self._step, self._log_length = -1, 0
         self._exit: Exited | None = None
