@@ -9,19 +9,20 @@ from typing import BinaryIO
 
 
 @contextmanager
-def write_atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` only once it is complete and on disk."""
+def write_atomically(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """A file that appears at `path` only once it is complete, and with `sync` on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")  # its own name may be as long as is allowed
     try:
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    if os.name != "posix":  # the SDK downloads through this on Windows, which cannot open a folder
+    if not sync or os.name != "posix":  # the SDK also runs on Windows, which cannot open a folder
         return
     folder = os.open(path.parent, os.O_RDONLY)
     try:

@@ -20,7 +20,7 @@ from tuner.runtime.methods import Methods
 # new version. A trial keeps the version that it began with, in `Job.numerics`.
 NUMERICS = 1
 
-MAX_LOG_LENGTH = 10_000_000  # of a trial, in characters
+MAX_LOG_LENGTH = 10_000_000  # in characters. A longer log loses its middle
 
 # cuBLAS is deterministic only with this setting, which it reads when it is first used.
 CUBLAS_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
@@ -60,8 +60,12 @@ class Job:
     best_sign: int = 0  # under `summary: best`: 1 if higher values of the metric are better, and else -1
     other_objectives: tuple[str, ...] = ()
     bounds: tuple[Bound, ...] = ()
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # their values. The worker fills them in
     sends_at_rung: bool = False  # ask for each verdict with `AtRung`, and not with the report
     is_fork: bool = False
+    is_resumable: bool = False  # the program saves and loads its own checkpoints
+    earlier_reports: tuple[Metrics, ...] = ()  # of a resumable trial that goes on
+    process: int = 0  # tells a trial's followers apart
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,10 @@ class Launch:
     sealed_secrets: Sealed | None = None  # the worker decrypts them into `secrets`
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     is_elastic: bool = False  # the first Trainer that it trains is resized
+    share: Sequence[str] = ()  # the project's folders that all trials have in common
+    has_run: bool = False  # so it may have left files
+    resumes: bool = False  # it goes on in its folder, as it left that
+    saved_files: Sequence[str] = ()  # the names that it has given to `trial.save` in earlier runs
 
     @property
     def program(self) -> "Program":
@@ -380,6 +388,7 @@ class Progress:
 @dataclass(frozen=True)
 class Output:
     text: str
+    left_out: int = 0  # how many characters came before it that were not sent
 
 
 @dataclass(frozen=True)

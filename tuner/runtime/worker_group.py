@@ -150,8 +150,8 @@ class WorkerGroup:
         leads = process == self._leader
         record: Record | None = event if leads else None
         match event:
-            case Output(text) if not leads:
-                record = Output(self._labelled(process, text))
+            case Output(text, left_out) if not leads:
+                record = Output(self._labelled(process, text), left_out)
             case Forked() if not leads:
                 self._setting_up_since[process] = self._clock()
             case Ready() if leads:
@@ -250,7 +250,7 @@ class WorkerGroup:
         for process in joiners:
             if process not in self._started:
                 self._started.add(process)
-                self._processes.start(process, self._followers_job(leader))
+                self._processes.start(process, self._followers_job(process, leader))
         unchanged = self.wanted == self._members and not self._leader_waits
         if unchanged or self._forming or not self._ready.issuperset(joiners):
             return
@@ -265,9 +265,10 @@ class WorkerGroup:
         is_required = not is_optional and (self._least is None or len(self._members) < self._least)
         self._send(self._leader, Regroup(self._generation, keep, size, is_optional, is_required))
 
-    def _followers_job(self, leader: Ready) -> Job:
+    def _followers_job(self, process: int, leader: Ready) -> Job:
         return replace(
             self._job,
+            process=process,
             leads=False,
             leaders_data=leader.data,
             leaders_device=leader.device,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -12,6 +13,7 @@ from tuner.spec.section import InvalidKeyError, Section
 MAX_VARIABLE_BYTES = 16_000
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MAX_PATH_BYTES = 255
 _SET_ON_SUBMISSION = "The SDK and the command set this."
 
 
@@ -28,6 +30,11 @@ class SurroundingKeys(Section):
     workdir: Literal["shared", "trial"] = Field(
         default="shared",
         description="Whether trials share one working directory. With `elastic`, the default is trial.",
+    )
+    share: list[str] | None = Field(
+        default=None,
+        max_length=100,
+        description="Folders of the project that all trials read and write in common, such as downloads.",
     )
     env: dict[str, str] | None = Field(
         default=None,
@@ -52,6 +59,21 @@ class SurroundingKeys(Section):
         pattern=r"^\d+\.\d+$",
         description=f"The version of Python that a pickled function needs. {_SET_ON_SUBMISSION}",
     )
+
+    @field_validator("share", mode="before")
+    @classmethod
+    def _check_share(cls, share: Any) -> Any:
+        names = [share] if isinstance(share, str) else share
+        if not isinstance(names, list):
+            return names
+        names = [str(name) if type(name) is int else name for name in names]
+        if not all(isinstance(name, str) for name in names):
+            return names
+        paths = [PurePosixPath(name.replace("\\", "/")) for name in names]
+        for index, (name, path) in enumerate(zip(names, paths, strict=True)):
+            if problem := _problem_with_shared(path):
+                raise InvalidKeyError(index, message=f"{name!r} {problem}")
+        return [str(path) for path in dict.fromkeys(paths) if not {*path.parents} & {*paths}]
 
     @field_validator("env", mode="before")
     @classmethod
@@ -85,6 +107,18 @@ class SurroundingKeys(Section):
         for name in (name for name in self.secrets or () if name in (self.env or {})):
             raise InvalidKeyError("env", name, message="is also one of the `secrets`: remove it here")
         return self
+
+
+def _problem_with_shared(path: PurePosixPath) -> str | None:
+    if not path.parts:
+        return "is the whole project: name folders in it, or use `workdir: shared`"
+    if path.is_absolute() or ".." in path.parts or path.parts[0] == "~":
+        return "must be a path inside the project, such as data. What lies outside it is shared already"
+    if {*"*?"} & {*str(path)}:
+        return "must name one folder, without a pattern"
+    if not str(path).isprintable() or len(str(path).encode()) > _MAX_PATH_BYTES:
+        return f"must be a folder's path, of at most {_MAX_PATH_BYTES} bytes of printable text"
+    return None
 
 
 def _as_text(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -145,6 +146,11 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     elastic: bool = Field(
         default=False, description="Resize and pause the program's Lightning or Hugging Face Trainer."
     )
+    resumable: bool = Field(
+        default=False,
+        description="The program saves and loads its own checkpoints. It is stopped with SIGTERM, and "
+        "started again with its folder and its reports as it left them.",
+    )
     preload: bool = Field(
         default=True, description="Trials start with the sweep's leading third-party imports already made."
     )
@@ -219,7 +225,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
 
     def launch(self, job: Job, code: Path) -> Launch:
         return Launch(
-            job,
+            replace(job, is_resumable=self.resumable),
             self.target,
             self.entry_file,
             None,
@@ -230,6 +236,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             origin=Origin(self.origin.machine, self.origin.folder) if self.origin else None,
             env=self.env or {},
             is_elastic=self.elastic,
+            share=self.share or (),
         )
 
     def for_new_sweep(self, name: str, code: str | None, **keys: Any) -> "SweepSpec":
@@ -298,6 +305,15 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         if "workdir" not in self.model_fields_set:
             self.workdir = "trial"
 
+    def _check_resumable(self) -> None:
+        if self.elastic:
+            message = "cannot be combined with `elastic`, under which the service saves the checkpoints"
+            raise InvalidKeyError("resumable", message=f"{message}: remove one of them")
+        if self.workdir == "shared":
+            message = "needs `workdir: trial`, or each trial would resume from another's checkpoint"
+            raise InvalidKeyError("resumable", message=message)
+        self._check_no_method("a `resumable` program")
+
     def _check_no_method(self, user: str) -> None:
         chosen = {"method": self.method == "pbt", "sync": self.sync.type != "all_reduce"}
         chosen |= {
@@ -322,6 +338,8 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             self._check_elastic()
         elif self.script_command:
             self._check_script()
+        if self.resumable:
+            self._check_resumable()
         if not self.script_command and self.metric and self.metric.pattern:
             message = "reads a script's output, and a function reports with trial.report: remove it"
             raise InvalidKeyError("metric", "pattern", message=message)
