@@ -27,6 +27,22 @@ class Bound(NamedTuple):
         return math.inf if math.isnan(value) else self.low - value if value < self.low else value - self.high
 
 
+class Objective(NamedTuple):
+    """A metric by which a sweep ranks its trials."""
+
+    name: str
+    sign: int = -1  # 1 if higher values are better
+    summary: str | None = None  # if the sweep file states one
+    window: int | None = None
+
+
+class Counted(NamedTuple):
+    """The value of an objective by which a trial counts."""
+
+    value: float
+    best_step: int | None = None  # if it is the value of the trial's best report
+
+
 def encode(metrics: Mapping[str, float]) -> EncodedMetrics:
     return {name: encode_value(value) for name, value in metrics.items()}
 
