@@ -16,6 +16,7 @@ from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Space
 
 _MAX_RUNG = 10**9
+_MAX_WINDOW = 100_000
 
 _KEYS_OF = {
     "hyperband": ("min_iter", "max_iter", "s", "eta", "promote", "strict"),
@@ -26,8 +27,16 @@ _KEYS_OF = {
 class Metric(Section):
     name: str = Field(min_length=1)
     goal: Literal["minimize", "maximize"] = "minimize"
-    summary: Literal["last", "best"] = Field(
-        default="last", description="Whether a trial counts by its last report of the metric, or its best."
+    summary: Literal["last", "best", "mean"] | None = Field(
+        default=None,
+        description="Whether a trial counts by its last report of the metric, its best, or their mean. By "
+        "default the last, unless the program sets the summary with wandb.",
+    )
+    window: int | None = Field(
+        default=None,
+        ge=1,
+        le=_MAX_WINDOW,
+        description="How many last reports a mean is taken over. By default all.",
     )
     target: float | None = Field(
         default=None, description="No new trial starts after a trial reaches this value."
@@ -46,6 +55,12 @@ class Metric(Section):
         if pattern is not None:
             patterns.check_groups(pattern)
         return pattern
+
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        if self.window and self.summary != "mean" and not self.name.endswith(".mean"):
+            raise InvalidKeyError("window", message="is the length of a mean: add `summary: mean`")
+        return self
 
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score for which higher is always better."""
