@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.allocation.model import Place, Places
@@ -322,6 +322,15 @@ class Pool:
         if worker.device is not None and all(other.device != worker.device for other in node.workers):
             ray.kill(node.holders.pop(worker.device))
         self._spawn(_close(worker.actor))
+
+
+async def await_warm(actor: Actor) -> None:
+    """Raises if the actor cannot start. It may end meanwhile, as a worker does that a sweep replaces."""
+    try:
+        await actor.await_warm.remote()
+    except RayActorError as error:
+        if error.actor_init_failed:
+            raise
 
 
 def _on(node: Node) -> NodeAffinitySchedulingStrategy:
