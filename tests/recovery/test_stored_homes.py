@@ -1,5 +1,6 @@
 """A home of each format in tests/homes is upgraded, and then continued."""
 
+import json
 import runpy
 import shutil
 import sqlite3
@@ -8,51 +9,132 @@ from dataclasses import replace
 
 import pytest
 from alembic.script import ScriptDirectory
+from sqlalchemy import select
 
+from homes import stored
+from homes.stored import HOMES
 from support import ROOT, Service, command, events, local_outcome, outcome
 from tuner.db.database import Database
+from tuner.db.tables import SweepRow, Table
 from tuner.errors import ConflictError
 from tuner.service.supervisor import storage_should_hold_files
 from tuner.settings import Settings
+from tuner.spec.sweep import SweepSpec
 
-HOMES = ROOT / "tests/homes"
 FORMATS = sorted(path.parent.name for path in HOMES.glob("*/tuner.sql"))
+WITH_FILES = [(name, sweep) for name in FORMATS for sweep in stored.read(name, "undisturbed.json")]
 
 
 def restore(name, home):
-    shutil.copytree(HOMES / name, home)
-    with closing(sqlite3.connect(home / "tuner.db")) as database:
-        database.executescript((home / "tuner.sql").read_text())
+    stored.restore(name, home, home.parent / "submitter").rename(home / "tuner.db")
     return home
+
+
+def stored_specs(file):
+    with closing(sqlite3.connect(file)) as database:
+        return {key: json.loads(spec) for key, spec in database.execute("SELECT id, spec FROM sweeps")}
+
+
+def copy_rows(source, target):
+    """Without their serial numbers, which the target gives anew in the same order."""
+    with source.reading() as reading, target.writing() as writing:
+        for table in (table for table in Table.metadata.sorted_tables if table.name != "engine"):
+            columns = [column for column in table.columns if column is not table.autoincrement_column]
+            for row in reading.execute(select(*columns).order_by(*table.primary_key)).mappings():
+                writing.execute(table.insert().values(**row))
+
+
+@pytest.fixture(scope="module")
+def later_homes(tmp_path_factory):
+    """One service for all homes but the oldest, each upgraded on its own. Also their sweeps, by name."""
+    home, ids = tmp_path_factory.mktemp("homes"), {}
+    with closing(Database(home / "tuner.db")) as together:
+        together.migrate()
+        for name in FORMATS[1:]:
+            file = stored.restore(name, home, tmp_path_factory.mktemp("submitter"))
+            ids[name] = list(stored_specs(file))
+            with closing(Database(file)) as database:
+                database.migrate()
+                copy_rows(database, together)
+    with Service(home, 1) as service:
+        sweeps = {sweep.id: sweep for sweep in service.client.sweeps()}
+        yield {(name, sweeps[key].name): sweeps[key] for name in ids for key in ids[name]}
 
 
 def test_todays_format_is_among_them():
     assert ScriptDirectory(str(ROOT / "tuner/db/migrations")).get_current_head() in FORMATS
 
 
-@pytest.mark.isolated
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_stored_home_goes_on_as_if_nothing_had_happened(tmp_path, name):
-    with Service(restore(name, tmp_path / "old"), 1) as service:
-        (sweep,) = service.client.sweeps()
-        assert [(trial.state, 0 < trial.step < 12) for trial in sweep.trials()] == [
-            ("completed", False),
-            ("paused", True),
-        ]
-        first = sweep.trials()[0]
-        assert (first.value, first.data["code"]) == (first.metrics["weight"], sweep.spec["code"])
-        if name < "0005":
-            with pytest.raises(ConflictError, match="an older release"):
-                sweep.trials()[1].fork(lr=3)
-        trials = sweep.resume().wait(120).trials()
-        train = runpy.run_path(HOMES / "train.py")["train"]
-        assert [outcome(trial) for trial in trials] == [local_outcome(train, trial) for trial in trials]
-        assert (len(trials), events(trials[1], "resumed")[0]["step"]) == (
-            3,
-            events(trials[1], "paused")[0]["step"],
-        )
-        assert [trial.exact for trial in trials] == [*[True if name >= "0003" else None] * 2, True]
-        assert trials[0].replay().wait(120).matched
+def test_a_stored_sweep_keeps_its_settings(tmp_path, name):
+    file = restore(name, tmp_path / "old") / "tuner.db"
+    before = stored_specs(file)
+    with closing(Database(file)) as database:
+        database.migrate()
+        with database.reading() as session:
+            after = {row.id: SweepSpec.model_validate(row.spec) for row in session.scalars(select(SweepRow))}
+    assert after.keys() == before.keys() != set()
+    for key, spec in before.items():
+        # The older homes lack these keys.
+        expected = {"workdir": "shared"} | spec
+        if "metric" in spec and name < "0006":
+            expected["metric"] = {"summary": "last"} | spec["metric"]
+        assert part_of(after[key].to_json(), like=expected) == expected
+
+
+def part_of(value, like):
+    """Leaves out the keys that later releases have added."""
+    is_nested = isinstance(value, dict) and isinstance(like, dict)
+    return {key: part_of(value.get(key), like[key]) for key in like} if is_nested else value
+
+
+def check_goes_on_as_if_nothing_had_happened(name, sweep):
+    assert [(trial.state, 0 < trial.step < 12) for trial in sweep.trials()] == [
+        ("completed", False),
+        ("paused", True),
+    ]
+    first = sweep.trials()[0]
+    assert (first.value, first.data["code"]) == (first.metrics["weight"], sweep.spec["code"])
+    if name < "0005":
+        with pytest.raises(ConflictError, match="an older release"):
+            sweep.trials()[1].fork(lr=3)
+    trials = sweep.resume().wait(120).trials()
+    train = runpy.run_path(str(HOMES / "train.py"))["train"]
+    assert [outcome(trial) for trial in trials] == [local_outcome(train, trial) for trial in trials]
+    assert (len(trials), events(trials[1], "resumed")[0]["step"]) == (
+        3,
+        events(trials[1], "paused")[0]["step"],
+    )
+    assert [trial.exact for trial in trials] == [*[True if name >= "0003" else None] * 2, True]
+    assert trials[0].replay().wait(120).matched
+
+
+@pytest.mark.isolated
+def test_a_service_upgrades_the_oldest_home_and_goes_on(tmp_path):
+    with Service(restore(FORMATS[0], tmp_path / "old"), 1) as service:
+        check_goes_on_as_if_nothing_had_happened(FORMATS[0], *service.client.sweeps())
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize("name", FORMATS[1:])
+def test_a_stored_home_goes_on_as_if_nothing_had_happened(later_homes, name):
+    check_goes_on_as_if_nothing_had_happened(name, later_homes[name, "train.py:train"])
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize(("name", "kind"), WITH_FILES)
+def test_a_paused_trial_goes_on_with_the_files_that_it_had(later_homes, tmp_path, name, kind):
+    sweep = later_homes[name, kind]
+    paused = sweep.trials()[-1]
+    assert (paused.state, paused.step) == ("paused", 6)
+    sweep.resume().wait(200)
+    assert stored.results(sweep, tmp_path) == stored.read(name, "undisturbed.json")[kind], paused.logs()
+    assert [(event["type"], event["step"]) for event in events(paused, "resumed", "restarted")] == [
+        ("resumed", 6)
+    ]
+    assert paused.refresh().exact
+    if kind == "own":
+        assert "deleted.txt exists: False" in paused.logs()
 
 
 def test_a_newer_home_is_refused_untouched(tmp_path):
