@@ -12,7 +12,7 @@ from typing import Any
 
 from tuner.artifacts.secrets import Sealed
 from tuner.machine import Origin
-from tuner.metrics import Bound, Metrics
+from tuner.metrics import Bound, Counted, Metrics, Objective
 from tuner.runtime import macros
 from tuner.runtime.methods import Methods
 
@@ -59,12 +59,16 @@ class Job:
     repeat: int = 0
     best_sign: int = 0  # under `summary: best`: 1 if higher values of the metric are better, and else -1
     other_objectives: tuple[str, ...] = ()
+    objectives: tuple[Objective, ...] = ()  # by default `metric` alone, to be minimized
     bounds: tuple[Bound, ...] = ()
     secrets: tuple[str, ...] = field(default=(), repr=False)  # their values. The worker fills them in
     sends_at_rung: bool = False  # ask for each verdict with `AtRung`, and not with the report
     is_fork: bool = False
     is_resumable: bool = False  # the program saves and loads its own checkpoints
     earlier_reports: tuple[Metrics, ...] = ()  # of a resumable trial that goes on
+    earlier_steps: tuple[int, ...] = ()  # of those reports
+    earlier_value: float | None = None  # by which that trial counts so far
+    passed_rung: int = 0  # the highest at which that trial was told to go on
     process: int = 0  # tells a trial's followers apart
 
 
@@ -260,6 +264,17 @@ class Reported:
     metrics: Metrics
     rung: int | None = None
     derived: tuple[str, ...] = ()  # the metrics, such as `loss.min`, that were computed from another
+    # The objectives that count by neither their last report nor the sweep file's `summary: best`.
+    counted: dict[str, Counted] = field(default_factory=dict)
+    rung_value: float | None = None  # what the rung judges, if that is a mean
+
+
+@dataclass(frozen=True)
+class Summarized:
+    """The values by which the trial counts have changed without a report, after this many of them."""
+
+    reports: int
+    counted: dict[str, Counted]
 
 
 @dataclass(frozen=True)
@@ -416,6 +431,7 @@ Event = (
     | Waiting
     | Regrouped
     | Reported
+    | Summarized
     | AtRung
     | Saved
     | Stored

@@ -1,6 +1,7 @@
 """The sweep file's keys and the rules between them."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -12,7 +13,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from tuner.errors import Mistake
 from tuner.machine import Origin
-from tuner.metrics import Bound
+from tuner.metrics import Bound, Objective
 from tuner.resources import Resources, exact_gpus, plain_gpus
 from tuner.runtime import macros
 from tuner.runtime.protocol import Job, Launch
@@ -32,6 +33,7 @@ MIN_GPU_FRACTION = 0.01  # each worker's CUDA context alone takes hundreds of MB
 
 _USE_STEPS = "give a function that uses trial.steps as `entrypoint`"
 _SEARCH_KEYS = ("early_terminate", "pbt", "repeats", "time_budget", "try_first", "warm_start")
+_WANDB_LABEL = re.compile(r"[^/\\#?%:\0]{1,128}")  # wandb.init refuses any other
 _GRID_DISTRIBUTIONS = ("constant", "categorical", "int_uniform", "q_uniform")
 
 
@@ -224,8 +226,11 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         return min(limit for limit in (self.run_cap, self.grid_trials) if limit)
 
     def launch(self, job: Job, code: Path) -> Launch:
+        objectives = tuple(Objective(m.name, int(m.score(1)), m.summary, m.window) for m in self.objectives)
+        labels = {"WANDB_PROJECT": self.project, "WANDB_ENTITY": self.entity}
+        for_wandb = {name: label for name, label in labels.items() if label and _WANDB_LABEL.fullmatch(label)}
         return Launch(
-            replace(job, is_resumable=self.resumable),
+            replace(job, is_resumable=self.resumable, objectives=objectives),
             self.target,
             self.entry_file,
             None,
@@ -234,7 +239,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             preload=self.preload,
             has_own_folder=self.workdir == "trial",
             origin=Origin(self.origin.machine, self.origin.folder) if self.origin else None,
-            env=self.env or {},
+            env=for_wandb | (self.env or {}),
             is_elastic=self.elastic,
             share=self.share or (),
         )

@@ -337,7 +337,9 @@ class Lease:
     def _reach_rung(self, report: Reported, rung: int) -> None:
         start = self._start
         assert start is not None
-        value, known = float(report.metrics[start.launch.job.metric or ""]), start.verdicts.get(rung)
+        value, known = report.rung_value, start.verdicts.get(rung)
+        if value is None:
+            value = float(report.metrics[start.launch.job.metric or ""])
         if known and (known.value == value or self.repeats_report(report.index)):
             self._send_verdict(known.pruned)
             return

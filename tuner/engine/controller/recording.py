@@ -26,7 +26,7 @@ _UNTIL_TRACKED = "Until then, the allocator does not resize or pause such a tria
 def record(
     session: Session, trial: TrialRow, spec: SweepSpec, records: Sequence[Record], seconds: float
 ) -> None:
-    reports = (each for each in records if isinstance(each, protocol.Reported))
+    reports = (each for each in records if isinstance(each, protocol.Reported | protocol.Summarized))
     results.add_reports(session, trial, reports, spec.metric, spec.objectives[1:], spec.bounds)
     for each in records:
         match each:

@@ -36,7 +36,9 @@ _OUTAGE_PAUSE_SECONDS = 1.0
 def can_wait(event: Event) -> bool:
     """True if nothing depends on the event's reaching the coordinator at once."""
     routine = Forked | protocol.Progress | protocol.Output | protocol.Conditions | protocol.Communicated
-    return isinstance(event, routine) or (isinstance(event, protocol.Reported) and not event.rung)
+    return isinstance(event, routine | protocol.Summarized) or (
+        isinstance(event, protocol.Reported) and not event.rung
+    )
 
 
 @dataclass

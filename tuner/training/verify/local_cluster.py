@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tuner.metrics import Counted
 from tuner.runtime.fork_client import ForkServer, ForkTemplate, TrialProcess
 from tuner.runtime.protocol import (
     Blocked,
@@ -26,6 +27,7 @@ from tuner.runtime.protocol import (
     Reported,
     Saved,
     Stored,
+    Summarized,
     Suspect,
     Traced,
     Waiting,
@@ -51,6 +53,7 @@ class Change:
 class LocalRun:
     ended: Ended = field(default_factory=lambda: Ended(Outcome.PAUSED))
     reports: list[Reported] = field(default_factory=list)
+    counted: dict[str, Counted] = field(default_factory=dict)  # as in the latest report or summary
     resizes: list[Resized] = field(default_factory=list)
     traces: dict[int, Traced] = field(default_factory=dict)
     files: dict[str, int] = field(default_factory=dict)  # the checksum of each
@@ -125,6 +128,9 @@ def _run_until_paused(
         match record:
             case Reported(index) if index == len(run.reports):
                 run.reports.append(record)
+                run.counted = record.counted
+            case Summarized(_, counted):
+                run.counted = counted
             case Resized():
                 run.resizes.append(record)
             case Saved(checkpoint):
