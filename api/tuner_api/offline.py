@@ -4,6 +4,7 @@ import atexit
 import secrets
 from functools import cache
 from typing import cast
+from urllib.parse import unquote
 
 import httpx
 from starlette.testclient import TestClient
@@ -42,10 +43,12 @@ def _app_and_token(settings: Settings) -> tuple[ASGIApp, str]:
     api.state.context.waiters.close()  # without a service, nothing will end
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["path"] = unquote(scope["raw_path"])  # the client decodes it twice, which changes `%41.txt`
         # The client raises this exception in the caller, so a download that fails halfway is never saved.
         try:
             await api(scope, receive, send)
         except Exception as error:
-            raise ServiceError(f"cannot read the results in {settings.home}: {error}") from error
+            cause = error.__cause__ or error  # Starlette wraps what is raised once a response has begun
+            raise ServiceError(f"cannot read the results in {settings.home}: {cause}") from error
 
     return app, token

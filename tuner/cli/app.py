@@ -334,16 +334,28 @@ def replay(id: BestOrTrialId, json: Json = False) -> None:
 @app.command()
 def download(
     id: BestOrTrialId,
-    path: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")] = Path(),
-    file: Annotated[
-        str | None, typer.Option(help="Download this file, which the trial saved or left, instead.")
+    path: Annotated[
+        str | None,
+        typer.Argument(
+            help="The file to write, or the folder to write into.",
+            show_default="this folder, or with --all one named after the trial's id",
+        ),
     ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(
+            help="Download this file of the trial's. A folder or a glob gives many, with their paths."
+        ),
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Download all the trial's files, with their paths.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Download a trial's latest checkpoint."""
+    """Download a trial's latest checkpoint, or its files."""
     from tuner.cli import remote
 
-    remote.download(id, path, file, json)
+    remote.download(id, path, file, everything, json)
 
 
 @app.command()
@@ -372,7 +384,7 @@ def delete(
     id: SweepId,
     json: Json = False,
 ) -> None:
-    """Delete a sweep that has ended. This deletes its trials, logs and checkpoints too."""
+    """Delete a sweep that has ended. This deletes its trials, logs, checkpoints and files too."""
     from tuner.cli import remote
 
     remote.delete(id, json)

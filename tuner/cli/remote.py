@@ -1,10 +1,12 @@
 """The commands that talk to a running service."""
 
 import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from tuner.artifacts import file_names
 from tuner.cli import finding, output, tables, watching
 from tuner.client.client import Client
 from tuner.client.submission import Submission
@@ -116,13 +118,32 @@ def delete(sweep_id: str, json: bool) -> None:
     confirm(sweep, f"Deleted {sweep.name} ({sweep.id}).", json)
 
 
-def download(any_id: str, path: Path, name: str | None, json: bool) -> None:
+def download(any_id: str, path: str | None, name: str | None, everything: bool, json: bool) -> None:
+    if everything and name is not None:
+        raise InputError("give either --all or --file")
     trial = finding.best_or_trial(any_id)
-    saved = trial.download(path, name)
-    if json:
-        output.as_json({"trial": trial.id, "path": str(saved)})
+    if everything:  # not into the current folder unasked, where they would replace the project's own files
+        _download_files(trial, Path(path or trial.id), "*", json)
+    elif name is not None and name not in trial.files:
+        _download_files(trial, Path(path or "."), name, json)
     else:
-        output.say(f"Saved {name or 'the checkpoint'} of trial {trial.number} as {saved}")
+        saved = trial.download(path or ".", name)
+        if json:
+            output.as_json({"trial": trial.id, "path": str(saved)})
+        else:
+            output.say(f"Saved {name or 'the checkpoint'} of trial {trial.number} as {saved}")
+
+
+def _download_files(trial: SweepTrial, folder: Path, pattern: str, json: bool) -> None:
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        try:
+            saved = trial.download_files(folder, pattern)
+        finally:
+            output.warn(str(each.message) for each in caught)
+    if json:
+        output.as_json({"trial": trial.id, "path": str(folder), "files": list(map(str, saved))})
+    else:
+        output.say(f"Saved {len(saved):,} file{'s' * (len(saved) != 1)} of trial {trial.number} in {folder}")
 
 
 def _sweep_status(sweep: Sweep, json: bool) -> None:
@@ -152,7 +173,7 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
         "Lineage": " > ".join(f"trial {each['trial']} from step {each['step']}" for each in trial.lineage),
         "Sent between workers": trial.bytes_sent
         and f"{trial.bytes_sent:,} bytes in {trial.communication_seconds:.3g} s",
-        "Files": ", ".join(trial.files),
+        "Files": file_names.some(trial.files),
     }
     for label, value in details.items():
         if value:

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Group
 from rich.live import Live
 
+from tuner.artifacts import file_names
 from tuner.cli import output, tables
 from tuner.cli.trial_logs import TrialLogs
 from tuner.client.sweep import Sweep
@@ -85,8 +86,8 @@ def describe_best(sweep: Sweep) -> None:
             result = f"{value} at step {best['best_step']}. Its last values: {result}"
         output.say(f"\nBest: trial {best['number']} ({best['id']}), {result}", "bold")
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
-        if files := list(best["files"]):
-            output.say(f"Files: {', '.join(files[:5])}{', ...' * (len(files) > 5)}")
+        if best["files"]:
+            output.say(f"Files: {file_names.some(best['files'])}")
         if len(sweep.spec.get("metrics", ())) > 1:
             output.say("\nPareto front:", "bold")
             output.out.print(tables.front(sweep, sweep.pareto()))

@@ -6,6 +6,7 @@ from html import escape
 from typing import Any
 
 from tuner import metrics
+from tuner.artifacts import file_names
 
 _MAX_TRIALS, _MAX_COLUMNS = 10, 8
 
@@ -38,7 +39,7 @@ def sweep(data: Data, trials: Sequence[Data]) -> str:
 
 
 def trial(data: Data) -> str:
-    files = f"Files: {', '.join(data['files'])}" if data["files"] else ""
+    files = f"Files: {file_names.some(data['files'])}" if data["files"] else ""
     return _table([data], None) + _notes([files], data["error"])
 
 

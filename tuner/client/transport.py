@@ -88,7 +88,12 @@ class Transport:
                 if not response.is_success:
                     response.read()
                     raise self._error(response)
-                yield response
+                try:
+                    yield response
+                except httpx.TransportError as error:
+                    raise errors.UnreachableError(
+                        f"the answer from {self.url} broke off ({error or type(error).__name__})"
+                    ) from None
         except httpx.TransportError as error:
             raise errors.UnreachableError(
                 f"no answer from a service at {self.url} ({error or type(error).__name__}): "

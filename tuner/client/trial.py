@@ -2,20 +2,21 @@
 
 import json
 import os
+import tarfile
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import quote, unquote
 
 from tuner import metrics
-from tuner.artifacts.atomic import write_atomically
-from tuner.client import notebook, uploads, weights
+from tuner.artifacts import file_names
+from tuner.client import downloading, notebook, uploads, weights
 from tuner.client import progress as progress_bars
 from tuner.client.handles import UPDATE_SECONDS, Handle, route
-from tuner.errors import (
-    InputError,
-)
+from tuner.errors import NotFoundError, ServiceError
 from tuner.metrics import Metrics
 from tuner.spec import loading
 
@@ -26,7 +27,9 @@ Model = TypeVar("Model")
 
 
 def _file_route(name: str) -> str:
-    return "/files" + "".join(route("files", part).removeprefix("/files") for part in name.split("/"))
+    if {"", ".", ".."} & {*name.split("/")}:  # such a name would make the URL point at another route
+        raise NotFoundError(f"there is no file {name!r}")
+    return f"/files/{quote(name, errors='backslashreplace')}"
 
 
 @dataclass(frozen=True)
@@ -261,7 +264,8 @@ class SweepTrial(Handle):
         """Download the latest checkpoint, or a file that the trial saved.
 
         Args:
-            path: The file to write, or an existing folder to write into. An existing file is replaced.
+            path: The file to write, or a folder to write into, which must exist or end in `/`. An existing
+                file is replaced.
             name: The name of one of `files`. By default the checkpoint is downloaded.
 
         Returns:
@@ -270,22 +274,58 @@ class SweepTrial(Handle):
         Raises:
             NotFoundError: The trial has no such file, or no checkpoint.
             InputError: The path cannot be written.
+            ServiceError: The download broke off. Nothing was written.
 
         Example:
             >>> trial.download("best.pt")
         """
         source = self._route("/checkpoint" if name is None else _file_route(name))
         default = f"{self.id}.pt" if name is None else name.rpartition("/")[2]
-        target = Path(path) / default if Path(path).is_dir() else Path(path)
-        try:
-            with (
-                self._transport.stream("GET", source) as response,
-                write_atomically(target) as file,
-            ):
-                file.writelines(response.iter_bytes())
-        except OSError as error:
-            raise InputError(f"cannot write {target}: {error.strerror}") from error
+        is_folder = Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep))
+        target = downloading.path_in(Path(path), default) if is_folder else Path(path)
+        with self._transport.stream("GET", source) as response:
+            downloading.save(response.iter_bytes(), target)
         return target
+
+    def download_files(self, folder: str | os.PathLike[str], pattern: str = "*") -> list[Path]:
+        """Refresh the trial, and download its `files` with their paths.
+
+        If the service's storage could not take some of the trial's files, a warning says where they are.
+
+        Args:
+            folder: The folder to write into. It is made if necessary, and files in it are replaced.
+            pattern: A file's path, a folder, or else a glob, in which `*` also matches `/`.
+
+        Returns:
+            The paths of the written files, sorted by name.
+
+        Raises:
+            NotFoundError: No file matches.
+            InputError: A file cannot be written, or a link in the folder would lead it outside.
+            ServiceError: The download broke off. The files that were written are whole.
+
+        Example:
+            >>> trial.download_files("best", "adapter")
+            [PosixPath('best/adapter/adapter_config.json'), PosixPath('best/adapter/adapter_model.bin')]
+        """
+        expected, done, cause = file_names.matching(self.refresh().files, pattern), set[str](), None
+        source = self._route(f"/archive?pattern={quote(pattern, errors='backslashreplace')}")
+        try:
+            with self._transport.stream("GET", source) as response:
+                if left := unquote(response.headers.get("X-Files-Left", "")):
+                    warnings.warn(f"some files are not in the service's storage: {left}", stacklevel=2)
+                done.update(downloading.unpack(response.iter_bytes(), Path(folder)))
+        except (ServiceError, tarfile.TarError) as error:
+            if isinstance(error, ServiceError) and not done:
+                raise
+            cause = error
+        missing = {name: size for name, size in expected.items() if name not in done}
+        if missing or cause:
+            raise ServiceError(
+                f"the download is incomplete: {cause or 'the archive ended early'}. "
+                f"Not written: {file_names.some(missing) or 'files that the trial has just saved'}"
+            ) from cause
+        return [Path(folder, name) for name in sorted(done)]
 
     def _log_after(self, cursor: str) -> tuple[str, str]:
         return self._transport.text(self._route("/logs"), cursor=cursor)

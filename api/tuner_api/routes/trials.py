@@ -1,26 +1,35 @@
 """Routes that read and control trials."""
 
-import os
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, BinaryIO
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict
+from starlette.convertors import PathConvertor, register_url_convertor
 
-from tuner.artifacts import layout
-from tuner.db import queries, requests
+from tuner.artifacts import file_names, layout
+from tuner.db import overview, queries, requests
 from tuner.errors import NotFoundError
 from tuner.states import Request
-from tuner_api import views
+from tuner_api import downloads, folders, views
 from tuner_api.context import Context, Paging, Service
 from tuner_api.routes import waiting
 
 router = APIRouter(prefix="/trials/{trial_id}")
 
-_FILE_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+_FILE_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {downloads.FILE_TYPE: {}}}}
+_ARCHIVE_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {downloads.ARCHIVE_TYPE: {}}}}
+_LATEST_EVENTS = 200
+
+
+class _AnyPath(PathConvertor):
+    regex = "(?s:.*)"  # Starlette's own does not match a newline
+
+
+register_url_convertor("any_path", _AnyPath())
 
 
 class Resize(BaseModel):
@@ -66,21 +75,38 @@ def get_logs(
 @router.get("/checkpoint", response_class=StreamingResponse, responses=_FILE_RESPONSE)
 def get_checkpoint(service: Service, trial_id: str) -> StreamingResponse:
     """Download the latest checkpoint. Open it with `torch.load(weights_only=True)`."""
-    return _download(_open_checkpoint(service, trial_id), f"{trial_id}.pt")
+    return downloads.of_file(_open_checkpoint(service, trial_id), f"{trial_id}.pt")
 
 
-@router.get("/files/{name:path}", response_class=StreamingResponse, responses=_FILE_RESPONSE)
+@router.get("/files/{name:any_path}", response_class=StreamingResponse, responses=_FILE_RESPONSE)
 def get_file(service: Service, trial_id: str, name: str) -> StreamingResponse:
     """Download a file that the trial saved, or left in its folder. The trial's `files` lists them."""
-    with service.database.reading() as session:
-        names = list(queries.trial(session, trial_id).files)
-    if name in names:
-        with suppress(FileNotFoundError):
-            return _download(
-                service.storage.backend.open(layout.trial_folder(trial_id) / layout.FILES / name),
-                name.rpartition("/")[2],
-            )
-    raise NotFoundError(f"trial {trial_id} has no file {name!r}. It saved: {', '.join(names) or 'none'}")
+    sizes, left = _files(service, trial_id)
+    if name not in sizes:
+        raise _not_found(f"trial {trial_id} has no file {name!r}", sizes, left)
+    with suppress(FileNotFoundError):
+        return downloads.of_file(_open_file(service, trial_id, name), name.rpartition("/")[2])
+    raise _not_found(f"the service's storage no longer has the file {name!r} of trial {trial_id}", {}, left)
+
+
+@router.get("/archive", response_class=StreamingResponse, responses=_ARCHIVE_RESPONSE)
+def get_archive(
+    service: Service,
+    trial_id: str,
+    pattern: Annotated[str, Query(description="A file's path, a folder, or a glob.")] = "*",
+) -> StreamingResponse:
+    """Download the trial's files as one tar archive, with their paths.
+
+    If the storage could not take some, the header `X-Files-Left` says where they are, percent-encoded.
+    """
+    sizes, left = _files(service, trial_id)
+    if not (chosen := file_names.matching(sizes, pattern)):
+        what = f"no file that matches {pattern!r}" if sizes else "no files"
+        raise _not_found(f"trial {trial_id} has {what}", sizes, left)
+    response = downloads.of_files(partial(_open_file, service, trial_id), chosen, f"{trial_id}.tar")
+    if left:
+        response.headers["X-Files-Left"] = quote(left)
+    return response
 
 
 @router.post("/resize")
@@ -120,9 +146,7 @@ def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
         with service.database.reading() as session:
             name = queries.trial(session, trial_id).checkpoint
         if name is None:
-            raise NotFoundError(
-                f"trial {trial_id} has saved no checkpoint, or is not among the `keep_checkpoints` best"
-            )
+            raise _no_checkpoint(service, trial_id)
         if name == missing:
             raise NotFoundError(f"the checkpoint of trial {trial_id} is no longer in the service's storage")
         try:
@@ -131,19 +155,30 @@ def _open_checkpoint(service: Context, trial_id: str) -> BinaryIO:
             missing = name
 
 
-def _download(file: BinaryIO, name: str) -> StreamingResponse:
-    """Stream an open file. The file stays readable even if the trial replaces it during the download."""
+def _no_checkpoint(service: Context, trial_id: str) -> NotFoundError:
+    sizes, left = _files(service, trial_id)
+    unless = "or is not among the `keep_checkpoints` best"
+    if not sizes:
+        return _not_found(f"trial {trial_id} has saved no checkpoint, {unless}", sizes, left)
+    return _not_found(
+        f"trial {trial_id} has files, which `tuner download {trial_id} FOLDER --all` or `--file NAME` gets. "
+        f"It has no checkpoint of Elastic Tuner's, {unless}",
+        sizes,
+        left,
+    )
 
-    def chunks() -> Iterator[bytes]:
-        with file:
-            while chunk := file.read(2**20):
-                yield chunk
 
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    headers = {
-        "Content-Length": str(size),
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return StreamingResponse(chunks(), media_type="application/octet-stream", headers=headers)
+def _files(service: Context, trial_id: str) -> tuple[dict[str, int], str | None]:
+    """The sizes of the trial's files, and where those are that the storage could not take."""
+    with service.database.reading() as session:
+        sizes = queries.trial(session, trial_id).files
+        return sizes, folders.left_behind(overview.latest_events(session, trial_id, _LATEST_EVENTS))
+
+
+def _open_file(service: Context, trial_id: str, name: str) -> BinaryIO:
+    return service.storage.backend.open(layout.trial_folder(trial_id) / layout.FILES / name)
+
+
+def _not_found(what: str, sizes: dict[str, int], left: str | None) -> NotFoundError:
+    saved = f". It saved: {file_names.some(sizes)}" if sizes else ""
+    return NotFoundError(what + saved + (f". Some files are not in the storage: {left}" if left else ""))
