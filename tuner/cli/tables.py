@@ -126,7 +126,7 @@ def sizes(events: Iterable[Mapping[str, Any]]) -> dict[str, list[int]]:
 
 def event(data: Mapping[str, Any], number: int) -> Text:
     stall = f" (stalled {data['stall_seconds'] * 1000:.0f} ms)" if "stall_seconds" in data else ""
-    style = {"resized": "bold magenta", "failed": "red"}.get(data["type"], "")
+    style = {"resized": "bold magenta", "failed": "red", "files_left": "yellow"}.get(data["type"], "")
     line = f"trial {number} {data['type']} at step {data['step']}: {data['reason']}{stall}"
     return Text.assemble((_local(data["time"]).strftime("%H:%M:%S "), "dim"), plain(line, style))
 

@@ -17,7 +17,10 @@ from tuner.states import State
 
 _UPDATE_SECONDS = 0.5  # the sweep's end is shown at once
 _MAX_ROWS, _MAX_CONFIGURATIONS = 20, 5
-_NOTABLE_EVENTS = ("resized", "inherited", "failed", "retried", "interrupted", "waiting", "join_failed")
+_NOTABLE_EVENTS = frozenset(
+    {"resized", "inherited", "failed", "retried", "interrupted", "restarted"}
+    | {"waiting", "join_failed", "files_left"}
+)
 
 
 def watch(sweep: Sweep, check: Callable[[], None] = lambda: None, *, logs: bool = False) -> None:

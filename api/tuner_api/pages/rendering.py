@@ -12,7 +12,7 @@ from markupsafe import Markup
 from sqlalchemy.orm import Session
 from starlette.datastructures import QueryParams
 
-from tuner_api import views
+from tuner_api import folders, views
 from tuner_api.access import Caller
 from tuner_api.insight.axes import full_text_of, text_of
 from tuner_api.pages import assets
@@ -61,7 +61,11 @@ _templates.filters |= {
     "thousands": "{:,}".format,
     "pairs": lambda values: [(value, value) for value in values],
 }
-_templates.globals |= {"asset": assets.address}
+_templates.globals |= {
+    "asset": assets.address,
+    "folder_listing": folders.listing,
+    "left_behind": folders.left_behind,
+}
 
 
 @dataclass(frozen=True)
