@@ -17,6 +17,7 @@ from starlette.exceptions import HTTPException
 from tuner import errors
 from tuner.db.database import is_outage
 from tuner.errors import Mistake
+from tuner.spec.messages import in_plain_words
 from tuner_api.access import NotSignedIn
 from tuner_api.pages import rendering
 
@@ -67,7 +68,9 @@ def install(app: FastAPI) -> None:
             first = error.errors()[0]
             given = "is missing" if first["type"] == "missing" else f"cannot be {str(first['input'])[:80]!r}"
             return rendering.error_page(HTTPStatus.UNPROCESSABLE_ENTITY, f"its {first['loc'][1]!r} {given}")
-        found = [Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
+        found = [
+            Mistake(".".join(map(str, e["loc"][1:] or e["loc"])), in_plain_words(e)) for e in error.errors()
+        ]
         return error_response(request, HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(map(str, found)), found)
 
     @app.exception_handler(HTTPException)

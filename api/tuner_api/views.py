@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 from sqlalchemy.orm import Session
@@ -16,6 +16,8 @@ from tuner.states import Request, State
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")
+
+SHOULD_RUN = (State.QUEUED, State.RUNNING)
 
 # int comes first so that pydantic does not convert integers to floats.
 MetricValues = dict[str, int | float | str]
@@ -57,7 +59,9 @@ class ForkedFrom(View):
     step: int
 
 
-class Trial(View):
+class TrialOutline(View):
+    """A trial without its files, of which there may be very many."""
+
     id: str
     sweep_id: str
     number: int
@@ -100,7 +104,6 @@ class Trial(View):
     communication_seconds: float = Field(
         description="The time that the first worker spent communicating, including waiting."
     )
-    files: dict[str, int] = Field(description="The size of each file that it saved, or left in its folder.")
     checkpoint: str | None = Field(description="The name of the file that /checkpoint returns, or null.")
     error: str | None
     created_at: datetime
@@ -108,6 +111,10 @@ class Trial(View):
     ended_at: datetime | None
 
     _encode = field_validator("value")(_as_json)
+
+
+class Trial(TrialOutline):
+    files: dict[str, int] = Field(description="The size of each file that it saved, or left in its folder.")
 
 
 class Configuration(View):
@@ -126,7 +133,32 @@ class Configuration(View):
         return cls(params=params, mean=ranked.mean, std=ranked.std, feasible=ranked.feasible, trials=ids)
 
 
-class Sweep(View):
+class Relative(View):
+    """The other end of a rerun or a fork."""
+
+    kind: Literal["rerun", "fork"]
+    id: str = Field(description="The other sweep's id.")
+    name: str | None = Field(description="Its name, or null if it has been deleted.")
+    trial_id: str | None = Field(description="The trial that was forked.")
+    trial_number: int | None
+
+    @classmethod
+    def of(cls, session: Session, made: SweepRow, other_id: str) -> Self:
+        """`made` is the rerun or the fork."""
+        other = next(iter(overview.sweeps_by_id(session, {other_id})), None)
+        trial = session.get(TrialRow, made.source_trial_id) if made.source_trial_id else None
+        return cls(
+            kind="fork" if made.source_trial_id else "rerun",
+            id=other_id,
+            name=other.name if other else None,
+            trial_id=made.source_trial_id,
+            trial_number=trial.number if trial else None,
+        )
+
+
+class SweepOutline(View):
+    """A sweep without its best trial's files."""
+
     id: str
     name: str
     state: State
@@ -138,8 +170,14 @@ class Sweep(View):
         description="Doubtful settings in the sweep file, and what the service noticed while the sweep ran."
     )
     planned_trials: int
+    held_trials: int = Field(
+        description="Planned trials that a retry of a single trial left out. A retry of the sweep runs them."
+    )
     trial_counts: dict[State, int]
-    best: Trial | None
+    best: TrialOutline | None
+    source: Relative | None = Field(description="What it is a rerun or a fork of.")
+    derived: list[Relative] = Field(description="Its reruns and the forks of its trials, oldest first.")
+    time_budget: float | None = Field(description="In seconds: the file's, plus what `extend` has added.")
     seconds: float = Field(description="How long the sweep has held workers. `time_budget` limits this.")
     reason: str | None = Field(description="Why the sweep is waiting, or which limit ended it.")
     error: str | None
@@ -154,25 +192,44 @@ class Sweep(View):
     @property
     def is_waiting(self) -> bool:
         """It should be running, and something keeps it from that."""
-        return self.state in (State.QUEUED, State.RUNNING) and self.reason is not None
+        return self.state in SHOULD_RUN and self.reason is not None
 
     @classmethod
     def of(cls, session: Session, row: SweepRow) -> Self:
-        has_no_engine = row.state in (State.QUEUED, State.RUNNING) and queries.engine(session) is None
-        derived = {
-            "reason": "it waits because the engine is not running" if has_no_engine else row.reason,
-            "trial_counts": queries.trial_counts(session, row.id),
+        computed = {
+            "reason": reason_of(session, row),
+            "trial_counts": (counts := queries.trial_counts(session, row.id)),
+            "held_trials": row.planned_trials - sum(counts.values()) if row.holds_trials_back else 0,
+            "source": Relative.of(session, row, row.source_id) if row.source_id else None,
+            "derived": [Relative.of(session, made, made.id) for made in overview.made_from(session, row.id)],
             "best": (best := ranking.best_trial(session, row)),
             "warnings": [*row.warnings, *_doubts_about_best(session, row, best)],
         }
         return cls.model_validate(
-            {name: getattr(row, name) for name in cls.model_fields.keys() - derived} | derived
+            {name: getattr(row, name) for name in cls.model_fields.keys() - computed} | computed
         )
+
+
+class Sweep(SweepOutline):
+    best: Trial | None
+
+
+class Extended(Sweep):
+    effect: str = Field(description="Says how many trials will run, and for how long.")
+
+
+def reason_of(session: Session, sweep: SweepRow) -> str | None:
+    """The stored reason is out of date while no engine runs."""
+    has_no_engine = sweep.state in SHOULD_RUN and queries.engine(session) is None
+    return "it waits because the engine is not running" if has_no_engine else sweep.reason
 
 
 def _doubts_about_best(session: Session, sweep: SweepRow, best: TrialRow | None) -> Iterator[str]:
     if not sweep.state.ended:
         return
+    metric = sweep.spec.get("metric", {}).get("name")
+    if best is None and metric and (count := overview.nan_count(session, sweep.id, metric)):
+        yield f"{metric} is NaN in {count:,} trial{'s' * (count > 1)}, and NaN cannot be the best"
     if best is None and sweep.spec.get("constraints"):
         yield "no trial has kept the `constraints`, so there is no best"
     if sweep.spec.get("repeats", 1) > 1 and (

@@ -83,6 +83,9 @@ def test_updates_keep_sort_scroll_focus_ticks_and_zoom_and_an_outage_shows(api, 
     expect(plot.locator(".main-svg").first).to_have_css("background-color", "rgb(26, 30, 38)")
     page.get_by_role("button", name="Compare 2").click()
     expect(page.locator("#sides thead a")).to_have_text(["trial 0", "trial 20"])
+    page.go_back()
+    expect(page.get_by_label("Compare trial 20")).to_be_checked()
+    expect(page.get_by_role("button", name="Compare 2")).to_be_enabled()
 
 
 def test_destructive_actions_ask_first_and_a_read_only_token_sees_none(api, visit):
@@ -273,6 +276,49 @@ def test_the_submit_form_rereads_a_file_keeps_its_draft_and_shows_lines_and_prog
     page.get_by_role("button", name="Submit").click()
     expect(page.get_by_role("progressbar")).to_be_visible()
     page.unroute("**/api/v1/code")
-    page.wait_for_url("**/sweeps/*")
+    expect(page.locator("h1")).to_have_text("sweep")  # as the command names it, even after a reload
     page.goto(f"{api.url}/submit")
     expect(box).to_have_value("")
+
+
+@pytest.mark.parametrize("where", ["in this tab", "in another tab"])
+def test_a_draft_is_gone_once_its_author_has_signed_out(api, visit, where):
+    token = tuner.Client(api.url, "secret").create_token("other")["token"]
+    page = visit(f"{api.url}/submit", "secret", allowed=["401"])
+    box = page.get_by_label("or write it here")
+    box.fill("entrypoint: a:b\nmethod: grid\nsecrets: {KEY: hunter2-hunter2}")
+    expect(page.locator("#validation")).to_contain_text("is valid")
+    assert "hunter2" in page.evaluate("JSON.stringify(sessionStorage)")
+
+    tab = page if where == "in this tab" else page.context.new_page()
+    tab.goto(f"{api.url}/cluster")
+    tab.get_by_role("button", name="Sign out").click()
+    tab.get_by_label("Token").fill(token)
+    tab.keyboard.press("Enter")
+    tab.get_by_role("link", name="Submit", exact=True).click()
+
+    expect(page.locator("body")).not_to_have_attribute("data-user", "admin")
+    page.wait_for_load_state()
+    assert "hunter2" not in page.evaluate("JSON.stringify(sessionStorage)") + page.content()
+    page.goto(f"{api.url}/submit")
+    expect(box).to_have_value("")
+
+
+def test_the_extend_dialog_says_what_will_run_while_the_user_types(api, visit):
+    sweep_id = api.submit(method="random", run_cap=12, time_budget="10m")
+    for number in range(6):
+        api.add_trial(sweep_id, number, state=State.COMPLETED)
+    with api.database.writing() as session:
+        queries.sweep(session, sweep_id).state = State.CANCELLED
+    page = visit(f"{api.url}/sweeps/{sweep_id}", "secret")
+    page.get_by_role("button", name="Extend…").click()
+    said = page.get_by_role("status")
+    expect(said).to_contain_text("start 10 more trials, for 16 in all")
+    page.get_by_label("More trials").fill("1")
+    expect(said).to_contain_text("1 more trial, for 7 in all. It had planned 12, and 5 of those will not run")
+    page.get_by_label("More time").fill("5 minutes")
+    expect(said).to_contain_text("time: must be a time above 0")
+    page.get_by_label("More time").fill("5m")
+    expect(said).to_contain_text("budget grows to 15 min")
+    page.get_by_role("button", name="Extend", exact=True).click()
+    expect(page.locator("#summary")).to_contain_text("of a budget of 15 min")

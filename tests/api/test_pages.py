@@ -3,6 +3,7 @@ import zipfile
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import event
 
 from tuner.artifacts import layout
 from tuner.db import queries, results
@@ -43,6 +44,33 @@ def test_sweeps_are_searched_and_filtered_and_an_empty_list_says_how_to_begin(ap
         assert [s["id"] for s in api.http.get("/api/v1/sweeps", params=query).json()["items"]] == [
             ids[n] for n in expected
         ]
+
+
+def test_a_search_finds_an_id_only_by_four_or_more_of_its_first_characters(api, monkeypatch):
+    ids = ["1abcdef01000", "abcdef010001", "fedcba987654"]
+    monkeypatch.setattr("tuner.db.requests.new_id", iter(ids).__next__)
+    for name in ("resnet 2", "resnet 3", "resnet 1000"):
+        api.submit(name=name)
+    for words, expected in (("resnet 1", [2]), ("1000", [2]), ("ABCD", [1]), (ids[0], [0])):
+        assert order(api.http.get("/", params={"q": words}).text, ids) == expected, words
+
+
+def test_pages_read_no_list_of_files_and_rest_reads_them_all_at_once(api):
+    sweep_id = api.submit(metric={"name": "loss"})
+    for number in range(3):
+        api.add_trial(sweep_id, number, state=State.COMPLETED, value=1, score=-1, slots=1, files={"a.pt": 5})
+    statements = []
+    event.listen(api.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+
+    def reads_of_files(address):
+        statements.clear()
+        assert api.http.get(address).status_code == 200
+        return sum("trials.file" in statement for statement in statements)
+
+    for address in ("/", "/cluster", f"/sweeps/{sweep_id}", f"/sweeps/{sweep_id}/charts/curves"):
+        assert reads_of_files(address) == 0, address
+    assert reads_of_files(f"/api/v1/sweeps/{sweep_id}/trials") == 1
+    assert api.http.get(f"/api/v1/sweeps/{sweep_id}").json()["best"]["files"] == {"a.pt": 5}
 
 
 def test_the_leaderboard_ranks_as_best_does_and_sorts_by_any_column_with_gaps_last(api):

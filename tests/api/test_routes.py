@@ -82,6 +82,18 @@ def test_other_errors_are_problem_documents_too(api):
     )
 
 
+def test_a_bad_request_is_explained_in_the_words_that_a_sweep_file_gets(api):
+    extend = f"/api/v1/sweeps/{api.submit()}/extend"
+    for body, detail in (
+        ({"time": "soon"}, "time: must be a time above 0, in seconds or as 90s, 15m or 1h30m, not 'soon'"),
+        ({"trials": "2"}, 'trials: must be a whole number, not "2"'),
+        ({"trials": -1}, "trials: must be greater than or equal to 0"),
+        ({"trails": 1}, "trails: unknown key"),
+        (None, "body: is required"),
+    ):
+        assert problem(api.http.post(extend, json=body), 422)["detail"] == detail
+
+
 def test_an_idempotency_key_submits_once(api):
     def post(spec):
         return api.http.post("/api/v1/sweeps", json=spec, headers={"Idempotency-Key": "k"})

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -21,6 +22,7 @@ MAX_BYTES = 100 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
 MAX_FILES = 20_000
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, RuntimeError, EOFError, ValueError)
 _FINDER_FILES = re.compile(r"__MACOSX/|\.DS_Store$")  # which macOS adds to a zip archive
 
 # The placeholder name of a Python file that was uploaded without one. `unpack` renames the file to match the
@@ -113,13 +115,41 @@ def read(archive: BinaryIO, name: str) -> bytes | None:
         return file.read(member) if member else None
 
 
-def without_top_folder(archive: BinaryIO) -> bytes | None:
-    """If all files lie in one folder, as in a zip of a project's folder, return a zip of its contents."""
+def repacked_around(archive: BinaryIO, entry_file: str) -> bytes | None:
+    """Return an archive that has `entry_file`, for one that lacks it. None if the file cannot be found.
+
+    It may lie in the archive's only folder, as in a zip of a project's folder. Or it may lie in a zip that
+    was uploaded beside other files. That one is unpacked, and the others replace files of the same names.
+    """
     with zipfile.ZipFile(archive) as file:
-        members = {name: each for name, each in _files_in(file).items() if not _FINDER_FILES.match(name)}
-        if len({name.partition("/")[0] for name in members}) != 1 or not all("/" in name for name in members):
-            return None
-        return _zip({name.partition("/")[2]: file.read(member) for name, member in members.items()})
+        if project := _project_in(file, entry_file):
+            return _zip({name: file.read(member) for name, member in project.items()})
+        files = {name: file.read(member) for name, member in _files_in(file).items()}
+    zips = [name for name in files if "/" not in name and name.lower().endswith(".zip")]
+    holders = [name for name in zips if _has_project(files[name], entry_file)]
+    if len(holders) > 1:
+        raise InputError(f"both {holders[0]} and {holders[1]} have {entry_file}: upload only one of them")
+    if not holders:
+        return None
+    _check(inner := files.pop(holders[0]))
+    with zipfile.ZipFile(io.BytesIO(inner)) as file:
+        packed = _zip({name: file.read(each) for name, each in _project_in(file, entry_file).items()} | files)
+    _check(packed)
+    return packed
+
+
+def _has_project(data: bytes, entry_file: str) -> bool:
+    with suppress(*_UNREADABLE), zipfile.ZipFile(io.BytesIO(data)) as file:
+        return bool(_project_in(file, entry_file))
+    return False
+
+
+def _project_in(archive: zipfile.ZipFile, entry_file: str) -> dict[str, zipfile.ZipInfo]:
+    """The files of the archive, or of its only folder, if `entry_file` is among them."""
+    members = {name: each for name, each in _files_in(archive).items() if not _FINDER_FILES.match(name)}
+    if entry_file not in members and len({name.partition("/")[0] for name in members}) == 1:
+        members = {name.partition("/")[2]: each for name, each in members.items()}
+    return members if entry_file in members else {}
 
 
 def unpack(archive: Path | None, folder: Path, entry_file: str | None) -> None:
@@ -195,13 +225,5 @@ def _check(data: bytes) -> None:
             _check_files_are_no_folders(archive)
             if damaged := archive.testzip():
                 raise InputError(f"the zip archive is damaged at {damaged!r}")
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-        OSError,
-        RuntimeError,
-        EOFError,
-        ValueError,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(f"the zip archive cannot be read: {error}") from error

@@ -17,8 +17,7 @@ from tuner.spec import reader
 def extend(sweep_id: str, trials: int, time: str | None, code: Path | None, json: bool) -> None:
     with _warnings_shown():
         sweep = Client().find(sweep_id, "sweep").extend(trials, time=time, code=code)
-    planned = sweep.data["planned_trials"]
-    remote.confirm(sweep, f"Sweep {sweep.id} was extended, and now plans {planned} trials.", json)
+    remote.confirm(sweep, f"Extended {sweep.name} ({sweep.id}). {sweep.data['effect']}", json)
 
 
 def retry(any_id: str, code: Path | None, wait: bool, json: bool) -> int:
@@ -26,10 +25,13 @@ def retry(any_id: str, code: Path | None, wait: bool, json: bool) -> int:
     with _warnings_shown():
         found = client.find(any_id).retry(code)
     if isinstance(found, Sweep):
-        return remote.announce(found, f"Retrying the failed trials of {found.name}", wait, json)
-    message = f"Retrying trial {found.number} ({found.id})"
+        left = found.data["planned_trials"] - found.ended_trials
+        return remote.announce(found, f"Retrying {found.name}, with {left} of its trials to run", wait, json)
+    sweep, message = client.sweep(found.data["sweep_id"]), f"Retrying trial {found.number} ({found.id})"
+    if held := sweep.data["held_trials"]:
+        message += f" alone. `tuner retry {sweep.id}` also runs the {held} that never started"
     if wait:
-        return remote.announce(client.sweep(found.data["sweep_id"]), message, wait, json)
+        return remote.announce(sweep, message, wait, json)
     remote.confirm(found, f"{message}.", json)
     return 0
 

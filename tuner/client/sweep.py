@@ -32,6 +32,10 @@ class Sweep(Handle):
         reason: Why it is waiting, or which limit ended it, or None.
         warnings: Doubtful settings in its file, and what the service noticed while it ran.
         error: Why it failed, or None.
+        time_budget: Its time budget in seconds, with what `extend` has added, or None.
+        source: What it is a rerun or a fork of, or None. A dict with the `kind`, the other sweep's `id` and
+            `name`, and for a fork the `trial_id` and `trial_number`.
+        derived: Its reruns and the forks of its trials, as such dicts.
         data: The JSON object that the REST API returned.
 
     Example:
@@ -173,7 +177,9 @@ class Sweep(Handle):
     ) -> Self:
         """Add trials or time to the sweep. If it has ended, it is queued again.
 
-        The search continues from the results that it already has.
+        The search continues from the results that it already has. Trials that are added to an ended sweep
+        take the place of those that it had planned and never started, and a grid ends at its last point.
+        Until the next refresh, `data["effect"]` says what will run.
 
         Args:
             trials: The number of trials to add.
@@ -202,6 +208,9 @@ class Sweep(Handle):
     def retry(self, code: StrPath | None = None) -> Self:
         """Run the failed trials again, under their own numbers. If the sweep has ended, it is queued again.
 
+        A sweep that had stopped for its failures then goes on with the rest of its trials, even if the failed
+        ones have since been retried one by one.
+
         Args:
             code: A folder with mended code. The failed trials then start from the beginning, and trials that
                 are yet to be created run it too. Without it, they go on from their last checkpoints.
@@ -210,7 +219,7 @@ class Sweep(Handle):
             This sweep.
 
         Raises:
-            ConflictError: No trial has failed, or the sweep is being cancelled or has spent its time budget.
+            ConflictError: There is nothing to retry, or the sweep is being cancelled or has spent its time.
             InputError: The folder cannot be uploaded, or lacks what the sweep runs.
 
         Example:
@@ -269,6 +278,9 @@ class Sweep(Handle):
         self.spec: dict[str, Any] = data["spec"]
         self.reason: str | None = data["reason"]
         self.warnings: list[str] = data["warnings"]
+        self.time_budget: float | None = data["time_budget"]
+        self.source: dict[str, Any] | None = data["source"]
+        self.derived: list[dict[str, Any]] = data["derived"]
         return super()._load(data)
 
     def _repr_html_(self) -> str:

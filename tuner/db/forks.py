@@ -80,6 +80,7 @@ def request(
         name, original.code, method="random", run_cap=1, parameters=_constants(point)
     )
     row = requests.submit(session, Loaded(spec, []), None, submitted_by, sealed)
+    row.source_id, row.source_trial_id = sweep.id, original.id
     seed = sampling.trial_seed(earlier, original.lineage[0]["trial"]) if original.lineage else original.seed
     trial = writes.add_trial(session, row.id, 0, seed, params, original.numerics, id=copy.trial_id)
     trial.repeat, trial.code, trial.gpu_model = original.repeat, original.code, original.gpu_model

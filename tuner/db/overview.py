@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from tuner.db.tables import EventRow, ReportRow, SweepRow, TrialRow, now
 from tuner.metrics import EncodedMetrics
-from tuner.states import UNFINISHED, State
+from tuner.states import State
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +87,16 @@ def latest_events(session: Session, trial_id: str, limit: int) -> Sequence[Event
 
 
 def failures(session: Session, sweep_id: str, limit: int) -> list[tuple[str, int, str]]:
-    """The commonest causes, each with its count and one of its trials."""
+    """The commonest causes among the trials that are failed now, each with its count and one trial."""
+    latest = (
+        select(func.max(EventRow.id))
+        .join(TrialRow)
+        .where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.FAILED)
+        .where(EventRow.type == State.FAILED.value)
+        .group_by(EventRow.trial_id)
+    )
     query = select(EventRow.reason, func.count(), func.min(EventRow.trial_id)).group_by(EventRow.reason)
-    query = query.where(EventRow.sweep_id == sweep_id, EventRow.type == State.FAILED.value)
+    query = query.where(EventRow.id.in_(latest))
     rows = session.execute(query.order_by(func.count().desc(), EventRow.reason).limit(limit))
     return [(reason, count, trial_id) for reason, count, trial_id in rows]
 
@@ -141,9 +148,21 @@ def owners(session: Session) -> list[str]:
     return [name for name in names if name]
 
 
-def waiting_sweeps(session: Session) -> Sequence[SweepRow]:
-    waits = SweepRow.state.in_(UNFINISHED) & SweepRow.reason.is_not(None)
-    return session.scalars(select(SweepRow).where(waits).order_by(SweepRow.serial)).all()
+def sweeps_in(session: Session, states: Collection[State]) -> Sequence[SweepRow]:
+    return session.scalars(select(SweepRow).where(SweepRow.state.in_(states)).order_by(SweepRow.serial)).all()
+
+
+def made_from(session: Session, sweep_id: str) -> Sequence[SweepRow]:
+    """The sweep's reruns, and the forks of its trials."""
+    query = select(SweepRow).where(SweepRow.source_id == sweep_id)
+    return session.scalars(query.order_by(SweepRow.serial)).all()
+
+
+def nan_count(session: Session, sweep_id: str, metric: str) -> int:
+    """The number of trials that have no value because they reported NaN."""
+    query = select(TrialRow.metrics).where(TrialRow.sweep_id == sweep_id, TrialRow.value.is_(None))
+    reported = session.scalars(query.where(TrialRow.reports > 0))
+    return sum(math.isnan(float(each.get(metric, 0))) for each in reported)
 
 
 def first_start(session: Session) -> datetime | None:

@@ -18,6 +18,7 @@ Row = TypeVar("Row")
 
 _ENGINE_SILENT_FOR = timedelta(seconds=30)
 _MAX_WORDS, _MAX_WORD_LENGTH = 20, 200
+_MIN_ID_PREFIX = 4  # a shorter word, such as the 1 of "resnet 1", begins many ids by chance
 
 # The engine runs these for every trial, and building a statement takes longer than running it.
 _SWEEP = select(SweepRow).where(SweepRow.id == bindparam("id"))
@@ -37,7 +38,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Search:
-    words: str = ""  # each word must occur in the sweep's name, id, owner or labels
+    words: str = ""  # each word must occur in the sweep's name, owner or labels, or begin its id
     states: Collection[State] = ()
     owner: str | None = None
 
@@ -64,9 +65,11 @@ def sweeps(session: Session, window: Window, search: Search | None = None) -> Pa
     """Return a page of the matching sweeps, newest first."""
     query, search = select(SweepRow), search or Search()
     labels = [SweepRow.spec[key].as_string() for key in ("project", "entity", "description")]
-    texts = [SweepRow.name, SweepRow.id, SweepRow.submitted_by, *labels]
+    texts = [SweepRow.name, SweepRow.submitted_by, *labels]
     for word in unicodedata.normalize("NFC", search.words).replace("\0", "\ufffd").split()[:_MAX_WORDS]:
-        query = query.where(or_(*(text.regexp_match(_in_any_case(word)) for text in texts)))
+        pattern = _in_any_case(word)
+        begins_id = [SweepRow.id.regexp_match(f"^{pattern}")] if len(word) >= _MIN_ID_PREFIX else []
+        query = query.where(or_(*(text.regexp_match(pattern) for text in texts), *begins_id))
     if search.states:
         query = query.where(SweepRow.state.in_(search.states))
     if search.owner:

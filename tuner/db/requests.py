@@ -8,13 +8,11 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from tuner.artifacts.secrets import Sealed
-from tuner.db import queries, warm_start
-from tuner.db.queries import Window
+from tuner.db import extensions, queries, warm_start
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ConflictError, InputError, SpecError
-from tuner.spec import durations
 from tuner.spec.loading import Loaded
-from tuner.spec.sweep import MAX_TRIALS, SweepSpec, Workers
+from tuner.spec.sweep import SweepSpec, Workers
 from tuner.states import EXTENDABLE, Request, State
 
 _VERBS = {Request.RUN: "resumed", Request.PAUSE: "paused", Request.CANCEL: "cancelled"}
@@ -99,44 +97,19 @@ def pin(session: Session, trial_id: str, workers: int | None) -> TrialRow:
     return trial
 
 
-def extend(session: Session, sweep_id: str, trials: int, seconds: float, code: str | None = None) -> SweepRow:
-    """Add trials or time. New trials run `code`, if it is given.
+def extend(session: Session, sweep_id: str, trials: int, seconds: float, code: str | None = None) -> str:
+    """Add trials or time, and say what will run. New trials run `code`, if it is given.
 
     An ended sweep is queued immediately, so that a following `wait` does not return early.
     """
     sweep = queries.sweep(session, sweep_id)
-    spec = SweepSpec.model_validate(sweep.spec)
-    counts = queries.trial_counts(session, sweep_id)
-    created = sum(counts.values())
-    # Trials added to an ended sweep count from the number that it created. Otherwise the planned trials are
-    # kept.
-    planned = (created if trials and sweep.state.ended else sweep.planned_trials) + trials
-    planned = min(planned, spec.grid_trials or planned)
-    if not trials and not seconds:
-        raise InputError("say how many trials to add, or how much time")
-    if planned > MAX_TRIALS:
-        raise InputError(f"a sweep can have at most {MAX_TRIALS:,} trials")
-    if seconds and spec.time_budget is None:
-        raise InputError(f"{_name(sweep)} has no `time_budget` to add to")
-    if sweep.request is Request.CANCEL and not sweep.state.ended:
-        raise ConflictError(f"{_name(sweep)} is being cancelled: extend it once it has ended")
-    if any(trial.is_rerun for trial in queries.trials(session, sweep_id, Window(1)).rows):
-        raise ConflictError(f"{_name(sweep)} is a replay: extend the original")
-    if trials and planned == (created if sweep.state.ended else sweep.planned_trials):
-        raise ConflictError(f"the grid has no points beyond the {planned} that {_name(sweep)} has")
-    if sweep.state.ended and planned <= created:
-        raise ConflictError(f"{_name(sweep)} has run all its trials: add some as well as time")
-    if spec.time_budget and (over := sweep.seconds - spec.time_budget - sweep.extra_seconds) >= 0:
-        if not seconds:
-            budget = durations.display(spec.time_budget + sweep.extra_seconds)
-            raise ConflictError(f"{_name(sweep)} has spent its time budget of {budget}: add time as well")
-        seconds += over
-    check_fits(session, spec.workers)
-    sweep.planned_trials, sweep.target_reached_by = planned, None
-    sweep.extra_seconds += seconds
+    plan = extensions.plan(session, sweep, trials, seconds)
+    check_fits(session, Workers.model_validate(sweep.spec["workers"]))
+    sweep.planned_trials, sweep.target_reached_by, sweep.only_retries = plan.planned_trials, None, False
+    sweep.extra_seconds += plan.added_seconds
     sweep.code = code or sweep.code
     reopen(session, sweep)
-    return sweep
+    return plan.effect
 
 
 def reopen(session: Session, sweep: SweepRow) -> None:

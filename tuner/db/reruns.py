@@ -41,4 +41,6 @@ def request(
         repeats=repeats,
         seed=secrets.randbelow(2**31),
     )
-    return requests.submit(session, Loaded(rerun, []), None, submitted_by, sealed)
+    row = requests.submit(session, Loaded(rerun, []), None, submitted_by, sealed)
+    row.source_id = sweep.id
+    return row

@@ -15,13 +15,13 @@ from tuner.states import Request, State
 
 
 def of_sweep(session: Session, sweep_id: str, code: str | None) -> SweepRow:
-    """The trials that the sweep has yet to create also run `code`."""
+    """The sweep then goes on with the trials that it has yet to create. They also run `code`."""
     sweep = queries.sweep(session, sweep_id)
     failed = select(TrialRow).where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.FAILED)
-    if not (trials := session.scalars(failed).all()):
+    if not (trials := session.scalars(failed).all()) and not sweep.holds_trials_back:
         raise ConflictError(f"sweep {sweep_id} has no failed trial to retry")
     _retry(session, sweep, trials, code)
-    sweep.code = code or sweep.code
+    sweep.code, sweep.only_retries = code or sweep.code, False
     return sweep
 
 
@@ -30,9 +30,10 @@ def of_trial(session: Session, trial_id: str, code: str | None) -> TrialRow:
     if trial.state is not State.FAILED:
         raise ConflictError(f"trial {trial_id} is {trial.state}: only a failed trial can be retried")
     sweep = queries.sweep(session, trial.sweep_id)
-    if sweep.state.ended:  # only this trial is to run
-        sweep.planned_trials = sum(queries.trial_counts(session, sweep.id).values())
+    had_ended = sweep.state.ended
     _retry(session, sweep, [trial], code)
+    if had_ended:  # only this trial is to run
+        sweep.only_retries = sweep.planned_trials > sum(queries.trial_counts(session, sweep.id).values())
     return trial
 
 
@@ -40,13 +41,13 @@ def _retry(session: Session, sweep: SweepRow, trials: Sequence[TrialRow], code: 
     spec = SweepSpec.model_validate(sweep.spec)
     if sweep.request is Request.CANCEL and not sweep.state.ended:
         raise ConflictError(f"sweep {sweep.id} is being cancelled: retry once it has ended")
-    if spec.time_budget and sweep.seconds >= (budget := spec.time_budget + sweep.extra_seconds):
-        spent = f"has spent its time budget of {durations.display(budget)}"
+    if sweep.time_budget and sweep.seconds >= sweep.time_budget:
+        spent = f"has spent its time budget of {durations.display(sweep.time_budget)}"
         raise ConflictError(f"sweep {sweep.id} {spent}: first add time with `tuner extend`")
     if any(trial.is_rerun for trial in trials):
         raise ConflictError(f"sweep {sweep.id} is a replay: replay the original again")
     requests.check_fits(session, spec.workers)
-    if sweep.state is State.CANCELLED:
+    if sweep.state is State.CANCELLED:  # the trials that it had not created were cancelled with it
         sweep.planned_trials = sum(queries.trial_counts(session, sweep.id).values())
     for trial in trials:
         has_new_code = code not in (None, trial.code)

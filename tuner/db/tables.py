@@ -123,6 +123,17 @@ class SweepRow(Table):
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
 
+    @property
+    def time_budget(self) -> float | None:
+        """In seconds, with what `extend` has added."""
+        stated: float | None = self.spec.get("time_budget")
+        return stated and stated + self.extra_seconds
+
+    @property
+    def holds_trials_back(self) -> bool:
+        """Whether a retry of the whole sweep would start the trials that it has yet to create."""
+        return self.only_retries and self.target_reached_by is None and self.state is not State.CANCELLED
+
 
 class TrialRow(Table):
     __tablename__ = "trials"

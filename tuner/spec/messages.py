@@ -37,6 +37,12 @@ _EXPECTED_TYPES = {
     "dict_type": "a mapping of keys to values",
     "model_type": "a mapping of keys to values",
 }
+_MESSAGES = {
+    "missing": "is required",
+    "extra_forbidden": "unknown key",
+    "too_short": "cannot be empty",
+    "string_too_short": "cannot be empty",
+}
 
 # Valid values that replace an invalid key, so that the rest of the file can be checked. An invalid key that
 # is not listed here is removed.
@@ -111,9 +117,7 @@ def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
         return path, f"is indented under {path[-2]!r}: unindent it, or nest it under a `parameters` key"
     if kind == "value_error":
         cause = error["ctx"]["error"]
-        return path + (cause.path if isinstance(cause, InvalidKeyError) else ()), str(cause)
-    if kind == "missing":
-        return path, "is required"
+        path += cause.path if isinstance(cause, InvalidKeyError) else ()
     if kind == "extra_forbidden":
         return path, f"unknown key: {suggest(str(path[-1]), section.model_fields)}"
     if kind == "literal_error":
@@ -121,8 +125,16 @@ def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
         if path == ("method",) and given in ("hyperband", "asha"):
             return path, f"{given} stops trials early: use method: random, and add `early_terminate`"
         return path, f"{given!r} is not supported: {suggest(str(given), options)}"
+    return path, in_plain_words(error)
+
+
+def in_plain_words(error: Mapping[str, Any]) -> str:
+    """The message for an error of any pydantic model, to follow the key's name."""
+    kind = error["type"]
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
     if kind in _EXPECTED_TYPES:
-        return path, f"must be {_EXPECTED_TYPES[kind]}, not {json.dumps(given, ensure_ascii=False)[:60]}"
-    if kind in ("too_short", "string_too_short"):
-        return path, "cannot be empty"
-    return path, str(error["msg"]).replace("Input should", "must").replace("String should", "must")
+        given = json.dumps(error["input"], ensure_ascii=False, default=str)
+        return f"must be {_EXPECTED_TYPES[kind]}, not {given[:60]}"
+    message = _MESSAGES.get(kind, str(error["msg"]))
+    return message.replace("Input should", "must").replace("String should", "must")

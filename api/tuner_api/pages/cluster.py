@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from tuner.db import overview, queries
 from tuner.db.tables import now
 from tuner.spec import durations
+from tuner_api import views
 from tuner_api.access import Viewer
 from tuner_api.charts import timeline
 from tuner_api.context import Service
@@ -24,7 +25,9 @@ _SPANS = {"5m": "5 minutes", "15m": "15 minutes", "1h": "hour", "6h": "6 hours",
 def cluster_page(request: Request, service: Service, caller: Viewer, span: Span = "15m") -> HTMLResponse:
     with service.database.reading() as session:
         sweeps = overview.sweeps_by_id(session, {trial.sweep_id for trial in queries.slot_holders(session)})
-        engine, waiting = queries.engine(session), overview.waiting_sweeps(session)
+        engine, active = queries.engine(session), overview.sweeps_in(session, views.SHOULD_RUN)
+        reasons = {sweep.id: views.reason_of(session, sweep) for sweep in active}
+        waiting = [sweep for sweep in active if reasons[sweep.id]]
         return page(
             "cluster.html",
             request,
@@ -34,7 +37,7 @@ def cluster_page(request: Request, service: Service, caller: Viewer, span: Span 
             spans=_SPANS,
             names=overview.distinct_names([*sweeps, *waiting]),
             nodes=len(engine.nodes) if engine else 0,
-            waiting=waiting,
+            waiting={sweep.id: reasons[sweep.id] for sweep in waiting},
         )
 
 

@@ -7,8 +7,10 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from ruamel.yaml import YAML
 
-from tuner.db import overview, queries
+from tuner.db import extensions, overview, queries
 from tuner.db.tables import now
+from tuner.errors import ConflictError, InputError
+from tuner.spec import durations
 from tuner.states import State
 from tuner_api import views
 from tuner_api.access import Viewer
@@ -39,17 +41,16 @@ def sweeps_page(
 ) -> HTMLResponse:
     with service.database.reading() as session:
         found = queries.sweeps(session, window, queries.Search(q, [state] if state else [], owner or None))
-        sweeps = [views.Sweep.of(session, row) for row in found.rows]
-        left = [
-            forecast.seconds_left(session, s, row.extra_seconds)
-            for s, row in zip(sweeps, found.rows, strict=True)
-        ]
+        sweeps = [views.SweepOutline.of(session, row) for row in found.rows]
         return page(
             "sweeps.html",
             request,
             caller,
             session,
-            rows=list(zip(sweeps, left, strict=True)),
+            rows=[
+                (s, forecast.seconds_left(session, s, r.extra_seconds))
+                for s, r in zip(sweeps, found.rows, strict=True)
+            ],
             older=found.next,
             is_filtered=bool(q or state or owner or window.cursor is not None),
             states=[each for each in State if each is not State.PRUNED],
@@ -76,7 +77,7 @@ def sweep_page(
 ) -> HTMLResponse:
     with service.database.reading() as session:
         row, leaderboard = queries.sweep(session, sweep_id), Leaderboard.of(session, sweep_id)
-        sweep = views.Sweep.of(session, row)
+        sweep = views.SweepOutline.of(session, row)
         trials = [trial for trial in leaderboard.sorted_by(sort) if state in ("", trial.state)]
         pages = max(1, -(-len(trials) // _ROWS_PER_PAGE))
         number, shown = min(number, pages), leaderboard.chosen_metric(metric)
@@ -112,6 +113,24 @@ def sweep_page(
             file=file.getvalue(),
             max_compared=MAX_COMPARED,
         )
+
+
+@router.get("/sweeps/{sweep_id}/extension")
+def preview_extension(
+    service: Service, caller: Viewer, sweep_id: str, trials: Annotated[int, Query(ge=0)] = 0, time: str = ""
+) -> dict[str, str]:
+    """What the Extend dialog shows while the user types: the effect, or why it would be refused."""
+    try:
+        seconds = durations.seconds(time) if time else 0
+    except ValueError as error:
+        return {"refusal": f"time: {error}"}
+    with service.database.reading() as session:
+        try:
+            return {
+                "effect": extensions.plan(session, queries.sweep(session, sweep_id), trials, seconds).effect
+            }
+        except (ConflictError, InputError) as error:
+            return {"refusal": str(error)}
 
 
 @router.get("/sweeps/{sweep_id}/charts/{kind}")

@@ -39,7 +39,10 @@ class Fork(_Body):
 
 @router.post("/sweeps/{sweep_id}/retry")
 def retry_sweep(service: Service, sweep_id: str, retry: Retry | None = None) -> views.Sweep:
-    """Run the failed trials again. With other code, they and all new trials run that, from the beginning."""
+    """Run the failed trials again, and those that the sweep stopped short of.
+
+    With other code, they all run that, from the beginning.
+    """
     code = uploads.checked_for_sweep(service, sweep_id, retry.code if retry else None)
     with service.database.writing() as session:
         return views.Sweep.of(session, retries.of_sweep(session, sweep_id, code))

@@ -87,7 +87,7 @@ def checked(loaded: Loaded, storage: Storage) -> Loaded:
         if not spec.entry_file:
             return loaded
         inner, source = None, archive.read(file, spec.entry_file)
-        if source is None and (inner := archive.without_top_folder(file)):
+        if source is None and (inner := archive.repacked_around(file, spec.entry_file)):
             source = archive.read(io.BytesIO(inner), spec.entry_file)
     if source is None:
         raise SpecError([Mistake(spec.entry_key, f"the uploaded code has no file {spec.entry_file}")])

@@ -1,5 +1,6 @@
 """Routes that submit, read and control sweeps."""
 
+from pathlib import PurePosixPath
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
@@ -64,9 +65,11 @@ def submit_sweep(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
     code: Annotated[str | None, Query(description="Overrides the key of the same name in the file.")] = None,
     run_cap: RunCap = None,
+    filename: Annotated[str, Query(description="Gives its name to a sweep whose file states none.")] = "",
 ) -> views.Sweep:
     """Submit a sweep file, as JSON or YAML. A repeated Idempotency-Key returns the earlier sweep."""
     loaded = loading.load_text(content, run_cap=run_cap, code=code)
+    loaded.spec.name = loaded.spec.name or PurePosixPath(filename).stem[:200] or None
     _check_python(loaded.spec)
     if loaded.spec.secrets and not loaded.secrets:
         message = "has no values: send a mapping of names to values, or submit with the command or the SDK"
@@ -101,7 +104,7 @@ def validate_sweep(
 def list_sweeps(
     service: Service,
     window: Paging,
-    q: Annotated[str, Query(description="Each word must occur in the name, id, owner or labels.")] = "",
+    q: Annotated[str, Query(description="Each word is in the name, owner or labels, or begins the id.")] = "",
     state: Annotated[list[State] | None, Query()] = None,
     owner: str | None = None,
 ) -> views.Listing[views.Sweep]:
@@ -185,11 +188,14 @@ def cancel_sweep(service: Service, sweep_id: str) -> views.Sweep:
 
 
 @router.post("/{sweep_id}/extend")
-def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Sweep:
+def extend_sweep(service: Service, sweep_id: str, more: Extension) -> views.Extended:
     """Add trials or time, even if the sweep has ended. The search continues from its results."""
     code = uploads.checked_for_sweep(service, sweep_id, more.code)
     with service.database.writing() as session:
-        return views.Sweep.of(session, requests.extend(session, sweep_id, more.trials, more.time or 0, code))
+        effect = requests.extend(session, sweep_id, more.trials, more.time or 0, code)
+        return views.Extended(
+            **dict(views.Sweep.of(session, queries.sweep(session, sweep_id))), effect=effect
+        )
 
 
 def _check_python(spec: SweepSpec) -> None:

@@ -1,5 +1,6 @@
 // Handles signing in and out, and the buttons and dialogs that call the API.
 
+import { removeDraft } from "./draft.js";
 import { call, removeKey, storeKey } from "./service.js";
 
 // Valid JSON is sent as it was typed, because parsing it would turn 1.0 into 1. The service refuses other text for a number.
@@ -35,6 +36,18 @@ function showErrorDialog(message) {
   dialog.showModal();
 }
 
+let previews = 0;
+
+// Shows in a dialog what its action would do with the values that it has now.
+async function preview(dialog) {
+  const output = dialog.querySelector("[data-preview]");
+  if (!output) return;
+  const previewNumber = ++previews;
+  const given = new URLSearchParams([...new FormData(output.form)].filter(([, value]) => value));
+  const { effect, refusal } = output.form.checkValidity() ? await call("GET", `${output.dataset.preview}?${given}`).catch(({ message }) => ({ refusal: message })) : {};
+  if (previewNumber === previews) Object.assign(output, { value: effect ?? refusal ?? "", className: refusal ? "notice" : "" });
+}
+
 const busy = new WeakSet();
 
 async function act(form, refresh) {
@@ -57,7 +70,10 @@ async function act(form, refresh) {
 export function watchActions(refresh) {
   document.addEventListener("submit", async (event) => {
     const form = event.target;
-    if (form.id === "sign-out") removeKey();
+    if (form.id === "sign-out") {
+      removeKey();
+      removeDraft();
+    }
     if (form.id !== "sign-in" && !form.dataset.act) return;
     event.preventDefault();
     if (form.dataset.act) return act(form, refresh);
@@ -72,5 +88,13 @@ export function watchActions(refresh) {
     const dialog = document.getElementById(target.dataset.opens);
     dialog.querySelector(".error").hidden = true;
     dialog.showModal();
+    preview(dialog);
+  });
+
+  document.addEventListener("input", ({ target }) => {
+    const dialog = target.closest("dialog");
+    if (!dialog) return;
+    dialog.querySelector(".error").hidden = true;
+    preview(dialog);
   });
 }

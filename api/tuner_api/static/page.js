@@ -10,7 +10,7 @@ const TIMEOUT_MS = 10000;
 const DEBOUNCE_MS = 250;
 
 const offline = document.getElementById("offline");
-const ticked = new Set();
+const ticked = new Set(history.state?.ticked); // kept in the history's entry, so that Back restores them
 let latestRequest = 0;
 let settingsAreStale = false; // the user has gone back or forward, and no refresh has shown that yet
 
@@ -41,6 +41,7 @@ async function refresh() {
     offline.hidden = response.ok;
     if (!response.ok) return;
     const fresh = new DOMParser().parseFromString(html, "text/html");
+    if (fresh.body.dataset.user !== document.body.dataset.user) return location.reload();
     localiseTimes(fresh);
     document.title = fresh.title;
     for (const part of document.querySelectorAll("[data-live]")) updateInPlace(part, fresh.getElementById(part.id));
@@ -64,8 +65,12 @@ async function keepRefreshing() {
   }
 }
 
+function storeTicks() {
+  history.replaceState({ ticked: [...ticked] }, "");
+}
+
 function navigate(address, replaces = false) {
-  history[replaces ? "replaceState" : "pushState"](null, "", address);
+  history[replaces ? "replaceState" : "pushState"](history.state, "", address);
   return refresh();
 }
 
@@ -84,6 +89,7 @@ let typing;
 document.addEventListener("input", ({ target }) => {
   if (target.form?.id === "compare") {
     ticked[target.checked ? "add" : "delete"](target.value);
+    storeTicks();
     showTicks();
   } else if (target.form?.matches("[data-settings]")) {
     const isTyped = target.type === "search";
@@ -110,6 +116,7 @@ document.addEventListener("click", (event) => {
 addEventListener("popstate", () => {
   clearTimeout(typing);
   settingsAreStale = true;
+  storeTicks();
   refresh();
 });
 

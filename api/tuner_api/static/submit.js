@@ -1,9 +1,9 @@
 // The form that submits a sweep. It validates the file as the user types, and links each error to its line.
 
+import { readDraft, removeDraft, storeDraft } from "./draft.js";
 import { call } from "./service.js";
 
 const CHECK_AFTER_MS = 400;
-const DRAFT = "sweep-draft";
 // These paths are not uploaded at all. The service drops the other files that `tuner submit` would skip.
 const EXCLUDED_PATHS = /(^|\/)(\.git|\.venv|venv|node_modules|__pycache__|\.env(\.[^/]*)?)(\/|$)/;
 
@@ -11,6 +11,7 @@ const [form, text, validation, submitError, runCap] = ["submit", "text", "valida
 const [opener, files, folder, uploading] = ["open", "files", "folder", "uploading"].map((id) => document.getElementById(id));
 let idempotencyKey; // a second click or a retry reuses it, and so creates no second sweep
 let checks = 0;
+let { filename } = readDraft(); // of the file that was opened, which names a sweep that has no `name`
 
 function selectLine(number) {
   const lines = text.value.split("\n");
@@ -70,8 +71,8 @@ async function submit() {
   const code = await upload();
   if (needs && !code.code) throw new Error(`Choose the code that holds ${needs}.`);
   idempotencyKey ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const sweep = await call("POST", `/api/v1/sweeps?${query(code)}`, text.value, { "Idempotency-Key": idempotencyKey });
-  sessionStorage.removeItem(DRAFT);
+  const sweep = await call("POST", `/api/v1/sweeps?${query({ ...code, filename })}`, text.value, { "Idempotency-Key": idempotencyKey });
+  removeDraft();
   location.assign(`/sweeps/${sweep.id}`);
 }
 
@@ -93,9 +94,10 @@ form?.addEventListener("input", async ({ target }) => {
   if (target === opener && opener.files.length) {
     const [file] = opener.files;
     opener.value = ""; // otherwise, choosing the same file again would cause no event
-    text.value = await decoded(file).catch((error) => showError(error) ?? text.value);
+    await decoded(file).then((content) => ([text.value, filename] = [content, file.name]), showError);
   }
-  sessionStorage.setItem(DRAFT, text.value);
+  if (!text.value) filename = "";
+  storeDraft(text.value, filename);
   clearTimeout(typing);
   typing = setTimeout(() => check().catch(showError), CHECK_AFTER_MS);
 });
@@ -108,6 +110,8 @@ form?.addEventListener("submit", async (event) => {
 });
 
 if (form) {
-  text.value ||= sessionStorage.getItem(DRAFT) ?? "";
+  text.value ||= readDraft().text;
+  // After Back, the browser may show this page as it was left, though its user has signed out since.
+  addEventListener("pageshow", ({ persisted }) => persisted && (text.value = readDraft().text));
   check().catch(showError);
 }

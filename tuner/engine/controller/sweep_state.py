@@ -80,7 +80,7 @@ class SweepState:
         row = queries.sweep(session, self.id)
         self.has_swapped &= row.planned_trials == self._planned  # once extended, it has other last trials
         self.request, self._planned, row.seconds = row.request, row.planned_trials, self.seconds
-        self._budget = self.spec.time_budget and self.spec.time_budget + row.extra_seconds
+        self._budget = row.time_budget
         self.code, self.rungs = row.code, self.rungs or judging.load(session, self.id, self.spec)
         leased = {lease.trial_id for lease in self.leases.values()}
         trials = queries.unfinished_trials(session, self.id)
@@ -334,6 +334,9 @@ class SweepState:
             return None
         if row.target_reached_by is not None:
             return f"trial {row.target_reached_by} reached the metric's target"
+        if row.holds_trials_back:
+            rest = f"{self._planned - self.created:,} of its {self._planned:,} trials"
+            return f"only single trials were retried: retry the sweep to start the remaining {rest}"
         # Trials that still run may yet succeed, and then the sweep goes on.
         failures = counts.get(State.FAILED, 0) - row.excused_failures
         self._cannot_import &= failures > 0
