@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 import threading
 
 import pytest
@@ -14,6 +15,7 @@ from tuner.db import queries, ranking, requests, results, retention, writes
 from tuner.db.database import Database
 from tuner.db.tables import Table
 from tuner.errors import ConflictError, InputError, ServiceError
+from tuner.runtime import long_logs
 from tuner.runtime.protocol import Reported
 from tuner.spec import loading
 from tuner.spec.policies import Metric
@@ -146,12 +148,46 @@ def test_the_best_trial(session, goal, trials, best):
     assert (found and found.number) == best
 
 
-def test_a_log_ends_at_its_limit(session, monkeypatch):
-    monkeypatch.setattr(writes, "MAX_LOG_LENGTH", 5)
-    trial = add_trial(session, requests.submit(session, SPEC))
-    for chunk in ("abc", "defg", "hij"):
-        writes.add_output(session, trial, chunk)
-    assert queries.log(session, trial.id)[0] == "abcde\n[the log ends here, at its limit of 5 characters]\n"
+@pytest.mark.parametrize("longest", [5, 60, 1500])
+def test_a_long_log_keeps_its_start_and_its_end_and_a_reader_is_told_of_each_gap(
+    session, monkeypatch, longest
+):
+    for module in (writes, long_logs):
+        for name, length in {"MAX_LOG_LENGTH": 500, "START_LENGTH": 400, "END_LENGTH": 50}.items():
+            monkeypatch.setattr(module, name, length)
+    monkeypatch.setattr(writes, "_MIDDLE_OF_LOG", "|")
+    sweep = requests.submit(session, SPEC)
+    trial, other = add_trial(session, sweep), add_trial(session, sweep)
+    rng, whole, followed, cursor, now = random.Random(0), "", "", 0, 0
+    limit = long_logs.OutputLimit(lambda: now)
+    for left in reversed(range(300)):
+        text = "".join(chr(0x20000 + (len(whole) + n) % 50_000) for n in range(rng.randint(1, longest)))
+        whole, now = whole + text, now + rng.random()
+        if not (sent := limit.take(text, is_last=not left)):
+            continue
+        writes.add_output(session, trial, sent)
+        writes.add_output(session, other, "." * (left > 290))
+        start, note, end = queries.log(session, trial.id)[0].partition("|")
+        assert len(start + note + end) == trial.log_length <= 500
+        assert (start, note) == ((whole, "") if len(whole) <= 500 else (whole[:400], "|"))
+        assert whole.endswith(end)
+        assert len(end) >= 50 or not note
+        if rng.random() < 0.3 or not left:
+            more, cursor = queries.log(session, trial.id, cursor)
+            followed += more
+    assert all(piece in whole for piece in followed.split("|"))
+    assert (followed[:400], followed[-50:]) == (whole[:400], whole[-50:])
+    assert set(queries.log(session, other.id)[0]) == {"."}
+
+
+def test_past_the_limit_a_process_sends_the_end_of_its_output_once_a_second():
+    now, end = 0, long_logs.END_LENGTH
+    limit = long_logs.OutputLimit(lambda: now)
+    assert [len(limit.take("a" * 6 * end)) for _ in range(5)] == [6 * end, 6 * end, end, 0, 0]
+    assert limit.take("last line") == ""
+    now = 1
+    assert limit.take("") == "a" * (end - 9) + "last line"
+    assert limit.take("more", is_last=True) == "more"
 
 
 def test_every_request_raises_the_revision_that_the_engine_polls(session):

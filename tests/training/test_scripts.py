@@ -170,9 +170,9 @@ def test_a_line_with_the_metric_that_cannot_be_read_is_named_unless_the_script_c
     assert run_script(unread + "import tuner; tuner.report(loss=1)", metric="loss").warnings == []
 
 
-def test_output_past_the_logs_limit_stays_in_the_worker_and_is_still_parsed(run_script):
-    result = run_script("for _ in range(30): print(('x' * 99 + '\\n') * 10_000)\nprint('loss=1')")
-    assert MAX_LOG_LENGTH < len(result.output) < MAX_LOG_LENGTH + 2**21
+def test_output_past_the_logs_limit_is_still_parsed_and_its_end_arrives(run_script):
+    result = run_script("for _ in range(15): print(('x' * 99 + '\\n') * 10_000)\nprint('loss=1')")
+    assert (len(result.output) > MAX_LOG_LENGTH, result.output[-10:]) == (True, "x\n\nloss=1\n")
     assert [report.metrics for report in result.reports] == [{"loss": 1}]
 
 

@@ -21,7 +21,7 @@ class TrialLogs:
                 self._finished.add(trial.id)
                 lines += [rest] * bool(rest)
             else:
-                self._partial_lines[trial.id] = rest
+                self._partial_lines[trial.id] = rest[rest.rfind("\r", 0, -1) + 1 :]
             # A progress bar rewrites its line, and only its last version is shown.
             shown = [f"[{trial.number}] " + line.rstrip("\r").rpartition("\r")[2] for line in lines]
             if shown:

@@ -13,11 +13,13 @@ from tuner.db import notifications, queries, results
 from tuner.db.requests import new_id
 from tuner.db.tables import EventRow, LogRow, SweepRow, TrialRow, VerdictRow, now
 from tuner.errors import ConflictError
+from tuner.runtime.long_logs import END_LENGTH, START_LENGTH
 from tuner.runtime.protocol import MAX_LOG_LENGTH
 from tuner.states import State, sources
 
 MAX_WARNINGS, MAX_WARNING_LENGTH = 50, 500
 _MORE_WARNINGS = "there were more warnings, which are left out"
+_MIDDLE_OF_LOG = f"\n[the middle is left out, since the log is over {MAX_LOG_LENGTH:,} characters long]\n"
 
 _DROP_VERDICTS = (
     delete(VerdictRow)
@@ -144,13 +146,30 @@ def drop_verdicts(session: Session, trial_id: str, first_rung: int) -> None:
 
 
 def add_output(session: Session, trial: TrialRow, text: str) -> None:
-    room = MAX_LOG_LENGTH - trial.log_length
-    if room < 0:
-        return
-    if len(text) > room:
-        text = f"{text[:room]}\n[the log ends here, at its limit of {MAX_LOG_LENGTH:,} characters]\n"
     trial.log_length += len(text)
     session.add(LogRow(trial_id=trial.id, text=text))
+    if trial.log_length > MAX_LOG_LENGTH:
+        _drop_middle_of_log(session, trial)
+
+
+def _drop_middle_of_log(session: Session, trial: TrialRow) -> None:
+    """The note goes into the row where the end begins, so a reader whose cursor was in the middle gets it."""
+    is_its = LogRow.trial_id == trial.id
+    newest_first = select(LogRow.serial, LogRow.text).where(is_its).order_by(LogRow.serial.desc())
+    start, end_start = trial.log_length, trial.log_length - END_LENGTH
+    cut: dict[int, str] = {}  # what is left of the middle's first row and of its last
+    with session.execute(newest_first.execution_options(yield_per=500)) as rows:
+        for serial, text in rows:
+            start -= len(text)
+            if start <= end_start and not cut:
+                cut[serial] = _MIDDLE_OF_LOG + text[end_start - start :]
+            if start < START_LENGTH:
+                cut[serial] = text[: START_LENGTH - start] + cut.get(serial, "")
+                break
+    session.execute(delete(LogRow).where(is_its, LogRow.serial > min(cut), LogRow.serial < max(cut)))
+    for serial, text in cut.items():
+        session.execute(update(LogRow).where(LogRow.serial == serial).values(text=text))
+    trial.log_length = START_LENGTH + len(_MIDDLE_OF_LOG) + END_LENGTH
 
 
 def end_sweep(session: Session, sweep: SweepRow, limit: str | None = None) -> None:

@@ -22,11 +22,11 @@ from pathlib import Path
 from tuner.errors import ServiceError
 from tuner.runtime import malloc, processes, variables
 from tuner.runtime.channel import STEP_COUNTER
+from tuner.runtime.long_logs import OutputLimit
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import (
     FORK,
     KILL,
-    MAX_LOG_LENGTH,
     RELEASE,
     Command,
     Ended,
@@ -154,7 +154,8 @@ class TrialProcess:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._masker = Masker(launch.secrets.values(), launch.job)
         self._open = {self._connection.fileno(), self._output}
-        self._step, self._log_length = -1, 0
+        self._limit = OutputLimit()
+        self._step = -1
         self._exit: Exited | None = None
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._write(replace(launch, scratch=self._scratch))
@@ -177,7 +178,8 @@ class TrialProcess:
             self._step = step
             # Output is read last and put first, so that all of it arrives before an `Ended`.
             is_last = exited or any(isinstance(event, Ended) for event in sent)
-            if text := self._masker.stream(self._read_output(), is_last=is_last):
+            masked = self._masker.stream(self._read_output(), is_last=is_last)
+            if text := self._limit.take(masked, is_last=is_last):
                 events.append(Output(text))
             events += map(self._masker.event, sent)
             if exited and len(sent) < _MAX_EVENTS_AT_ONCE:
@@ -213,11 +215,7 @@ class TrialProcess:
             return ""
         if not data:
             self._open.discard(self._output)
-        if self._log_length > MAX_LOG_LENGTH:  # the database would drop it
-            return ""
-        text = self._decoder.decode(data).replace("\0", "\ufffd")
-        self._log_length += len(text)
-        return text
+        return self._decoder.decode(data).replace("\0", "\ufffd")
 
     def _collect(self) -> Exited:
         code = b""
