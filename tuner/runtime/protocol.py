@@ -139,6 +139,15 @@ class Program:
 FORK, RELEASE, KILL = b"fork", b"release", b"kill"
 
 
+@dataclass(frozen=True)
+class RendezvousAddress:
+    """Where a lease's workers meet. The leader draws the secret, and each peer must prove that it has it."""
+
+    host: str
+    port: int
+    secret: bytes = field(repr=False)
+
+
 # Commands
 
 
@@ -163,7 +172,7 @@ class Join:
     generation: int
     rank: int
     size: int
-    address: tuple[str, int]
+    address: RendezvousAddress
 
 
 @dataclass(frozen=True)
@@ -200,7 +209,7 @@ class Forked:
 class Ready:
     """Set-up is over. Only the leader fills in the fields."""
 
-    address: tuple[str, int] | None = None  # of its rendezvous server
+    address: RendezvousAddress | None = None
     set_up_seconds: float = 0.0
     last_step: int | None = None  # unknown for a loader without a length
     data: dict[str, int] | None = None  # hashes of its loader

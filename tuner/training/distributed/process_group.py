@@ -19,7 +19,7 @@ from tuner.errors import TrainingError
 from tuner.training.distributed import framing
 from tuner.training.distributed.nccl import Nccl
 
-_FIRST_TAG, _PICKLE_TAG, _PAYLOAD_TAG, _LARGE_TENSORS_TAG = range(4)
+PROOF_TAG, _FIRST_TAG, _PICKLE_TAG, _PAYLOAD_TAG, _LARGE_TENSORS_TAG = range(5)
 # A follower sends its final state under separate tags, because it may have other messages in flight.
 _DEFAULT_TAG_BASE, _FINAL_STATE_TAG_BASE = 0, 2**20
 _LOOP_EXIT_TOPIC = "the end of the loop"

@@ -2,31 +2,43 @@
 
 torch's TCPStore is not used, because its clients look up the server's name in DNS, even for a loopback
 address. That query leaves the host, and a slow resolver would stall a resize for seconds.
+
+Workers unpickle what their peers send, and any program can connect to their ports. So both ends of every
+connection, to the store and in Gloo, first prove that they have the lease's secret.
 """
 
+import hmac
+import itertools
 import json
+import secrets
 import socket
 import socketserver
+import struct
 import threading
 from collections.abc import Sequence
 from datetime import timedelta
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any, Self
 
 import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: ignore[attr-defined]
 
 from tuner.errors import TrainingError
-from tuner.runtime.protocol import Job
+from tuner.runtime.protocol import Job, RendezvousAddress
 from tuner.training.distributed import keepalive, nccl
-from tuner.training.distributed.process_group import Backends, PeerLost, ProcessGroup
+from tuner.training.distributed.process_group import PROOF_TAG, Backends, PeerLost, ProcessGroup
 
 # In effect there is no timeout, because a peer may spend any amount of time in the user's code. A peer that
 # dies is still detected, because its sockets close, and keep-alive detects a network that has failed.
 _TIMEOUT = timedelta(days=20)
 
+_STORE_PROOF_SECONDS = 60  # after which the leader closes a silent connection
+_GLOO_PROOF_SECONDS = 10.0  # after which the workers connect anew
+
 
 class Rendezvous:
-    def __init__(self, address: tuple[str, int], server: "_Server | None" = None) -> None:
+    def __init__(self, address: RendezvousAddress, server: "_Server | None" = None) -> None:
         self.address = address
         self._unstarted_server = server
         self._client: _Client | None = None
@@ -35,7 +47,7 @@ class Rendezvous:
     def host(cls, host: str) -> Self:
         """On the leader: bind the store to a free port of `host`."""
         server = _Server(host)
-        return cls((host, server.socket.getsockname()[1]), server)
+        return cls(RendezvousAddress(host, server.socket.getsockname()[1], server.secret), server)
 
     def form_group(self, generation: int, rank: int, size: int, job: Job) -> ProcessGroup:
         """Block until all `size` workers have called this method, and return their process group.
@@ -53,23 +65,60 @@ class Rendezvous:
             if self._client is None:
                 with keepalive.for_new_sockets():
                     self._client = _Client(self.address)
-            store = PrefixStore(str(generation), self._client)
-            with keepalive.for_new_sockets():
-                gloo = ProcessGroupGloo(PrefixStore("gloo", store), rank, size, _TIMEOUT)
-        except (RuntimeError, OSError) as error:
-            raise PeerLost(str(error)) from None
+            gloo = self._connect(self._client, generation, rank, size)
+        except (RuntimeError, OSError, EOFError, AuthenticationError) as error:
+            raise PeerLost(str(error) or "the leader is gone") from None
         group = ProcessGroup(rank, size, Backends(device, gloo))
         # NCCL refuses two workers on one GPU.
         if not job.nccl or len(set(group.all_gather("comparing GPUs", identity))) < size:
             return group
         try:
-            direct = nccl.Nccl(PrefixStore("nccl", store), rank, size, device, _TIMEOUT)
+            direct = nccl.Nccl(PrefixStore(f"nccl-{generation}", self._client), rank, size, device, _TIMEOUT)
         except torch.distributed.DistError as error:
             raise TrainingError(
                 "NCCL could not connect the workers' GPUs. To send tensors through host memory instead, "
                 f"start the service with TUNER_NCCL=false. {error}"
             ) from None
         return ProcessGroup(rank, size, Backends(device, gloo, direct))
+
+    def _connect(self, store: Store, generation: int, rank: int, size: int) -> ProcessGroupGloo:
+        """Gloo takes the first connection that claims a peer's place. If that is no peer, start again."""
+        attempts = itertools.count()
+        while True:
+            name = f"gloo-{generation}-{next(attempts)}"
+            with keepalive.for_new_sockets():
+                gloo = ProcessGroupGloo(PrefixStore(name, store), rank, size, _TIMEOUT)
+                is_proved = _exchange_proofs(gloo, self.address.secret, name, rank, size)
+            store.set(f"{name}-proved-{rank}", "1" if is_proved else "0")
+            if all(store.get(f"{name}-proved-{each}") == b"1" for each in range(size)):
+                return gloo
+
+
+def _exchange_proofs(gloo: Any, secret: bytes, name: str, rank: int, size: int) -> bool:
+    """Return whether every peer has the secret. A proof holds for one direction of one connection."""
+
+    def proof(sender: int, receiver: int) -> bytes:
+        return hmac.digest(secret, f"{name}/{sender}/{receiver}".encode(), "sha256")
+
+    def as_tensor(data: bytearray) -> torch.Tensor:
+        return torch.frombuffer(data, dtype=torch.uint8)
+
+    ours = {peer: bytearray(proof(rank, peer)) for peer in range(size) if peer != rank}
+    theirs = {peer: bytearray(len(data)) for peer, data in ours.items()}
+    try:
+        works = [gloo.recv([as_tensor(data)], peer, PROOF_TAG) for peer, data in theirs.items()]
+        works += [gloo.send([as_tensor(data)], peer, PROOF_TAG) for peer, data in ours.items()]
+        for work in works:
+            work.wait(timedelta(seconds=_GLOO_PROOF_SECONDS))
+    except RuntimeError:
+        return False
+    return all(hmac.compare_digest(data, proof(peer, rank)) for peer, data in theirs.items())
+
+
+def _as_connection(connected: socket.socket) -> Connection:
+    connected.setblocking(True)  # the user's code may have set a default timeout
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return Connection(connected.dup().detach())
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -78,6 +127,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, host: str) -> None:
         super().__init__((host, 0), _Handler)
+        self.secret = secrets.token_bytes(32)
         self.values: dict[str, str] = {}
         self.changed = threading.Condition()
 
@@ -91,26 +141,35 @@ class _Server(socketserver.ThreadingTCPServer):
             return self.values[key]
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """Print nothing. A dropped connection is normal when a worker leaves the trial."""
+        """Print nothing. A dropped connection is normal when a worker leaves, or for a stranger."""
 
 
-class _Handler(socketserver.StreamRequestHandler):
-    disable_nagle_algorithm = True
+class _Handler(socketserver.BaseRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        for line in self.rfile:
-            self.wfile.write(self.server.exchange(*json.loads(line)).encode() + b"\n")
+        with _as_connection(self.request) as connection:
+            self._limit_reads(_STORE_PROOF_SECONDS)
+            deliver_challenge(connection, self.server.secret)
+            answer_challenge(connection, self.server.secret)
+            self._limit_reads(0)
+            while True:
+                connection.send_bytes(self.server.exchange(*json.loads(connection.recv_bytes())).encode())
+
+    def _limit_reads(self, seconds: int) -> None:
+        """Zero is no limit."""
+        self.request.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", seconds, 0))
 
 
 class _Client(Store):
     """Implements the methods of `torch.distributed.Store` that Gloo and NCCL need."""
 
-    def __init__(self, address: tuple[str, int]) -> None:
+    def __init__(self, address: RendezvousAddress) -> None:
         super().__init__()
-        connection = socket.create_connection(address)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._stream = connection.makefile("rwb")
+        with socket.create_connection((address.host, address.port)) as connected:
+            self._connection = _as_connection(connected)
+        answer_challenge(self._connection, address.secret)
+        deliver_challenge(self._connection, address.secret)
 
     def set(self, key: str, value: str | bytes) -> None:
         self._exchange(key, (value.encode() if isinstance(value, str) else value).hex())
@@ -123,8 +182,5 @@ class _Client(Store):
             self.get(key)
 
     def _exchange(self, key: str, value: str | None) -> bytes:
-        self._stream.write(json.dumps([key, value]).encode() + b"\n")
-        self._stream.flush()
-        if not (answer := self._stream.readline()):
-            raise ConnectionError("the leader is gone")
-        return bytes.fromhex(answer.decode())
+        self._connection.send_bytes(json.dumps([key, value]).encode())
+        return bytes.fromhex(self._connection.recv_bytes().decode())
