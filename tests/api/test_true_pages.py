@@ -109,6 +109,37 @@ def test_a_trials_time_and_the_time_left_leave_out_a_pause(api):
     assert "about 8 h" in text_of(api, "/")
 
 
+def test_a_restarted_trials_time_counts_from_its_restart(api):
+    trial_id = api.add_trial(api.submit())
+    start(api, trial_id, 36_000)
+    with api.database.writing() as session:
+        writes.add_event(session, queries.trial(session, trial_id), "restarted", "", seconds_before=3600)
+    assert "in 1 h 0 min" in text_of(api, f"/trials/{trial_id}")
+
+
+@pytest.mark.parametrize(("window", "words"), [(20, "its last 20 reports"), (None, "all its reports")])
+def test_a_mean_is_shown_in_place_of_the_last_report_and_is_labelled(api, window, words):
+    sweep_id = api.submit(metric={"name": "loss", "summary": "mean"} | ({"window": window} if window else {}))
+    done = {"state": State.COMPLETED, "metrics": {"loss": 7}, "reports": 30}
+    best, spoilt = api.add_trial(sweep_id, value=2.5, score=-2.5, **done), api.add_trial(sweep_id, 1, **done)
+    assert f"Best loss 2.5 trial 0 the mean of {words}" in text_of(api, f"/sweeps/{sweep_id}")
+    for trial_id, value in ((best, "2.5"), (spoilt, "NaN")):
+        page = text_of(api, f"/trials/{trial_id}")
+        assert f"loss {value} the mean of {words}" in page
+        assert "loss last 7" in page
+
+
+def test_the_page_says_what_trials_share_who_checkpoints_and_where_files_were_left(api):
+    plain, sweep_id = api.submit(), api.submit(share=["data", "<b>"], resumable=True, workdir="trial")
+    trial_id = api.add_trial(sweep_id)
+    with api.database.writing() as session:
+        writes.add_event(session, queries.trial(session, trial_id), "files_left", "they are in /scratch/7")
+    assert "resumable · trials share data , &lt;b&gt;" in text_of(api, f"/sweeps/{sweep_id}")
+    assert "trials share" not in text_of(api, f"/sweeps/{plain}")
+    assert "saves its own, among its files shared data , &lt;b&gt;" in text_of(api, f"/trials/{trial_id}")
+    assert re.search('class="notice">[^<]*they are in /scratch/7', api.http.get(f"/trials/{trial_id}").text)
+
+
 def test_a_replay_is_started_once_and_says_what_became_of_it(api):
     trial_id = api.add_trial(api.submit(), state=State.COMPLETED)
     first, second = (api.http.post(f"/api/v1/trials/{trial_id}/replay").json() for _ in range(2))

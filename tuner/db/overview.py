@@ -115,7 +115,8 @@ def running_seconds(session: Session, sweep_id: str) -> dict[str, float]:
         EventRow, EventRow.trial_id == TrialRow.id
     )
     query = query.where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.RUNNING)
-    starts = session.execute(query.where(EventRow.type.in_(["started", "resumed"])).order_by(EventRow.id))
+    is_start = EventRow.type.in_(["started", "restarted", "resumed"])
+    starts = session.execute(query.where(is_start).order_by(EventRow.id))
     return {
         trial_id: details.get("seconds_before", 0) + (now() - time).total_seconds()
         for trial_id, time, details in starts
@@ -159,10 +160,10 @@ def made_from(session: Session, sweep_id: str) -> Sequence[SweepRow]:
 
 
 def nan_count(session: Session, sweep_id: str, metric: str) -> int:
-    """The number of trials that have no value because they reported NaN."""
+    """The number of trials that reported the metric and have no value, which only NaN causes."""
     query = select(TrialRow.metrics).where(TrialRow.sweep_id == sweep_id, TrialRow.value.is_(None))
     reported = session.scalars(query.where(TrialRow.reports > 0))
-    return sum(math.isnan(float(each.get(metric, 0))) for each in reported)
+    return sum(metric in each for each in reported)
 
 
 def first_start(session: Session) -> datetime | None:

@@ -47,10 +47,7 @@ def sweeps_page(
             request,
             caller,
             session,
-            rows=[
-                (s, forecast.seconds_left(session, s, r.extra_seconds))
-                for s, r in zip(sweeps, found.rows, strict=True)
-            ],
+            rows=[(sweep, forecast.seconds_left(session, sweep)) for sweep in sweeps],
             older=found.next,
             is_filtered=bool(q or state or owner or window.cursor is not None),
             states=[each for each in State if each is not State.PRUNED],
@@ -91,7 +88,7 @@ def sweep_page(
             caller,
             session,
             sweep=sweep,
-            left=forecast.seconds_left(session, sweep, row.extra_seconds),
+            left=forecast.seconds_left(session, sweep),
             leaderboard=leaderboard,
             best_params=[(leaf, value) for leaf, value in best if leaf in leaderboard.varied],
             failures=overview.failures(session, sweep_id, _MAX_CAUSES),
@@ -147,7 +144,7 @@ def sweep_chart(
         if kind == "timeline":
             sweep = queries.sweep(session, sweep_id)
             if sweep.started_at is None:
-                return JSONResponse(figure.empty("No trial has started yet."))
+                return JSONResponse(figure.empty("No trial has started."))
             end = (
                 (sweep.ended_at or now())
                 if sweep.state is not State.PAUSED
