@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -109,6 +111,49 @@ def test_variables_that_it_reads_count_as_arguments(calls, monkeypatch):
     assert (trial({"fold": 0}), calls.read_text()) == ((1, 0), "xx")
     monkeypatch.setattr(ARGS, "rows", 7)
     assert trial({"fold": 0}) == (7, 0)
+
+
+@pytest.mark.parametrize(
+    ("setting", "reading"),
+    [
+        ("class CFG: rows, lr = ROWS, LR", "CFG.rows"),
+        ("class Config: pass\ncfg = Config(); cfg.rows, cfg.lr = ROWS, LR", "cfg.rows"),
+        ("cfg = Namespace(data=Namespace(rows=ROWS, lr=LR))", "cfg.data.rows"),
+        ("cfg = Namespace(rows=ROWS, one=1)\ndef build(given): return given.rows", "cfg.one * build(cfg)"),
+        ("cfg = Namespace(rows=ROWS, lock=threading.Lock())", "vars(cfg)['rows']"),
+        ("cfg = {'data': {'rows': ROWS, 'act': torch.relu, 'lr': LR}}", "cfg['data']['rows']"),
+        ("cfg = collections.UserDict(rows=ROWS, lr=LR)", "cfg.get('rows', 0)"),
+        ("os.environ.update(ROWS=str(ROWS), LR=str(LR))", "int(os.environ.get('ROWS', torch.pi))"),
+        ("os.environ.update(ROWS=str(ROWS), LR=str(LR))", "int(os.getenv('ROWS'))"),
+        ("import settings; settings.rows, settings.lr = ROWS, LR", "settings.rows"),
+        ("import settings; settings.rows, settings.lr = ROWS, LR", "settings.read()"),
+        ("class Data:\n    def __len__(self): return ROWS", "len(Data())"),
+        ("scale = torch.tensor([ROWS], dtype=torch.bfloat16)", "scale.item()"),
+        ("frame = pd.DataFrame({'x': range(ROWS)})", "len(frame)"),
+        (
+            "sys.argv = ['a', f'-r{ROWS}']; (p := ArgumentParser()).add_argument('-r')",
+            "int(p.parse_args().r)",
+        ),
+    ],
+)
+def test_no_trial_gets_the_data_of_one_with_other_settings(calls, monkeypatch, tmp_path, setting, reading):
+    (tmp_path / "settings.py").write_text("def read(): return rows")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "argv", [])
+    for name in ("ROWS", "LR"):
+        monkeypatch.setenv(name, "")
+
+    def trial(rows, lr):
+        scope = {"__name__": "script", "ROWS": rows, "LR": lr, "count": partial(count, calls)}
+        head = "from argparse import *; import collections, os, sys, threading, pandas as pd, torch, tuner"
+        exec(f"{head}\n{setting}\n@tuner.cached\ndef load():\n    count()\n    return {reading}", scope)
+        try:
+            return scope["load"]()
+        finally:
+            sys.modules.pop("settings", None)
+
+    assert [trial(1, 0.1), trial(2, 0.1), trial(1, 0.2)] == [1, 2, 1]
+    assert calls.read_text() == "xx"
 
 
 def test_what_cannot_be_cached_is_named(calls):
