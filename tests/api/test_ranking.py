@@ -98,6 +98,29 @@ def test_configurations_rank_by_their_mean_and_a_close_runner_up_is_mentioned(
     assert ("within noise" in api.http.get(f"/sweeps/{sweep.id}").text) == is_noise
 
 
+def test_repeats_that_are_one_run_claim_no_spread_and_the_sweep_says_so(api, ended):
+    sweep = ended(*([{"a": value}] for value in [0.1] * 3 + [0.7] * 3 + [0.2]), metric=A, repeats=3)
+    (warning,) = sweep.warnings
+    assert all(text in warning for text in ("one run 3 times", "by chance", "TUNER_TRIAL_SEED"))
+    assert [each["std"] for each in sweep.configurations()] == [None] * 3
+    page = api.http.get(f"/sweeps/{sweep.id}").text
+    assert ("one run 3 times" in page, "±" in page) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("values", "spreads", "warnings"),
+    [
+        ([0.7, 0.7, 0.7, -9, -10, -11], [0, 1], []),
+        ([0.7, 0.7, 0.7, 0.1, 0.1, 0.1, -9, -10, -11], [0, 0, 1], ["each of the best two"]),
+        ([math.inf] * 3 + [1], [None, None], []),
+    ],
+)
+def test_equal_values_beside_others_that_differ_are_not_taken_for_one_run(ended, values, spreads, warnings):
+    sweep = ended(*([{"a": value}] for value in values), metric=A, repeats=3)
+    assert [each["std"] for each in sweep.configurations()] == spreads
+    assert [text[:20] for text in sweep.warnings] == warnings
+
+
 def test_a_warm_start_copies_the_results_that_fit_and_says_why_others_do_not(api, client, ended):
     ended(*([{"a": x}] for x in range(5)), ["failed", {"a": 9}], name="first", metric=A)
     spec = {"entrypoint": "a:b", "method": "bayes", "run_cap": 1, "metric": A, "warm_start": ["first"]}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from operator import ge
@@ -17,6 +17,7 @@ from tuner.spec.policies import Metric
 from tuner.states import State
 
 _SIGNIFICANCE = 0.05
+_VARY_THE_SEED = "If the code sets a fixed seed, use `trial.seed` there, or TUNER_TRIAL_SEED in a script"
 
 # These are the SQL forms of `is_result` and `order`.
 IS_RESULT = (TrialRow.state == State.COMPLETED) | (
@@ -61,6 +62,7 @@ class Configuration:
 
     trials: list[Ranked]
     repeats: int
+    is_one_run: bool = False  # no configuration of its sweep has repeats that differ
 
     @cached_property
     def counted(self) -> list[Ranked]:
@@ -74,9 +76,11 @@ class Configuration:
 
     @property
     def std(self) -> float | None:
-        """The sample standard deviation."""
-        if (mean := self.mean) is None or len(self.counted) < 2 or math.isinf(mean):
+        """The sample standard deviation. Copies of one run say nothing about it."""
+        if (mean := self.mean) is None or len(self.counted) < 2 or math.isinf(mean) or self.is_one_run:
             return None
+        if len({trial.value for trial in self.counted}) == 1:  # their mean may be rounded
+            return 0.0
         return math.hypot(*((trial.value or 0) - mean for trial in self.counted)) / math.sqrt(
             len(self.counted) - 1
         )
@@ -113,7 +117,12 @@ class Configuration:
 def configurations(trials: Iterable[Ranked], repeats: int) -> list[Configuration]:
     """`trials` are sorted by number. The best configuration comes first."""
     groups = groupby(trials, key=lambda trial: trial.number // repeats)
-    return sorted((Configuration(list(group), repeats) for _, group in groups), key=lambda each: each.order)
+    found = [Configuration(list(group), repeats) for _, group in groups]
+    # One configuration's values may be equal by chance, as accuracies of 1 are.
+    spreads = {each.std for each in found if repeats > 1 and each.results > 1} - {None}
+    if spreads == {0}:
+        found = [replace(each, is_one_run=True) for each in found]
+    return sorted(found, key=lambda each: each.order)
 
 
 def in_order(ranked: Sequence[Configuration]) -> list[Ranked]:
@@ -136,7 +145,12 @@ def pareto_front(ranked: Sequence[Configuration], others: Sequence[Metric]) -> l
 
 
 def noise_warning(ranked: Sequence[Configuration]) -> str | None:
-    """Say so if Welch's t-test cannot tell the best two configurations apart."""
+    """Say so if the repeats show no noise, or if Welch's t-test cannot tell the best two apart."""
+    if ranked and ranked[0].is_one_run:
+        return (
+            f"the repeats of each configuration gave the same value, so they are one run {ranked[0].repeats} "
+            f"times: the spread is unknown, and the best may be the best by chance. {_VARY_THE_SEED}"
+        )
     best = [each for each in ranked[:2] if each.feasible and each.results > 1 and each.std is not None]
     if len(best) < 2:
         return None
@@ -147,7 +161,10 @@ def noise_warning(ranked: Sequence[Configuration]) -> str | None:
         if ttest_ind_from_stats(*samples, equal_var=False).pvalue < _SIGNIFICANCE:
             return None
     elif best[0].mean != best[1].mean:
-        return None
+        return (
+            "each of the best two configurations gave the same value in all its repeats, so these do not "
+            f"show whether the difference is noise. {_VARY_THE_SEED}"
+        )
     first, second = (
         f"{display(c.mean)} ± {display(c.std)} (trials {c.trials[0].number} to {c.trials[-1].number})"
         for c in best
