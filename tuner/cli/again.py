@@ -76,7 +76,11 @@ def _parsed(change: str, present: dict[str, Any]) -> tuple[str, Any]:
     name, equals, text = change.partition("=")
     if not name or not equals:
         raise InputError(f"--set takes NAME=VALUE, as in epochs=20, and not {change!r}")
-    return name, text if isinstance(present.get(f".{name}"), str) else reader.read(text).data
+    if isinstance(present.get(f".{name}"), str):
+        return name, text
+    value, doubts = reader.read_value(text)
+    output.warn(doubts)
+    return name, value
 
 
 @contextmanager

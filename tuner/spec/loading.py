@@ -1,17 +1,20 @@
 """Loads a sweep from a file, a text or a dict, and reports every validation error with its key and line."""
 
+import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.runtime.methods import Methods
-from tuner.spec import doubts, messages, patterns, reader
+from tuner.spec import doubts, messages, patterns, reader, slips
 from tuner.spec.methods import MethodKeys
 from tuner.spec.sweep import SweepSpec
 
@@ -70,6 +73,22 @@ def as_json(data: Mapping[str, Any]) -> str:
         raise SpecError([Mistake("", f"a sweep can hold only plain data: {error}")]) from error
 
 
+def as_yaml(data: Mapping[str, Any]) -> str:
+    """Write a sweep as a file that loads again. Any text that could be taken for a slip is quoted."""
+
+    def quoted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {quoted(key): quoted(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(quoted, value))
+        needs_quotes = isinstance(value, str) and not slips.is_ordinary(value)
+        return DoubleQuotedScalarString(value) if needs_quotes else value
+
+    file = io.StringIO()
+    YAML().dump(quoted(dict(data)), file)
+    return file.getvalue()
+
+
 def load_text(content: bytes | str, **overrides: Any) -> Loaded:
     """`overrides` replace the file's keys of the same names, unless they are None."""
     return _validate(_read(content), overrides)
@@ -89,13 +108,24 @@ def _validate(document: reader.Document, overrides: Mapping[str, Any]) -> Loaded
     try:
         spec = SweepSpec.model_validate(keys)
     except ValidationError as invalid:
-        found = [document.error_at(*each) for each in messages.all_errors(keys, invalid)]
-        raise SpecError(sorted(found, key=lambda error: error.line or 0)) from None
+        raise _refusal(document, messages.all_errors(keys, invalid)) from None
+    if document.slips:
+        raise _refusal(document, ())
     if spec.metric and spec.metric.pattern and (part := patterns.slow_part(spec.metric.pattern)):
         message = f"`{part}` can backtrack without end: write it so that a text can match in only one way"
         raise SpecError([document.error_at(("metric", "pattern"), message)])
     warnings = document.warnings + [str(document.error_at(*each)) for each in doubts.of(spec)]
     return Loaded(spec, warnings, keys["secrets"] if isinstance(keys.get("secrets"), dict) else {})
+
+
+def _refusal(document: reader.Document, errors: Iterable[tuple[reader.KeyPath, str]]) -> SpecError:
+    """A slip explains the errors at and under its key."""
+    slipped = {path for path, _ in document.slips}
+    others = [
+        (path, text) for path, text in errors if all(path[: n + 1] not in slipped for n in range(len(path)))
+    ]
+    found = [document.error_at(*each) for each in [*document.slips, *others]]
+    return SpecError(sorted(found, key=lambda error: error.line or 0))
 
 
 def load_methods(keys: Mapping[str, Any]) -> Methods:

@@ -18,6 +18,7 @@ from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEve
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tuner.errors import Mistake, SpecError
+from tuner.spec import slips
 
 MAX_BYTES = 2**20
 MAX_VALUES = 200_000
@@ -29,6 +30,7 @@ _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"the sweep file is nested over {MAX_DEPTH} levels deep"
 _TOO_MANY = f"the sweep file expands to over {MAX_VALUES:,} values"
 _LARGE_LENGTH = 2**15
+_UNRESOLVED_FLOAT = re.compile(r"[-+]?\.[0-9]+[eE][0-9]+")  # ruamel.yaml takes `.5e3` for a text
 _LIKELY_CAUSES = {
     " *\t": "the line is indented with a tab: YAML needs spaces",
     "[^#]*\u00a0": "the line holds a no-break space, as pasted text often does: YAML needs ordinary spaces",
@@ -41,6 +43,7 @@ class Document:
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    slips: list[tuple[KeyPath, str]] = field(default_factory=list)  # those that make the file invalid
     json_text: str = ""  # multi-line JSON, whose line numbers are computed only when an error needs one
 
     def error_at(self, path: KeyPath, message: str) -> Mistake:
@@ -71,6 +74,14 @@ def read(content: bytes | str) -> Document:
         raise SpecError([Mistake("", _TOO_DEEP)]) from None
     _check_values(document, document.data, ())
     return document
+
+
+def read_value(text: str) -> tuple[Any, list[str]]:
+    """Read one parameter's value as a sweep file would hold it, and return it with any warnings."""
+    document = read(f"parameters: {text}")
+    if document.slips:
+        raise SpecError([Mistake("", message) for _, message in document.slips])
+    return document.data["parameters"], [warning.partition(": ")[2] for warning in document.warnings]
 
 
 def _decode(content: bytes) -> str:
@@ -163,9 +174,12 @@ class _Builder:
         self.document.lines.setdefault(path, node.start_mark.line + 1)
         kind = str(node.tag).removeprefix(_TAG)
         if isinstance(node, MappingNode) and kind == "map":
-            return self._mapping(node, path)
+            return self._checked(node, path, self._mapping(node, path))
         if isinstance(node, SequenceNode) and kind == "seq":
-            return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
+            items = [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
+            return self._checked(node, path, items)
+        if isinstance(node, ScalarNode) and not node.style and _UNRESOLVED_FLOAT.fullmatch(node.value):
+            return float(node.value)
         if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
             return node.value
         if isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
@@ -174,6 +188,14 @@ class _Builder:
             except (ValueError, KeyError, IndexError):
                 raise SpecError([self.document.error_at(path, f"cannot be read as a YAML {kind}")]) from None
         raise SpecError([self.document.error_at(path, f"the YAML tag {kind!r} is not supported")])
+
+    def _checked(self, node: MappingNode | SequenceNode, path: KeyPath, data: Any) -> Any:
+        for where, message, is_certain in slips.in_collection(node, path):
+            if is_certain:
+                self.document.slips.append((where, message))
+            else:
+                self.document.warnings.append(str(self.document.error_at(where, message)))
+        return data
 
     def _mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
         merged: dict[str, Any] = {}
