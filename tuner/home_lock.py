@@ -1,14 +1,17 @@
 """The file locks that show whether a service runs on a TUNER_HOME. A killed process leaves none behind."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from tuner.errors import ServiceError
 
 _ENGINE, _API = "lock", "api.lock"
 _RUNS, _TEMPORARY = "runs.lock", "temporary.lock"
+FILES = (_ENGINE, _API, _RUNS, _TEMPORARY)
 _PATIENCE_SECONDS, _RETRY_SECONDS = 2.0, 0.05  # a client holds a lock for a moment, to test it or to migrate
 
 
@@ -96,7 +99,8 @@ def has_temporary_service(home: Path) -> bool:
 def _attempt(path: Path, *, exclusive: bool) -> Iterator[bool]:
     import fcntl  # Windows lacks it, and runs only the client of a remote service
 
-    with path.open("a+") as file:
+    # Whoever can read the file can lock it, and so keep the service from starting.
+    with open(path, "a+", opener=partial(os.open, mode=0o600)) as file:
         try:
             fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
             is_held = True

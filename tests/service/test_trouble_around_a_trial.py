@@ -126,6 +126,6 @@ def test_a_sweep_leaves_no_warning_in_the_log_and_no_files_of_tunes(service, tmp
     assert [
         line for line in lines if not line.startswith("{") or json.loads(line)["levelname"] != "INFO"
     ] == []
-    artifacts = service.scratch / "session_latest/artifacts"
+    artifacts = service.scratch / "ray/session_latest/artifacts"
     newest = max(artifacts.iterdir(), default=None)
     assert [path for path in artifacts.glob("*/*") if path.parent == newest] == []

@@ -72,7 +72,7 @@ def probe_template(ray, scratch):
 
 def probe_logs(scratch, pid):
     def files():
-        return [path.name for path in (scratch / "session_latest/logs").rglob(f"*[-_]{pid}.*")]
+        return [path.name for path in (scratch / "ray/session_latest/logs").rglob(f"*[-_]{pid}.*")]
 
     before, ray_logs._KEPT_SECONDS = files(), -1
     ray_logs.remove_old(scratch)

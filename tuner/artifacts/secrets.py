@@ -10,7 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from tuner.artifacts.backends import Backend
+from tuner.artifacts import private
+from tuner.artifacts.backends import Backend, Folder
+
+KEYS = Path("keys")
 
 
 class Sealed(TypedDict):
@@ -22,20 +25,20 @@ def seal(backend: Backend, values: Mapping[str, str]) -> Sealed:
     from cryptography.fernet import Fernet  # not in the base install
 
     name, key = uuid.uuid4().hex, Fernet.generate_key()
-    backend.put(_key_file(name), io.BytesIO(key))
+    if isinstance(backend, Folder):  # so that no other user can open the key before its mode is set
+        backend.if_mounted(lambda: (backend.root / KEYS).mkdir(mode=0o700, exist_ok=True))
+    backend.put(KEYS / name, io.BytesIO(key))
+    if isinstance(backend, Folder):
+        private.restrict(backend.root / KEYS / name)
     return {"key": name, "values": Fernet(key).encrypt(json.dumps(values).encode()).decode()}
 
 
 def unseal(backend: Backend, sealed: Sealed) -> dict[str, str]:
     from cryptography.fernet import Fernet
 
-    with backend.open(_key_file(sealed["key"])) as key:
+    with backend.open(KEYS / sealed["key"]) as key:
         return dict(json.loads(Fernet(key.read()).decrypt(sealed["values"])))
 
 
 def destroy(backend: Backend, sealed: Sealed) -> None:
-    backend.remove(_key_file(sealed["key"]))
-
-
-def _key_file(name: str) -> Path:
-    return Path("keys", name)
+    backend.remove(KEYS / sealed["key"])

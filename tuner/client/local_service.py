@@ -10,6 +10,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from tuner import errors, home_lock
+from tuner.artifacts import private
 from tuner.client.client import Client
 from tuner.client.transport import Transport
 from tuner.errors import InputError, ServiceError, SpecError, UnreachableError
@@ -102,6 +103,7 @@ class LocalService:
         if self._process or home_lock.has_service(self._settings.home):
             return
         self._settings.url_file.unlink(missing_ok=True)
+        private.make_file(self._settings.log_file)
         with self._settings.log_file.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tuner.service.temporary", str(self._slots)],

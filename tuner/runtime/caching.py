@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from tuner.errors import TrainingError
+from tuner.artifacts import private
 from tuner.runtime import cache_keys, generators, mapped_pickles
 
 # In a trial, this environment variable names the cache's folder. It is empty under `run_local`.
@@ -58,7 +58,7 @@ def cached(function: Callable[P, R]) -> Callable[P, R]:
 
         if not folder:
             return compute()
-        path = _own_folder(Path(folder)) / key.whole
+        path = private.make_temporary_folder(Path(folder)) / key.whole  # loading a pickle runs code
         if not path.exists():
             with _locked(path.with_suffix(".lock")):
                 if not path.exists():
@@ -81,14 +81,6 @@ def folder_set(folder: Path | None) -> Iterator[None]:
     finally:
         del os.environ[FOLDER_VARIABLE]
         os.environ.update({} if before is None else {FOLDER_VARIABLE: before})
-
-
-def _own_folder(folder: Path) -> Path:
-    """The folder lies among other users' temporary files, and loading a pickle runs code."""
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.geteuid():
-        raise TrainingError(f"the cache's folder {folder} belongs to another user: remove it")
-    return folder
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tuner.artifacts import private
 from tuner.runtime import generators, import_paths, shadowing
 from tuner.runtime.leading_imports import Import, LeadingImports
 from tuner.runtime.protocol import Program
@@ -77,7 +78,7 @@ def note_temporary_folders() -> None:
 def restore_temporary_folders() -> None:
     """A library may make a folder as it is imported, as wandb does, and each trial's exit removes that."""
     for folder in _temporary_folders:
-        Path(folder).mkdir(mode=0o700, exist_ok=True)
+        private.make_temporary_folder(Path(folder))
 
 
 def repeat_draws() -> None:

@@ -17,6 +17,7 @@ from typing import IO
 
 from sqlalchemy import select
 
+from tuner.artifacts import private
 from tuner.db import fencing
 from tuner.db.database import Database
 from tuner.db.tables import EngineRow
@@ -26,7 +27,7 @@ from tuner.settings import ServiceOptions, Settings
 
 _STOP_SECONDS = 40
 _API_STARTS_IN_SECONDS = 20
-# Ray puts sockets about 70 characters deep in its folder, and a socket's path holds 107.
+# Ray's sockets lie about 70 characters deep in the scratch folder, and a socket's path holds 107.
 _LONGEST_TEMP_PATH = 20
 
 
@@ -109,6 +110,7 @@ class Engine(Child):
         )
         temp = tempfile.gettempdir()
         scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
+        private.make_file(self._scratch)
         self._scratch.write_text(scratch)
         gpus = "" if self._gpus is None else str(self._gpus)
         self._run(["tuner.engine", scratch, name, str(self._slots), gpus, "1" if self._defer_tune else ""])

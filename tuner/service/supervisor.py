@@ -14,11 +14,13 @@ from typing import IO
 from sqlalchemy import select
 
 from tuner import home_lock
+from tuner.artifacts import private
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database, is_outage
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ServiceError
 from tuner.runtime import processes, stop_signals
+from tuner.service import file_modes
 from tuner.service.children import Api, Child, Engine
 from tuner.settings import ServiceOptions, Settings
 
@@ -107,11 +109,14 @@ def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Ser
         listener = stack.enter_context(_listen(options.host, options.port)) if options.api else None
         database = Database(settings.database)
         stack.callback(database.close)
+        file_modes.restrict_home(settings, database)
         database.migrate()
         Storage(settings.storage_root).check(holds_files=storage_should_hold_files(settings, database))
-        log: IO[bytes] | None = (
-            None if options.log_to_stderr else stack.enter_context(settings.log_file.open("ab"))
-        )
+        file_modes.restrict_storage(settings)
+        log: IO[bytes] | None = None
+        if not options.log_to_stderr:
+            private.make_file(settings.log_file)
+            log = stack.enter_context(settings.log_file.open("ab"))
         service = Service(
             _url(listener) if listener else None,
             [],
@@ -131,6 +136,7 @@ def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Ser
         for child in service.children:
             child.start()
         if service.url:
+            private.make_file(settings.url_file)
             settings.url_file.write_text(service.url + "\n")
             stack.callback(settings.url_file.unlink, missing_ok=True)
         yield service
@@ -165,7 +171,8 @@ def _trim(path: Path, position: int) -> int:
     """Rotate the log if it is long, by copying and truncating it. Returns the new value of `position`."""
     with suppress(OSError):
         if path.stat().st_size > _LOG_BYTES_KEPT:
-            shutil.copyfile(path, path.with_suffix(".log.1"))
+            private.make_file(older := path.with_suffix(".log.1"))
+            shutil.copyfile(path, older)
             os.truncate(path, 0)
             return 0
     return position

@@ -19,6 +19,8 @@ from tuner.resources import Resources
 from tuner.runtime import collector
 
 LOOPBACK = "127.0.0.1"
+# Ray gives its folder the mode 0777. So it lies inside the private scratch folder, beside our own files.
+RAY_FOLDER = "ray"
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -79,7 +81,7 @@ def confine(scratch: Path) -> dict[str, Any]:
         "object_store_memory": _OBJECT_STORE_BYTES,
         "include_dashboard": False,
         "_node_ip_address": LOOPBACK,
-        "_temp_dir": str(scratch),
+        "_temp_dir": str(scratch / RAY_FOLDER),
     }
 
 
