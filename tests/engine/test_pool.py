@@ -1,8 +1,10 @@
-"""The workers that wait for a node of an external cluster. Actors are fakes."""
+"""The workers that wait for a node of an external cluster, or warm up. Actors are fakes."""
 
-from unittest.mock import Mock
+import asyncio
+from unittest.mock import AsyncMock, Mock
 
 import pytest
+from ray.exceptions import ActorDiedError, RayTaskError
 
 from tuner.allocation.model import Place
 from tuner.engine.messages import EngineConfig
@@ -51,3 +53,15 @@ def test_installing_requirements_may_take_longer_than_rays_ten_minutes(pool):
     pool.request({WorkerKind(Resources(1), ("timm",)): 1})
     environment = pool_module._WorkerActor.options.call_args.kwargs["runtime_env"]
     assert pool_module.ray.runtime_env.RuntimeEnv(**environment)["config"]["setup_timeout_seconds"] > 600
+
+
+def test_an_actor_may_be_ended_as_it_warms_up_but_one_that_cannot_start_is_an_error():
+    def warm_up(error):
+        actor = Mock(await_warm=Mock(remote=AsyncMock(side_effect=error)))
+        asyncio.run(pool_module.await_warm(actor))
+
+    warm_up(ActorDiedError())
+    failure = RayTaskError("await_warm", "a traceback", ImportError("torch"), "worker", pid=1, ip="127.0.0.1")
+    for error in (failure, ActorDiedError(failure)):
+        with pytest.raises(type(error)):
+            warm_up(error)
