@@ -63,4 +63,4 @@ def test_the_pages_curve_shows_only_the_run_that_is_stored(stored):
         writes.requeue_abandoned(session)
         writes.start_trial(session, trial, 1, "")
         recording.record(session, trial, spec, [Reported(0, 1, {"m": value})], 0)
-        assert [point.value for point in series.curve(session, trial.id, trial.reports, "m")] == [value]
+        assert [each.value for each in series.curve(session, trial.id, trial.reports, "m").points] == [value]

@@ -1,1 +1,1 @@
-"""Plotly figures, as JSON. Colours are given as CSS variable names, which the browser resolves."""
+"""Plotly figures, as JSON. A colour may be a CSS variable's name, which the browser resolves."""

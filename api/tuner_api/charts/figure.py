@@ -3,22 +3,38 @@
 Plotly interprets HTML tags in any text, so users' text must go through `escape`.
 """
 
+import colorsys
 import html
+import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 Figure = dict[str, Any]
 
-COLOUR_COUNT = 10
+NOT_REPORTED = "with no report of the metric"
+NOT_FINITE = "with NaN or infinity"
+NOT_POSITIVE = "at 0 or below, which a log scale cannot show"
+
+_COLOUR_COUNT = 10
 _TOOLTIP_WIDTH = 70
 
 
 def figure(traces: list[dict[str, Any]], note: str = "", **layout: Any) -> Figure:
     """Build a figure. `note` is shown as plain text under the chart."""
+    for name in ("x", "y"):
+        if layout.get(f"{name}axis", {}).get("type") == "log":
+            values = [value for trace in traces for value in trace[name] if value and value > 0]
+            layout[f"{name}axis"]["nticks"] = _log_tick_count(values)
     return {"data": traces, "layout": layout, "note": note}
+
+
+def _log_tick_count(values: Sequence[float]) -> int:
+    """With more, Plotly labels every digit of a decade, and the 7, 8 and 9 cover each other."""
+    decades = math.log10(max(values)) - math.log10(min(values)) if values else 0
+    return min(7, max(3, int(1.45 * decades)))
 
 
 def empty(note: str) -> Figure:
@@ -50,16 +66,24 @@ def _shorten(name: str, first_difference: int, max_length: int) -> str:
     return name if len(name) <= max_length else name[: max_length - 1] + "…"
 
 
-def left_out(values: Iterable[float | str | None], log: bool, noun: str) -> str:
-    """A sentence on the values that a chart cannot draw. NaN and infinity are given as text or as None."""
+def undrawable(values: Iterable[float | str | None], log: bool = False) -> dict[str, int]:
+    """Count the values that a chart cannot draw, by cause. NaN and infinity are given as text."""
     values = list(values)
-    undefined = sum(not isinstance(value, int | float) for value in values)
-    not_positive = sum(isinstance(value, int | float) and value <= 0 for value in values) if log else 0
-    causes = (
-        (undefined, "with NaN or infinity"),
-        (not_positive, "at 0 or below, which a log scale cannot show"),
-    )
-    parts = [f"{count:,} {noun}{'s' * (count > 1)} {cause}" for count, cause in causes if count]
+    return {
+        NOT_REPORTED: values.count(None),
+        NOT_FINITE: sum(isinstance(value, str) for value in values),
+        NOT_POSITIVE: sum(log and isinstance(value, int | float) and value <= 0 for value in values),
+    }
+
+
+def left_out(**counts: Mapping[str, int]) -> str:
+    """A sentence on what a chart does not draw. Each keyword is a noun, with its counts by cause."""
+    parts = [
+        f"{count:,} {noun}{'s' * (count > 1)} {cause}"
+        for noun, causes in counts.items()
+        for cause, count in causes.items()
+        if count
+    ]
     return f"Left out: {'; '.join(parts)}." if parts else ""
 
 
@@ -73,12 +97,18 @@ def tooltip(title: str, *lines: str) -> str:
 
 
 def axis(title: str, *, log: bool = False, **more: Any) -> dict[str, Any]:
-    scale = {"type": "log", "tickformat": ".3~g"} if log else {"type": "linear"}
+    scale = {"type": "log", "tickformat": ".9~g"} if log else {"type": "linear"}
     return {"title": {"text": escape(title, 40)}} | scale | more
 
 
 def colour(number: int) -> str:
-    return f"--series-{number % COLOUR_COUNT}"
+    return f"--series-{number % _COLOUR_COUNT}"
+
+
+def sweep_colour(serial: int) -> str:
+    """A sweep always has the same colour. Steps of the golden angle keep the hues of its neighbours apart."""
+    parts = colorsys.hls_to_rgb((0.225 + serial * 0.382) % 1, (0.82, 0.71, 0.6)[serial % 3], 0.6)
+    return "#" + bytes(round(255 * part) for part in parts).hex()
 
 
 def timestamp(time: datetime) -> int:

@@ -1,54 +1,73 @@
 """The chart of the first objective against another, with the Pareto front."""
 
-from typing import Any
+import math
+from collections import Counter
+from typing import Any, NamedTuple
 
-from tuner.db import ranking
-from tuner.db.overview import TrialSummary
-from tuner_api.charts.curves import summary
-from tuner_api.charts.figure import Figure, axis, empty, figure, link, sentences
-from tuner_api.insight.leaderboard import Leaderboard, finite
+from tuner.db.ranking import Configuration
+from tuner_api.charts.curves import CROSSES, summary_of_means
+from tuner_api.charts.figure import NOT_FINITE, Figure, axis, empty, figure, left_out, link, sentences
+from tuner_api.insight.leaderboard import Leaderboard
 
 _MAX_DOTS = 400
 
 
-def against(leaderboard: Leaderboard, other: str | None) -> Figure:
-    spec = leaderboard.spec
-    names = [metric.name for metric in spec.objectives]
-    if other is None or other not in names[1:]:
-        return empty("This needs several `metrics`.")
-    trials = [
-        t
-        for t in leaderboard.ranked
-        if ranking.is_result(t) and None not in (finite(t, names[0]), finite(t, other))
-    ]
-    if not trials:
-        return empty("No trial has completed with both values yet.")
+class _Dot(NamedTuple):
+    configuration: Configuration
+    y: float
+    x: float
 
-    def dots(shown: list[TrialSummary], **marker: Any) -> dict[str, Any]:
+
+def against(leaderboard: Leaderboard, other: str | None) -> Figure:
+    """A dot is a configuration's means, since the front is among those. Without `repeats` it is a trial."""
+    spec = leaderboard.spec
+    if (second := next((each for each in spec.objectives[1:] if each.name == other), None)) is None:
+        return empty("This needs several `metrics`.")
+    first, dots, causes = spec.objectives[0], list[_Dot](), Counter[str]()
+    for each in leaderboard.configurations:
+        if each.results and (scores := each.scores([second])) and all(map(math.isfinite, scores)):
+            dots.append(_Dot(each, first.score(scores[0]), second.score(scores[1])))
+        else:
+            causes[f"{NOT_FINITE} or a missing value" if each.results else "with no result"] += 1
+    omitted = left_out(trial=causes) if spec.repeats == 1 else left_out(configuration=causes)
+    if not dots:
+        return empty(sentences("No trial has completed with both values.", omitted))
+    # Only the configurations with the most results compete for the front.
+    most = leaderboard.configurations[0].results
+
+    def trace(shown: list[_Dot], **marker: Any) -> dict[str, Any]:
+        symbols = [_symbol(dot.configuration, most) for dot in shown]
         return {
             "mode": "markers",
-            "x": [trial.metrics[other] for trial in shown],
-            "y": [trial.metrics[names[0]] for trial in shown],
-            "marker": marker,
+            "x": [dot.x for dot in shown],
+            "y": [dot.y for dot in shown],
+            "marker": marker | {"symbol": symbols},
             "hoverinfo": "text",
-            "hovertext": [summary(trial, names[0], f"{other}: {trial.metrics[other]}") for trial in shown],
-            "customdata": [link(trial.id) for trial in shown],
+            "hovertext": [summary_of_means(each, {first.name: y, second.name: x}) for each, y, x in shown],
+            "customdata": [link(dot.configuration.counted[0].id) for dot in shown],
         }
 
-    front = sorted((t for t in trials if t.id in leaderboard.front), key=lambda t: finite(t, other) or 0)
-    rest = leaderboard.sample(_MAX_DOTS, [trial for trial in trials if trial.id not in leaderboard.front])
+    front = [dot for dot in dots if dot.configuration.counted[0].id in leaderboard.front]
+    rest = [dot for dot in dots if dot.configuration.counted[0].id not in leaderboard.front]
+    sample = rest[:: -(-len(rest) // _MAX_DOTS) or 1]
     line = {"mode": "lines+markers", "line": {"color": "--accent", "width": 1, "dash": "dot"}}
     traces = [
-        dots(
-            rest,
-            size=7,
-            color="--quiet",
-            opacity=0.65,
-            symbol=["circle" if t.feasible else "x" for t in rest],
-        ),
-        dots(front, size=10, color="--accent") | (line if len(names) == 2 and spec.repeats == 1 else {}),
+        trace(sample, size=7, color="--quiet", opacity=0.65),
+        trace(sorted(front, key=lambda dot: dot.x), size=10, color="--accent")
+        | (line if len(spec.objectives) == 2 else {}),
     ]
     note = sentences(
-        "The large dots are the Pareto front.", "Crosses break a constraint." * bool(spec.bounds)
+        f"Each dot is the mean of a configuration's {spec.repeats} repeats." * (spec.repeats > 1),
+        "The large dots are the Pareto front" + " of all the objectives" * (len(spec.objectives) > 2) + ".",
+        "Rings have too few results to be on it." * ("circle-open" in traces[0]["marker"]["symbol"]),
+        CROSSES * bool(spec.bounds),
+        f"Showing {len(sample)} of the {len(rest):,} others." * (len(sample) < len(rest)),
+        omitted,
     )
-    return figure(traces, note, xaxis=axis(other), yaxis=axis(names[0]))
+    return figure(traces, note, xaxis=axis(second.name), yaxis=axis(first.name))
+
+
+def _symbol(configuration: Configuration, most_results: int) -> str:
+    if not configuration.feasible:
+        return "x"
+    return "circle-open" if configuration.results < most_results else "circle"

@@ -11,13 +11,13 @@ from tuner.db import overview, queries
 from tuner.db.overview import Move
 from tuner.spec import durations
 from tuner_api.charts.figure import (
-    COLOUR_COUNT,
     Figure,
     colour,
     empty,
     figure,
     labels,
     link,
+    sweep_colour,
     timestamp,
     tooltip,
 )
@@ -26,6 +26,7 @@ from tuner_api.insight.occupancy import Interval, occupancy
 _MAX_BARS = 400  # with more bars than this, short neighbouring bars are merged
 _MAX_LABELLED = 150
 _MAX_MARKS = 500
+_MAX_NAMED = 10
 
 
 @dataclass
@@ -49,15 +50,14 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
     if not used.intervals:
         return empty("No trial has held a slot in this time.")
     names = overview.distinct_names(sweeps)
-    # Only the latest sweeps are in the legend, and each of those has a colour of its own.
     newest_first = list(dict.fromkeys(interval.began.sweep_id for interval in reversed(used.intervals)))
     serials = {row.id: row.serial for row in sweeps}
-    latest = sorted(newest_first[:COLOUR_COUNT], key=serials.__getitem__)
-    colours = {key: colour(place) for place, key in enumerate(latest)}
+    latest = sorted(newest_first[:_MAX_NAMED], key=serials.__getitem__)
+    colours = {key: sweep_colour(serial) for key, serial in serials.items()}
 
     def shade(move: Move) -> str:
         if sweep_id is None:
-            return colours.get(move.sweep_id, "--others")
+            return colours[move.sweep_id]
         return colour(move.number) if move.sweep_id == sweep_id else "--others"
 
     bars = _bars(used.intervals, start, end)
@@ -107,6 +107,10 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
         note += f" by this sweep, and {others:.0%} by others (grey)"
     if resizes:
         note += f". {len(resizes):,} resize{'s' * (len(resizes) > 1)}: hover over a diamond to see why"
+    if len(resizes) > _MAX_MARKS:
+        note += f". The latest {_MAX_MARKS} have one"
+    if legend and len(newest_first) > _MAX_NAMED:
+        note += f". The legend names the latest {_MAX_NAMED} of {len(newest_first):,} sweeps"
     return figure(
         [trace, _resize_markers(resizes[-_MAX_MARKS:], names), *legend],
         f"{note}.",

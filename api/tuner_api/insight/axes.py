@@ -11,7 +11,9 @@ from tuner.spec import domains
 from tuner.spec.space import Leaf
 from tuner_api.insight.leaderboard import ABSENT, value_of
 
-_LOG_SCALE_RATIO = 50  # choices get a log axis if the largest is this many times the smallest
+_MAX_UNUSED = 12  # of more choices than this, an axis has only those that a trial has
+_MAX_LISTED = 30  # more listed numbers than this are placed as those of a range are
+_LOG_SCALE_RATIO = 50  # and on a log axis, if the largest is this many times the smallest
 
 
 @dataclass(frozen=True)
@@ -26,27 +28,33 @@ class Axis:
     def of(cls, leaf: Leaf, trials: Sequence[TrialSummary]) -> "Axis":
         values = [value_of(trial.params, leaf) for trial in trials]
         present, choices = [value for value in values if value is not ABSENT], leaf.parameter.choices or []
-        if not all(type(value) in (int, float) and abs(value) < 1e300 for value in [*choices, *present]):
-            keys = {domains.key(value): value for value in [*choices, *present]}
-            indexes = {key: index for index, key in enumerate(keys)}
-            positions = [None if v is ABSENT else float(indexes[domains.key(v)]) for v in values]
-            return cls(leaf.label, positions, [full_text_of(value) for value in keys.values()], False)
-        sizes = [abs(choice) for choice in choices if choice]
-        if min(choices, default=1) <= 0 and sizes and max(sizes) >= _LOG_SCALE_RATIO * min(sizes):
-            # No log axis can show these, and a linear one would pile up the small ones.
-            ranks = {value: float(rank) for rank, value in enumerate(sorted({*choices, *present}))}
-            return cls(leaf.label, list(map(ranks.get, values)), list(map(full_text_of, ranks)), False, True)
-        is_wide = bool(choices) and max(choices) >= _LOG_SCALE_RATIO * min(choices)
-        is_log = ("log" in leaf.parameter.distribution or is_wide) and min(
-            [*choices, *present], default=0
-        ) > 0
-        return cls(leaf.label, [None if value is ABSENT else value for value in values], None, is_log)
+        known = [*choices, *present]
+        is_ordered = all(map(_is_number, known))
+        if is_ordered and not 0 < len(choices) <= _MAX_LISTED and all(abs(value) < 1e300 for value in known):
+            is_wide = bool(choices) and max(choices) >= _LOG_SCALE_RATIO * min(choices)
+            is_log = (is_wide or "log" in leaf.parameter.distribution) and min(known, default=0) > 0
+            return cls(leaf.label, [None if value is ABSENT else value for value in values], None, is_log)
+        # Listed numbers are evenly spaced too: on any scale, some lists would pile up.
+        used = set(map(domains.key, present if len(choices) > _MAX_UNUSED else known))
+        keyed = ((domains.key(value), value) for value in (sorted(known) if is_ordered else known))
+        shown = {key: value for key, value in keyed if key in used}
+        indexes = {key: index for index, key in enumerate(shown)}
+        positions = [None if v is ABSENT else float(indexes[domains.key(v)]) for v in values]
+        return cls(leaf.label, positions, list(map(full_text_of, shown.values())), False, is_ordered)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
 
 
 def text_of(value: Any) -> str:
     """Format a parameter or a metric as it would be written in a sweep file."""
     if value is ABSENT:
         return ""
+    # Rounding must not change a number that is short enough to have been typed, nor make 0.99999 a 1.
+    is_small = type(value) is float and abs(value) < 1e3
+    if is_small and (float(f"{value:.7g}") == value or display(value) == "1"):
+        return f"{value:.12g}" if value < 1 else f"{value:.7g}"
     return display(value) if type(value) in (int, float, str) else json.dumps(value, ensure_ascii=False)
 
 

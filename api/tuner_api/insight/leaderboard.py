@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 
 from tuner.db import overview, queries, ranking
 from tuner.db.overview import TrialSummary
-from tuner.metrics import encode_value
+from tuner.db.tables import TrialRow
+from tuner.metrics import EncodedMetrics, encode_value
 from tuner.spec.space import Leaf
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -69,6 +70,9 @@ class Leaderboard:
         own = self.spec.metric_names
         return list(dict.fromkeys([*own, *(name for trial in self.trials for name in trial.metrics)]))
 
+    def values(self, metric: str | None) -> list[float | str | None]:
+        return [trial.metrics.get(metric or "") for trial in self.trials]
+
     def chosen_metric(self, wanted: str | None) -> str | None:
         return wanted if wanted in self.metric_names else next(iter(self.metric_names), None)
 
@@ -103,11 +107,18 @@ class Leaderboard:
 
 
 def _with_counted_values(spec: SweepSpec, trial: TrialSummary) -> TrialSummary:
+    metrics = trial.metrics | counted_values(spec, trial)
+    return trial if metrics == trial.metrics else replace(trial, metrics=metrics)
+
+
+def counted_values(spec: SweepSpec, trial: TrialSummary | TrialRow) -> EncodedMetrics:
     """Tables and charts show for each objective the value that counts, which may not be the last."""
     counted = dict(trial.other_values or {})
-    if spec.metric and trial.best_step is not None and trial.value is not None:
+    if spec.metric and trial.value is not None:
         counted[spec.metric.name] = encode_value(trial.value)
-    return replace(trial, metrics=trial.metrics | counted) if counted else trial
+    elif spec.metric and trial.reports and spec.metric.name in trial.metrics:
+        counted[spec.metric.name] = encode_value(math.nan)  # as a mean is, if any report in it is
+    return counted
 
 
 def value_of(params: Mapping[str, Any], leaf: Leaf) -> Any:

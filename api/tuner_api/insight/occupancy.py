@@ -5,6 +5,7 @@ numbers.
 """
 
 import heapq
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -12,7 +13,7 @@ from itertools import groupby, pairwise
 
 from tuner.db.overview import Move
 
-_SIZE_EVENTS = ("started", "resumed", "resized")
+_SIZE_EVENTS = ("started", "resumed", "restarted", "resized")
 
 
 @dataclass(slots=True)
@@ -50,7 +51,7 @@ def occupancy(
     held: dict[str, list[int]] = {}
     current: dict[str, list[Interval]] = {}
     intervals: list[Interval] = []
-    for move in _changes(moves, end):
+    for move in _as_slots_allow(_changes(moves, end), cpus):
         for interval in current.pop(move.trial_id, ()):
             interval.end, interval.ended = move.time, move
         own, wanted = held.setdefault(move.trial_id, []), move.workers * cpus[move.sweep_id]
@@ -78,12 +79,30 @@ def _changes(moves: Sequence[Move], end: datetime) -> list[Move]:
     changes = [move for move in moves if move.type in _SIZE_EVENTS or not move.workers]
     alone = {
         move.trial_id: replace(
-            move, type="alone", time=move.alone_since, workers=1, reason="its training loop ended"
+            move, type="alone", time=move.alone_since, workers=1, reason="its training loop ended", details={}
         )
         for move in changes
         if move.alone_since and move.workers and move.time < move.alone_since
     }
     return sorted((m for m in [*changes, *alone.values()] if m.time <= end), key=lambda move: move.time)
+
+
+def _as_slots_allow(changes: Sequence[Move], cpus: Mapping[str, int]) -> Iterator[Move]:
+    """Delay a start until the event that frees its slots.
+
+    The engine gives away a slot as soon as its process has gone, so that event may be recorded second.
+    """
+    held: dict[str, int] = {}
+    waiting: dict[str, Move] = {}
+    for latest in changes:
+        waiting[latest.trial_id] = latest
+        for move in sorted(waiting.values(), key=lambda move: "cluster_slots" in move.details):
+            held.pop(move.trial_id, None)
+            wanted = move.workers * cpus[move.sweep_id]
+            if sum(held.values()) + wanted <= (move.details.get("cluster_slots") or math.inf):
+                held |= {move.trial_id: wanted} if wanted else {}
+                del waiting[move.trial_id]
+                yield move if move is latest else replace(move, time=latest.time)
 
 
 def _contiguous_ranges(slots: list[int]) -> Iterator[range]:

@@ -19,6 +19,12 @@ class Point(NamedTuple):
     value: float
 
 
+class Curve(NamedTuple):
+    points: list[Point]
+    not_finite: int  # both counts are of all values, and not only of `points`
+    not_positive: int
+
+
 class Series:
     """Of each run of `width` values it keeps the lowest, the highest, and one that is not finite."""
 
@@ -26,10 +32,13 @@ class Series:
         self._buckets: list[list[Point]] = []
         self._width = 1
         self._ends: list[Point] = []
+        self.not_finite = self.not_positive = 0
 
     def add(self, step: int, value: float) -> None:
         point = Point(self._ends[-1].place + 1 if self._ends else 0, step, value)
         self._ends[1:] = [point]
+        self.not_finite += not math.isfinite(value)
+        self.not_positive += -math.inf < value <= 0
         if point.place == self._width * _MAX_BUCKETS:
             pairs = zip(self._buckets[::2], self._buckets[1::2], strict=True)
             self._buckets, self._width = [_extremes(left + right) for left, right in pairs], 2 * self._width
@@ -59,7 +68,7 @@ class _Reading:
 _readings: LruCache[_Reading] = LruCache(_Reading, max_size=256)
 
 
-def curve(session: Session, trial_id: str, reports: int, metric: str) -> list[Point]:
+def curve(session: Session, trial_id: str, reports: int, metric: str) -> Curve:
     """`reports` is how many the trial has. Each is read from SQL once, and then cached."""
     # A trial that starts again from the beginning replaces all its reports, the first one included.
     with _readings.entry((trial_id, overview.first_report_time(session, trial_id))) as reading:
@@ -69,4 +78,5 @@ def curve(session: Session, trial_id: str, reports: int, metric: str) -> list[Po
             reading.reports += 1
             for name, value in metrics.items():
                 reading.series[name].add(step, float(value))
-        return reading.series[metric].points() if metric in reading.series else []
+        found = reading.series.get(metric, Series())
+        return Curve(found.points(), found.not_finite, found.not_positive)

@@ -1,5 +1,6 @@
 """The pages that show one trial, and that compare several trials."""
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
@@ -14,6 +15,7 @@ from tuner_api import views
 from tuner_api.access import Viewer, require_viewer
 from tuner_api.charts import curves
 from tuner_api.context import Service
+from tuner_api.insight import comparison
 from tuner_api.insight.leaderboard import ABSENT, flat_params
 from tuner_api.pages.rendering import page
 from tuner_api.routes import trials as routes
@@ -42,7 +44,7 @@ def trial_page(
     with service.database.reading() as session:
         trial = _view(session, row := queries.trial(session, trial_id))
         sweep = views.Sweep.of(session, queries.sweep(session, trial.sweep_id))
-        names = _metric_names(sweep.spec, [trial], metric)
+        names = _metric_names(sweep.spec, [trial.metrics], metric)
         return page(
             "trial.html",
             request,
@@ -75,20 +77,22 @@ def compare_page(
     request: Request, service: Service, caller: Viewer, ids: Chosen, metric: str | None = None
 ) -> HTMLResponse:
     with service.database.reading() as session:
-        trials = [_view(session, row) for row in _chosen(session, ids)]
+        rows = _chosen(session, ids)
+        trials = [_view(session, row) for row in rows]
         sweeps = {trial.sweep_id: queries.sweep(session, trial.sweep_id) for trial in trials}
         specs = {key: SweepSpec.model_validate(sweep.spec) for key, sweep in sweeps.items()}
         params = [{leaf.label: v for leaf, v in flat_params(specs[t.sweep_id], t.params)} for t in trials]
-        names = _metric_names(sweeps[trials[0].sweep_id].spec, trials, metric)
+        cells = [comparison.cells(specs[row.sweep_id], row) for row in rows]
+        names = _metric_names(sweeps[trials[0].sweep_id].spec, cells, metric)
         return page(
             "compare.html",
             request,
             caller,
             session,
             trials=trials,
-            sweeps=sweeps,
+            sweeps=overview.distinct_names(sweeps.values()),
             params={name: [each.get(name, ABSENT) for each in params] for own in params for name in own},
-            metrics={name: [trial.metrics.get(name, ABSENT) for trial in trials] for name in names},
+            metrics={name: [each.get(name) for each in cells] for name in names},
             names=names,
             charted=names[:_MAX_CHARTS],
         )
@@ -128,7 +132,7 @@ def _chosen(session: Session, ids: list[str]) -> list[TrialRow]:
     return [queries.trial(session, trial_id) for trial_id in dict.fromkeys(ids)]
 
 
-def _metric_names(spec: dict[str, Any], trials: list[views.Trial], wanted: str | None) -> list[str]:
-    """Return the trials' metric names. The requested metric comes first, and then the sweep's metric."""
-    names = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
+def _metric_names(spec: dict[str, Any], trials: Sequence[Iterable[str]], wanted: str | None) -> list[str]:
+    """Join each trial's metric names. The requested metric comes first, and then the sweep's metric."""
+    names = list(dict.fromkeys(name for trial in trials for name in trial))
     return sorted(names, key=lambda name: (name != wanted, name != spec.get("metric", {}).get("name")))

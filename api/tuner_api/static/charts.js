@@ -27,6 +27,7 @@ function loadPlotly() {
 }
 
 function colour(name) {
+  if (!name.startsWith("--")) return name;
   if (!colours.has(name)) {
     const probe = document.body.appendChild(document.createElement("i"));
     probe.style.color = `var(${name})`;
