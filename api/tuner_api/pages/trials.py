@@ -31,7 +31,8 @@ MAX_COMPARED = 10
 # A link cannot send a bearer token, so these downloads also have routes that accept the page's cookie.
 for _path, _route in (
     ("checkpoint", routes.get_checkpoint),
-    ("files/{name}", routes.get_file),
+    ("files/{name:any_path}", routes.get_file),
+    ("archive", routes.get_archive),
     ("logs", routes.get_logs),
 ):
     router.add_api_route(f"/trials/{{trial_id}}/{_path}", _route, dependencies=[Depends(require_viewer)])
