@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import tarfile
 import tracemalloc
@@ -11,18 +12,22 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from playwright.sync_api import expect
+from rich.console import Console
 from typer.testing import CliRunner
 
 import tuner
 from s3 import bucket
 from tuner.artifacts import file_names, layout
 from tuner.artifacts.layout import Storage
+from tuner.cli import output, watching
 from tuner.cli.app import app
 from tuner.client import downloading
 from tuner.db import queries, requests, writes
 from tuner.db.database import Database
 from tuner.settings import Settings
 from tuner.spec import loading
+from tuner.states import State
 from tuner_api import folders
 
 ODD = ["a b", "q\"uo'te", "new\nline", "end\n", "back\\slash", "café 日本", "%41", "a?b#c&d+e", "...", "<b>x"]
@@ -37,11 +42,12 @@ MANY = {f"images/{number}.png": 1 for number in range(20_000)} | {"model/weights
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
-def add_trial(database, storage, contents, sizes=None):
+def add_trial(database, storage, contents, sizes=None, state=State.QUEUED):
     """`sizes` are files that the trial lists, and that the storage lacks."""
     with database.writing() as session:
         sweep = requests.submit(session, loading.load_dict({"entrypoint": "a:b", "method": "grid"}))
         trial = writes.add_trial(session, sweep.id, 0, 0, {}, 1)
+        trial.state = sweep.state = state
         trial.files = {name: len(content) for name, content in contents.items()} | (sizes or {})
     for name, content in contents.items():
         storage.backend.put(layout.trial_folder(trial.id) / layout.FILES / name, io.BytesIO(content))
@@ -66,7 +72,9 @@ def place(database, storage, client):
             writes.add_event(session, queries.trial(session, trial.id), kind, reason)
 
     return SimpleNamespace(
-        trial=lambda *files: client.trial(add_trial(database, storage, *files)), add_event=add_event
+        trial=lambda *files, **keys: client.trial(add_trial(database, storage, *files, **keys)),
+        add_event=add_event,
+        client=client,
     )
 
 
@@ -178,8 +186,10 @@ def test_an_archive_is_never_held_in_memory(offline, out):
     assert peak < 2**25
 
 
-def test_the_command_downloads_all_a_folder_a_glob_or_one_file(offline, tmp_path, monkeypatch):
-    trial = offline.trial(contents := ADAPTER | {"*.txt": b"star"})
+def test_the_command_downloads_all_a_folder_a_glob_or_one_file_of_a_failed_trial(
+    offline, tmp_path, monkeypatch
+):
+    trial = offline.trial(contents := ADAPTER | {"*.txt": b"star"}, state=State.FAILED)
     monkeypatch.chdir(tmp_path)
     for index, (options, expected) in enumerate(
         [
@@ -309,3 +319,50 @@ def test_a_file_in_the_way_of_a_folder_is_named(offline, out):
 def test_a_folder_is_listed_in_pages(asked, page):
     shown = folders.listing(MANY, {"folder": "images/", "page": asked})
     assert (shown.page, shown.pages, len(shown.entries)) == (page, 400, 50)
+
+
+def test_watching_in_a_terminal_shows_a_restart_and_files_that_were_left(offline, monkeypatch):
+    trial = offline.trial({}, state=State.CANCELLED)
+    for kind in ("started", "restarted", "files_left"):
+        offline.add_event(trial, kind, f"why {kind}")
+    monkeypatch.setattr(output, "err", Console(file=(shown := io.StringIO()), force_terminal=True))
+    watching.watch(offline.client.sweep(trial.data["sweep_id"]))
+    assert re.findall(r"why (\w+)", shown.getvalue()) == ["restarted", "files_left"]
+
+
+@on_sqlite
+def test_the_page_walks_searches_and_downloads_among_many_files(api, served, visit):
+    odd = {f"a?b#c&<b>/{name}": b"odd" for name in ("%41 é", "new\nline")}
+    trial = served.trial(ADAPTER | odd, MANY, state=State.CANCELLED)
+    served.add_event(trial, "files_left", "they are in <b>/scratch")
+    page = visit(f"{api.url}/trials/{trial.id}", "secret", viewport={"width": 360, "height": 800})
+    files, rows = page.locator("#trial-files"), page.locator("#file-list tbody tr")
+
+    def link(name):
+        return files.get_by_role("link", name=name, exact=True)
+
+    def downloaded(name):
+        with page.expect_download() as download:
+            link(name).click()
+        return download.value.path().read_bytes()
+
+    def unpacked(name):
+        with tarfile.open(fileobj=io.BytesIO(downloaded(name))) as archive:
+            return {member.name: archive.extractfile(member).read() for member in archive}
+
+    expect(rows).to_have_count(6)
+    expect(page.locator("#files-left")).to_contain_text("they are in <b>/scratch")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert unpacked("Download adapter/") == {name: ADAPTER[name] for name in ADAPTER if "/" in name}
+    link("a?b#c&<b>/").click()
+    assert downloaded("%41 é") == downloaded("new line") == b"odd"
+    assert unpacked("Download this folder") == odd
+
+    link("All files").click()
+    link("images/").click()
+    expect(rows).to_have_count(50)
+    page.wait_for_load_state()  # of the script that follows the next link and the search
+    link("Next \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}").click()
+    expect(files).to_contain_text("Page 2 of 400")
+    page.get_by_label("Find a name").fill("19999")
+    expect(rows).to_have_text([re.compile(r"19999\.png")])

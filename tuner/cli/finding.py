@@ -11,7 +11,7 @@ from tuner.errors import NotFoundError, TunerError
 
 def newest() -> Sweep:
     for found in Client().sweeps(limit=1):
-        return found
+        return found.refresh()  # a list may leave out its best trial's files
     raise NotFoundError("the service has no sweeps yet: submit one with `tuner submit FILE`")
 
 

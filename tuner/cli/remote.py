@@ -149,7 +149,7 @@ def _download_files(trial: SweepTrial, folder: Path, pattern: str, json: bool) -
 def _sweep_status(sweep: Sweep, json: bool) -> None:
     trials = sweep.trials()
     if json:
-        output.as_json(sweep.data | {"trials": [trial.data for trial in trials]})
+        output.as_json(watching.in_full(sweep, trials))
         return
     output.out.print(tables.headline(sweep), soft_wrap=True)
     output.out.print(tables.trials(sweep, trials, tables.sizes(sweep.events()), ids=True))

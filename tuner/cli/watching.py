@@ -63,7 +63,7 @@ def summarise(sweep: Sweep, json: bool) -> int:
     """Print how a sweep ended, and return the exit code."""
     trials = sweep.trials()
     if json:
-        output.as_json(sweep.data | {"trials": [trial.data for trial in trials]})
+        output.as_json(in_full(sweep, trials))
     else:
         rows = _trials_to_show(sweep, trials, _MAX_ROWS)
         output.out.print(tables.headline(sweep), soft_wrap=True)
@@ -79,6 +79,11 @@ def summarise(sweep: Sweep, json: bool) -> int:
             [f"{len(failed)} of the trials failed. Trial {failed[0].number} failed with:\n{failed[0].error}"]
         )
     return 0 if sweep.state is State.COMPLETED else 1
+
+
+def in_full(sweep: Sweep, trials: list[SweepTrial]) -> dict[str, Any]:
+    """What `--json` prints, with every trial's files."""
+    return sweep.data | {"trials": [trial.data | {"files": trial.files} for trial in trials]}
 
 
 def describe_best(sweep: Sweep) -> None:

@@ -38,8 +38,8 @@ def sweep(data: Data, trials: Sequence[Data]) -> str:
     return f"<p>{title}</p>{_table(sorted(trials, key=rank)[:_MAX_TRIALS], metric.get('name'))}{notes}"
 
 
-def trial(data: Data) -> str:
-    files = f"Files: {file_names.some(data['files'])}" if data["files"] else ""
+def trial(data: Data, sizes: Mapping[str, int]) -> str:
+    files = f"Files: {file_names.some(sizes)}" if sizes else ""
     return _table([data], None) + _notes([files], data["error"])
 
 

@@ -75,7 +75,6 @@ class SweepTrial(Handle):
             has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
         conditions: The library versions, device and thread count that it started with.
         lineage: Under population-based training, the trials whose training produced its state, oldest first.
-        files: The size in bytes of each file that it saved, or left in its own folder, by name.
         bytes_sent: The bytes that its workers have sent to each other.
         communication_seconds: The time that its first worker has spent communicating, including waiting.
         matched: Whether its latest replay reproduced it, or None if no replay has a result.
@@ -87,6 +86,21 @@ class SweepTrial(Handle):
     """
 
     _collection = "trials"
+
+    @property
+    def files(self) -> dict[str, int]:
+        """The size in bytes of each file that it saved, or left in its own folder, by name.
+
+        A list of trials leaves out very long lists of files. Such a one is fetched when it is first used.
+
+        Example:
+            >>> trial.files
+            {'best.pt': 44776202}
+        """
+        if self.data["files"] is None:
+            self.data["files"] = self._transport.json("GET", self._route())["files"]
+        files: dict[str, int] = self.data["files"]
+        return files
 
     def resize(self, workers: int | None) -> Self:
         """Pin the trial's number of workers. This returns before the resize, which does not change results.
@@ -353,14 +367,13 @@ class SweepTrial(Handle):
         self.exact: bool | None = data.get("exact")  # an older service has none
         self.conditions: dict[str, str | int] = data["conditions"]
         self.lineage: list[dict[str, Any]] = data["lineage"]
-        self.files: dict[str, int] = data["files"]
         self.bytes_sent: int = data["bytes_sent"]
         self.communication_seconds: float = data["communication_seconds"]
         self.matched: bool | None = data["replay"] and data["replay"]["matched"]
         return super()._load(data)
 
     def _repr_html_(self) -> str:
-        return notebook.trial(self.data)
+        return notebook.trial(self.data, self.files)
 
     def __repr__(self) -> str:
         return f"<SweepTrial {self.number} {self.state} params={self.params} metrics={self.metrics}>"
