@@ -10,12 +10,13 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.runtime import reports
 from tuner.training import from_optuna
+from tuner.training.accumulation import AccumulationCheck
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
@@ -353,9 +354,14 @@ class Trial:
             ):
                 worker.batch_grew(last_step())
         feed.start(self.seed, worker.position)
-        hook = register_optimizer_step_pre_hook(
-            lambda optimizer, args, kwargs: self._step._check_optimizer(optimizer) if self._step else None
-        )
+        accumulation = AccumulationCheck(first)
+
+        def check_optimizer(optimizer: Optimizer, *_: Any) -> None:
+            if self._step:
+                self._step._check_optimizer(optimizer)
+                accumulation.optimizer_steps(self._step.index)
+
+        hook = register_optimizer_step_pre_hook(check_optimizer)
         try:
             while not is_end(worker.position):
                 feed.growth = batching.growth if batching else 1
@@ -366,6 +372,7 @@ class Trial:
                 step = self._step = Step(worker, batch, is_end(batch.after), is_idle, self.device)
                 yield step
                 step._finish()
+                accumulation.step_ends(step.index, step._parameters)
                 self._step, worker.position = None, batch.after
                 if batching and epochs:
                     batching.catch_up_schedules()
