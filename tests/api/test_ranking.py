@@ -77,6 +77,20 @@ def test_the_front_has_the_feasible_results_that_none_beats_and_keeps_their_chec
     )
 
 
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, range(23)),
+        ({"keep_checkpoints": 2}, [21, 22]),
+        ({"metric": A}, range(3, 23)),
+        ({"metrics": [A, B]}, range(1, 23)),
+    ],
+)
+def test_by_default_only_a_trial_that_is_known_to_be_worse_loses_its_checkpoint(ended, keys, expected):
+    trials = [[{"a": number, "b": number or 99}] for number in range(23)]
+    assert kept(ended(*trials, **keys)) == list(expected)
+
+
 def test_a_sweep_without_a_feasible_trial_says_so(ended):
     sweep = ended([{"a": 1}], metric=A, constraints=[{"name": "a", "min": 2}])
     assert (sweep.best(), sweep.warnings) == (

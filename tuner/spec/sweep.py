@@ -135,11 +135,12 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     retries: int = Field(default=0, ge=0, le=100)
     max_failures: int = Field(default=10, ge=1)
     priority: float = Field(default=1, ge=0.001, le=1000)
-    keep_checkpoints: int = Field(
-        default=20,
+    keep_checkpoints: int | None = Field(
+        default=None,
         ge=1,
         le=MAX_TRIALS,
-        description="This many of the best ended trials keep their checkpoints.",
+        description="This many of the best ended trials keep their checkpoints. By default 20 do, and the "
+        "whole Pareto front. Without a metric, all do.",
     )
     requirements: list[str] | None = Field(
         default=None, max_length=200, description="Packages that pip installs for the trials."
