@@ -158,7 +158,7 @@ def best_so_far(leaderboard: Leaderboard, log: bool) -> Figure:
         f"Showing {len(shown)} of {len(ended):,} trials, and every improvement." * (len(shown) < len(ended)),
         left_out(trial=causes),
     )
-    traces = [dots, line | {"x": [*x, max(times.values())], "y": [*y, *y[-1:]]}, best]
+    traces: list[dict[str, Any]] = [dots, line | {"x": [*x, max(times.values())], "y": [*y, *y[-1:]]}, best]
     return figure(traces, note, xaxis={"type": "date"}, yaxis=axis(metric.name, log=log))
 
 
