@@ -166,3 +166,9 @@ def test_a_value_from_the_command_line_is_checked_as_one_in_a_file():
     assert (value, warning.startswith("`0,5` is a text")) == ("0,5", True)
     with pytest.raises(SpecError, match=r"write 0\.001"):
         reader.read_value("0,001")
+
+
+@pytest.mark.parametrize(("text", "line"), [('// note\n{\n"a": 1}', 1), ('{\n  // note\n  "a": 1}', 2)])
+def test_a_comment_in_json_is_named(text, line):
+    (mistake,) = mistakes(text)
+    assert (mistake.line, "// comments" in mistake.message) == (line, True)

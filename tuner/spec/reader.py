@@ -35,6 +35,7 @@ _LIKELY_CAUSES = {
     " *\t": "the line is indented with a tab: YAML needs spaces",
     "[^#]*\u00a0": "the line holds a no-break space, as pasted text often does: YAML needs ordinary spaces",
     "```": "the file has a Markdown fence (```): remove it",
+    r"\s*//": "neither JSON nor YAML has // comments: remove the line, or begin it with #",
 }
 
 
@@ -135,8 +136,8 @@ def _compose(yaml: YAML, text: str) -> Node | None:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML: {error.problem or error.context}"
-        # The parser often reports the line after the one that caused the error.
-        nearby = list(enumerate(text.split("\n"), 1))[max(0, (line or 0) - 2) : line or 0]
+        # The parser often reports a line or two after the one that caused the error.
+        nearby = list(enumerate(text.split("\n"), 1))[max(0, (line or 0) - 3) : line or 0]
         for (number, content), (pattern, cause) in product(reversed(nearby), _LIKELY_CAUSES.items()):
             if re.match(pattern, content):
                 raise SpecError([Mistake("", cause, number)]) from None
