@@ -11,7 +11,16 @@ pytest.register_assert_rewrite("exactness", "trainer_runs")
 
 # These test scripts, imports, the analysis of users' code and `verify`, and not how the library uses torch.
 ONLY_ON_TESTED_VERSIONS = ("test_scripts.py", "test_preloading.py", "test_idioms.py", "test_verification.py")
-STARTS_PROCESSES = {"shared_service", "api", "local_cluster", "chromium", "postgres", "ray_probe", "s3"}
+STARTS_PROCESSES = {
+    "shared_service",
+    "api",
+    "local_cluster",
+    "cluster",
+    "chromium",
+    "postgres",
+    "ray_probe",
+    "s3",
+}
 
 
 @pytest.fixture(autouse=True)

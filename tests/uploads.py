@@ -2,21 +2,42 @@
 
 import itertools
 import os
+import subprocess
+import sys
 import textwrap
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from unittest import mock
 
-from tuner.artifacts import unpacking
+from support import need
 from tuner.client.submission import Submission
 from tuner.runtime.protocol import Job
 from tuner.training.verify import verification
 from tuner.training.verify.local_cluster import LocalCluster, fork_servers
+from tuner.workspace import unpacking
 
 
 @contextmanager
 def three_workers():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     with fork_servers([environment | {"WANDB_ERROR_REPORTING": "false"}] * 3) as servers:
+        yield LocalCluster(servers)
+
+
+@contextmanager
+def workers_of_a_user(folder, has_namespaces):
+    """Two workers that are not root. Without namespaces, the kernel refuses them as it does in Docker."""
+    limit = "true" if has_namespaces else "echo 0 > /proc/sys/user/max_user_namespaces"
+    without_privileges = f'setpriv --ambient-caps=-all --inh-caps=-all {sys.executable} "$@"'
+    (python := folder / "python").write_text(
+        "#!/bin/sh\nexec unshare --map-user=1000 --map-group=1000 --keep-caps "
+        f"sh -ec '{limit}; exec {without_privileges}' sh \"$@\"\n"
+    )
+    python.chmod(0o755)
+    need(subprocess.run([python, "-c", ""]).returncode == 0, "user namespaces")
+    with ExitStack() as stack:
+        with mock.patch.object(sys, "executable", str(python)):
+            servers = stack.enter_context(fork_servers([os.environ] * 2))
         yield LocalCluster(servers)
 
 
@@ -49,12 +70,12 @@ class Project:
         self._launch = replace(launch, code=code, secrets=submission.secrets)
         return self
 
-    def run(self, params=None, changes=None, workers=1, crashes=0, shards=None, name=None, **options):
+    def run(self, params=None, changes=None, workers=1, crashes=0, shards=None, name=None, seed=0, **options):
         spec, folder = self.spec, self.storage / "trials" / (name or f"t{next(self._ids)}")
         metric, pattern = (spec.metric.name, spec.metric.pattern) if spec.metric else (None, None)
         job = Job(
             0,
-            0,
+            seed,
             params or {},
             shards or spec.shards,
             metric=metric,

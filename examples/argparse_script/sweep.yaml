@@ -1,7 +1,6 @@
 # First run ../data/prepare.py.
 name: argparse-digits
 program: train.py
-workdir: trial  # each trial has a best.pt of its own, which is kept
 method: random
 run_cap: 8
 metric: {name: val_acc, goal: maximize}

@@ -1,7 +1,7 @@
-# First download the data, so that trials do not all do so at once: python train.py --epochs 1 --samples 1000
 name: lightning-fashion
 program: train.py
 elastic: true
+share: [data]  # the first trial downloads it there, for all
 method: random
 run_cap: 6
 metric: {name: val_acc, goal: maximize}

@@ -4,6 +4,7 @@ import argparse
 
 import lightning as L
 import torch
+from filelock import FileLock
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -18,7 +19,8 @@ class Fashion(L.LightningDataModule):
         self.folder, self.batch_size, self.samples = folder, batch_size, samples
 
     def prepare_data(self) -> None:
-        FashionMNIST(self.folder, download=True)
+        with FileLock(f"{self.folder}/download.lock"):  # several runs may start at once
+            FashionMNIST(self.folder, download=True)
 
     def setup(self, stage: str) -> None:
         train, test = (FashionMNIST(self.folder, train=is_train) for is_train in (True, False))
@@ -94,7 +96,7 @@ def main() -> None:
     parser.add_argument("--batch_size", type=int, default=256)
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--samples", type=int, default=55_000)
-    parser.add_argument("--data", default="../data")
+    parser.add_argument("--data", default="data")
     args = parser.parse_args()
 
     L.seed_everything(0)

@@ -75,10 +75,11 @@ def test_files_are_kept_as_they_are_copied_and_dropped(storage):
 
 
 def test_saved_files_that_are_no_longer_named_are_dropped(storage):
-    for name in ("files/old", "files/new", "final.pt"):
+    for name in ("files/old", "files/new", "files/left/a/b", "final.pt"):
         put(storage, f"trials/a/{name}")
-    storage.drop_files("a", keep={"new": 4})
+    layout.drop_files(storage.backend, Path("trials/a"), keep={"new": 4})
     assert [storage.backend.names(Path(f)) for f in ("trials/a", "trials/a/files")] == [["final.pt"], ["new"]]
+    assert storage.backend.names(Path("trials/a/files"), of_folders=True) == []
 
 
 def test_a_write_that_breaks_off_leaves_the_old_file(storage, monkeypatch):

@@ -1,17 +1,14 @@
-"""A trial's working directory: the project's layout, its data, and the files that trials write."""
+"""A trial's working directory: the project's layout and its data."""
 
 import os
 
 import pytest
 
 import tuner
-from tuner.artifacts import archive, mirroring, unpacking
-from tuner.engine.controller.shared_files import SharedFiles
-from tuner.runtime import workdir
-from tuner.runtime.protocol import Wrote
-from tuner.training.verify.local_cluster import Change
+from tuner.artifacts import archive
+from tuner.workspace import unpacking
 
-LARGE = b"7" * (mirroring.MAX_COPIED_FILE_BYTES + 1)
+LARGE = b"7" * (2**20 + 1)
 READS = """
     from pathlib import Path
     import helper
@@ -44,8 +41,8 @@ def test_on_another_machine_the_error_says_that_the_file_was_not_uploaded(projec
         project.script("open('../data/a.txt')", is_local=False).error
     )
     assert "uploaded" not in project.script("open('../data/b.txt')").error
-    project.write({"private.py": "", ".gitignore": "private.py"})
-    assert "`private.py` was not uploaded" in project.script("import private").error
+    project.write({"private.py": "print('value=1')", ".gitignore": "private.py"})
+    assert project.script("import private").metrics == [{"value": 1}]
 
 
 def test_a_refused_upload_names_its_largest_files_or_fullest_folders(project, monkeypatch):
@@ -59,83 +56,6 @@ def test_a_refused_upload_names_its_largest_files_or_fullest_folders(project, mo
         project.submit(is_local=False)
     monkeypatch.setattr(archive, "MAX_BYTES", 10**6)
     assert project.script("import glob; print(f'n={len(glob.glob(\"images/*/*\"))}')").metrics == [{"n": 300}]
-
-
-WRITES = """
-    import os, pathlib, torch
-    def train(trial=None):
-        pathlib.Path("runs/new").mkdir()
-        pathlib.Path("runs/new/log.txt").write_text("log")
-        torch.save(1, "runs/best.pt")
-        with open("runs/history.bin", "ab") as file:
-            file.write(b"8")
-        os.system("echo changed > small.txt")
-        pathlib.Path(__file__).with_name("beside.txt").write_text("")
-    if __name__ == "__main__":
-        train()
-"""
-
-
-@pytest.mark.parametrize("kind", ["script", "function"])
-def test_a_trials_new_files_are_kept_and_neither_the_project_nor_the_next_trial_sees_them(project, kind):
-    before = {"runs/best.pt": LARGE, "runs/history.bin": LARGE, "small.txt": b"1", ".gitignore": b"runs"}
-    getattr(project.write(before), kind)(WRITES, workdir="trial")
-    run = project.run()
-    assert (run.error, run.warnings, run.wrote) == (None, [], [])
-    assert run.kept.keys() == {
-        "beside.txt",
-        "small.txt",
-        "runs/best.pt",
-        "runs/history.bin",
-        "runs/new/log.txt",
-    }
-    assert (run.kept["runs/history.bin"], run.kept["small.txt"]) == (LARGE + b"8", b"changed\n")
-    assert {name: (project.folder / name).read_bytes() for name in before} == before
-    assert not list(project.storage.rglob("project.t*"))
-
-
-def test_files_beyond_the_limit_and_a_start_from_the_projects_checkpoint_give_warnings(project):
-    script = f"""
-        open("last.pt").read(), open("last.pt", "w")
-        for n in range({workdir.MAX_KEPT_FILES}): open(f"z{{n}}", "w")
-    """
-    run = project.write({"last.pt": "old"}).script(script, workdir="trial")
-    assert (len(run.kept), "Not kept: 'z99'" in run.output) == (workdir.MAX_KEPT_FILES, True)
-    assert ["read the project's own `last.pt`" in run.warnings[0], "more files" in run.warnings[1]] == [
-        True
-    ] * 2
-
-
-def test_a_trials_folder_outlasts_a_pause_and_followers_do_not_write_in_it(project):
-    function = """
-        import pathlib, torch
-        def train(trial):
-            for step in trial.steps(torch.utils.data.DataLoader(range(16), batch_size=4), epochs=1):
-                with open("steps.txt", "a") as file:
-                    file.write(str(step.index))
-    """
-    run = project.function(function, changes={1: Change(2), 3: Change(1, restart=True)}, workdir="trial")
-    assert (run.error, run.kept) == (None, {"steps.txt": b"0123"})
-
-
-def test_a_trial_says_which_shared_files_it_wrote_and_which_changed(project):
-    (wrote,) = project.write({"runs/keep": ""}).script(WRITES).wrote
-    own = {"runs/new/log.txt", "runs/best.pt", "runs/history.bin", "beside.txt"}
-    assert ({*wrote.own}, {*wrote.changed}) == (own, own | {"small.txt"})
-    (wrote,) = project.script("open('../results.csv', 'a'); open('mine', 'w')", workdir="trial").wrote
-    assert wrote == Wrote(("../results.csv",), ())
-
-
-def test_a_file_is_named_only_if_no_single_trial_can_have_made_its_changes():
-    files = SharedFiles()
-    files.trial_started("a", [])
-    files.trial_started("b", ["a"])
-    assert files.note("a", Wrote(("best.pt", "a.pt"), ("best.pt", "a.pt", "b.h5", "model.h5"))) == []
-    files.trial_started("c", ["b"])
-    assert files.note("b", Wrote(("best.pt",), ("a.pt", "b.h5", "model.h5"))) == ["best.pt"]
-    files.trial_started("d", ["c"])
-    assert files.note("c", Wrote((), ("b.h5", "model.h5"))) == []
-    assert files.note("d", Wrote((), ("model.h5",))) == ["model.h5"]
 
 
 SRC = {

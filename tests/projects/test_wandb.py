@@ -54,7 +54,7 @@ def bare_python(tmp_path_factory):
 def test_the_config_has_the_parameters_and_each_row_is_one_report(project, bare_python, way):
     keys = {
         "new python": {"preload": False},
-        "offline": {"env": {"WANDB_MODE": "offline"}, "workdir": "trial"},
+        "offline": {"env": {"WANDB_MODE": "offline"}},
         "not installed": {"command": bare_python},
     }.get(way, {})
     project.write({"train.py": EVERYTHING, "wandb/latest-run/notes.txt": ""}).submit(metric="loss", **keys)
@@ -62,7 +62,7 @@ def test_the_config_has_the_parameters_and_each_row_is_one_report(project, bare_
         run = project.run(PARAMS)
         assert (run.error, run.warnings) == (None, [])
         assert [(report.step, report.metrics) for report in run.reports] == REPORTS
-    assert len(list(project.storage.rglob("offline-run-*"))) == (way == "offline")
+    assert len(list(run.folder.glob("files/wandb/offline-run-*"))) == (way == "offline")
 
 
 @pytest.mark.parametrize("is_installed", [True, False])

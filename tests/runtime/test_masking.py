@@ -80,7 +80,6 @@ SUSPECT = protocol.Suspect(f"seen[{KEY!r}]", "dict", f"has {KEY}", f"Track {KEY}
         protocol.Warned(KEY),
         protocol.Inexact(KEY),
         protocol.Blocked(KEY),
-        protocol.Wrote((KEY,), (KEY,)),
         protocol.Declined(protocol.Halt(), SUSPECT),
         SUSPECT,
     ],

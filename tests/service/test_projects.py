@@ -13,7 +13,7 @@ import tuner
 from support import TUNER, environment, wait_for, wait_state
 
 
-def test_wandb_log_stops_a_trial_early_and_a_file_that_two_trials_wrote_is_named(service, tmp_path):
+def test_wandb_log_stops_a_trial_early_and_it_keeps_its_files(service, tmp_path):
     (tmp_path / "train.py").write_text(
         "import wandb\n"
         "run = wandb.init(config={'x': 9})\n"
@@ -27,8 +27,7 @@ def test_wandb_log_stops_a_trial_early_and_a_file_that_two_trials_wrote_is_named
     sweep = service.client.submit(spec | {"parameters": {"x": {"values": [1, 2]}}}, tmp_path).wait(120)
     found = [(trial.state, [each.metrics["loss"] for each in trial.reports()]) for trial in sweep.trials()]
     assert found == [("completed", [1] * 4), ("pruned", [2] * 2)]
-    (warning,) = sweep.warnings
-    assert ("`best.pt`" in warning, "workdir: trial" in warning) == (True, True)
+    assert (sweep.warnings, [trial.files for trial in sweep.trials()]) == ([], [{"best.pt": 0}] * 2)
 
     sweep.delete()
     assert not list(service.home.glob(f"storage/sweeps/{sweep.id}*"))

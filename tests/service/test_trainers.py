@@ -21,7 +21,7 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def small_copy(example, folder, params, **keys):
     """Returns the copy's sweep file."""
-    file = shutil.copytree(ROOT / "examples" / example, folder / example) / "sweep.yaml"
+    file = shutil.copytree(ROOT / "examples" / example, folder / example, dirs_exist_ok=True) / "sweep.yaml"
     spec = YAML(typ="safe").load(file)
     spec["parameters"] |= {name: {"values": values} for name, values in params.items()}
     file.write_text(json.dumps(spec | keys))
@@ -31,7 +31,7 @@ def small_copy(example, folder, params, **keys):
 @pytest.fixture
 def fashion(tmp_path):
     need(FASHION.exists(), "Debian's dataset-fashion-mnist")
-    (raw := tmp_path / "data/FashionMNIST/raw").mkdir(parents=True)
+    (raw := tmp_path / "lightning_cnn/data/FashionMNIST/raw").mkdir(parents=True)
     for archive in FASHION.glob("*.gz"):
         (raw / archive.stem).write_bytes(gzip.decompress(archive.read_bytes()))
     return {"samples": [1100], "epochs": [3], "width": [8], "dropout": [0.1], "batch_size": [64]}

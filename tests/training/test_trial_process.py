@@ -1,8 +1,14 @@
 """How a trial's forked process imports the user's code, uses memory and ends."""
 
+import gzip
+from unittest.mock import Mock
+
 import pytest
 
+from tuner.runtime import exiting
 from tuner.runtime.protocol import Job, Launch, Outcome
+
+IMPATIENT = "import tuner.runtime.exiting as exiting; exiting.QUIET_SECONDS = 0.1"
 
 
 @pytest.fixture
@@ -26,13 +32,46 @@ def run_function(local_cluster, tmp_path):
         ("sys.exit('no data')", Outcome.FAILED),
         ("import joblib; joblib.Parallel(2)(joblib.delayed(abs)(n) for n in range(4))", Outcome.COMPLETED),
         ("trial.pool = multiprocessing.Pool(2)", Outcome.COMPLETED),
-        ("multiprocessing.Process(target=signal.pause).start()", Outcome.COMPLETED),
-        ("threading.Thread(target=threading.Event().wait).start()", Outcome.COMPLETED),
+        ("trial.manager = multiprocessing.Manager()", Outcome.COMPLETED),
+        (f"{IMPATIENT}; multiprocessing.Process(target=signal.pause).start()", Outcome.COMPLETED),
+        (f"{IMPATIENT}; threading.Thread(target=threading.Event().wait).start()", Outcome.COMPLETED),
     ],
 )
 def test_a_function_is_finished_when_it_ends_whatever_it_leaves_running(run_function, ending, outcome):
     run = run_function(f"import multiprocessing, signal, sys, threading\ndef train(trial):\n    {ending}")
     assert (run.ended.outcome, "TimeoutError" in run.output) == (outcome, False), run.output
+    assert ("left running is stopped" in run.output) == (IMPATIENT in ending)
+
+
+def test_what_a_function_is_still_saving_when_it_returns_is_written_whole(run_function, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    run = run_function(f"""
+import concurrent.futures, gzip, multiprocessing, pathlib, threading, time
+folder = pathlib.Path({str(folder)!r})
+log, packed = open(folder / "log", "w"), gzip.open(folder / "packed.gz", "wt")
+pool = concurrent.futures.ThreadPoolExecutor(1)
+def save(name):
+    time.sleep(0.2)
+    (folder / name).write_text("whole")
+def train(trial):
+    log.write("whole"), packed.write("whole")
+    multiprocessing.get_context("fork").Process(target=save, args=["process"]).start()
+    threading.Thread(target=save, args=["thread"]).start()
+    pool.submit(save, "first"), pool.submit(save, "second")
+""")
+    assert (run.ended.outcome, run.output) == (Outcome.COMPLETED, "")
+    assert gzip.decompress((folder / "packed.gz").read_bytes()) == b"whole"
+    names = ["log", "process", "thread", "first", "second"]
+    assert [(folder / name).read_text() for name in names] == ["whole"] * 5
+
+
+@pytest.mark.parametrize(("written", "joins"), [([0, 2**20] * 3 + [0, 0], 4), ([0, 100], 1)])
+def test_the_wait_for_a_thread_lasts_while_the_trial_writes(monkeypatch, written, joins):
+    monkeypatch.setattr(exiting, "_bytes_written", iter(written).__next__)
+    thread = Mock()
+    thread.name = "saving"
+    exiting._wait_for([thread])
+    assert thread.join.call_count == joins
 
 
 @pytest.mark.parametrize("preload", [True, False])

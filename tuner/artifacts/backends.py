@@ -25,18 +25,20 @@ MARKER = PurePath("in-use")
 _MARKER_TEXT = b"Elastic Tuner keeps code and checkpoints here.\n"
 _MIN_FREE_BYTES = 2**20
 _PAUSES = (0.5, 2, 5)
+_CHUNK_BYTES, _MAX_QUEUED_BYTES = 2**22, 2**25
+_MAX_MOVED_BYTES = 5 * 10**9  # S3 copies no larger file in one request
 
 
 class Backend(Protocol):
     def open(self, key: PurePath) -> BinaryIO: ...
 
-    def put(self, key: PurePath, source: BinaryIO) -> None:
-        """The file appears whole or not at all."""
+    def put(self, key: PurePath, source: BinaryIO, *, is_new: bool = False) -> None:
+        """The file appears whole or not at all. `is_new` says that nothing reads or needs this key yet."""
 
     def modified(self, key: PurePath) -> float | None:
         """None if there is no such file."""
 
-    def names(self, folder: PurePath) -> list[str]: ...
+    def names(self, folder: PurePath, *, of_folders: bool = False) -> list[str]: ...
 
     def remove(self, key: PurePath) -> None: ...
 
@@ -68,7 +70,7 @@ class Folder:
     def open(self, key: PurePath) -> BinaryIO:
         return (self.root / key).open("rb")
 
-    def put(self, key: PurePath, source: BinaryIO) -> None:
+    def put(self, key: PurePath, source: BinaryIO, *, is_new: bool = False) -> None:
         def write() -> None:
             with write_atomically(self.root / key) as target:
                 shutil.copyfileobj(source, target)
@@ -80,9 +82,9 @@ class Folder:
             return (self.root / key).stat().st_mtime
         return None
 
-    def names(self, folder: PurePath) -> list[str]:
+    def names(self, folder: PurePath, *, of_folders: bool = False) -> list[str]:
         with suppress(FileNotFoundError):
-            return [entry.name for entry in os.scandir(self.root / folder) if entry.is_file()]
+            return [entry.name for entry in os.scandir(self.root / folder) if entry.is_dir() == of_folders]
         return []
 
     def remove(self, key: PurePath) -> None:
@@ -97,7 +99,7 @@ class Folder:
 
     def diagnose(self) -> str | None:
         try:
-            self._check_mounted()
+            self.check_mounted()
             if not os.access(self.root, os.W_OK):
                 return f"the storage {self.root} is read-only"
             usage = shutil.disk_usage(self.root)
@@ -108,11 +110,11 @@ class Folder:
 
     def if_mounted(self, write: Callable[[], None]) -> None:
         """Call `write`. Raises OSError if what it writes could end up in an empty mount point."""
-        self._check_mounted()
+        self.check_mounted()
         write()
-        self._check_mounted()
+        self.check_mounted()
 
-    def _check_mounted(self) -> None:
+    def check_mounted(self) -> None:
         if not (self.root / MARKER).exists():
             raise OSError(
                 errno.ENODEV,
@@ -128,16 +130,21 @@ class Bucket:
         file: BinaryIO = self._call(key, lambda fs, path: fs.open_input_file(path))
         return file
 
-    def put(self, key: PurePath, source: BinaryIO) -> None:
+    def put(self, key: PurePath, source: BinaryIO, *, is_new: bool = False) -> None:
         # An upload that is closed half way would replace a good file, so only a whole one is moved there.
-        suffix = f".{secrets.token_hex(4)}.partial"
+        is_direct = is_new or source.seek(0, os.SEEK_END) > _MAX_MOVED_BYTES
+        suffix = "" if is_direct else f".{secrets.token_hex(4)}.partial"
 
         def upload(fs: Any, path: str) -> None:
             source.seek(0)
             try:
                 with fs.open_output_stream(path + suffix, compression=None) as target:
-                    shutil.copyfileobj(source, target, 2**23)
-                fs.move(path + suffix, path)
+                    while chunk := source.read(_CHUNK_BYTES):
+                        target.write(chunk)
+                        if target.tell() % _MAX_QUEUED_BYTES == 0:
+                            target.flush()  # parts are sent in the background, from an unbounded queue
+                if suffix:
+                    fs.move(path + suffix, path)
             except BaseException:
                 with suppress(OSError):
                     fs.delete_file(path + suffix)
@@ -149,13 +156,13 @@ class Bucket:
         info = self._call(key, lambda fs, path: fs.get_file_info(path))
         return float(info.mtime.timestamp()) if info.is_file else None
 
-    def names(self, folder: PurePath) -> list[str]:
+    def names(self, folder: PurePath, *, of_folders: bool = False) -> list[str]:
         from pyarrow.fs import FileSelector
 
         found = self._call(
             folder, lambda fs, path: fs.get_file_info(FileSelector(path, allow_not_found=True))
         )
-        return [info.base_name for info in found if info.is_file]
+        return [info.base_name for info in found if info.is_file != of_folders]
 
     def remove(self, key: PurePath) -> None:
         with suppress(FileNotFoundError):

@@ -5,13 +5,14 @@ import time
 from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
-from tuner.artifacts.backends import MARKER, Folder, backend_at
+from tuner.artifacts.backends import MARKER, Backend, Folder, backend_at
 from tuner.errors import ServiceError
 
-FILES = "files"  # beside a trial's checkpoints: what it gave to `trial.save`
+# Beside a trial's checkpoints: what it gave to `trial.save` or has left, and what it needs to go on.
+FILES, WORKING = "files", "working"
 
-# With a bucket: the files that a trial had written in its own working directory at its last checkpoint.
-WORKING_FILES = Path("working", "files.zip")
+# With a bucket: the trial's own folder and TUNER_OUTPUT, at its last checkpoint. Format 0005 has the zip.
+WORKING_TAR, WORKING_ZIP = Path(WORKING, "folders.tar"), Path(WORKING, "files.zip")
 
 _TOP = (MARKER, "code", "trials")
 
@@ -94,15 +95,17 @@ class Storage:
 
     def drop_checkpoints(self, trial_id: str, keep: str | None) -> None:
         """Remove all of a trial's checkpoint files but one. No worker may be writing there."""
-        self._remove_all_but(trial_folder(trial_id), {keep})
-        if keep is None or not checkpoint_step(keep):
-            self.backend.remove(trial_folder(trial_id) / WORKING_FILES)
+        _remove_all_but(self.backend, trial_folder(trial_id), {keep})
 
-    def drop_files(self, trial_id: str, keep: Container[str]) -> None:
-        """Remove the trial's files from `trial.save`, except those named in `keep`."""
-        self._remove_all_but(trial_folder(trial_id) / FILES, keep)
 
-    def _remove_all_but(self, folder: Path, keep: Container[object]) -> None:
-        for name in self.backend.names(folder):
-            if name not in keep:
-                self.backend.remove(folder / name)
+def drop_files(backend: Backend, trial: Path, keep: Container[str]) -> None:
+    """Remove a trial's files, except those from `trial.save` that are named in `keep`."""
+    for name in backend.names(trial / FILES, of_folders=True):
+        backend.remove_folder(trial / FILES / name)
+    _remove_all_but(backend, trial / FILES, keep)
+
+
+def _remove_all_but(backend: Backend, folder: Path, keep: Container[object]) -> None:
+    for name in backend.names(folder):
+        if name not in keep:
+            backend.remove(folder / name)

@@ -9,14 +9,12 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from tuner.artifacts import mirroring
-
 _EXCLUDED_NAMES = frozenset(
     {".git", ".hg", ".env", "__pycache__", "node_modules", ".ipynb_checkpoints"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _CODE = (".py", ".sh")
-_MAX_FILES_BESIDE_CODE = 200
+_MAX_FILES_BESIDE_CODE, _MAX_BYTES_BESIDE_CODE = 200, 2**20
 _NAMED = 3
 
 # Pairs of a folder and its .gitignore patterns, the outermost folder first.
@@ -39,7 +37,7 @@ def files_without_data(folder: Path, leave_out: Collection[Path]) -> Iterator[Pa
     data = [p for p, count in counts.items() if count > _MAX_FILES_BESIDE_CODE and p not in with_code]
     links = [path for path in folder.iterdir() if path.is_symlink() and not any(path.glob("*.py"))]
     for path in files(folder, [*leave_out, *data, *filter(Path.is_dir, links)]):
-        if path.name.endswith(_CODE) or path.stat().st_size <= mirroring.MAX_COPIED_FILE_BYTES:
+        if path.name.endswith(_CODE) or path.stat().st_size <= _MAX_BYTES_BESIDE_CODE:
             yield path
 
 

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.artifacts import unpacking
 from tuner.cli import output
 from tuner.client.submission import Submission
 from tuner.errors import InputError, TunerError
@@ -16,6 +15,7 @@ from tuner.metrics import display_all
 from tuner.runtime.protocol import Job
 from tuner.spec import sampling
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
+from tuner.workspace import unpacking
 
 if TYPE_CHECKING:
     from tuner.training.verify.verification import Verification

@@ -95,7 +95,7 @@ def record_result(session: Session, rerun: TrialRow) -> None:
     if original is None or rerun.state is State.CANCELLED:
         return
     difference = _difference(session, original, rerun)
-    equal = "all reports and files" if original.file_checksums else "all reports"
+    equal = "all reports and files" if any((original.file_checksums or {}).values()) else "all reports"
     reason = difference or f"{'the digest and ' if rerun.digest else ''}{equal} are equal"
     if difference and (changed := changed_conditions(original.conditions, rerun.conditions)):
         reason += f". Since the original ran, {changed}"

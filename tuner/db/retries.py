@@ -51,13 +51,13 @@ def _retry(session: Session, sweep: SweepRow, trials: Sequence[TrialRow], code: 
         sweep.planned_trials = sum(queries.trial_counts(session, sweep.id).values())
     for trial in trials:
         has_new_code = code not in (None, trial.code)
-        if has_new_code or trial.checkpoint is None:
+        if has_new_code or not writes.resumes(session, trial):
             _forget_progress(session, trial, spec)
         trial.code, trial.state, trial.request = code or trial.code, State.QUEUED, Request.RUN
         trial.error = trial.ended_at = None
         trial.retries = trial.losses = 0
         trial.seconds = 0  # for `trial_timeout`
-        how = "with new code, from the beginning" if has_new_code else writes.where_it_resumes(trial)
+        how = "with new code, from the beginning" if has_new_code else writes.where_it_resumes(session, trial)
         writes.add_event(session, trial, "retried", f"on request, {how}", code=trial.code)
     requests.reopen(session, sweep)
 

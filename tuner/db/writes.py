@@ -1,6 +1,7 @@
 """The engine's writes. Every change of a sweep's or a trial's state goes through `move`."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -95,20 +96,36 @@ def add_warning(session: Session, sweep_id: str, text: str) -> None:
 def start_trial(
     session: Session, trial: TrialRow, workers: int, reason: str, cluster_slots: int | None = None
 ) -> None:
-    """Mark a stored trial as running, from its checkpoint or else from the beginning."""
-    kind = "started" if trial.started_at is None else "resumed"
-    if trial.checkpoint is None and (trial.reports or trial.files):
+    """Mark a stored trial as running, from where it was or else from the beginning."""
+    kind = "started" if trial.started_at is None else "resumed" if trial.checkpoint else "restarted"
+    goes_on = resumes(session, trial)
+    if trial.started_at and not goes_on:
         results.discard(session, trial)
     trial.rung = trial.reason = trial.digest = None
     move(session, trial, State.RUNNING)
-    trial.workers, trial.step = workers, checkpoint_step(trial.checkpoint)
+    trial.workers = workers
+    if trial.checkpoint or not goes_on:
+        trial.step = checkpoint_step(trial.checkpoint)
     add_event(session, trial, kind, reason, cluster_slots=cluster_slots, seconds_before=trial.seconds)
 
 
-def where_it_resumes(trial: TrialRow) -> str:
-    if trial.checkpoint is None:
-        return "from the beginning, since it has no checkpoint"
-    return f"from its last checkpoint, at step {checkpoint_step(trial.checkpoint)}"
+def resumes(session: Session, trial: TrialRow) -> bool:
+    """Whether its next run finds its reports and its folder. A trial that has run has `conditions`."""
+    if trial.checkpoint or not trial.conditions:
+        return bool(trial.checkpoint)
+    return bool(queries.sweep(session, trial.sweep_id).spec.get("resumable"))
+
+
+def where_it_resumes(session: Session, trial: TrialRow) -> str:
+    if trial.checkpoint:
+        return f"from its last checkpoint, at step {checkpoint_step(trial.checkpoint)}"
+    if resumes(session, trial):
+        return "with its folder and its reports as it left them"
+    return "from the beginning, since it has no checkpoint"
+
+
+def how_it_goes_on(session: Session, trial: TrialRow) -> str:
+    return f"the trial goes on {where_it_resumes(session, trial)}"
 
 
 def stop_trial(
@@ -193,10 +210,13 @@ def fail_sweep(session: Session, sweep_id: str, error: str) -> None:
     sweep.error, sweep.reason = error, None
 
 
-def requeue_abandoned(session: Session) -> None:
-    """Queue again the trials that an earlier engine was running when it stopped."""
-    for trial in session.scalars(
+def requeue_abandoned(session: Session) -> Sequence[TrialRow]:
+    """Queue again the trials that an earlier engine was running when it stopped, and return them."""
+    trials = session.scalars(
         select(TrialRow).where((TrialRow.state == State.RUNNING) | (TrialRow.slots > 0))
-    ):
+    ).all()
+    for trial in trials:
         state = State.QUEUED if trial.state is State.RUNNING else trial.state
-        stop_trial(session, trial, state, f"the service stopped; the trial goes on {where_it_resumes(trial)}")
+        reason = f"the service stopped; {how_it_goes_on(session, trial)}"
+        stop_trial(session, trial, state, reason)
+    return trials

@@ -24,7 +24,7 @@ def elastic(trial: "Trial", trainer: Trainer) -> Trainer:
     """Let a Lightning or Hugging Face Trainer be resized, paused and recovered, bit for bit.
 
     This is `elastic: true` for a training function. Call it before `fit` or `train`, which then takes the
-    place of `trial.steps`. Give the sweep `workdir: trial`, so that the Trainer's files move with the trial.
+    place of `trial.steps`.
 
     Args:
         trial: The training function's argument.

@@ -1,6 +1,5 @@
 """A trial process's connection to its worker, which carries events out and commands in."""
 
-import hashlib
 import shutil
 import struct
 import threading
@@ -9,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from mmap import mmap
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from tuner.artifacts import outages
@@ -17,13 +15,19 @@ from tuner.artifacts.atomic import write_atomically
 from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import FILES
 from tuner.errors import TrainingError
-from tuner.runtime.protocol import Blocked, Command, Event, Job, Stored, Verdict
+from tuner.runtime import protocol, termination
+from tuner.runtime.masking import Masker
+from tuner.runtime.protocol import Blocked, Command, Event, Launch, Stored, Verdict
+from tuner.workspace import keeping
 
 # The count of completed steps is kept in shared memory. Writing it costs nothing, and the worker can
 # read it at any time.
 STEP_COUNTER = struct.Struct("q")
 
 _MAX_NAME_BYTES = 200
+_CHECK_SIGNALS_SECONDS = 0.1
+
+_RESULTS = protocol.Reported | protocol.Summarized | protocol.AtRung | protocol.Saved | Stored
 
 
 def check_file_name(name: object) -> None:
@@ -52,16 +56,21 @@ class Channel(Protocol):
 
 
 class PipeChannel:
-    def __init__(self, connection: Connection, counter: mmap, job: Job) -> None:
+    def __init__(self, connection: Connection, counter: mmap, launch: Launch) -> None:
+        job = launch.job
         assert job.folder is not None
         self._folder = job.folder
         self._storage = job.storage and Folder(job.storage)
+        self._is_resumable, self._masker = job.is_resumable, Masker(launch.secrets.values())
         self._connection = connection
         self._counter = counter
         self._deferred: deque[Command] = deque()
         self._sending = threading.Lock()  # checkpoints are written, and announced, by another thread
 
     def send(self, event: Event) -> None:
+        """After a signal, code may cut its work short, as Lightning does. Its results would then be wrong."""
+        if isinstance(event, _RESULTS) and not self._is_resumable and termination.was_signalled():
+            return
         with self._sending:
             self._connection.send(event)
 
@@ -74,26 +83,21 @@ class PipeChannel:
         return self._connection.recv() if wait or self._connection.poll() else None
 
     def verdict(self) -> Verdict:
-        while not isinstance(command := self._connection.recv(), Verdict):
-            self._deferred.append(command)
-        return command
+        while not termination.was_signalled():
+            if self._connection.poll(_CHECK_SIGNALS_SECONDS):
+                if isinstance(command := self._connection.recv(), Verdict):
+                    return command
+                self._deferred.append(command)
+        return Verdict(pruned=not self._is_resumable)  # which goes on, to save its checkpoint
 
     @contextmanager
     def file(self, name: str, checksum: int | None = None) -> Iterator[BinaryIO]:
-        path = self._folder / FILES / name
+        path = self._folder / FILES / (name := self._masker.text(name))
+        shutil.rmtree(path, ignore_errors=True)  # it has left a folder of this name before a pause
         with write_atomically(path) as file:
             yield file
-        if checksum is None:
-            with path.open("rb") as written:
-                checksum = int.from_bytes(hashlib.file_digest(written, "sha256").digest()[:4])
-        self.send(Stored(name, path.stat().st_size, checksum))
-
-    def move_in(self, path: Path, name: str, *, as_copy: bool = False) -> None:
-        """Keep a file that lies in the storage already. Its name may have folders."""
-        kept = self._folder / FILES / name
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copy2 if as_copy else shutil.move)(path, kept)
-        self.send(Stored(name, kept.stat().st_size))
+        self._masker.file(path)
+        self.send(Stored(name, path.stat().st_size, keeping.checksum(path) if checksum is None else checksum))
 
     def write_to_storage(self, write: Callable[[], None]) -> None:
         storage = self._storage

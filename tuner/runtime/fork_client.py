@@ -28,6 +28,7 @@ from tuner.runtime.protocol import (
     FORK,
     KILL,
     RELEASE,
+    TERMINATE,
     Command,
     Ended,
     Event,
@@ -156,6 +157,7 @@ class TrialProcess:
         self._open = {self._connection.fileno(), self._output}
         self._limit = OutputLimit()
         self._step = -1
+        self._stop_request = TERMINATE if launch.program.has_own_process or launch.job.is_resumable else KILL
         self._exit: Exited | None = None
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._write(replace(launch, scratch=self._scratch))
@@ -176,6 +178,8 @@ class TrialProcess:
             sent = self._read_events()
             events: list[Event] = [Progress(step)] if step != self._step else []
             self._step = step
+            if any(isinstance(event, Ended) for event in sent):
+                self._stop_request = KILL
             # Output is read last and put first, so that all of it arrives before an `Ended`.
             is_last = exited or any(isinstance(event, Ended) for event in sent)
             masked = self._masker.stream(self._read_output(), is_last=is_last)
@@ -186,11 +190,20 @@ class TrialProcess:
                 events.append(self._collect())
             return events
 
-    def stop(self) -> None:
-        """Return once the process and all its descendants are gone."""
+    def interrupt(self) -> None:
+        """Have the process ended. `receive` goes on to give what it says meanwhile."""
         if not self._exit:
             with suppress(OSError):
-                self._channel.send(KILL)
+                self._channel.send(self._stop_request)
+
+    def is_alive(self) -> bool:
+        waiting = select.poll()
+        waiting.register(self._channel, select.POLLIN)
+        return not waiting.poll(0) and not self._exit
+
+    def stop(self) -> None:
+        """Return once the process and all its descendants are gone."""
+        self.interrupt()
         with self._reading:
             if not self._exit:
                 self._collect()

@@ -9,7 +9,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from tuner.runtime import generators
+from tuner.runtime import generators, preloading
 from tuner.runtime.import_paths import modules_in
 from tuner.runtime.startup import tuner_hooks
 
@@ -40,7 +40,7 @@ def start(
         os.environ.update(environment)
         sys.path[:0] = first_on_path
         tuner_hooks.install_for_script()
-        generators.renew_unseeded()
+        generators.seed_unseeded(tuner_hooks.seed(), preloading.python_draws)
         _exit(_run(arguments))
     finally:
         os._exit(1)

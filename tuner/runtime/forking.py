@@ -3,18 +3,20 @@
 A request to fork is answered with the child's exit code, once the child and all its descendants have ended.
 """
 
+import math
 import os
-import select
 import signal
 import socket
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from tuner.runtime import processes, trial_process
-from tuner.runtime.protocol import FORK, KILL
+from tuner.runtime import processes, termination, trial_process
+from tuner.runtime.protocol import FORK, TERMINATE
+from tuner.workspace import overlay
+from tuner.workspace.upkeep import Upkeep
 
 MAX_MESSAGE_BYTES = 2**16
 
@@ -37,16 +39,15 @@ class Request:
 class Forker:
     """The process must have a single thread."""
 
-    def __init__(
-        self, channel: socket.socket, run_trial: trial_process.RunTrial, log: bytes = b"", grace: float = 0
-    ) -> None:
-        """Each trial's log starts with `log`. A trial gets SIGTERM `grace` seconds before it is killed."""
-        self.channel, self.run_trial, self._log, self._grace = channel, run_trial, log, grace
+    def __init__(self, channel: socket.socket, run_trial: trial_process.RunTrial, log: bytes = b"") -> None:
+        """Each trial's log starts with `log`."""
+        self.channel, self.run_trial, self._log = channel, run_trial, log
         processes.adopt_orphans()
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        overlay.is_allowed()  # every trial inherits the answer
         self._wake, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno())
-        signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def receive(self) -> Request:
         message, descriptors, _, _ = socket.recv_fds(self.channel, MAX_MESSAGE_BYTES, 3)
@@ -59,26 +60,33 @@ class Forker:
 
         def in_child() -> None:
             self.channel.close()
-            trial_process.main(self.run_trial, self._log, *request.descriptors)
+            ours.close()
+            trial_process.main(self.run_trial, self._log, theirs, *request.descriptors)
 
-        child = self.fork("tuner-trial", in_child)
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            child = self.fork("tuner-trial", in_child)
         request.close()
-        while not _has_exited(child):
-            if self.channel in select.select([self.channel, self._wake], [], [])[0]:
-                self._terminate(child)
-                break
-            self._wake.recv(4096)
-        self.answer(kill(child))
-
-    def _terminate(self, child: int) -> None:
-        """If the worker has died, there is no grace, because the trial may already run elsewhere."""
-        with suppress(ConnectionError):
-            if self._grace and self.channel.recv(MAX_MESSAGE_BYTES, socket.MSG_PEEK) == KILL:
+        with closing(Upkeep(ours)) as upkeep:
+            if not self._await_exit(child, upkeep, [self.channel], math.inf) and self._is_asked_for_grace():
                 os.kill(child, signal.SIGTERM)
-                deadline = time.monotonic() + self._grace
-                while not _has_exited(child) and (left := deadline - time.monotonic()) > 0:
-                    if select.select([self._wake], [], [], left)[0]:
-                        self._wake.recv(4096)
+                self._await_exit(child, upkeep, [], termination.GRACE_SECONDS)
+            self.answer(kill(child))
+
+    def _await_exit(self, child: int, upkeep: Upkeep, others: list[socket.socket], seconds: float) -> bool:
+        """Returns False after `seconds`, or as soon as one of the other sockets can be read."""
+        deadline = time.monotonic() + seconds
+        while not _has_exited(child):
+            if upkeep.until_readable([self._wake, *others], deadline - time.monotonic()) != [self._wake]:
+                return False
+            self._wake.recv(4096)
+        return True
+
+    def _is_asked_for_grace(self) -> bool:
+        """If the worker has died, there is none, because the trial may already run elsewhere."""
+        with suppress(ConnectionError):
+            return self.channel.recv(MAX_MESSAGE_BYTES, socket.MSG_PEEK) == TERMINATE
+        return False
 
     def fork(self, name: str, in_child: Callable[[], None]) -> int:
         parent = os.getpid()

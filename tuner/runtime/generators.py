@@ -42,13 +42,15 @@ def seed(seeds: Callable[[str], int]) -> None:
         generator.seed(seeds(name))
 
 
-def renew_unseeded() -> None:
-    """In a fork: give new random seeds to the generators that nobody has seeded. Python renews its own."""
+def seed_unseeded(value: int, python_draws: int) -> None:
+    """In a fork: as if the generators had been seeded before its imports, which may seed them too."""
+    random.seed(value)
+    random.getrandbits(32 * python_draws)
     if (numpy := sys.modules.get("numpy")) and numpy.random.get_bit_generator().seed_seq is not None:
-        numpy.random.seed()
+        numpy.random.seed(value)
     # The seeds that people choose are smaller than those that torch draws.
     if (torch := sys.modules.get("torch")) and torch.initial_seed() >= 2**32:
-        torch.default_generator.seed()
+        torch.manual_seed(value)
 
 
 @contextmanager
@@ -68,12 +70,13 @@ def fingerprints() -> dict[str, bytes]:
     return {name: pickle.dumps(s.tolist() if hasattr(s, "tolist") else s) for name, s in states.items()}
 
 
-def python_was_only_drawn_from(since: Any) -> bool:
-    """Return whether Python's generator has come from that state by a few draws, and not by being seeded."""
+def python_draws_since(since: Any) -> int | None:
+    """How many 32-bit words Python's generator has given since that state. None if it has been seeded."""
     earlier, present = random.Random(), random.Random()
     earlier.setstate(since)
     present.setstate(random.getstate())
-    return present.randbytes(16) in earlier.randbytes(_MAX_BYTES_DRAWN)
+    found = earlier.randbytes(_MAX_BYTES_DRAWN).find(present.randbytes(16))
+    return None if found < 0 else found // 4
 
 
 def _imported() -> dict[str, _Generator]:

@@ -96,8 +96,6 @@ class Masker:
                 return self._suspect(event)
             case protocol.Declined():
                 return replace(event, suspect=self._suspect(event.suspect))
-            case protocol.Wrote(own, changed):
-                return replace(event, own=tuple(map(self.text, own)), changed=tuple(map(self.text, changed)))
             case protocol.Reported():
                 return replace(
                     event, metrics=self.metrics(event.metrics), derived=self.metrics(event.derived)

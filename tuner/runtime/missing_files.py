@@ -1,4 +1,4 @@
-"""Explains a trial's error if its cause is a file that was not uploaded."""
+"""Explains a trial's error if its cause is a file that was not uploaded, or one that it may not change."""
 
 import re
 from pathlib import Path
@@ -9,15 +9,18 @@ _NO_FILE = re.compile(r"FileNotFoundError|No such file or directory|Dataset not 
 _PATH = re.compile(
     r"No such file or directory: ['\"](.+?)['\"]$|FileNotFoundError: (\S+) not found", re.MULTILINE
 )
-_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+_READ_ONLY = (
+    "This machine cannot mount a folder for each trial, so the project's own files are read-only by their "
+    "absolute paths. Use a relative path, or list the folder under `share` if all trials are to write in it"
+)
 _LAST_LINES = 3
 
 
 def note_for(error: str, launch: Launch, folder: Path) -> str | None:
     """`folder` is the trial's working directory."""
     end = "\n".join(error.splitlines()[-_LAST_LINES:])
-    if local := launch.program.local_folder:
-        return _note_for_module(end, local, launch.code)
+    if launch.program.local_folder:
+        return _READ_ONLY if "Read-only file system" in end and launch.has_own_folder else None
     if not _NO_FILE.search(end) or error.startswith("cannot run "):
         return None
     found = _PATH.search(end)
@@ -27,12 +30,3 @@ def note_for(error: str, launch: Launch, folder: Path) -> str | None:
         "only the uploaded folder, without what a .gitignore matches. Put a small file in that folder, or "
         "upload more with `root`. Put large data where the workers can read it, and give its absolute path"
     )
-
-
-def _note_for_module(error: str, local: Path, code: Path) -> str | None:
-    found = _NO_MODULE.search(error)
-    stem = found[1].replace(".", "/") if found else None
-    names = (f"{place}{stem}{end}" for place in ("", "src/") for end in (".py", "/__init__.py") if stem)
-    for name in (name for name in names if (local / name).exists() and not (code / name).exists()):
-        return f"`{name}` was not uploaded: a .gitignore matches it, or it is newer than the sweep"
-    return None

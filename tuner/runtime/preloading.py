@@ -23,6 +23,7 @@ from tuner.runtime.protocol import Program
 _HARMLESS_THREAD = "jemalloc_bg_thd"
 _HARMLESS_FILES = ("/dev/null", "/dev/urandom")
 
+python_draws = 0  # by the preloaded imports
 _python_state: Any = None  # of Python's generator, if the preloaded imports have drawn from it
 _temporary_folders: list[str] = []  # that the preloaded imports have made
 
@@ -36,7 +37,7 @@ class Unsafe(Exception):
 
 def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
-    global _python_state
+    global _python_state, python_draws
     with _as_in_a_trial(program) as paths:
         if not program.has_own_process:
             shadowing.unload_shadowed(program, paths)
@@ -51,8 +52,9 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
             except BaseException:
                 raise Unsafe(count) from None  # the trial makes this import itself, and shows the error
             # Rich, which many libraries import, draws a number. In the function, it would be the trial's own.
-            is_changed = random.getstate() != state
-            if is_changed and not reader.is_in_function and generators.python_was_only_drawn_from(state):
+            may_draw = random.getstate() != state and not reader.is_in_function
+            if may_draw and (draws := generators.python_draws_since(state)):
+                python_draws += draws
                 _python_state, states = random.getstate(), generators.fingerprints()
                 before = replace(before, random_states=before.random_states | {"python": states["python"]})
             if len(sys.modules) != modules and (reason := _Footprint.measure(program).change_from(before)):

@@ -1,12 +1,12 @@
 """Linux process control, mainly to ensure that no process outlives the process that started it."""
 
-import ctypes
 import os
 import signal
 from collections.abc import Container
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+
+from tuner.workspace import linux
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -22,14 +22,14 @@ def die_with_parent(parent: int, sent: signal.Signals) -> None:
     """
     if sent is not signal.SIGKILL:
         signal.signal(sent, signal.SIG_DFL)  # nohup leaves SIGHUP ignored
-    _prctl(_PR_SET_PDEATHSIG, sent)
+    linux.call("prctl", _PR_SET_PDEATHSIG, sent)
     if os.getppid() != parent:
         signal.raise_signal(sent)
 
 
 def set_name(name: str) -> None:
     """Set the process name that `top` shows. A forked process would otherwise have its parent's name."""
-    _prctl(_PR_SET_NAME, name.encode())
+    linux.call("prctl", _PR_SET_NAME, name.encode())
 
 
 def use_huge_pages() -> None:
@@ -42,12 +42,13 @@ def use_huge_pages() -> None:
         span, permissions, _, _, inode = line.split()[:5]
         start, end = (int(address, 16) for address in span.split("-"))
         if permissions == "rw-p" and inode == "0" and end - start >= _HUGE_PAGE:
-            _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
+            with suppress(OSError):
+                linux.call("madvise", start, end - start, _MADV_COLLAPSE)
 
 
 def adopt_orphans() -> None:
     """Become a subreaper: the new parent of each descendant whose parent dies, in any session."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    linux.call("prctl", _PR_SET_CHILD_SUBREAPER, 1)
 
 
 def reap_orphans(own: Container[int]) -> None:
@@ -69,28 +70,18 @@ def kill_descendants() -> None:
 
 def kill_orphans(own: Container[int]) -> None:
     """Kill and reap all descendants, except the children in `own` and their descendants."""
-    while orphans := [child for child in _children() if child not in own]:
+    while orphans := [child for child in children() if child not in own]:
         for orphan in orphans:
             os.kill(orphan, signal.SIGKILL)
         for orphan in orphans:
             os.waitpid(orphan, 0)  # this process now adopts the orphan's children
 
 
-def _children() -> list[int]:
+def children() -> list[int]:
     # Not through psutil, because `tuner.gpu_check` must run where only torch and NumPy are installed.
-    children = []
+    found = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has just ended, or belongs to another user
             if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(process.name))
-    return children
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
-
-
-def _prctl(option: int, value: int | bytes) -> None:
-    if _libc().prctl(option, value, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+                found.append(int(process.name))
+    return found

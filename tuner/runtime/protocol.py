@@ -61,7 +61,6 @@ class Job:
     other_objectives: tuple[str, ...] = ()
     objectives: tuple[Objective, ...] = ()  # by default `metric` alone, to be minimized
     bounds: tuple[Bound, ...] = ()
-    secrets: tuple[str, ...] = field(default=(), repr=False)  # their values. The worker fills them in
     sends_at_rung: bool = False  # ask for each verdict with `AtRung`, and not with the report
     is_fork: bool = False
     is_resumable: bool = False  # the program saves and loads its own checkpoints
@@ -92,6 +91,7 @@ class Launch:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     is_elastic: bool = False  # the first Trainer that it trains is resized
     share: Sequence[str] = ()  # the project's folders that all trials have in common
+    shared_root: Path | None = None  # holds those, if neither the project nor the code is common to workers
     has_run: bool = False  # so it may have left files
     resumes: bool = False  # it goes on in its folder, as it left that
     saved_files: Sequence[str] = ()  # the names that it has given to `trial.save` in earlier runs
@@ -135,8 +135,8 @@ class Program:
         return self.is_script and not self.is_elastic
 
 
-# Requests to a fork server. The first two are followed by a pickled `Program`.
-FORK, RELEASE, KILL = b"fork", b"release", b"kill"
+# Requests to a fork server. The first two are followed by a pickled `Program`. The last kills after a grace.
+FORK, RELEASE, KILL, TERMINATE = b"fork", b"release", b"kill", b"terminate"
 
 
 @dataclass(frozen=True)
@@ -305,19 +305,21 @@ class Saved:
 
 @dataclass(frozen=True)
 class Stored:
-    """This file is kept with the trial. One that it has only left in its folder has no checksum."""
+    """The trial has given this file to `trial.save`."""
 
     name: str
     size: int
-    checksum: int | None = None  # equal for equal contents
+    checksum: int  # equal for equal contents
 
 
 @dataclass(frozen=True)
-class Wrote:
-    """Files that other trials share. The paths are relative to the working directory."""
+class Kept:
+    """The leader is gone. These files, with their sizes, replace those that earlier runs have left."""
 
-    own: tuple[str, ...]  # this trial has written them
-    changed: tuple[str, ...]  # this trial has written them, or one that ran at the same time
+    files: dict[str, int] = field(default_factory=dict)
+    checksums: dict[str, int] = field(default_factory=dict)
+    problem: str | None = None  # which files the storage could not take, and where they are
+    has_folder: bool = False  # which must be removed once the trial cannot go on
 
 
 @dataclass(frozen=True)
@@ -412,7 +414,6 @@ class Progress:
 @dataclass(frozen=True)
 class Output:
     text: str
-    left_out: int = 0  # how many characters came before it that were not sent
 
 
 @dataclass(frozen=True)
@@ -444,7 +445,7 @@ Event = (
     | AtRung
     | Saved
     | Stored
-    | Wrote
+    | Kept
     | Suspect
     | Declined
     | Traced

@@ -4,18 +4,27 @@ import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import TrainingError
-from tuner.runtime import caching, forked_script, import_paths, macros, reports, script_source
-from tuner.runtime.channel import Channel, check_file_name
+from tuner.runtime import (
+    caching,
+    forked_script,
+    import_paths,
+    macros,
+    processes,
+    reports,
+    script_source,
+    termination,
+)
+from tuner.runtime.channel import Channel
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Job, Launch, Outcome, Warned
 from tuner.runtime.reporting import Reporter
@@ -23,25 +32,17 @@ from tuner.runtime.script_metrics import Pruned, ScriptMetrics
 from tuner.runtime.script_output import ScriptOutput
 from tuner.runtime.startup import tuner_hooks
 
-# A script that is to stop gets SIGTERM, as from W&B's agent, and this long to save its work.
-GRACE_SECONDS = 10.0
-
-
-class _Terminated(BaseException):
-    """This process has received SIGTERM."""
-
 
 def path_variable() -> dict[str, str]:
     """The workers' Python comes first on a script's PATH."""
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])}
 
 
-def trial_variables(job: Job, outputs: Path) -> dict[str, str]:
+def trial_variables(job: Job) -> dict[str, str]:
     return {
         "TUNER_TRIAL_NUMBER": str(job.number),
         "TUNER_TRIAL_REPEAT": str(job.repeat),
-        "TUNER_TRIAL_SEED": str(job.seed),
-        "TUNER_OUTPUT": str(outputs),
+        tuner_hooks.SEED_VARIABLE: str(job.seed),
     }
 
 
@@ -53,9 +54,7 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
     reporter = Reporter(launch.job, channel)
     try:
         os.chdir(launch.code)
-        for path in _run_script(launch, reporter, channel):
-            check_file_name(path.name)
-            channel.write_to_storage(partial(_store, path, channel))
+        _run_script(launch, reporter, channel)
     except (TrainingError, OSError) as error:  # our traceback would not help
         return Ended(
             Outcome.FAILED, error=str(error).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
@@ -63,13 +62,11 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
     return Ended(Outcome.PRUNED if reporter.pruned else Outcome.COMPLETED, reporter.step)
 
 
-def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> list[Path]:
-    """Returns the files that the script has left to be kept."""
+def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> None:
     job = launch.job
     assert launch.scratch is not None
-    pipe, outputs, for_wandb = (launch.scratch / name for name in ("stdout", "outputs", "wandb.yaml"))
+    pipe, for_wandb = launch.scratch / "stdout", launch.scratch / "wandb.yaml"
     os.mkfifo(pipe)
-    outputs.mkdir()
     # W&B's own way to pass parameters. It serves where a shell script replaces PYTHONPATH, and so our hooks.
     for_wandb.write_text(_as_wandb_config(job.params))
     paths = import_paths.of(launch.program)
@@ -77,7 +74,8 @@ def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> list[Pa
     environment = {
         **(CUBLAS_ENVIRONMENT if job.device != "cpu" and job.deterministic else {}),
         **os.environ,
-        **trial_variables(job, outputs),
+        **trial_variables(job),
+        tuner_hooks.PYTHONS_VARIABLE: str(launch.scratch / "pythons"),
         "WANDB_SWEEP_PARAM_PATH": str(for_wandb),
         "PYTHONPATH": os.pathsep.join(filter(None, on_path)),
         tuner_hooks.LAST_ON_PATH_VARIABLE: "".join(paths.last),
@@ -89,10 +87,9 @@ def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> list[Pa
     arguments = macros.expand(launch.command, launch.entrypoint, job.params, environment, params, uses_hydra)
     print("$", shlex.join(arguments))
     metrics = ScriptMetrics(job, reporter, Masker(launch.secrets.values()))
-    _supervise(partial(_start, launch, arguments, environment, paths.first), pipe, metrics)
+    _supervise(partial(_start, launch, arguments, environment, paths.first), pipe, metrics, job.is_resumable)
     for warning in metrics.finish():
         channel.send(Warned(warning))
-    return [path for path in sorted(outputs.iterdir()) if path.is_file()]
 
 
 def _as_wandb_config(params: Mapping[str, Any]) -> str:
@@ -123,12 +120,9 @@ def _start(
     return process.pid
 
 
-def _store(path: Path, channel: Channel) -> None:
-    with path.open("rb") as source, channel.file(path.name) as target:
-        shutil.copyfileobj(source, target)
-
-
-def _supervise(start: Callable[[int, int], int], pipe: Path, metrics: ScriptMetrics) -> None:
+def _supervise(
+    start: Callable[[int, int], int], pipe: Path, metrics: ScriptMetrics, is_resumable: bool
+) -> None:
     stdout = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # O_RDWR keeps the pipe open if the script closes it
     stderr, errors_to = os.pipe()  # this process keeps both ends too
     os.set_blocking(stderr, False)
@@ -136,9 +130,12 @@ def _supervise(start: Callable[[int, int], int], pipe: Path, metrics: ScriptMetr
         script = start(output_to.fileno(), errors_to)
     output = ScriptOutput(stdout, stderr, metrics)
     code = _await_exit(script, output)
-    # If something external killed the script, die of the same signal, so that the trial is restarted.
-    if code in (-signal.SIGKILL, -signal.SIGTERM):
-        os.kill(os.getpid(), -code)
+    if termination.was_signalled() or code in (-signal.SIGKILL, -signal.SIGTERM):
+        if is_resumable:
+            metrics.flush()
+        if code == -signal.SIGKILL:
+            os.kill(os.getpid(), signal.SIGKILL)
+        termination.die()
     if code:
         ending = f"exited with code {code}" if code > 0 else f"crashed: {signal.strsignal(-code)}"
         raise TrainingError("\n".join(filter(None, [f"the script {ending}", output.errors.rstrip()])))
@@ -146,21 +143,41 @@ def _supervise(start: Callable[[int, int], int], pipe: Path, metrics: ScriptMetr
 
 def _await_exit(script: int, output: ScriptOutput) -> int:
     """Return the script's exit code. That of a pruned script counts as 0."""
+    deadline = 0.0
 
-    def terminate(*_: object) -> None:
-        raise _Terminated
+    def stop() -> None:
+        nonlocal deadline
+        if not deadline:  # some programs take a second signal as an order not to save
+            deadline = time.monotonic() + termination.GRACE_SECONDS
+            processes.adopt_orphans()
+            os.kill(script, signal.SIGTERM)
 
-    code = None
+    def on_signal(*_: object) -> None:
+        termination.note()
+        stop()
+
+    def follow(process: int) -> bool:
+        """Returns whether the trial was pruned."""
+        try:
+            output.follow(process, max(deadline - time.monotonic(), 1e-3) if deadline else None)
+        except Pruned:
+            output.is_reporting = False
+            termination.stop_watching()
+            stop()
+            follow(process)
+        return not output.is_reporting
+
+    for number in termination.SIGNALS:
+        signal.signal(number, on_signal)
     try:
-        signal.signal(signal.SIGTERM, terminate)
-        output.follow(script)
-    except (Pruned, _Terminated) as cause:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        code, output.is_reporting = 0 if isinstance(cause, Pruned) else -signal.SIGTERM, False
-        os.kill(script, signal.SIGTERM)
-        output.follow(script, GRACE_SECONDS)
+        is_pruned = follow(script)
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        deadline, was_stopped = deadline or time.monotonic(), bool(deadline)
         os.kill(script, signal.SIGKILL)  # its children die with this process
-    status = os.waitpid(script, 0)[1]
-    return os.waitstatus_to_exitcode(status) if code is None else code
+    code = os.waitstatus_to_exitcode(os.waitpid(script, 0)[1])
+    if was_stopped and code == -signal.SIGTERM:  # a shell dies, and does not pass the signal on
+        for orphan in (orphans := processes.children()):
+            os.kill(orphan, signal.SIGTERM)
+        for orphan in orphans:
+            follow(orphan)
+    return 0 if is_pruned else code

@@ -57,7 +57,7 @@ def main(
     server.recv(len(READY))  # from here on, the server leaves the channel to this process
     server.close()
     log = os.pread(output, _MAX_LOG_BYTES, 0) + limit.note.encode()
-    forker = Forker(channel, run, log, scripts.GRACE_SECONDS if program.has_own_process else 0)
+    forker = Forker(channel, run, log)
     os.close(output)
     with suppress(ConnectionError):
         forker.run(request)

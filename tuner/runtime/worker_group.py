@@ -40,6 +40,10 @@ _JOIN_SET_UPS, _JOIN_EXTRA_SECONDS = 4, 30.0
 # The kernel sends these when memory runs out, and so do operators. Another try may succeed.
 _EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM)
 
+_RESUMES_TWICE = (
+    "the service saves and restores a `trial.steps` loop itself: remove `resumable` from the sweep"
+)
+
 
 class Processes(Protocol):
     def start(self, process: int, job: Job) -> None: ...
@@ -150,10 +154,12 @@ class WorkerGroup:
         leads = process == self._leader
         record: Record | None = event if leads else None
         match event:
-            case Output(text, left_out) if not leads:
-                record = Output(self._labelled(process, text), left_out)
+            case Output(text) if not leads:
+                record = Output(self._labelled(process, text))
             case Forked() if not leads:
                 self._setting_up_since[process] = self._clock()
+            case Ready() if self._job.is_resumable:
+                self.end(Ended(Outcome.FAILED, error=_RESUMES_TWICE))
             case Ready() if leads:
                 self._leader_ready = event
             case Called(calls):

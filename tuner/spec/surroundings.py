@@ -28,8 +28,8 @@ class SurroundingKeys(Section):
         default=None, min_length=1, description="The folder to upload, relative to the sweep file's."
     )
     workdir: Literal["shared", "trial"] = Field(
-        default="shared",
-        description="Whether trials share one working directory. With `elastic`, the default is trial.",
+        default="trial",
+        description="Whether each trial has its own view of the project, or all work in one copy of it.",
     )
     share: list[str] | None = Field(
         default=None,

@@ -308,8 +308,6 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
                 "`elastic` script runs inside the trial's workers. It needs no launcher such as torchrun",
             )
         self._check_no_method("a Trainer")
-        if "workdir" not in self.model_fields_set:
-            self.workdir = "trial"
 
     def _check_resumable(self) -> None:
         if self.elastic:

@@ -2,7 +2,6 @@ name: hydra-digits
 root: ..
 program: src/digits_net/train.py
 command: ["${interpreter}", "${program}", "${args_dotted}"]
-workdir: trial
 method: random
 run_cap: 8
 metric: {name: accuracy, goal: maximize, pattern: 'Validation accuracy is ([0-9.]+)'}

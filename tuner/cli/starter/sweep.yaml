@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=sweep.schema.json
 name: spirals
 entrypoint: train.py:train
-workdir: trial  # each trial writes its files in a folder of its own
 method: bayes  # or grid, random, pbt
 metric: {name: accuracy, goal: maximize, summary: best}  # a trial counts by its best epoch, whose weights are kept
 run_cap: 12  # the number of trials

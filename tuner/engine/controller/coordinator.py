@@ -15,13 +15,12 @@ from typing import Any
 
 import ray
 
-from tuner.db import writes
 from tuner.engine import messages
 from tuner.engine.cluster import autoscaling
 from tuner.engine.controller import loading
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.experiments import Experiments
-from tuner.engine.controller.lease import Lease
+from tuner.engine.controller.lease import SERVICE_STOPS, Lease
 from tuner.engine.controller.persistence import Change, Persistence, remove_files
 from tuner.engine.controller.remote_processes import RemoteProcesses
 from tuner.engine.controller.sweep_state import SweepState
@@ -72,7 +71,7 @@ class Coordinator:
     # Called by the engine's process
 
     async def run(self) -> None:
-        self._persistence.fence.write(writes.requeue_abandoned)
+        self._persistence.requeue_abandoned()
         actors = []
         if self._settings.ray_address:
             self._spawn(autoscaling.follow(self._pool, self._sweeps.values(), self._settings.idle_seconds))
@@ -176,10 +175,9 @@ class Coordinator:
             if sweep.ended and not sweep.leases and sweep.id not in self._experiments:
                 del self._sweeps[sweep.id]
                 self._pool.end_sweep(sweep.id, working := self._persistence.working_directories(sweep))
+                self._spawn(remove_files(self._persistence.end_sweep(sweep)))
                 for directory in working:  # before an extension can start a trial
                     self._persistence.remove_local_files(directory)
-                expire = partial(self._persistence.expire, sweep=sweep)  # for trials cancelled while paused
-                self._spawn(remove_files(self._persistence.fence.write(expire)))
             for lease in sweep.leases.values():
                 self._apply_requests(sweep, lease)
             refreshed |= sweep.judge()
@@ -230,9 +228,6 @@ class Coordinator:
             processes = RemoteProcesses(
                 lease, start.launch, self._pool, self._spawn, self._woken.set, self._leases
             )
-            sweep.shared_files.trial_started(
-                start.trial_id, (e.trial_id or "" for e in sweep.leases.values())
-            )
             lease.start(start, processes, sweep.spec.workers.min)
         if trial and lease.end_is_saved:
             details = {"sweep": sweep.id, "trial": trial.id, "step": trial.step}
@@ -245,6 +240,7 @@ class Coordinator:
     async def _clean_up(self, change: Change, has_ended: bool) -> None:
         await remove_files(change.removals)
         if has_ended:  # only now, since its trial must not write a new checkpoint while old ones go
+            await self._persistence.discard_folder(change)
             self._release(change.lease)
             change.sweep.remove(change.lease)
             if change.sweep.revision is None or change.sweep.rungs:
@@ -257,7 +253,7 @@ class Coordinator:
     def _wind_down(self, deadline: float) -> None:
         can_save = self._now < deadline and any(each.in_loop and not each.ending for each in self._leases())
         for lease in self._leases():
-            lease.ask(Request.PAUSE, "the service is stopping")
+            lease.ask(Request.PAUSE, SERVICE_STOPS)
             if not can_save:
                 lease.end(Ended(Outcome.PAUSED))
 

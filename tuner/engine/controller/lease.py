@@ -18,6 +18,8 @@ from tuner.runtime.protocol import Ended, Event, Launch, Outcome, Reported
 from tuner.runtime.worker_group import Cause, JoinFailed, Processes, Resized, WorkerGroup
 from tuner.states import Request
 
+SERVICE_STOPS = "the service is stopping"
+
 # A pause needs the end of a step. After this long, the allocator stops counting on the trial's slots.
 _PAUSING_SECONDS = 60
 # Workers send their progress at least this often. In between, a trial is taken to go on at its last speed.
@@ -95,6 +97,7 @@ class Lease:
         self.ending: Ended | None = None
         self.stopping: set[int] = set()  # the processes that have been told to stop, and may still run
         self.records: list[Record] = []  # not yet in SQL
+        self.kept: protocol.Kept | None = None  # None if its leader's worker was lost
         self.saved_slots = 0
         self.end_is_saved = False
         self.restarted = False  # its trial had run before
@@ -211,7 +214,9 @@ class Lease:
             return
         self.request, self.reason, self._pause_expected_by = request, reason, self._clock() + _PAUSING_SECONDS
         self._asked_at = self._clock()
-        if request is Request.PAUSE and self._group:
+        if request is Request.PAUSE and self._start and self._start.launch.job.is_resumable:
+            self.end(Ended(Outcome.PAUSED))
+        elif request is Request.PAUSE and self._group:
             self._group.halt(is_optional=reason == self.preempted)
         else:
             self.end(Ended(Outcome.CANCELLED))
@@ -250,6 +255,11 @@ class Lease:
 
     def handle(self, process: int, event: Event) -> None:
         assert self._group is not None
+        if isinstance(event, protocol.Kept):
+            self.kept = event
+            return
+        if self.ending and self._still_counts(event):
+            self.records.append(event)
         if isinstance(event, protocol.Blocked | protocol.Forked):
             self._note_blocked(process, getattr(event, "reason", None))
         self._note(self._group.handle(process, event))
@@ -270,6 +280,14 @@ class Lease:
         self.seconds += seconds if self.forked and not self.blocked and not self.ending else 0
         if self._group:
             self._note(self._group.check_timeouts())
+
+    def _still_counts(self, event: Event) -> bool:
+        """Of what the leader says after the ending. A resumable trial's checkpoint includes such reports."""
+        assert self._start is not None
+        assert self.ending is not None
+        goes_on = self._start.launch.job.is_resumable and self.ending.outcome is Outcome.PAUSED
+        is_report = isinstance(event, Reported | protocol.Summarized | protocol.Progress)
+        return isinstance(event, protocol.Output | protocol.Stored) or (goes_on and is_report)
 
     def _note(self, record: Record | None) -> None:
         assert self._group is not None

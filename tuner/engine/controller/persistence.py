@@ -7,34 +7,42 @@ and with them the whole coordinator, so nothing is decided that could not be rec
 import asyncio
 import logging
 import math
-import shutil
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from tuner.artifacts import layout, outages, unpacking
+from tuner.artifacts import layout, outages
 from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import Storage
-from tuner.db import exactness, lineage, queries, retention, writes
+from tuner.db import exactness, files, lineage, queries, retention, writes
 from tuner.db.database import Database
 from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
 from tuner.db.tables import TrialRow
-from tuner.engine.controller import judging, loading, recording, shared_files
+from tuner.engine.controller import judging, loading, recording
 from tuner.engine.controller.lease import Lease, Start
 from tuner.engine.controller.sweep_state import SweepState
+from tuner.engine.controller.trial_folders import TrialFolders
 from tuner.engine.messages import EngineConfig, Generation, Inheritance
 from tuner.resources import Resources
-from tuner.runtime.protocol import NUMERICS, Outcome, Progress, Saved, Wrote
+from tuner.runtime.protocol import NUMERICS, Kept, Outcome, Progress, Saved
 from tuner.spec import sampling
+from tuner.spec.sweep import SweepSpec
+from tuner.workspace import unpacking
 
 log = logging.getLogger(__name__)
 
-Removal = Callable[[], None]
+Removal = Callable[[], object]
+
+_EQUAL_FILES = (
+    "several trials made the same `{}`, which is stored once. If they download it, list its folder under "
+    "`share`, and they will do so only once"
+)
 
 
 @dataclass
@@ -56,6 +64,16 @@ class Persistence:
         self.fence = Fence(database, config.fencing_token, when_replaced)
         self._revisions = Poller(database, self.fence, queries.REVISIONS)
         self._nccl = config.settings.nccl
+        self._folders = TrialFolders(self.storage.backend)
+
+    def requeue_abandoned(self) -> None:
+        def work(session: Session) -> None:
+            for trial in writes.requeue_abandoned(session):
+                with suppress(ValidationError):  # its sweep fails when it is loaded
+                    spec = SweepSpec.model_validate(queries.sweep(session, trial.sweep_id).spec)
+                    self._folders.keep(session, trial, spec)
+
+        self.fence.write(work)
 
     def heartbeat(self, nodes: Iterable[Resources], ready: bool, sweeps: Iterable[SweepState]) -> None:
         def work(session: Session) -> None:
@@ -124,7 +142,7 @@ class Persistence:
                 writes.prune_suspended(session, trial, judging.why_pruned(session, trial, sweep.spec))
             return [
                 *self.expire(session, sweep),
-                *(partial(self._remove_own_folder, sweep, t) for t in trials),
+                *(partial(self._folders.discard, t, sweep.spec, t.files) for t in trials),
             ]
 
         removals = self.fence.write(work) if (pruned := sweep.to_prune) else []
@@ -177,7 +195,13 @@ class Persistence:
             exactness.note_created(session, trial, sweep.spec)
         trial.slots, trial.gpu_model = lease.slots, trial.gpu_model or lease.gpu_model
         writes.start_trial(session, trial, len(lease.workers), lease.reason, cluster_slots)
-        change.start = loading.start(session, sweep.spec, trial, self._nccl, is_new=number is not None)
+        start = loading.start(session, sweep.spec, trial, self._nccl, is_new=number is not None)
+        if number is None:
+            resumes, saved = writes.resumes(session, trial), files.saved(trial, sweep.spec)
+            start = replace(
+                start, launch=replace(start.launch, has_run=True, resumes=resumes, saved_files=saved)
+            )
+        change.start = start
 
     def _record(self, session: Session, change: Change) -> None:
         sweep, lease = change.sweep, change.lease
@@ -189,11 +213,6 @@ class Persistence:
         named = [trial.checkpoint, *(each.checkpoint for each in lease.records if isinstance(each, Saved))]
         trial.slots = lease.slots
         recording.record(session, trial, sweep.spec, lease.records, lease.seconds)
-        for wrote in (each for each in lease.records if isinstance(each, Wrote)):
-            if shared := sweep.shared_files.note(trial.id, wrote):
-                writes.add_warning(
-                    session, sweep.id, shared_files.warning(shared, sweep.spec.workdir == "trial")
-                )
         if not lease.finished:  # only files that SQL has named may go: the leader may be writing the next one
             change.removals = [self._removal(trial, n) for n in named if n and n != trial.checkpoint]
             return
@@ -202,8 +221,34 @@ class Persistence:
         change.removals = self.expire(session, sweep) if trial.state.ended and trial.checkpoint else []
         if ended.checkpoint or any(named) or ended.outcome is not Outcome.COMPLETED:
             change.removals.append(partial(self.storage.drop_checkpoints, trial.id, trial.checkpoint))
-        if lease.restarted and trial.state.ended:  # an earlier run may have saved files under other names
-            change.removals.append(partial(self.storage.drop_files, trial.id, trial.files))
+        if lease.kept is None:
+            self._folders.keep(session, trial, sweep.spec)
+        elif lease.kept != Kept() or lease.restarted:
+            files.note_kept(session, trial, sweep.spec, lease.kept)
+
+    async def discard_folder(self, change: Change) -> None:
+        """For a lease whose end is committed."""
+        trial, kept, sweep = change.trial, change.lease.kept, change.sweep
+        if not trial or not trial.state.ended or (kept and not kept.has_folder):
+            return
+        with suppress(OSError):  # `tuner delete` removes it
+            names = kept.files if kept else ()
+            if equal := await asyncio.to_thread(self._folders.discard, trial, sweep.spec, names):
+                self.fence.write(
+                    lambda session: writes.add_warning(session, sweep.id, _EQUAL_FILES.format(equal[0]))
+                )
+
+    def end_sweep(self, sweep: SweepState) -> list[Removal]:
+        """For the trials that ended with no lease, as when they were cancelled while paused."""
+
+        def work(session: Session) -> list[Removal]:
+            trials = self._folders.left_behind(session, sweep.id, sweep.spec)
+            return [
+                *self.expire(session, sweep),
+                *(partial(self._folders.discard, t, sweep.spec, ()) for t in trials),
+            ]
+
+        return self.fence.write(work)
 
     def working_directories(self, sweep: SweepState) -> set[Path]:
         codes = self.fence.read(lambda session: queries.codes(session, sweep.id))
@@ -217,14 +262,6 @@ class Persistence:
     def expire(self, session: Session, sweep: SweepState) -> list[Removal]:
         expired = retention.expire(session, sweep.id, sweep.spec)
         return [partial(self.storage.drop_checkpoints, trial_id, None) for trial_id in expired]
-
-    def _remove_own_folder(self, sweep: SweepState, trial: TrialRow) -> None:
-        """With a bucket, the worker has removed it."""
-        if isinstance(backend := self.storage.backend, Folder) and sweep.spec.workdir == "trial":
-            code = (backend.root / layout.working_directory(sweep.id, trial.code, sweep.spec.code)).resolve()
-            shutil.rmtree(
-                layout.own_working_directory(code, layout.trial_folder(trial.id)), ignore_errors=True
-            )
 
     def _removal(self, trial: TrialRow, name: str) -> Removal:
         return partial(self.storage.backend.remove, layout.trial_folder(trial.id) / name)

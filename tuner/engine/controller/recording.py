@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from tuner.db import exactness, queries, replays, results, writes
+from tuner.db import exactness, files, queries, replays, results, writes
 from tuner.db.tables import TrialRow, now
 from tuner.engine.controller import errors, judging
-from tuner.engine.controller.lease import Judged, Lease, Record, VerdictsOutdated
+from tuner.engine.controller.lease import SERVICE_STOPS, Judged, Lease, Record, VerdictsOutdated
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.runtime.worker_group import JoinFailed, Resized
@@ -37,9 +37,8 @@ def record(
             case protocol.Saved(checkpoint, count):
                 _note_checkpoint(trial, checkpoint, count)
                 trial.seconds = seconds
-            case protocol.Stored(name, size, checksum):
-                trial.files = trial.files | {name: size}
-                trial.file_checksums = (trial.file_checksums or {}) | {name: checksum}
+            case protocol.Stored():
+                files.note_stored(trial, each)
             case protocol.Suspect():
                 writes.add_warning(session, trial.sweep_id, f"{each}. {_UNTIL_TRACKED}")
             case protocol.Warned(text):
@@ -91,15 +90,22 @@ def record_end(
     if ended.outcome is Outcome.LOST:
         trial.losses += not ended.excused
         if trial.losses < MAX_LOSSES:
-            reason = (
-                f"{errors.summary(ended.error or '')}; the trial goes on {writes.where_it_resumes(trial)}"
-            )
+            reason = f"{errors.summary(ended.error or '')}; {writes.how_it_goes_on(session, trial)}"
             if trial.losses >= _LOSSES_TO_STOP_GROWING and len(lease.reservations) > spec.workers.min:
                 lease.size_limit = spec.workers.min
                 reason += f", and will not grow past {spec.workers.min}"
             writes.stop_trial(session, trial, State.QUEUED, reason)
             return
         ended = Ended(Outcome.FAILED, error=f"{ended.error} ({MAX_LOSSES} times, with no checkpoint between)")
+    if (
+        ended.outcome is Outcome.PAUSED
+        and lease.reason == SERVICE_STOPS
+        and not ended.checkpoint
+        and not spec.resumable
+    ):
+        reason = f"{SERVICE_STOPS}; {writes.how_it_goes_on(session, trial)}"
+        writes.stop_trial(session, trial, State.QUEUED, reason)
+        return
     if ended.rung:
         trial.rung, trial.reason = ended.rung, judging.why_suspended(session, trial, spec, ended.rung)
         writes.stop_trial(session, trial, State.QUEUED, trial.reason, "suspended")
@@ -115,7 +121,7 @@ def record_end(
     reason = _reason(session, trial, spec, lease, ended)
     if ended.outcome is Outcome.FAILED and may_retry and trial.retries < spec.retries:
         trial.retries, trial.losses = trial.retries + 1, 0
-        reason += f"; retry {trial.retries} of {spec.retries}, {writes.where_it_resumes(trial)}"
+        reason += f"; retry {trial.retries} of {spec.retries}, {writes.where_it_resumes(session, trial)}"
         writes.stop_trial(session, trial, State.QUEUED, reason, "retried")
         return
     trial.error = ended.error

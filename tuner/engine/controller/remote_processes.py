@@ -35,10 +35,11 @@ class RemoteProcesses:
         self._lease, self._launch, self._leases = lease, launch, leases
         self._pool, self._spawn, self._wake = pool, spawn, wake
         self._readers: dict[int, asyncio.Task[None]] = {}  # of the processes that may be running
+        self._leader: int | None = None
         self._unsent: dict[int, list[Command]] = {}  # Ray may reorder calls, so commands wait for the fork
 
     def start(self, process: int, job: Job) -> None:
-        self._unsent[process] = []
+        self._unsent[process], self._leader = [], process if job.leads else self._leader
         self._readers[process] = self._spawn(self._run(process, replace(self._launch, job=job)))
 
     def send(self, process: int, command: Command) -> None:
@@ -48,7 +49,10 @@ class RemoteProcesses:
             self._lease.reservations[process].worker.actor.send.remote(process, command)
 
     def stop(self, process: int) -> None:
-        if reader := self._readers.pop(process, None):
+        if process == self._leader and process in self._readers and process not in self._unsent:
+            self._lease.stopping.add(process)  # its reader goes on, for its last output and its files
+            self._lease.reservations[process].worker.actor.interrupt.remote(process)
+        elif reader := self._readers.pop(process, None):
             reader.cancel()
             self._lease.stopping.add(process)
             self._spawn(self._stop(process))
@@ -72,6 +76,12 @@ class RemoteProcesses:
                     del self._readers[process]
             except RayError as error:
                 events = [_explain(error, worker.lost_because)]
+                if process == self._leader:  # nothing more can be read from it
+                    self._leader = None
+                    if process in self._lease.stopping:
+                        self.stop(process)
+                        return
+            is_stopping = process in self._lease.stopping
             if Forked() in events[:1]:
                 for command in self._unsent.pop(process):
                     self.send(process, command)
@@ -79,6 +89,8 @@ class RemoteProcesses:
                 events[-1] = Exited(None, worker.lost_because)
             for event in events:
                 self._lease.handle(process, errors.with_gpu_sharing(event, reservation, self._leases))
+            if is_stopping and process not in self._readers:
+                self._pool.release(self._lease.process_stopped(process))
             if not all(map(can_wait, events)):
                 self._wake()
 

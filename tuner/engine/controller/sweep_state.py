@@ -12,7 +12,6 @@ from tuner.db.tables import SweepRow, TrialRow
 from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.rungs import Rungs
-from tuner.engine.controller.shared_files import SharedFiles
 from tuner.engine.lag import Lag
 from tuner.engine.messages import Generation, Work
 from tuner.engine.workers.node import WorkerKind
@@ -55,7 +54,6 @@ class SweepState:
         self.seconds = row.seconds  # for which it has held workers
         self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
         self.lengths = Lengths()
-        self.shared_files = SharedFiles()
         self.has_swapped = False  # time-slicing has paused one of its trials
         self.intents: dict[str, Intent] = {}  # by trial id
         self.unfinished: set[int] = set()  # the trials' numbers, as of the last commit

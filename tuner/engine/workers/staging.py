@@ -1,21 +1,28 @@
 """Gives a trial's process plain local paths, whatever the storage is."""
 
 import shutil
+import socket
 import tempfile
 import zipfile
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tuner.artifacts import layout, secrets, unpacking
+from tuner.artifacts import layout, secrets
 from tuner.artifacts.atomic import write_atomically
 from tuner.artifacts.backends import Backend, Folder
-from tuner.artifacts.layout import FILES, WORKING_FILES
+from tuner.artifacts.layout import FILES, WORKING_TAR, WORKING_ZIP
 from tuner.artifacts.outages import Outage, attempt
 from tuner.runtime import workdir
-from tuner.runtime.protocol import Ended, Event, Launch, Outcome, Saved, Stored
+from tuner.runtime.protocol import Ended, Event, Kept, Launch, Outcome, Saved, Stored
+from tuner.workspace import keeping, transfer, unpacking
+from tuner.workspace.folders import Folders, Record, remove
 
+_UPLOADS_AT_ONCE = 8
+_LASTING_FOLDER = "/var/tmp"  # a worker's temporary folder is removed with the service
 _SWEEPS_KEPT = 8
 
 
@@ -28,9 +35,7 @@ class Staging:
         self._root = backend.root if isinstance(backend, Folder) else Path(tempfile.mkdtemp(prefix="tuner-"))
         self._unpacked: list[Path] = []
         self._code_folders: dict[Path, Path] = {}  # by the key of the working directory
-        self._own_folder: tuple[Path, Path] | None = (
-            None  # with a bucket: the code, and the trial's mirror of it
-        )
+        self._folders: Folders | None = None  # with a bucket: those of the latest trial
 
     def diagnose_local(self) -> str | None:
         """Why the folder in which trials run cannot be used now, if that is a folder of the storage."""
@@ -44,38 +49,64 @@ class Staging:
             raise Outage(reason)
         code = unpacking.code_folder(root / launch.code, launch.origin, launch.has_own_folder)
         self._code_folders[launch.code] = code
-        values = attempt(partial(self._fetch_and_unpack, launch, job.folder, code), self._backend.diagnose)
-        job = replace(job, folder=root / job.folder, storage=None if self._is_bucket else root)
-        cache = _cache_folder(launch.code)
-        return replace(launch, job=job, code=code, cache=cache, sealed_secrets=None, secrets=values)
+        cache, storage = _cache_folder(launch.code), None if self._is_bucket else root
+        local = replace(launch, job=replace(job, folder=root / job.folder, storage=storage), code=code)
+        values = attempt(partial(self._fetch_and_unpack, launch, local), self._backend.diagnose)
+        shared = cache / "shared" if self._is_bucket else None
+        return replace(local, cache=cache, shared_root=shared, sealed_secrets=None, secrets=values)
 
     def end_sweep(self, code: Path) -> Path:
         """Remove the cached results of the sweep whose code has this key. Returns the code's local path."""
         shutil.rmtree(_cache_folder(code), ignore_errors=True)
         return self._code_folders.pop(code, self._root / code)
 
-    def publish(self, folder: Path, event: Event) -> None:
+    def publish(self, launch: Launch, event: Event) -> None:
         """Put the file that an event names in the storage. Raises `Outage` or OSError."""
         if not self._is_bucket:
             return
+        folder = self._key_of(launch)
         if isinstance(event, Stored):
             attempt(partial(self._upload, folder / FILES / event.name), self._backend.diagnose)
         elif isinstance(event, Saved | Ended) and event.checkpoint:
             if isinstance(event, Saved) or event.outcome is Outcome.PAUSED:
-                attempt(partial(self._save_own_folder, folder), self._backend.diagnose)
+                attempt(partial(self._save_folders, launch), self._backend.diagnose)
             attempt(partial(self._upload, folder / event.checkpoint), self._backend.diagnose)
             (self._root / folder / event.checkpoint).unlink()
 
+    def keep(self, launch: Launch, saved: Collection[str], unsent: Collection[Stored], goes_on: bool) -> Kept:
+        """Store what a leader has left, and the `unsent` files that it saved during an outage."""
+        kept = workdir.keep(launch, {*saved, *(each.name for each in unsent)})
+        if not self._is_bucket:
+            return kept
+        folder, names = self._key_of(launch), kept.files | {each.name: each.size for each in unsent}
+        try:
+            if goes_on and launch.job.is_resumable:
+                self._save_folders(launch)
+            if launch.has_run:
+                layout.drop_files(self._backend, folder, saved)
+            with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:  # each thread has only one file at a time
+                parts = (
+                    [*names][first::_UPLOADS_AT_ONCE] for first in range(min(len(names), _UPLOADS_AT_ONCE))
+                )
+                list(pool.map(partial(self._upload_new, folder / FILES), parts))
+        except OSError as error:
+            place = f"{self._set_aside(self._root / folder / FILES)} on {socket.gethostname()}"
+            problem = f"the bucket did not take its files ({error}). They are in {place}"
+            return Kept(problem=problem if names else kept.problem)
+        checksums = kept.checksums | {each.name: each.checksum for each in unsent}
+        return replace(kept, files=names, checksums=checksums, has_folder=kept.has_folder or launch.has_run)
+
     def close(self) -> None:
         if self._is_bucket:
-            shutil.rmtree(self._root, ignore_errors=True)
+            remove(self._root)
 
-    def _fetch_and_unpack(self, launch: Launch, folder: Path, code: Path) -> dict[str, str]:
+    def _fetch_and_unpack(self, launch: Launch, local: Launch) -> dict[str, str]:
         """Returns the sweep's secrets."""
-        root = self._root
+        root, folder = self._root, self._key_of(local)
         if self._is_bucket:
-            for stale in ("trials", "code"):
-                shutil.rmtree(root / stale, ignore_errors=True)
+            if self._folders:  # its trial may run on another worker before it next runs here
+                keeping.discard(self._folders)
+            remove(root / "trials", root / "code")
             if launch.archive and not (root / launch.code).exists():
                 self._download(launch.archive)
             if launch.job.checkpoint and launch.job.leads:
@@ -84,40 +115,52 @@ class Staging:
             if len(self._unpacked) > _SWEEPS_KEPT:
                 unpacking.remove(root / self._unpacked.pop(0))
         packed = launch.archive and root / launch.archive
-        unpacking.prepare(packed, root / launch.code, code, launch.entry_file, launch.origin)
-        if self._is_bucket:
-            self._restore_own_folder(launch, folder, code)
+        unpacking.prepare(packed, root / launch.code, local.code, launch.entry_file, launch.origin)
+        if self._is_bucket and launch.job.leads:
+            self._folders = workdir.folders_of(local)
+            if launch.resumes:
+                self._restore_folders(folder, self._folders)
+            elif launch.has_run:
+                self._backend.remove_folder(folder / layout.WORKING)
         return secrets.unseal(self._backend, launch.sealed_secrets) if launch.sealed_secrets else {}
 
-    def _restore_own_folder(self, launch: Launch, folder: Path, code: Path) -> None:
-        """The trial may have run on another worker since it ran here."""
-        if self._own_folder:
-            shutil.rmtree(self._own_folder[1], ignore_errors=True)
-        own = layout.own_working_directory(code, folder)
-        self._own_folder = (code, own) if launch.has_own_folder and launch.job.leads else None
-        if self._own_folder and launch.job.checkpoint and self._backend.modified(folder / WORKING_FILES):
-            self._download(folder / WORKING_FILES)
-            with zipfile.ZipFile(self._root / folder / WORKING_FILES) as file:
-                file.extractall(own)
+    def _restore_folders(self, folder: Path, folders: Folders) -> None:
+        if self._backend.modified(folder / WORKING_TAR):
+            with self._backend.open(folder / WORKING_TAR) as source:
+                transfer.unpack(source, folders)
+        elif self._backend.modified(folder / WORKING_ZIP):
+            self._download(folder / WORKING_ZIP)
+            with zipfile.ZipFile(self._root / folder / WORKING_ZIP) as file:
+                file.extractall(folders.own)
+            Record().write(folders.trial)
 
-    def _save_own_folder(self, folder: Path) -> None:
-        if self._own_folder and (names := [name for name, _ in workdir.new_files(*self._own_folder)]):
-            with (
-                write_atomically(self._root / folder / WORKING_FILES) as out,
-                zipfile.ZipFile(out, "w") as file,
-            ):
-                for name in names:
-                    with suppress(FileNotFoundError):  # the trial goes on after a periodic checkpoint
-                        file.write(self._own_folder[1] / name, name)
-            self._upload(folder / WORKING_FILES)
+    def _save_folders(self, launch: Launch) -> None:
+        with tempfile.TemporaryFile(dir=self._root) as packed:
+            if transfer.pack(workdir.folders_of(launch), packed) or launch.resumes:
+                packed.seek(0)
+                self._backend.put(self._key_of(launch) / WORKING_TAR, packed)
+
+    def _set_aside(self, files: Path) -> Path:
+        with suppress(OSError):
+            if files.exists():
+                return Path(shutil.move(files, tempfile.mkdtemp(prefix="tuner-", dir=_LASTING_FOLDER)))
+        return files
+
+    def _key_of(self, launch: Launch) -> Path:
+        assert launch.job.folder is not None
+        return launch.job.folder.relative_to(self._root)
 
     def _download(self, key: Path) -> None:
         with self._backend.open(key) as source, write_atomically(self._root / key) as target:
             shutil.copyfileobj(source, target, 2**23)
 
-    def _upload(self, key: Path) -> None:
+    def _upload(self, key: Path, *, is_new: bool = False) -> None:
         with (self._root / key).open("rb") as source:
-            self._backend.put(key, source)
+            self._backend.put(key, source, is_new=is_new)
+
+    def _upload_new(self, folder: Path, names: list[str]) -> None:
+        for name in names:
+            self._upload(folder / name, is_new=True)
 
 
 def _cache_folder(code: Path) -> Path:

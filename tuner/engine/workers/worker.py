@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,9 +19,20 @@ from tuner.engine.workers import health
 from tuner.engine.workers.gpu_holder import visible_gpus
 from tuner.engine.workers.staging import Staging
 from tuner.resources import Resources
-from tuner.runtime import protocol
+from tuner.runtime import protocol, termination, workdir
 from tuner.runtime.fork_client import ForkServer, TrialProcess
-from tuner.runtime.protocol import Blocked, Command, Ended, Event, Exited, Forked, Launch, Outcome
+from tuner.runtime.protocol import (
+    Blocked,
+    Command,
+    Ended,
+    Event,
+    Exited,
+    Forked,
+    Kept,
+    Launch,
+    Outcome,
+    Stored,
+)
 from tuner.settings import without_secrets
 
 # Calls in progress at once: `heartbeat`, `receive`, and the short ones.
@@ -31,6 +43,7 @@ _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.25, 0.9
 _MAX_SILENT_SECONDS = 10.0
 _MAX_IN_A_BATCH = 500
 _OUTAGE_PAUSE_SECONDS = 1.0
+_MAX_DYING_SECONDS = termination.GRACE_SECONDS + health.SILENT_SECONDS
 
 
 def can_wait(event: Event) -> bool:
@@ -44,10 +57,16 @@ def can_wait(event: Event) -> bool:
 @dataclass
 class _Running:
     process: TrialProcess
-    folder: Path  # the trial's key in the storage
+    launch: Launch  # with local paths
     is_alone: bool  # it is a leader that has never had followers
     forked_at: float = field(default_factory=time.monotonic)
     unpublished: list[Event] = field(default_factory=list)  # the first names a file to upload
+    saved: set[str] = field(default_factory=set)  # the names from `trial.save` that are in the storage
+    unsent: list[Stored] = field(default_factory=list)  # it was interrupted while these waited
+    interrupted_at: float | None = None
+    has_succeeded: bool = False
+    exited: Exited | None = None  # a leader's, which is held back until its files are kept
+    keeping: Future[Kept] | None = None
 
 
 class Worker:
@@ -71,6 +90,7 @@ class Worker:
         environment = {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}
         self._server = ForkServer(size.cpus, environment, templates.get(gpus))
         self._staging = Staging(backend)
+        self._keeper = ThreadPoolExecutor(1)
         self._stopped_processes = health.StoppedProcesses()
         self._starting, self._lock = threading.Lock(), threading.Lock()
         self._last_id = 0  # no process with this id or a lower one may start
@@ -89,7 +109,11 @@ class Worker:
             return self._stopped_processes.found or "a worker's fork server died"
         self._stopped_processes.check(self._server.pid, runs_a_trial=self._running is not None)
         with self._lock:  # if a process cannot be killed, `stop` holds this, and the heartbeat goes silent
-            return self._stopped_processes.found
+            running = self._running
+        since = running and running.interrupted_at
+        if running and since and time.monotonic() - since > _MAX_DYING_SECONDS and running.process.is_alive():
+            return "a trial's process could not be killed"
+        return self._stopped_processes.found
 
     def start(self, process: int, launch: Launch) -> list[Event]:
         """Fork the process, and return its first events. If those are only `Blocked`, call this again."""
@@ -104,7 +128,7 @@ class Worker:
                 if process > self._last_id:
                     self._kill_process()
                     forked = attempt(lambda: self._server.fork(local), lambda: None)
-                    self._running = _Running(forked, launch.job.folder, launch.job.leads)
+                    self._running = _Running(forked, local, launch.job.leads, saved={*launch.saved_files})
                     self._last_id = process
         except Outage as outage:
             time.sleep(_OUTAGE_PAUSE_SECONDS)
@@ -122,6 +146,8 @@ class Worker:
         """The next batch of events. If the last is `Exited`, the process is gone and needs no `stop`."""
         if (running := self._find(process)) is None:
             return [Exited(None)]
+        if running.keeping:
+            return self._await_files(process, running, most_silent_seconds)
         if running.unpublished:
             time.sleep(_OUTAGE_PAUSE_SECONDS)
             events = self._publish(running, running.unpublished)
@@ -129,20 +155,30 @@ class Worker:
         else:
             events = self._publish(running, _next_batch(running, most_silent_seconds))
         events = [self._with_real_cause(event) for event in events]
-        last = next((i for i, event in enumerate(events) if isinstance(event, Exited)), None)
-        if last is None and running.is_alone and any(isinstance(event, Ended) for event in events):
-            last, events = len(events), [*events, Exited(None)]
-        if last is not None:
-            self.stop(process)
-            del events[last + 1 :]
+        outcomes = {event.outcome for event in events if isinstance(event, Ended)}
+        running.has_succeeded |= bool(outcomes & {Outcome.COMPLETED, Outcome.PRUNED})
+        if running.is_alone and outcomes:
+            events.append(Exited(None))
+        for index, event in enumerate(events):
+            if isinstance(event, Exited):
+                return [*events[:index], *self._finish(process, running, event)]
         return events
+
+    def interrupt(self, process: int) -> None:
+        """Have a leader ended. `receive` then gives its last output, its files and its exit."""
+        with self._lock:
+            if process == self._last_id and (running := self._running) and not running.interrupted_at:
+                running.interrupted_at = time.monotonic()
+                running.process.interrupt()
 
     def stop(self, process: int) -> None:
         """Return once the process is gone and can no longer start."""
         with self._lock:
-            if process >= self._last_id:
-                self._kill_process()
-                self._last_id = process
+            if process < self._last_id:
+                return
+            running, self._last_id = self._running, process
+            self._kill_process()
+        wait([running.keeping] if running and running.keeping else [])
 
     def end_sweep(self, code: Path) -> None:
         """Free the template and the cached results of the sweep whose code has this key in the storage."""
@@ -156,16 +192,42 @@ class Worker:
             health.kill_tree(self._server.pid)
         self._staging.close()
 
+    def _finish(self, process: int, running: _Running, exited: Exited) -> list[Event]:
+        if not running.launch.job.leads:
+            self.stop(process)
+            return [exited]
+        with self._lock:
+            if running is not self._running:
+                return [exited]
+            running.process.stop()
+            arguments = running.launch, running.saved, running.unsent, not running.has_succeeded
+            running.exited, running.keeping = exited, self._keeper.submit(self._staging.keep, *arguments)
+        return self._await_files(process, running, _MIN_BATCH_SECONDS)
+
+    def _await_files(self, process: int, running: _Running, seconds: float) -> list[Event]:
+        """Storing them may take long, which must not delay the trial's `Ended`, and so count as its time."""
+        assert running.keeping is not None
+        assert running.exited is not None
+        if not wait([running.keeping], seconds).done:
+            return []
+        self.stop(process)
+        return [running.keeping.result(), running.exited]
+
     def _publish(self, running: _Running, events: list[Event]) -> list[Event]:
         """Upload the files that the events name. Returns the events that the coordinator may now know of."""
         running.unpublished = []
         for index, event in enumerate(events):
             try:
-                self._staging.publish(running.folder, event)
+                self._staging.publish(running.launch, event)
+                running.saved.update([event.name] if isinstance(event, Stored) else [])
             except Outage as outage:
+                if running.interrupted_at:  # a cancel does not wait for the storage
+                    running.unsent = [each for each in events[index:] if isinstance(each, Stored)]
+                    return [*events[:index], Exited(None)]
                 running.unpublished = events[index:]
                 return [*events[:index], Blocked(str(outage))]
             except OSError as error:
+                running.unsent = [each for each in events[index:] if isinstance(each, Stored)]
                 return [*events[:index], Exited(None, f"a file could not be put in the storage: {error}")]
         return events
 
@@ -183,8 +245,10 @@ class Worker:
             return self._running if process == self._last_id else None
 
     def _kill_process(self) -> None:
-        if self._running:
-            self._running.process.stop()
+        if running := self._running:
+            running.process.stop()
+            if not running.launch.job.leads:
+                workdir.remove_followers_folder(running.launch, running.launch.job.process)
         self._running = None
 
 

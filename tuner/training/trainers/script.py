@@ -22,10 +22,7 @@ _MAX_LINE_LENGTH, _LAST_ERROR_LINES = 2**20, 10
 
 def run(launch: Launch, trial: Trial) -> None:
     job, worker = launch.job, trial._worker
-    assert launch.scratch is not None
-    outputs = launch.code if launch.has_own_folder else launch.scratch / "outputs"
-    outputs.mkdir(exist_ok=True)
-    os.environ.update(scripts.trial_variables(job, outputs) | scripts.path_variable())
+    os.environ.update(scripts.trial_variables(job) | scripts.path_variable())
     params, uses_hydra = (
         Path(os.environ[reports.PARAMS_VARIABLE]),
         script_source.uses_hydra(launch.entry_file),
@@ -60,8 +57,6 @@ def run(launch: Launch, trial: Trial) -> None:
         finally:
             for stream in (sys.__stdout__, sys.__stderr__):
                 vars(stream).pop("write", None)
-    for path in () if launch.has_own_folder else filter(Path.is_file, sorted(outputs.iterdir())):
-        trial.save(path.name, path)
 
 
 def _send_lines(stream: TextIO, may_hold_metrics: Callable[[str], bool], *, is_error: bool) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 from tuner.errors import TrainingError
-from tuner.runtime import trainers, workdir
+from tuner.runtime import trainers
 
 if TYPE_CHECKING:
     from tuner.training.trial import Trial
@@ -30,7 +30,8 @@ class Session:
         self.optimizer_names: list[str] = []
         self._trainer = trainer
         self._has_trained = False
-        self._folders = trainers.own_folder() if self.job.folder else None
+        view = trainers.view if self.job.folder else None
+        self._view = view if view and view.folders.has_own else None
         self._files_at_start = self.files() if self.job.checkpoint and self.job.leads else []
         methods = self.job.methods
         if methods.sync != "all_reduce" or methods.shard_optimizer or methods.noise_scale:
@@ -71,17 +72,16 @@ class Session:
 
     def is_from_an_earlier_process(self, path: str | os.PathLike[str]) -> bool:
         """A script may resume from a file if it finds one. The trial's first process did not find this."""
-        if not self._folders or (self.job.leads and not self.job.checkpoint):
+        if not (view := self._view) or (self.job.leads and not self.job.checkpoint):
             return False
-        code, own = self._folders
         full = Path(os.path.abspath(path))  # noqa: PTH100
-        return full.is_relative_to(own) and not (code / full.relative_to(own)).exists()
+        return full.is_relative_to(view.path) and not view.is_in_project(full.relative_to(view.path))
 
     def files(self) -> list[str]:
-        return [name for name, _ in workdir.new_files(*self._folders)] if self._folders else []
+        return self._view.files() if self._view else []
 
     def remove_files_except(self, kept: Collection[str]) -> None:
         """Remove what a crashed process wrote after its checkpoint, so that it is written as before."""
         for name in {*self._files_at_start} - {*kept}:
-            assert self._folders is not None
-            (self._folders[1] / name).unlink(missing_ok=True)
+            assert self._view is not None
+            (self._view.path / name).unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.metrics import Counted
+from tuner.runtime import workdir
 from tuner.runtime.fork_client import ForkServer, ForkTemplate, TrialProcess
 from tuner.runtime.protocol import (
     Blocked,
@@ -21,6 +22,7 @@ from tuner.runtime.protocol import (
     Exited,
     Inexact,
     Job,
+    Kept,
     Launch,
     Outcome,
     Output,
@@ -32,7 +34,6 @@ from tuner.runtime.protocol import (
     Traced,
     Waiting,
     Warned,
-    Wrote,
 )
 from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
 
@@ -57,9 +58,9 @@ class LocalRun:
     resizes: list[Resized] = field(default_factory=list)
     traces: dict[int, Traced] = field(default_factory=dict)
     files: dict[str, int] = field(default_factory=dict)  # the checksum of each
+    left: Kept = field(default_factory=Kept)
     suspects: list[Suspect] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    wrote: list[Wrote] = field(default_factory=list)
     inexact: str | None = None  # why the trial has said that it is not exact
     restarts: set[int] = field(default_factory=set)  # the steps at which it has been paused
     checkpoint: str | None = None  # the latest
@@ -82,14 +83,18 @@ class LocalCluster:
         The trial resumes from its latest checkpoint after it has lost a worker, up to `crashes` times.
         """
         run = LocalRun(checkpoint=launch.job.checkpoint)
+        launch = replace(launch, has_run=launch.has_run or bool(run.checkpoint))
         while True:
             waits_at = tuple(step for step in changes if step not in run.restarts)
             job = replace(launch.job, waits_at=waits_at, checkpoint=run.checkpoint)
+            launch = replace(launch, resumes=bool(run.checkpoint or job.is_resumable))
             with closing(_LocalProcesses(launch, self._servers)) as processes:
                 workers = _run_until_paused(processes, job, workers, changes, run)
+            run.left, launch = workdir.keep(launch, run.files), replace(launch, has_run=True)
             if run.ended.outcome is Outcome.LOST and run.crashes < crashes:
                 run.crashes += 1
             elif run.ended.outcome is not Outcome.PAUSED:
+                run.files |= run.left.checksums
                 return run
 
 
@@ -135,14 +140,12 @@ def _run_until_paused(
                 run.resizes.append(record)
             case Saved(checkpoint):
                 run.checkpoint = checkpoint
-            case Stored(name, _, int(checksum)):
+            case Stored(name, _, checksum):
                 run.files[name] = checksum
             case Suspect() if record not in run.suspects:
                 run.suspects.append(record)
             case Warned(text) if text not in run.warnings:
                 run.warnings.append(text)
-            case Wrote():
-                run.wrote.append(record)
             case Inexact(reason):
                 run.inexact = run.inexact or reason
             case Traced(step):
@@ -190,6 +193,7 @@ class _LocalProcesses:
         if process in self._running:
             server, forked = self._running.pop(process)
             forked.stop()
+            workdir.remove_followers_folder(self._launch, process)
             self._idle.append(server)
 
     def close(self) -> None:
