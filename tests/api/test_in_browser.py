@@ -295,7 +295,8 @@ def test_a_draft_is_gone_once_its_author_has_signed_out(api, visit, where):
     tab.get_by_role("button", name="Sign out").click()
     tab.get_by_label("Token").fill(token)
     tab.keyboard.press("Enter")
-    tab.get_by_role("link", name="Submit", exact=True).click()
+    tab.get_by_role("button", name="Sign out").wait_for()
+    tab.goto(f"{api.url}/submit")
 
     expect(page.locator("body")).not_to_have_attribute("data-user", "admin")
     page.wait_for_load_state()

@@ -94,6 +94,20 @@ def test_a_bad_request_is_explained_in_the_words_that_a_sweep_file_gets(api):
         assert problem(api.http.post(extend, json=body), 422)["detail"] == detail
 
 
+def test_a_sweep_without_a_name_takes_that_of_its_file(api):
+    for keys, filename, name in (
+        ({}, "configs/small.v2.yaml", "small.v2"),
+        ({"name": "own"}, "small.yaml", "own"),
+        ({}, "a\0b" + "c" * 300, "ab" + "c" * 198),
+        ({}, "", "a:b"),
+    ):
+        spec = {"entrypoint": "a:b", "method": "grid"} | keys
+        assert (
+            api.http.post("/api/v1/sweeps", json=spec, params={"filename": filename}).json()["name"] == name
+        )
+    assert len(api.http.get("/api/v1/sweeps?q=small").json()["items"]) == 1
+
+
 def test_an_idempotency_key_submits_once(api):
     def post(spec):
         return api.http.post("/api/v1/sweeps", json=spec, headers={"Idempotency-Key": "k"})

@@ -69,7 +69,7 @@ def submit_sweep(
 ) -> views.Sweep:
     """Submit a sweep file, as JSON or YAML. A repeated Idempotency-Key returns the earlier sweep."""
     loaded = loading.load_text(content, run_cap=run_cap, code=code)
-    loaded.spec.name = loaded.spec.name or PurePosixPath(filename).stem[:200] or None
+    loaded.spec.name = loaded.spec.name or PurePosixPath(filename.replace("\0", "")).stem[:200] or None
     _check_python(loaded.spec)
     if loaded.spec.secrets and not loaded.secrets:
         message = "has no values: send a mapping of names to values, or submit with the command or the SDK"
