@@ -46,7 +46,7 @@ def test_a_trial_resumes_at_its_checkpoints_step_and_without_one_drops_its_resul
 ):
     session, spec, trial = stored
     recording.record(
-        session, trial, spec, [Reported(0, 2, {"m": 0.5}), Stored("a", 1), *saved, Progress(9)], 0
+        session, trial, spec, [Reported(0, 2, {"m": 0.5}), Stored("a", 1, 0), *saved, Progress(9)], 0
     )
     writes.requeue_abandoned(session)
     writes.start_trial(session, trial, 1, "")
