@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,6 +155,23 @@ def test_no_trial_gets_the_data_of_one_with_other_settings(calls, monkeypatch, t
 
     assert [trial(1, 0.1), trial(2, 0.1), trial(1, 0.2)] == [1, 2, 1]
     assert calls.read_text() == "xx"
+
+
+@pytest.mark.parametrize(("result", "computed"), [(len, "x"), (Path, "xx"), (np.array, "xx")])
+def test_trials_with_folders_of_their_own_share_a_result_unless_it_has_paths_into_one(
+    calls, monkeypatch, result, computed
+):
+    @tuner.cached
+    def load(path):
+        count(calls)
+        return (len if is_plain else np.array if is_array else Path)(path)
+
+    is_plain, is_array = result is len, result is np.array
+    for trial in ("3f2a", "3f2a", "77c1"):
+        monkeypatch.setenv("TUNER_TRIAL_ID", trial)
+        monkeypatch.setenv("TUNER_FOLDER", folder := f"/ada/project.{trial}")
+        assert load(f"{folder}/data") == result(f"{folder}/data")
+    assert calls.read_text() == computed
 
 
 def test_what_cannot_be_cached_is_named(calls):

@@ -23,7 +23,10 @@ class Key(NamedTuple):
     whole: str  # a hash of that, of the function's place, and of the variables that it reads
 
 
-def of_call(function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Key:
+def of_call(
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any], own_folder: str
+) -> Key:
+    """Paths into `own_folder` count by their place in it, since it shows the same project in every trial."""
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     for name, value in bound.arguments.items():
@@ -36,7 +39,10 @@ def of_call(function: Callable[..., object], args: tuple[Any, ...], kwargs: Mapp
     inner = inspect.unwrap(function)
     place = function.__module__, getattr(getattr(inner, "__code__", None), "co_firstlineno", None)
     inputs = list(_Inputs(function.__module__).of_function(inner)) if isinstance(inner, FunctionType) else []
-    return Key(call, hashlib.sha256(repr((call, place, inputs)).encode()).hexdigest())
+    call, whole = (
+        text.replace(own_folder, ".") if own_folder else text for text in (call, repr((call, place, inputs)))
+    )
+    return Key(call, hashlib.sha256(whole.encode()).hexdigest())
 
 
 class _Inputs:
@@ -142,9 +148,11 @@ def _part_read(value: Any, following: Sequence[dis.Instruction]) -> Any:
 
 
 def _check_enclosing(function: FunctionType, variables: Mapping[str, Any]) -> None:
-    known = argparse.Namespace | SimpleNamespace | dict | FunctionType | ModuleType | type
+    known = argparse.Namespace | SimpleNamespace | FunctionType | ModuleType | type
     for name, value in variables.items():
-        if not (_is_plain(value) or isinstance(value, known) or hasattr(value, "__dataclass_fields__")):
+        if not (
+            _is_plain(value) or isinstance(value, (dict, known)) or hasattr(value, "__dataclass_fields__")
+        ):
             raise TrainingError(
                 f"{function.__qualname__} is cached, and reads `{name}` from the function around it, which "
                 "may differ between trials: pass the values that it needs as arguments"

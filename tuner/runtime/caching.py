@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from tuner.artifacts import private
-from tuner.runtime import cache_keys, generators, mapped_pickles
+from tuner.runtime import cache_keys, generators, mapped_pickles, trainers
 
 # In a trial, this environment variable names the cache's folder. It is empty under `run_local`.
 FOLDER_VARIABLE = "TUNER_CACHE"
@@ -29,8 +29,8 @@ def cached(function: Callable[P, R]) -> Callable[P, R]:
 
     Args:
         function: Its arguments must be numbers, strings, paths, None, or lists, tuples and dicts of those.
-            Its result must be picklable. It runs once for each combination of its arguments and of such
-            values that it reads from enclosing and global variables.
+            Its result must be picklable. It runs once for each combination of its arguments and of what
+            it reads from enclosing variables, global variables and the environment.
 
     Returns:
         The decorated function. In a trial, it raises TrainingError if an argument or the result is
@@ -49,7 +49,7 @@ def cached(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if (folder := os.environ.get(FOLDER_VARIABLE)) is None:
             return function(*args, **kwargs)
-        key = cache_keys.of_call(function, args, kwargs)
+        key = cache_keys.of_call(function, args, kwargs, own_folder := _own_folder())
 
         def compute() -> R:
             with generators.preserved():
@@ -59,13 +59,17 @@ def cached(function: Callable[P, R]) -> Callable[P, R]:
         if not folder:
             return compute()
         path = private.make_temporary_folder(Path(folder)) / key.whole  # loading a pickle runs code
-        if not path.exists():
+        own = path.with_name(f"{path.name}.{Path(own_folder).name}") if own_folder else path
+        if not (path.exists() or own.exists()):
             with _locked(path.with_suffix(".lock")):
-                if not path.exists():
-                    mapped_pickles.write(path, compute(), function.__qualname__)
+                if not (path.exists() or own.exists()):
+                    mapped_pickles.write(own, compute(), function.__qualname__)
+                    # Paths into this trial's folder are of no use to another, and end with the trial.
+                    if own_folder and not mapped_pickles.has_text(own, Path(own_folder).name):
+                        own.rename(path)
         # The trial that computed the result maps it too, so that all trials get the same memory layout.
         with generators.preserved():  # unpickling may import a module, or run a constructor
-            result: R = mapped_pickles.read(path)
+            result: R = mapped_pickles.read(path if path.exists() else own)
         return result
 
     return call
@@ -81,6 +85,12 @@ def folder_set(folder: Path | None) -> Iterator[None]:
     finally:
         del os.environ[FOLDER_VARIABLE]
         os.environ.update({} if before is None else {FOLDER_VARIABLE: before})
+
+
+def _own_folder() -> str:
+    """The trial's working directory, if no other trial has one of that path."""
+    folder, trial = trainers.working_directory() or "", os.environ.get(trainers.ID_VARIABLE)
+    return folder if trial and trial in Path(folder).name else ""
 
 
 @contextmanager

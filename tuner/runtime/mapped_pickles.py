@@ -48,6 +48,12 @@ def read(path: Path) -> Any:
     return pickle.loads(pickled, buffers=buffers)
 
 
+def has_text(path: Path, text: str) -> bool:
+    """Return whether the value holds the text, in a string, a path or a NumPy array."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+        return any(whole.find(text.encode(each, "surrogatepass")) >= 0 for each in ("utf-8", "utf-32-le"))
+
+
 class _Pickler(pickle.Pickler):
     """NumPy and pandas give pickle their memory without a copy. This makes torch's tensors do the same."""
 
