@@ -114,7 +114,13 @@ class TrialOutline(View):
 
 
 class Trial(TrialOutline):
-    files: dict[str, int] = Field(description="The size of each file that it saved, or left in its folder.")
+    files: dict[str, int] | None = Field(
+        description="The size of each file that it saved, or left in its folder. Null only under `few_files`."
+    )
+
+
+class TrialWithFewFiles(Trial):
+    files: dict[str, int] | None = Field(validation_alias="few_files")
 
 
 class Configuration(View):
@@ -212,6 +218,10 @@ class SweepOutline(View):
 
 class Sweep(SweepOutline):
     best: Trial | None
+
+
+class SweepWithFewFiles(Sweep):
+    best: TrialWithFewFiles | None
 
 
 class Extended(Sweep):

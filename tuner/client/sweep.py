@@ -75,7 +75,7 @@ class Sweep(Handle):
         filters: dict[str, Any] = ({"cursor": start - 1} if start else {}) | (
             {"state": state} if state else {}
         )
-        items = self._transport.items(self._route("/trials"), **filters)
+        items = self._transport.items(self._route("/trials"), few_files=True, **filters)
         return [SweepTrial(self._transport, item) for item in items]
 
     def best(self) -> SweepTrial | None:

@@ -77,9 +77,16 @@ def sweeps(session: Session, window: Window, search: Search | None = None) -> Pa
     return _page(session, query, SweepRow.serial, window, descending=True)
 
 
-def trials(session: Session, sweep_id: str, window: Window, states: Collection[State] = ()) -> Page[TrialRow]:
+def trials(
+    session: Session,
+    sweep_id: str,
+    window: Window,
+    states: Collection[State] = (),
+    *,
+    few_files: bool = False,
+) -> Page[TrialRow]:
     query = select(TrialRow).where(TrialRow.sweep_id == sweep(session, sweep_id).id)
-    query = query.options(undefer(TrialRow.files))
+    query = query.options(undefer(TrialRow.few_files if few_files else TrialRow.files))
     return _page(
         session, query.where(TrialRow.state.in_(states)) if states else query, TrialRow.number, window
     )

@@ -19,10 +19,13 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    case,
+    cast,
     false,
+    func,
     true,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column
 
 from tuner.artifacts.secrets import Sealed
 from tuner.metrics import EncodedMetrics
@@ -175,6 +178,10 @@ class TrialRow(Table):
     # Each saved file's size and checksum, by name. There may be very many, so they are loaded on first use,
     # which must be while the session is open.
     files: Mapped[dict[str, int]] = mapped_column(JSON, default=dict, deferred=True)
+    # The same if its JSON is short, as for a few hundred files, and otherwise NULL.
+    few_files: Mapped[dict[str, int] | None] = column_property(
+        case((func.length(cast(files, Text)) <= 2**15, files)), deferred=True
+    )
     file_checksums: Mapped[dict[str, int | None] | None] = mapped_column(
         JSON(none_as_null=True), deferred=True
     )

@@ -49,6 +49,7 @@ class Findings(BaseModel):
     needs: str | None = Field(default=None, description="The file that uploaded code must hold.")
 
 
+FewFiles = Annotated[bool, Query(description="For speed, a trial's `files` is null if it has very many.")]
 RunCap = Annotated[int | None, Query(description="Overrides the key of the same name in the file.")]
 
 
@@ -107,11 +108,13 @@ def list_sweeps(
     q: Annotated[str, Query(description="Each word is in the name, owner or labels, or begins the id.")] = "",
     state: Annotated[list[State] | None, Query()] = None,
     owner: str | None = None,
+    few_files: FewFiles = False,
 ) -> views.Listing[views.Sweep]:
     """List sweeps, newest first."""
     with service.database.reading() as session:
         found = queries.sweeps(session, window, queries.Search(q, state or (), owner))
-        return views.Listing.of(found, lambda row: views.Sweep.of(session, row))
+        view = views.SweepWithFewFiles if few_files else views.Sweep
+        return views.Listing.of(found, lambda row: view.of(session, row))
 
 
 @router.get("/{sweep_id}", dependencies=[Depends(waiting.for_sweep)])
@@ -136,13 +139,17 @@ def delete_sweep(service: Service, sweep_id: str) -> None:
 
 @router.get("/{sweep_id}/trials")
 def list_trials(
-    service: Service, sweep_id: str, window: Paging, state: Annotated[list[State] | None, Query()] = None
+    service: Service,
+    sweep_id: str,
+    window: Paging,
+    state: Annotated[list[State] | None, Query()] = None,
+    few_files: FewFiles = False,
 ) -> views.Listing[views.Trial]:
     """List the sweep's trials by number. A trial exists only once it has first been given workers."""
     with service.database.reading() as session:
-        return views.Listing.of(
-            queries.trials(session, sweep_id, window, state or ()), views.Trial.model_validate
-        )
+        found = queries.trials(session, sweep_id, window, state or (), few_files=few_files)
+        view = views.TrialWithFewFiles if few_files else views.Trial
+        return views.Listing.of(found, view.model_validate)
 
 
 @router.get("/{sweep_id}/pareto")
