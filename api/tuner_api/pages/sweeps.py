@@ -1,16 +1,14 @@
 """The pages that list sweeps, show one sweep, and submit a new sweep."""
 
-import io
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
-from ruamel.yaml import YAML
 
 from tuner.db import extensions, overview, queries
 from tuner.db.tables import now
 from tuner.errors import ConflictError, InputError
-from tuner.spec import durations
+from tuner.spec import durations, loading
 from tuner.states import State
 from tuner_api import views
 from tuner_api.access import Viewer
@@ -80,8 +78,6 @@ def sweep_page(
         number, shown = min(number, pages), leaderboard.chosen_metric(metric)
         columns = [*leaderboard.metric_names[: 1 + _MAX_OTHER_METRICS], *([shown] if shown else [])]
         best = flat_params(leaderboard.spec, sweep.best.params if sweep.best else {})
-        file = io.StringIO()
-        YAML().dump(sweep.spec, file)
         return page(
             "sweep.html",
             request,
@@ -107,7 +103,7 @@ def sweep_page(
             number=number,
             pages=pages,
             metric=shown,
-            file=file.getvalue(),
+            file=loading.as_yaml(sweep.spec),
             max_compared=MAX_COMPARED,
         )
 
