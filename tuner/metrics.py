@@ -51,6 +51,11 @@ def decode(metrics: Mapping[str, float | str]) -> Metrics:
     return {name: float(value) if isinstance(value, str) else value for name, value in metrics.items()}
 
 
+def are_equal(one: float | None, other: float | None) -> bool:
+    """NaN equals NaN."""
+    return one == other or (one != one and other != other)
+
+
 def display(value: object) -> str:
     """Format a metric or parameter value briefly, for a table."""
     if not isinstance(value, float):

@@ -7,6 +7,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from tuner.runtime import macros
 from tuner.runtime.metric_parser import MetricParser
+from tuner.runtime.pattern_advice import pattern_for
+from tuner.spec.policies import Metric
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,69 @@ def test_the_error_shows_the_closest_line_and_a_pattern_that_reads_it(project, l
     assert f"`{line}`" in error
     metric = {"name": "accuracy", "pattern": re.search("pattern: '(.*?)'`", error)[1]}
     assert project.script(script, metric=metric).metrics == [{"accuracy": 98.5}]
+
+
+@pytest.mark.parametrize(
+    ("metric", "line"),
+    [
+        ("accuracy", "epoch {e}: {{'accuracy': {v}, 'f1': 0.{e}}}"),
+        ("accuracy", 'INFO:root:step_{e} {{"f1": 0.{e}, "accuracy": "{v}"}}'),
+        ("accuracy", "2031-01-0{e} 10:00:{e:02} INFO Epoch[{e}/100] Accuracy {v:>8}"),
+        ("accuracy", "Accuracy after {e} epochs: {v}%"),
+        ("accuracy", "accuracy of the network on the 10000 test images: {v} %"),
+        ("accuracy", "accuracy at epoch {e} is {v}"),
+        ("accuracy", "accuracy@epoch{e}: {v}"),
+        ("accuracy", "[{e:>3}] score -> {v}"),
+        ("val_loss", "epoch{e} train loss 0.{e} | val loss {v} | {e}s"),
+        ("loss", "| epoch {e:3d} | {e}ms/batch | loss {v:>7} | ppl {e}.5"),
+        ("loss", "[{e}]\tloss:{v}\tval_loss:0.{e}"),
+        ("loss", "ep{e}: loss=tensor({v}, device='cuda:0')"),
+        ("acc@1", " * Epoch {e} Acc@1 {v} Acc@5 9{e}.0"),
+        ("f1", "round {e} of 100, F1 (macro): {v}."),
+    ],
+)
+def test_the_pattern_that_is_suggested_from_any_epoch_reads_every_epoch(metric, line):
+    values = {0: "0.7", 1: "12.25", 9: "1e-05", 10: "-3.5", 99: "100.0"}
+    lines = [line.format(e=epoch, v=value) for epoch, value in values.items()]
+    for seen in lines:
+        pattern = Metric(name=metric, pattern=pattern_for(seen, metric)).pattern
+        found = [float(re.search(pattern, each)[1].rstrip(".")) for each in lines]
+        assert found == list(map(float, values.values())), pattern
+
+
+@pytest.mark.parametrize(
+    ("body", "values"),
+    [
+        ("print(f'epoch {x}:', {'loss': x, 'f1': 0})", [3, 2]),
+        ("print(f'train.py:9 INFO', json.dumps({'loss': x}), '(3 s)')", [3, 2]),
+        ("print({'loss': x}, 'saved')", [3, 2]),
+        ("print('config', {'lr': 1}); print('step', {'loss': x})", [3, 2]),
+        ("print('train', {'loss': 9}); print('val', {'loss': x})", [3, 2]),
+        ("print('train', {'loss': x})", [3, 2]),
+        ("print(f'loss: {x}'); print('epoch', {'loss': x})", [3, 2]),
+        ("print('epoch', {'loss': x}); print(f'loss={x}.0')", [3, 2]),
+        ("print('epoch', {'loss': x}); tuner.report(loss=x)", [3, 2]),
+    ],
+)
+def test_a_dict_within_a_line_is_read_once(project, body, values):
+    run = project.script(f"import json, tuner\nfor x in (3, 2): {body}", metric="loss")
+    assert ([each["loss"] for each in run.metrics], run.warnings) == (values, [])
+    assert all(("f1" in each) == ("f1" in body) for each in run.metrics)
+
+
+def test_the_dicts_of_another_split_are_not_mixed_in(project):
+    script = "for x in (3, 2): print('val', {'loss': x})\nprint('test', {'loss': 9})"
+    run = project.script(script, metric="loss.min")
+    assert [each["loss.min"] for each in run.metrics] == [3, 2]
+    run = project.script(script, metric="loss")
+    metric = {
+        "name": "loss",
+        "pattern": re.search("pattern: '(.*?)'`", run.warnings[0])[1].replace("''", "'"),
+    }
+    assert (run.metrics, project.script(script, metric=metric).metrics) == (
+        [{"loss": 3}, {"loss": 2}],
+        [{"loss": 9}],
+    )
 
 
 def test_the_error_says_if_the_metric_went_to_standard_error_or_the_pattern_missed(project):

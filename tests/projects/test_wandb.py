@@ -116,19 +116,38 @@ def test_the_config_is_right_even_if_a_shell_script_replaces_the_python_path(pro
 
 
 def test_a_value_that_does_not_count_gives_a_warning_if_it_differs(project, bare_python):
-    script = """
-        import wandb
-        run = wandb.init()
-        run.define_metric("acc", summary="max")
-        run.log({"acc": 0.91234})
-        print("acc=91.2%")
-        run.summary["acc"] = 0.99
-    """
-    run = project.script(script, metric="acc", command=bare_python)
-    assert run.metrics == [{"acc": 0.91234}]
-    assert ["define_metric" in run.warnings[0], "from wandb.log and from run.summary" in run.warnings[1]] == [
-        True
-    ] * 2
+    script = "import wandb; wandb.init().log({'acc': 0.91234}); print('acc=%s')"
+    rounded, other = (project.script(script % x, metric="acc", command=bare_python) for x in ("91.2%", 0.5))
+    assert (rounded.metrics, rounded.warnings, other.metrics) == ([{"acc": 0.91234}], [], rounded.metrics)
+    assert "from wandb.log and from standard output" in other.warnings[0]
+
+
+SUMMARIES = """
+import os, pathlib, wandb
+
+run = wandb.init(project="the script's")
+wandb.define_metric("val.acc", summary="max")
+run.define_metric("loss", summary="min,mean")
+for acc, loss in ((0.5, 4), (0.9, 1), (0.4, 4)):
+    run.log({"val": {"acc": acc}, "loss": loss, "f1": acc}, step=run.step + 10)
+run.summary["f1"] = 0.75
+run.log({"top": run.summary["val"]["acc"]["max"], "mean": wandb.summary["loss"]["mean"]}, step=run.step + 1)
+assert run.sweep_id and run.sweep_id == os.environ["WANDB_SWEEP_ID"]
+assert (run.project, run.entity) == ("vision", "lab"), (run.project, run.entity)
+pathlib.Path(run.dir, "model.bin").write_text("weights")
+run.finish()
+"""
+
+
+@pytest.mark.parametrize("way", ["disabled", "offline", "not installed"])
+def test_a_run_has_its_summaries_its_step_its_folder_and_the_sweeps_labels(project, bare_python, way):
+    keys = {"offline": {"env": {"WANDB_MODE": way}}, "not installed": {"command": bare_python}}.get(way, {})
+    objectives = [{"name": "val.acc", "goal": "maximize"}, {"name": "loss"}, {"name": "f1"}]
+    project.write({"train.py": SUMMARIES}).submit(metrics=objectives, project="vision", entity="lab", **keys)
+    run = project.run(objectives=tuple(each.objective for each in project.spec.objectives))
+    assert (run.error, run.warnings, run.metrics[-1]) == (None, [], {"top": 0.9, "mean": 3})
+    assert [report.step for report in run.reports] == [10, 20, 30, 31]
+    assert run.counted == {"val.acc": (0.9, 20), "loss": (1, 20), "f1": (0.75, None)}
 
 
 LOOP = """
@@ -154,6 +173,25 @@ def test_a_function_logs_the_same_through_a_resize_and_a_pause(project):
     changed = project.run({"lr": 0.1}, {1: Change(2), 2: Change(1, restart=True)})
     assert (straight.error, len(straight.reports), changed.reports) == (None, 4, straight.reports)
     assert "inside `step.shards()`" in straight.warnings[0]
+
+
+def test_a_function_has_the_same_summaries_through_a_resize_and_a_pause(project):
+    loop = LOOP.replace("    model =", "    wandb.define_metric('loss', summary='mean')\n    model =")
+    loop += "    wandb.log({'read': wandb.summary['loss']['mean']})"
+    straight = project.function(loop, {"lr": 0.1}, metric="loss")
+    changed = project.run({"lr": 0.1}, {1: Change(2), 2: Change(1, restart=True)})
+    mean = sum(each["loss"] for each in straight.metrics[:4]) / 4
+    assert (changed.counted["loss"].value, changed.metrics[-1]["read"]) == (pytest.approx(mean),) * 2
+    assert changed.reports == straight.reports
+
+
+@pytest.mark.parametrize(
+    ("returned", "last"),
+    [("0.25", {"loss": 0.25}), ("{'loss': 0.25, 'model': 'cnn'}", {"loss": 0.25}), ("None", {"loss": 2})],
+)
+def test_what_a_function_returns_is_its_last_report(project, returned, last):
+    function = f"def train(trial):\n    trial.report(loss=3)\n    trial.report(loss=2)\n    return {returned}"
+    assert project.function(function, metric="loss").metrics[-1] == last
 
 
 def test_a_function_that_reports_its_metric_keeps_those_reports_and_one_for_an_agent_needs_no_argument(

@@ -1,22 +1,87 @@
 """Which report of a trial counts, in the trial's process and in SQL."""
 
 import math
+import random
+from contextlib import closing
+from statistics import fmean
 from unittest.mock import Mock
 
 import pytest
 
 from tuner.db import requests, results, writes
-from tuner.runtime.protocol import Job, Reported
+from tuner.db.database import Database
+from tuner.engine.controller import loading as starting
+from tuner.errors import TunerError
+from tuner.runtime import logged
+from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Verdict, Warned
 from tuner.runtime.reporting import Reporter
 from tuner.spec import loading
 
 LOSSES = [math.nan, 0.5, 0.2, 0.2, 0.9, math.nan, 0.3]
+SWEEP = {"entrypoint": "a:b", "method": "grid"}
 
 
-def reporter_for(metric, kept, **job):
-    channel = Mock()
-    reporter = Reporter(Job(0, 0, {}, 1, metric=metric, **job), channel, lambda: kept.append(reporter.step))
-    return reporter, lambda: [call.args[0] for call in channel.send.call_args_list]
+class Trial:
+    """A stored trial, and the reporter of its latest run."""
+
+    def __init__(self, session, metric, **keys):
+        objectives = {"metrics": metric} if isinstance(metric, list) else {"metric": metric}
+        loaded = loading.load_dict(SWEEP | objectives | keys)
+        self.session, self.spec, self.kept = session, loaded.spec, []
+        self.row = writes.add_trial(session, requests.submit(session, loaded).id, 0, 0, {}, 1)
+        self.start(is_new=True)
+
+    def start(self, is_new=False):
+        job = starting.start(self.session, self.spec, self.row, False, is_new).launch.job
+        self.sent, self.channel = [], Mock(send=self._store, **{"verdict.return_value": Verdict(False)})
+        self.reporter = Reporter(job, self.channel, lambda: self.kept.append(self.reporter.step))
+
+    def resume_from_checkpoint(self):
+        state = self.reporter.state_dict()
+        self.start()
+        self.reporter.load_state_dict(state)
+
+    def report(self, *losses, **more):
+        for loss in losses:
+            self.reporter.report({"loss": loss} | more)
+
+    def log(self, *losses):
+        for loss in losses:
+            self.reporter.receive("log", {"loss": loss}, None, None)
+
+    def stored(self, name="loss"):
+        job = starting._with_earlier_reports(self.session, Job(0, 0, {}, 1), self.row)
+        return [each[name] for each in job.earlier_reports if name in each]
+
+    def judged(self):
+        """Each rung that the latest run has asked at, with its value."""
+        name = self.spec.metric.name
+        asking = (each for each in self.sent if getattr(each, "rung", None))
+        return [
+            (each.rung, each.value if isinstance(each, AtRung) else each.rung_value or each.metrics[name])
+            for each in asking
+        ]
+
+    def _store(self, event):
+        self.sent.append(event)
+        if isinstance(event, Reported | Summarized):
+            results.add_reports(self.session, self.row, [event], self.spec.metric, self.spec.objectives[1:])
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    with closing(Database(tmp_path_factory.mktemp("summaries") / "tuner.db")) as database:
+        database.migrate()
+        yield database
+
+
+@pytest.fixture
+def new_trial(database, monkeypatch):
+    monkeypatch.setenv(logged.FIRST_STEP_VARIABLE, "0")  # so that it is put back afterwards
+    with database.writing() as session:
+        yield lambda metric="loss", **keys: Trial(
+            session, {"name": metric} if isinstance(metric, str) else metric, **keys
+        )
 
 
 @pytest.mark.parametrize(
@@ -28,29 +93,213 @@ def reporter_for(metric, kept, **job):
         ({"name": "loss.max"}, 0.9, 5),
     ],
 )
-def test_the_kept_state_is_that_of_the_report_that_counts(database, metric, value, step):
-    kept, loaded = [], loading.load_dict({"entrypoint": "a:b", "method": "grid", "metric": metric})
-    reporter, sent = reporter_for(metric["name"], kept, best_sign=-1 if "summary" in metric else 0)
+def test_the_kept_state_is_that_of_the_report_that_counts(new_trial, metric, value, step):
+    trial = new_trial(metric)
     for steps, loss in enumerate(LOSSES, 1):
-        reporter.load_state_dict(reporter.state_dict())
-        reporter.count_steps(steps)
-        reporter.report({"loss": loss})
-    with database.writing() as session:
-        trial = writes.add_trial(session, requests.submit(session, loaded).id, 0, 0, {}, 1)
-        results.add_reports(session, trial, sent(), loaded.spec.metric)
-    assert (trial.value, trial.best_step, kept[-1:]) == (value, step, [step] if step else [])
+        trial.resume_from_checkpoint()
+        trial.reporter.count_steps(steps)
+        trial.report(loss)
+    assert (trial.row.value, trial.row.best_step, trial.kept[-1:]) == (value, step, [step] if step else [])
 
 
-def test_a_metric_of_that_very_name_is_not_replaced():
-    reporter, sent = reporter_for("loss.min", kept := [])
+def test_a_metric_of_that_very_name_is_not_replaced(new_trial):
+    trial = new_trial("loss.min")
     for loss in (1, 2):
-        reporter.report({"loss": 0, "loss.min": loss})
-    assert (sent()[-1], kept) == (Reported(1, 0, {"loss": 0, "loss.min": 2}), [])
+        trial.reporter.report({"loss": 0, "loss.min": loss})
+    assert (trial.sent[-1], trial.kept) == (Reported(1, 0, {"loss": 0, "loss.min": 2}), [])
 
 
-def test_the_state_is_kept_when_wandb_is_given_the_value_and_not_when_its_row_ends():
-    reporter, _ = reporter_for("loss", kept := [], best_sign=-1)
+def test_the_state_is_kept_when_wandb_is_given_the_value_and_not_when_its_row_ends(new_trial):
+    trial = new_trial({"name": "loss", "summary": "best"})
     for step, loss in enumerate([0.5, 0.2, 0.9], 1):
-        reporter.count_steps(step)
-        reporter.receive("log", {"loss": loss}, step, None)
-    assert kept == [1, 2]
+        trial.reporter.count_steps(step)
+        trial.reporter.receive("log", {"loss": loss}, step, None)
+    assert trial.kept == [1, 2]
+
+
+TUNES_PRUNER = {"early_terminate": {"type": "hyperband", "min_iter": 2, "eta": 2}}
+EITHER_PRUNER = pytest.mark.parametrize("keys", [TUNES_PRUNER, TUNES_PRUNER | {"repeatable": True}])
+
+
+@EITHER_PRUNER
+@pytest.mark.parametrize("window", [None, 1, 3, 50])
+@pytest.mark.parametrize("metric", [{"name": "loss", "summary": "mean"}, {"name": "loss.mean"}])
+def test_a_mean_is_the_value_after_each_report_and_at_each_rung(new_trial, metric, window, keys):
+    trial, draw, losses, means = new_trial(metric | {"window": window}, **keys), random.Random(0), [], []
+    judged = []
+    for _ in range(9):
+        losses.append(draw.random())
+        means.append(pytest.approx(fmean(losses[-(window or 9) :])))
+        trial.reporter.report({"other": 1})
+        trial.report(losses[-1])
+        assert (trial.row.value, trial.row.best_step, trial.row.metrics["loss"]) == (
+            means[-1],
+            None,
+            losses[-1],
+        )
+        judged += trial.judged()
+        trial.resume_from_checkpoint()
+    assert judged == [(2, means[1]), (4, means[3]), (8, means[7])]
+
+
+def test_a_mean_has_no_value_while_it_holds_a_nan(new_trial):
+    trial, values = new_trial({"name": "loss", "summary": "mean", "window": 2}), []
+    for loss in (1, math.nan, 3, 5):
+        trial.report(loss)
+        values.append(trial.row.value)
+    assert values == [1, None, None, 4]
+
+
+def test_each_objective_has_its_own_summary(new_trial):
+    names = [
+        {"name": "loss"},
+        {"name": "a", "summary": "mean", "window": 2},
+        {"name": "b", "goal": "maximize"},
+    ]
+    trial = new_trial(names)
+    trial.reporter.receive("define_metric", "b", ["max"], False)
+    for value in (9, 2, 4):
+        trial.report(value, a=value, b=value)
+    assert (trial.row.value, trial.row.other_values) == (4, {"a": 3, "b": 9})
+
+
+def test_a_window_without_a_mean_is_refused():
+    with pytest.raises(TunerError, match="add `summary: mean`"):
+        loading.load_dict(SWEEP | {"metric": {"name": "loss", "summary": "best", "window": 3}})
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("stated", "name", "kinds", "value"),
+    [
+        (None, "loss", ["min"], 1),
+        (None, "loss", ["max"], 8),
+        (None, "loss", ["mean"], 4),
+        (None, "loss", ["first"], 4),
+        (None, "loss", ["max", "min"], 1),
+        (None, "loss", ["best"], 1),
+        (None, "loss", ["none"], 3),
+        (None, "lo*", ["min"], 1),
+        (None, "accuracy", ["min"], 3),
+        ("last", "loss", ["min"], 3),
+        ("best", "loss", ["max"], 1),
+        ("mean", "loss", ["min"], 4),
+    ],
+)
+def test_define_metric_sets_the_value_unless_the_sweep_states_a_summary(
+    new_trial, stated, name, kinds, value, is_late
+):
+    trial = new_trial({"name": "loss", "summary": stated})
+    trial.log(*[4, 1, 8, 3] * is_late)
+    trial.reporter.receive("define_metric", name, kinds, False)
+    trial.resume_from_checkpoint()
+    trial.log(*[4, 1, 8, 3] * (not is_late))
+    assert (trial.row.value, trial.stored()) == (value, [4, 1, 8, 3])
+
+
+@pytest.mark.parametrize(("stated", "values"), [(None, [7, 7, 5]), ("last", [3, 3, 5]), ("best", [1, 1, 1])])
+def test_an_assignment_to_the_summary_counts_until_the_metric_is_logged_again(new_trial, stated, values):
+    trial = new_trial({"name": "loss", "summary": stated})
+    trial.reporter.receive("define_metric", "loss", ["min"], False)
+    trial.log(1, 3)
+    trial.reporter.receive("summary", {"loss": 7})
+    found = [trial.row.value]
+    trial.reporter.report({"other": 1})
+    found.append(trial.row.value)
+    trial.log(5)
+    trial.reporter.finish({})
+    assert ([*found, trial.row.value], trial.stored()) == (values, [1, 3, 5])
+
+
+def test_population_based_training_compares_last_values_whatever_wandb_is_asked_for(new_trial):
+    trial = new_trial(method="pbt", run_cap=4, parameters={"lr": {"min": 0.1, "max": 1.0}})
+    trial.reporter.receive("define_metric", "loss", ["min"], False)
+    trial.log(1, 3)
+    (warning,) = (each.text for each in trial.sent if isinstance(each, Warned))
+    assert (trial.row.value, trial.kept, "counts by its last `loss`" in warning) == (3, [], True)
+
+
+@pytest.mark.parametrize(("returned", "stored"), [(0.25, [5, 8, 0.25]), (8, [5, 8])])
+def test_a_returned_value_is_the_last_report_and_reaches_no_rung(new_trial, returned, stored):
+    trial = new_trial(early_terminate={"type": "hyperband", "min_iter": 3})
+    trial.report(5, 8)
+    trial.reporter.finish({"loss": returned})
+    assert (trial.row.value, trial.stored(), trial.judged()) == (returned, stored, [])
+
+
+RESUMABLE = {"resumable": True, "workdir": "trial"}
+
+
+@EITHER_PRUNER
+@pytest.mark.parametrize("saved", [3, 1, 0])
+@pytest.mark.parametrize("way", ["epoch", "wandb's step", "a Trainer's step"])
+def test_a_resumable_trial_counts_each_epoch_once(new_trial, keys, saved, way):
+    def train(epochs):
+        for epoch in epochs:
+            if way == "epoch":
+                trial.report(2.0**epoch, epoch=epoch)
+            elif way == "wandb's step":
+                trial.reporter.receive("log", {"loss": 2.0**epoch}, epoch, True)
+            else:
+                trial.reporter.receive("trainer", {"loss": 2.0**epoch}, 10 * epoch + 10)
+
+    trial = new_trial({"name": "loss", "summary": "mean", "window": 4}, **keys, **RESUMABLE)
+    train(range(3))
+    writes.add_verdict(trial.session, trial.row.id, 2, 1.5, False)
+    trial.start()
+    train(range(saved, 5))
+    trial.reporter.finish({})
+    assert (trial.stored(), trial.row.value, trial.judged()) == ([1, 2, 4, 8, 16], 7.5, [(4, 3.75)])
+
+
+@EITHER_PRUNER
+def test_a_rung_that_a_resumable_trial_was_stopped_at_is_judged_when_it_goes_on(new_trial, keys):
+    trial = new_trial(**keys, **RESUMABLE)
+    trial.report(5, 6)
+    trial.start()
+    trial.channel.verdict.return_value = Verdict(True)
+    trial.report(7, 8)
+    assert (trial.judged(), trial.reporter.pruned, trial.stored()) == ([(2, 6)], True, [5, 6, 7])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([{}, {}], [{}, {}]),
+        ([{"epoch": 0}, {"epoch": 0}, {"epoch": 1}], [{"epoch": 1}, {"epoch": 2}]),
+        (
+            [{"epoch": 0}, {"epoch": 1}, {"epoch": 2}, {"epoch": 0}],
+            [{"epoch": 1}, {"epoch": 2}, {"epoch": 0}],
+        ),
+        ([{"fold": 0, "epoch": 0}, {"fold": 0, "epoch": 1}], [{"fold": 1, "epoch": 0}]),
+    ],
+    ids=["no counter", "several in an epoch", "a second training", "the next fold"],
+)
+def test_a_resumable_trial_loses_no_report_that_only_looks_like_an_earlier_one(new_trial, before, after):
+    trial = new_trial(**RESUMABLE)
+    for run in (before, after):
+        trial.start()
+        for counters in run:
+            trial.report(1, **counters)
+    assert len(trial.stored()) == len(before + after)
+
+
+def test_a_resumable_trial_that_repeats_its_last_epoch_ends_with_the_new_value(new_trial):
+    trial = new_trial(**RESUMABLE)
+    trial.report(5, epoch=0)
+    trial.report(4, epoch=1)
+    trial.start()
+    trial.report(3, epoch=1)
+    trial.reporter.finish({})
+    assert trial.row.value == 3
+
+
+def test_a_resumable_trial_keeps_its_summaries_and_wandbs_step(new_trial):
+    trial = new_trial(**RESUMABLE)
+    for losses in ({0: 5, 10: 1}, {20: 3}):
+        trial.start()
+        first_step = logged.Logged().step
+        trial.reporter.receive("define_metric", "loss", ["min"], False)
+        for step, loss in losses.items():
+            trial.reporter.receive("log", {"loss": loss}, step, True)
+    assert (trial.row.value, trial.row.best_step, first_step) == (1, 10, 11)

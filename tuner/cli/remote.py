@@ -166,6 +166,7 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
     output.say(f"Parameters: {display_all(trial.params)}")
     output.say(f"Metrics: {display_all(trial.metrics)}{tables.remarks(trial.data)}")
     details = {
+        "Value": trial.best_step is None and trial.value is not None and display(trial.value),
         "Best report": trial.best_step is not None and f"{display(trial.value)} at step {trial.best_step}",
         "Waiting": trial.reason,
         "Digest": trial.digest,

@@ -10,6 +10,7 @@ from rich.live import Live
 from tuner.artifacts import file_names
 from tuner.cli import output, tables
 from tuner.cli.trial_logs import TrialLogs
+from tuner.client import rows
 from tuner.client.sweep import Sweep
 from tuner.client.trial import SweepTrial
 from tuner.metrics import display, display_all
@@ -89,9 +90,9 @@ def in_full(sweep: Sweep, trials: list[SweepTrial]) -> dict[str, Any]:
 def describe_best(sweep: Sweep) -> None:
     if best := sweep.data["best"]:
         result = display_all(best["metrics"]) + tables.remarks(best)
-        if best.get("best_step") is not None:
-            value = f"{sweep.spec['metric']['name']}={display(best['value'])}"
-            result = f"{value} at step {best['best_step']}. Its last values: {result}"
+        if rows.is_summary(best, name := (sweep.spec.get("metric") or {}).get("name")):
+            step = "" if best.get("best_step") is None else f" at step {best['best_step']}"
+            result = f"{name}={display(best['value'])}{step}. Its last values: {result}"
         output.say(f"\nBest: trial {best['number']} ({best['id']}), {result}", "bold")
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))
         if best["files"]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner import metrics
 from tuner.artifacts import file_names
+from tuner.client.rows import is_summary, value_of
 
 _MAX_TRIALS, _MAX_COLUMNS = 10, 8
 
@@ -19,7 +20,7 @@ def sweep(data: Data, trials: Sequence[Data]) -> str:
 
     name = metric.get("name")
     trials = [
-        t if t.get("best_step") is None else {**t, "metrics": t["metrics"] | {name: t["value"]}}
+        {**t, "metrics": t["metrics"] | {name: value_of(t, name)}} if name and is_summary(t, name) else t
         for t in trials
     ]
 

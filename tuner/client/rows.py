@@ -23,26 +23,31 @@ REPORT_COLUMNS = ("number", "id", "step")
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])')
 
 
-def of_trial(trial: Mapping[str, Any], spec: Mapping[str, Any] | None = None) -> Row:
-    """The columns for a best report, constraints and repeats are there only if the sweep has those."""
-    spec = spec or {}
+def of_trials(trials: Sequence[Mapping[str, Any]], spec: Mapping[str, Any]) -> list[Row]:
+    """The columns for a summary, constraints and repeats are there only if the sweep has those."""
+    metric = spec.get("metric") or {}
+    has_summary = metric.get("summary") == "mean" or any(is_summary(t, metric.get("name")) for t in trials)
     used = {"feasible": spec.get("constraints"), "repeat": spec.get("repeats", 1) > 1}
-    row = {name: trial.get(name) for name in (*TRIAL_COLUMNS, *filter(used.get, used))}
-    return (
-        row
+    return [
+        {name: trial.get(name) for name in (*TRIAL_COLUMNS, *filter(used.get, used))}
         | dict(flatten("params", trial["params"]))
         | dict(flatten("metrics", metrics.decode(trial["metrics"])))
-        | (
-            {}
-            if trial.get("best_step") is None
-            else {"value": float(trial["value"]), "best_step": trial["best_step"]}
-        )
-    )
+        | ({"value": float(trial["value"])} if has_summary and trial["value"] is not None else {})
+        | ({} if trial.get("best_step") is None else {"best_step": trial["best_step"]})
+        for trial in trials
+    ]
 
 
 def value_of(trial: Mapping[str, Any], metric: str) -> Any:
-    """The trial's best value of the sweep's metric if it counts by that, or else its last."""
-    return trial["metrics"].get(metric, "") if trial.get("best_step") is None else trial["value"]
+    """The value of the sweep's metric by which the trial ranks. It has none if that is NaN."""
+    return trial["value"] if trial.get("value") is not None else "NaN" if metric in trial["metrics"] else ""
+
+
+def is_summary(trial: Mapping[str, Any], metric: str | None) -> bool:
+    """Whether the trial ranks by something other than its last report."""
+    if metric is None:
+        return False
+    return trial.get("best_step") is not None or value_of(trial, metric) != trial["metrics"].get(metric, "")
 
 
 def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> Row:

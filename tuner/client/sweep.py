@@ -147,7 +147,7 @@ class Sweep(Handle):
             [0.001, 0.01]
         """
         if not reports:
-            return [flat.of_trial(trial.data, self.spec) for trial in self.trials()]
+            return flat.of_trials([trial.data for trial in self.trials()], self.spec)
         return [
             flat.of_report(t.data, each.step, each.metrics) for t in self.trials() for each in t.reports()
         ]

@@ -66,7 +66,7 @@ class SweepTrial(Handle):
         workers: Its current number of workers.
         metrics: The last reported value of each metric.
         value: The value of the sweep's metric by which it ranks, or None.
-        best_step: The step of that value under `summary: best`, or None.
+        best_step: The step of that value if the trial counts by its best report, or None.
         feasible: Whether it keeps the sweep's `constraints`, or None while that is unknown.
         repeat: Which of its configuration's `repeats` it is, counted from 0.
         reason: Why it is suspended at a rung, or None.

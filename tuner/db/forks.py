@@ -7,13 +7,11 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tuner import metrics
 from tuner.artifacts.layout import checkpoint_step
 from tuner.artifacts.secrets import Sealed
 from tuner.db import exactness, queries, requests, results, writes
 from tuner.db.tables import ReportRow, SweepRow, TrialRow
 from tuner.errors import ConflictError, InputError
-from tuner.runtime.protocol import Reported
 from tuner.spec import domains, sampling
 from tuner.spec.loading import Loaded
 from tuner.spec.section import suggest
@@ -97,12 +95,9 @@ def continue_from(session: Session, trial: TrialRow, spec: SweepSpec, copy: Copy
     trial.checkpoint, trial.step, trial.inherited = copy.checkpoint, start.step, True
     trial.conditions, trial.feasible = original.conditions, None if spec.bounds else True
     exactness.note_inherited(session, trial, original)
-    is_derived = spec.metric and spec.metric.summary == "last" and original.best_step is not None
-    derived = (spec.metric.name,) if spec.metric and is_derived else ()
     earlier = select(ReportRow).where(ReportRow.trial_id == original.id, ReportRow.number < start.reports)
     rows = session.scalars(earlier.order_by(ReportRow.number)).all()
-    reports = (Reported(row.number, row.step, metrics.decode(row.metrics), None, derived) for row in rows)
-    results.add_reports(session, trial, reports, spec.metric, spec.objectives[1:], spec.bounds)
+    results.add_inherited_reports(session, trial, spec, rows)
     reason = f"goes on from the state of trial {original.number} ({original.id})"
     writes.add_event(session, trial, "forked", reason, original=original.id)
 

@@ -10,8 +10,9 @@ from tuner import metrics
 from tuner.db import queries
 from tuner.db.requests import revise
 from tuner.db.tables import ReportRow, TrialRow
-from tuner.metrics import Bound
-from tuner.runtime.protocol import Reported
+from tuner.metrics import Bound, Counted
+from tuner.runtime.protocol import Reported, Summarized
+from tuner.runtime.summaries import Summaries
 from tuner.spec.policies import Metric
 from tuner.spec.sweep import SweepSpec
 
@@ -21,7 +22,7 @@ _ADD_REPORTS = insert(ReportRow)
 def add_reports(
     session: Session,
     trial: TrialRow,
-    reports: Iterable[Reported],
+    reports: Iterable[Reported | Summarized],
     ranked_by: Metric | None,
     others: Sequence[Metric] = (),
     bounds: Sequence[Bound] = (),
@@ -29,22 +30,24 @@ def add_reports(
     """A report that is stored already is dropped: steps and set-up that run again repeat theirs."""
     rows, values, latest = [], [], dict(trial.metrics)
     for report in reports:
-        if report.index >= trial.reports:
+        if (report.index if isinstance(report, Reported) else report.reports) < trial.reports:
+            continue
+        if isinstance(report, Reported):
             encoded, trial.reports = metrics.encode(report.metrics), report.index + 1
             rows.append(
                 {"trial_id": trial.id, "number": report.index, "step": report.step, "metrics": encoded}
             )
             latest |= encoded
-            if ranked_by and ranked_by.name in report.metrics:
-                _note_value(trial, report, ranked_by)
-                values.append(report.metrics[ranked_by.name])
-            elif bounds and trial.value is not None:
-                values.append(trial.value)
-            for metric in (metric for metric in others if metric.name in report.metrics):
-                _note_other_value(trial, report.metrics[metric.name], metric)
-    if not rows:
+        if ranked_by and (counted := _counted(report, ranked_by, trial.value)):
+            _note_value(trial, counted, ranked_by)
+        values += [] if trial.value is None else [trial.value]
+        for metric in others:
+            if counted := _counted(report, metric, float((trial.other_values or {}).get(metric.name, "nan"))):
+                trial.other_values = (trial.other_values or {}) | metrics.encode({metric.name: counted.value})
+    if not rows and not values:
         return
-    session.execute(_ADD_REPORTS, rows)
+    if rows:
+        session.execute(_ADD_REPORTS, rows)
     trial.metrics = latest
     if bounds:
         found = excess(latest, bounds)
@@ -55,6 +58,17 @@ def add_reports(
         if sweep.target_reached_by is None:
             sweep.target_reached_by = trial.number
             revise(session, sweep)
+
+
+def add_inherited_reports(
+    session: Session, trial: TrialRow, spec: SweepSpec, rows: Iterable[ReportRow]
+) -> None:
+    """Give a fork its original's reports."""
+    summaries, reports = Summaries([metric.objective for metric in spec.objectives]), []
+    for row in rows:
+        values = summaries.add(metrics.decode(row.metrics), row.step, is_stored=True)
+        reports.append(Reported(row.number, row.step, values, counted=summaries.counted()))
+    add_reports(session, trial, reports, spec.metric, spec.objectives[1:], spec.bounds)
 
 
 def excess(values: metrics.EncodedMetrics, bounds: Sequence[Bound]) -> float | None:
@@ -80,20 +94,24 @@ def discard(session: Session, trial: TrialRow) -> None:
         revise(session, sweep)
 
 
-def _note_value(trial: TrialRow, report: Reported, metric: Metric) -> None:
-    value, is_derived = report.metrics[metric.name], metric.name in report.derived
-    if math.isnan(value):
-        if not is_derived and metric.summary == "last":
-            trial.value = trial.score = trial.best_step = None
-        return
-    counts_by_best = is_derived or metric.summary == "best"
-    is_better = trial.score is None or metric.score(value) > trial.score
-    if (value != trial.value if is_derived else is_better) or not counts_by_best:
-        trial.value, trial.score = value, metric.score(value)
-        trial.best_step = report.step if counts_by_best else None
+def _counted(report: Reported | Summarized, metric: Metric, before: float | None) -> Counted | None:
+    """The metric's new value, or None if that stays."""
+    if metric.name in report.counted or isinstance(report, Summarized) or metric.name not in report.metrics:
+        return report.counted.get(metric.name)
+    value = report.metrics[metric.name]
+    if metric.summary != "best":
+        return Counted(value)
+    is_better = before is None or math.isnan(before) or metric.score(value) > metric.score(before)
+    return Counted(value, report.step) if is_better else None
 
 
-def _note_other_value(trial: TrialRow, value: float, metric: Metric) -> None:
-    before = float((trial.other_values or {}).get(metric.name, math.nan))
-    if metric.summary == "last" or math.isnan(before) or metric.score(value) > metric.score(before):
-        trial.other_values = (trial.other_values or {}) | metrics.encode({metric.name: value})
+def _note_value(trial: TrialRow, counted: Counted, metric: Metric) -> None:
+    """An equal best value keeps its step, which a trial that resumes from an older checkpoint lacks."""
+    if math.isnan(counted.value):
+        trial.value = trial.score = trial.best_step = None
+    elif counted.value != trial.value or None in (counted.best_step, trial.best_step):
+        trial.value, trial.score, trial.best_step = (
+            counted.value,
+            metric.score(counted.value),
+            counted.best_step,
+        )

@@ -94,16 +94,16 @@ def _result(spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> Result:
 
 
 def _values(spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> metrics.EncodedMetrics:
-    """A best value counts if both sweeps rank by it. Otherwise the last value does."""
+    """A best value or a mean counts if both sweeps rank by it. Otherwise the last value does."""
     counted = trial.other_values or {}
     if earlier.metric and trial.value is not None:
         counted = counted | metrics.encode({earlier.metric.name: trial.value})
-    alike = {(each.name, each.goal, each.summary) for each in earlier.objectives}
+    alike = {each.objective for each in earlier.objectives}
     values = {bound.name: trial.metrics[bound.name] for bound in spec.bounds if bound.name in trial.metrics}
     for metric in spec.objectives:
         if metric.name not in trial.metrics:
             raise _DoesNotFit(f"lack the metric `{metric.name}`")
-        is_alike = (metric.name, metric.goal, metric.summary) in alike and metric.name in counted
+        is_alike = metric.objective in alike and metric.name in counted
         values[metric.name] = (counted if is_alike else trial.metrics)[metric.name]
     return values
 

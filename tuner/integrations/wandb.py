@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.integrations import wandb_calls
+from tuner.runtime import reports
 
 _LOCAL_MODES = ("disabled", "offline", "dryrun")
 
@@ -13,6 +14,7 @@ _LOCAL_MODES = ("disabled", "offline", "dryrun")
 def connect(wandb: Any) -> None:
     # That file is for a Python without our hooks. In disabled mode, wandb would not merge nested defaults.
     os.environ.pop("WANDB_SWEEP_PARAM_PATH", None)
+    os.environ.setdefault("WANDB_SWEEP_ID", reports.sweep_id())
     wandb.init = _connecting_its_run(wandb, wandb.init)
     wandb.login = _only_if_online(wandb.login)
     wandb.sweep, wandb.agent = wandb_calls.sweep, wandb_calls.agent
@@ -25,6 +27,9 @@ def _connecting_its_run(wandb: Any, init: Callable[..., Any]) -> Callable[..., A
         asked, mode = kwargs.get("mode"), os.environ.get("WANDB_MODE")
         if mode in _LOCAL_MODES and asked not in _LOCAL_MODES:
             kwargs["mode"] = mode
+        kwargs |= {} if args else wandb_calls.labels(kwargs)
+        if (settings := wandb.setup().settings).sweep_id == reports.sweep_id():
+            settings.sweep_id = None  # W&B's server knows no such sweep
         run = init(*args, **kwargs)
         if not isinstance(run.summary, wandb_calls.Summary):  # `init` can return the current run again
             _connect_run(run)
@@ -37,21 +42,27 @@ def _connecting_its_run(wandb: Any, init: Callable[..., Any]) -> Callable[..., A
 
 def _connect_run(run: Any) -> None:
     run.config.merge_locked(wandb_calls.params(), user="sweep", _allow_val_change=True)
-    wandb_calls.end_row()
-    summary = wandb_calls.Summary(run.summary.update)
+    calls = vars(run)["_tuner_calls"] = wandb_calls.Calls(run.summary.update)
+    type(run).sweep_id = property(lambda _: os.environ.get("WANDB_SWEEP_ID"))
+    if run.disabled or run.offline:  # its step would stay 0, or start from 0 in a trial that goes on
+        type(run).step = property(lambda run: run._tuner_calls.logged.step)
+    if run.disabled:  # its folder would not exist
+        type(run).dir = property(lambda run: run._tuner_calls.folder())
     log, define_metric = run.log, run.define_metric
 
     @functools.wraps(log)
     def log_to_both(data: Any, step: int | None = None, commit: bool | None = None, **options: Any) -> None:
-        log(data, step, commit, **options)
-        wandb_calls.log(summary, data, step, commit)
+        if not run.disabled:  # it would only assign the row to the summary
+            log(data, step, commit, **options)
+        calls.log(data, step, commit)
 
     @functools.wraps(define_metric)
     def define_metric_for_both(*args: Any, **kwargs: Any) -> Any:
-        wandb_calls.define_metric(*args, **kwargs)
-        return define_metric(*args, **kwargs)
+        metric = define_metric(*args, **kwargs)
+        calls.define_metric(*args, **kwargs)
+        return metric
 
-    run.log, run.summary, run.define_metric = log_to_both, summary, define_metric_for_both
+    run.log, run.summary, run.define_metric = log_to_both, calls.summary, define_metric_for_both
 
 
 def _only_if_online(login: Callable[..., bool]) -> Callable[..., bool]:

@@ -37,6 +37,7 @@ class _Importer:
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "wandb":
             sys.meta_path.append(self)
+            os.environ.setdefault("WANDB_SWEEP_ID", reports.sweep_id())
 
 
 def _inert(name: str) -> Any:
@@ -138,18 +139,26 @@ class Run:
     def __init__(
         self, config: Any = None, name: str | None = None, id: str | None = None, **options: Any
     ) -> None:
-        self.config, self.summary = Config(config, wandb_calls.params()), wandb_calls.Summary()
+        self._calls = wandb_calls.Calls()
+        self.config, self.summary = Config(config, wandb_calls.params()), self._calls.summary
+        self.define_metric = self._calls.define_metric
         self.id = id or os.urandom(4).hex()
-        self.name, self.dir = name or f"run-{self.id}", str(Path(os.environ[reports.PARAMS_VARIABLE]).parent)
-        self.project, self.entity, self.group = map(options.get, ("project", "entity", "group"))
+        self.name, self.group = name or f"run-{self.id}", options.get("group")
+        self.project, self.entity = wandb_calls.labels(options).values()
         self.tags, self.notes = tuple(options.get("tags") or ()), options.get("notes")
-        self.step, self.resumed, self.disabled, self.offline = 0, False, True, False
-        self.url = self.sweep_id = None
-        wandb_calls.end_row()
+        self.resumed, self.disabled, self.offline = False, True, False
+        self.url, self.sweep_id = None, os.environ.get("WANDB_SWEEP_ID")
+
+    @property
+    def step(self) -> int:
+        return self._calls.logged.step
+
+    @property
+    def dir(self) -> str:
+        return self._calls.folder()
 
     def log(self, data: Any, step: int | None = None, commit: bool | None = None, **options: Any) -> None:
-        self.step = max(self.step, step or 0) + bool(commit or (commit is None and step is None))
-        wandb_calls.log(self.summary, data, step, commit)
+        self._calls.log(data, step, commit)
 
     def finish(self, *args: Any, **kwargs: Any) -> None:
         if (wandb := sys.modules["wandb"]).run is self:
@@ -163,8 +172,6 @@ class Run:
 
     def __getattr__(self, name: str) -> Any:
         return _inert(name)
-
-    define_metric = staticmethod(wandb_calls.define_metric)
 
 
 class _BeforeInit:

@@ -21,6 +21,10 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MAPPING_START = re.compile(r"\{|(?:OrderedDict|defaultdict|Counter)\(")
 _TENSORFLOW_SCALAR = re.compile(rf"<tf\.Tensor: [^<>]*numpy=({_NUMBER})>")
 _OBJECT = re.compile(r"<\w[^<>]*>")  # such as grad_fn=<MeanBackward0>, which is not Python
+_INNER_MAPPING_START = re.compile(r"""\{\s*['"]|OrderedDict\(\[""")
+_SPLIT = re.compile(
+    r"\b(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|eval(?:uation)?|dev|best)\b(?!\.py)", re.I
+)
 _ARGUMENTS = "Namespace("  # printed argparse arguments are not metrics
 
 
@@ -55,10 +59,15 @@ class MetricParser:
             return {}
         else:
             found = ((pair["name"], float(pair["number"])) for pair in self._pair.finditer(line))
-        usable = (
-            (name, value) for name, value in found if name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH
-        )
-        return dict(islice(usable, MAX_METRICS))
+        return _usable(found)
+
+    def inner_dict(self, line: str) -> tuple[str, Metrics]:
+        """Read a line such as `epoch 3 val: {'loss': 0.3}`. Returns `val` here, and the dict's metrics."""
+        line = visible(line)
+        if line.startswith(_ARGUMENTS) or not (start := _INNER_MAPPING_START.search(line)):
+            return "", {}
+        text = line[start.start() : line.rfind("}" if start[0][0] == "{" else ")") + 1]
+        return split_in(line[: start.start()]), _usable(_numbers_in(_parse_mapping(text), ""))
 
     def value_after_colon(self, line: str) -> float | None:
         """Return the value of the sweep's metric in a line such as `loss: 0.3 - val_acc: 0.9`."""
@@ -71,18 +80,21 @@ class MetricParser:
         return bool(self._metric and not line.startswith(_ARGUMENTS) and self._mention.search(line))
 
 
-def pattern_for(line: str, metric: str) -> str | None:
-    """Return a `metric.pattern` for the number that follows the metric's name, or else for the last one."""
-    numbers = list(re.finditer(rf"(?<![\w.]){_NUMBER}(?![\w.]*\w)", line))
-    name = line.lower().find(metric.lower())
-    chosen = next((each for each in numbers if each.start() > name >= 0), numbers[-1] if numbers else None)
-    label = re.split(r"\d(?:\s|[,;|)\]])+", line[: chosen.start()])[-1].lstrip("-| ")[-40:] if chosen else ""
-    return re.escape(label).replace("\\ ", " ") + r"([-+.\deE]+|nan)" if label.strip() else None
+def split_in(text: str) -> str:
+    """The last word that says which data or model a result is of, such as `val`, in lower case."""
+    return "".join(_SPLIT.findall(text)[-1:]).lower()
 
 
 def visible(line: str) -> str:
     """The line as a terminal shows it. A progress bar rewrites its line with carriage returns."""
     return _COLOURS.sub("", line).rstrip().rpartition("\r")[2].strip()
+
+
+def _usable(found: Iterator[tuple[str, float]]) -> Metrics:
+    named = (
+        (name, value) for name, value in found if name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH
+    )
+    return dict(islice(named, MAX_METRICS))
 
 
 def _parse_mapping(line: str) -> object:

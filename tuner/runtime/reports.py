@@ -21,6 +21,7 @@ PIPE_VARIABLE = "TUNER_REPORT_PIPE"
 # The rest of the line is a report, or a list of the arguments of `send`. It is kept out of the log.
 REPORT_PREFIX = "\x1e"
 PARAMS_VARIABLE = "TUNER_PARAMS"  # names a JSON file with the trial's parameters
+SWEEP_VARIABLE = "TUNER_SWEEP_ID"
 
 _handlers: list[Callable[..., None]] = []
 
@@ -57,6 +58,11 @@ def send(kind: str, *arguments: Any) -> None:
         _handlers[-1](kind, *arguments)
     else:
         _write_to_pipe([kind, *arguments])
+
+
+def sweep_id() -> str:
+    """Under `tuner verify` there is no sweep, but a script must still take its parameters from wandb."""
+    return os.environ.get(SWEEP_VARIABLE, "tuner")
 
 
 def numbers_in(data: Mapping[str, Any]) -> Metrics:

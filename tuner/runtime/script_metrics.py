@@ -13,7 +13,8 @@ from tuner.errors import TrainingError
 from tuner.metrics import Metrics
 from tuner.runtime import script_source
 from tuner.runtime.masking import Masker
-from tuner.runtime.metric_parser import MetricParser, pattern_for, visible
+from tuner.runtime.metric_parser import MetricParser, visible
+from tuner.runtime.pattern_advice import pattern_for
 from tuner.runtime.protocol import Job
 from tuner.runtime.reporting import Reporter
 from tuner.runtime.sources import Source
@@ -24,6 +25,9 @@ _MAX_MATCHED_LENGTH, _MAX_MATCHING_SECONDS = 10_000, 5.0
 _HOLD_SECONDS = 1.0
 # Rich's bar fills its line. What is printed while tqdm's bar shows follows it on the same line.
 _PROGRESS_BAR = re.compile(r".*━.*|.*[\d?](it/s|s/it)\b[^]]*]?")
+
+# These count only while the script gives the metric in no later one of them, and in no other way.
+_WEAK = (Source.COLON, Source.INNER_DICT)
 
 
 class Pruned(Exception):
@@ -43,8 +47,12 @@ class ScriptMetrics:
         self._recent: deque[tuple[Source, str]] = deque(maxlen=_RECENT_LINES)
         self._unread: tuple[Source, str] | None = None  # the first line that seems to give the metric
         self._is_called = False  # it calls tuner.report or wandb, so what it prints is for people
-        # Values from `name: value` lines wait here, in case another form of the metric follows them.
-        self._held: list[float] = []
+        stated = [self._metric, *(each.name for each in job.objectives), *(each.name for each in job.bounds)]
+        self._wanted = {name for each in stated for name in _names_for(each)}
+        self._split: str | None = None  # of the dicts within a line that are read
+        self._of_training: list[Metrics] = []  # such dicts, which count only if nothing else gives the metric
+        # What a weak source has given waits here, in case another form of the metric follows it.
+        self._held: list[tuple[Metrics, Source]] = []
         self._held_until: float | None = None
 
     def may_be_in(self, line: str) -> bool:
@@ -61,7 +69,7 @@ class ScriptMetrics:
         kind, names = ("report", message) if isinstance(message, dict) else message[:2]
         source = {"report": Source.REPORT, "log": Source.WANDB, "trainer": Source.TRAINER}.get(kind)
         if source and self._metric in names:
-            self._end_colon_lines(source)
+            self._end_weak_sources(source)
         self._reporter.report(message) if isinstance(message, dict) else self._reporter.receive(*message)
         self._stop_if_pruned()
 
@@ -73,9 +81,11 @@ class ScriptMetrics:
         if self._pattern:
             metrics = {name: metrics[name] for name in metrics if name != self._metric} | self._match(line)
         if self._metric in metrics:
-            self._end_colon_lines(Source.STDOUT)
+            self._end_weak_sources(Source.STDOUT)
+        elif self._read_inner_dict(line, metrics):
+            metrics = {}
         elif not self._pattern and (value := self._parser.value_after_colon(line)) is not None:
-            self._note_colon_line(value)
+            self._report_weak({self._metric: value}, Source.COLON)
         elif not self._unread and self._parser.mentions_metric(line):
             self._unread = Source.STDOUT, line
         self._reporter.report(metrics, Source.STDOUT)
@@ -97,20 +107,19 @@ class ScriptMetrics:
             self._stop_if_pruned()
         return None
 
+    def flush(self) -> None:
+        """Report what is left when a script has been stopped, and will go on later."""
+        self._release_at_end()
+        self._reporter.flush()
+
     def finish(self) -> list[str]:
         """Report what is left once the script has succeeded. Returns warnings."""
         warnings = []
-        if self._held and not self._reporter.pruned:
-            is_late = self._held_until is None
-            for value in self._held if is_late else ():
-                self._reporter.report({self._metric: value}, Source.COLON, is_final=True)
-            if not is_late:
-                self._release()
-            elif self._has_rungs:
-                warnings.append(
-                    f"the lines with `{self._metric}: VALUE` were read only at the end, because the code "
-                    "seems to give the metric in another form too. To stop trials early, set `metric.pattern`"
-                )
+        if self._release_at_end() and self._has_rungs:
+            warnings.append(
+                f"the lines with `{self._metric}` were read only at the end, because the code seems to give "
+                "the metric in another form too. To stop trials early, set `metric.pattern`"
+            )
         self._reporter.finish({})
         if self._metric and not self._reporter.with_metric:
             raise TrainingError(self._never_reported())
@@ -123,29 +132,65 @@ class ScriptMetrics:
             )
         return warnings
 
-    def _note_colon_line(self, value: float) -> None:
+    def _read_inner_dict(self, line: str, pairs: Metrics) -> bool:
+        """Return whether the line is read. A dict without a name that the sweep needs may be a config."""
+        split, found = self._parser.inner_dict(line)
+        if self._pattern:
+            found.pop(self._metric, None)
+        if found.keys() <= pairs.keys() or (self._wanted and self._wanted.isdisjoint(found)):
+            return False
+        gives_metric = not _names_for(self._metric).isdisjoint(found)
+        if split.startswith("train"):
+            self._of_training += [pairs | found] if gives_metric and not self._reporter.with_metric else []
+            return gives_metric
+        if gives_metric and self._split is None:
+            self._split, self._of_training = split, []
+        if gives_metric and split != self._split:
+            return False
+        if self._metric in found:
+            self._end_weak_sources(Source.INNER_DICT)
+            self._report_weak(pairs | found, Source.INNER_DICT)
+        else:
+            self._report(pairs | found, Source.INNER_DICT)
+        return True
+
+    def _report_weak(self, metrics: Metrics, source: Source) -> None:
         if self._sources.owner() is not None or self._sources.is_muted or not self._holds_values:
-            self._reporter.report({self._metric: value}, Source.COLON)
-        elif self._expects_another_form:
-            self._held.append(value)
+            self._report(metrics, source)
+        elif source is Source.COLON and self._expects_another_form:
+            self._held.append((metrics, source))
         elif self._held:
-            self._held.append(value)
+            self._held.append((metrics, source))
             self._release()
         else:
-            self._held, self._held_until = [value], time.monotonic() + _HOLD_SECONDS
+            self._held, self._held_until = [(metrics, source)], time.monotonic() + _HOLD_SECONDS
+
+    def _report(self, metrics: Metrics, source: Source, *, is_final: bool = False) -> None:
+        """The names that the sweep does not need stay free for other sources."""
+        needed = {name: metrics[name] for name in metrics if name in self._wanted}
+        self._reporter.report(needed or metrics, source, metrics, is_final=is_final)
 
     @cached_property
     def _expects_another_form(self) -> bool:
         return script_source.may_report(self._metric)
 
-    def _release(self) -> None:
+    def _release(self, *, is_final: bool = False) -> None:
         held, self._held, self._held_until = self._held, [], None
-        for value in held:
-            self._reporter.report({self._metric: value}, Source.COLON)
+        for metrics, source in held:
+            self._report(metrics, source, is_final=is_final)
 
-    def _end_colon_lines(self, source: Source) -> None:
-        """`name: value` lines count only while the script gives the metric in no other way."""
-        if self._held or self._sources.owner() == Source.COLON:
+    def _release_at_end(self) -> bool:
+        """Return whether lines have waited until now, too late for a rung."""
+        if not self._held and self._sources.owner() is None:
+            self._held = [(metrics, Source.INNER_DICT) for metrics in self._of_training]
+        is_late = bool(self._held) and self._held_until is None and not self._reporter.pruned
+        self._of_training = []
+        self._release(is_final=is_late)
+        return is_late
+
+    def _end_weak_sources(self, source: Source) -> None:
+        weaker = _WEAK[: _WEAK.index(source)] if source in _WEAK else _WEAK
+        if (self._held[0][1] if self._held else self._sources.owner()) in weaker:
             self._sources.reserve_metric(source)
             self._release()  # so that a value which differs gives a warning
 
@@ -196,9 +241,14 @@ class ScriptMetrics:
         if source is Source.STDOUT and (names := self._parser.metrics(line)) and not self._unread:
             return f"give `metric.name` as one of {', '.join(map(repr, list(names)[:10]))}"
         printing = f"print `{self._metric}=VALUE` to standard output"
-        pattern = pattern_for(self._quoted(line), self._metric)
+        pattern = pattern_for(self.masker.text(visible(line)), self._metric)
         quoted = pattern and pattern.replace("'", "''")
         return f"add `pattern: '{quoted}'` to `metric`, or {printing}" if quoted else printing
 
     def _quoted(self, line: str) -> str:
         return self.masker.text(visible(line))[:_MAX_QUOTED_LENGTH]
+
+
+def _names_for(metric: str) -> set[str]:
+    """A script gives `loss.min` by reporting `loss`."""
+    return {metric, metric.rpartition(".")[0]} - {""}

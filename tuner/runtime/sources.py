@@ -24,6 +24,7 @@ class Source(StrEnum):
     STDOUT = "standard output"
     STDERR = "standard error"
     COLON = "`name: value` lines"
+    INNER_DICT = "dicts within a line"
     WANDB = "wandb.log"
     SUMMARY = "run.summary"
     TRAINER = "the Trainer"
@@ -101,7 +102,11 @@ class Sources:
         """Return a warning if a source that does not count has ended on another value of the metric."""
         if (owner := self.owner()) not in self._last:
             return None
-        others = (s for s, value in self._last.items() if not _are_alike(value, self._last[owner or ""]))
+        others = (
+            source
+            for source, value in self._last.items()
+            if source != Source.SUMMARY and not _are_alike(value, self._last[owner or ""])
+        )
         return next(
             (
                 f"`{self._metric}` comes both from {owner} and from {other}, with different last values. "

@@ -3,6 +3,7 @@
 import os
 import tempfile
 
+from tuner.runtime import reports
 from tuner.runtime.protocol import Program
 from tuner.runtime.startup import tuner_hooks
 
@@ -24,6 +25,8 @@ def apply(program: Program) -> None:
     os.environ.update(program.variables)
     if os.environ.setdefault("WANDB_MODE", "disabled") == "disabled":
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        # W&B's server does not know this sweep, so in other modes only `integrations/wandb.py` may set it.
+        os.environ.setdefault("WANDB_SWEEP_ID", reports.sweep_id())
     if "TMPDIR" in program.variables:
         tempfile.tempdir = None
     tuner_hooks.watch_imports()

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tuner.metrics import Bound
+from tuner.metrics import Bound, Objective
 from tuner.spec import patterns
 from tuner.spec.parameters import Parameter
 from tuner.spec.section import IGNORED, InvalidKeyError, Section
@@ -61,6 +61,10 @@ class Metric(Section):
         if self.window and self.summary != "mean" and not self.name.endswith(".mean"):
             raise InvalidKeyError("window", message="is the length of a mean: add `summary: mean`")
         return self
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.name, int(self.score(1)), self.summary, self.window)
 
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score for which higher is always better."""

@@ -71,9 +71,10 @@ def _is_for_an_agent(train: TrainFunction) -> bool:
 
 
 def _as_metrics(returned: object, metric: str | None) -> Metrics:
-    if isinstance(returned, bool) or not (metric or isinstance(returned, Mapping)):
-        return {}
-    try:
-        return reports.validate(returned if isinstance(returned, Mapping) else {metric or "": returned}, {})
-    except TrainingError:
-        return {}
+    """A dict that holds the sweep's metric may hold anything beside it. Another is no report unless all of
+    it is numbers, since it may be a model's weights.
+    """
+    if not isinstance(returned, Mapping):
+        return {} if not metric or isinstance(returned, bool) else reports.numbers_in({metric: returned})
+    numbers = reports.numbers_in(returned)
+    return numbers if metric in numbers or numbers.keys() == returned.keys() else {}

@@ -10,6 +10,7 @@ from tuner.db.tables import TrialRow
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.rungs import Result, Rungs
 from tuner.metrics import display
+from tuner.spec.policies import Metric
 from tuner.spec.sweep import SweepSpec
 
 
@@ -75,7 +76,7 @@ def why_pruned(session: Session, trial: TrialRow, spec: SweepSpec) -> str:
     verdicts = queries.trial_verdicts(session, trial.id)
     verdict = next((each for each in verdicts if each.pruned), verdicts[-1])
     if verdict.value is None:
-        return f"{spec.metric.name} was NaN at report {verdict.rung}"
+        return f"{_judged(spec.metric)} was NaN at report {verdict.rung}"
     if trial.repeat:
         return f"its configuration's first trial did not get past report {verdict.rung}"
     return _outside_cut(spec, verdict.rung, verdict.value)
@@ -84,7 +85,12 @@ def why_pruned(session: Session, trial: TrialRow, spec: SweepSpec) -> str:
 def _outside_cut(spec: SweepSpec, rung: int, value: float | None) -> str:
     assert spec.metric is not None
     assert spec.early_terminate is not None
+    name = _judged(spec.metric)
     if eta := spec.early_terminate.eta:
         others = "of the trials before it" if spec.repeatable and not spec.promotes else "so far"
-        return f"{spec.metric.name} {display(value)} at report {rung} is outside the best 1/{eta:g} {others}"
-    return f"its best {spec.metric.name} by report {rung} is worse than the other trials' median"
+        return f"{name} {display(value)} at report {rung} is outside the best 1/{eta:g} {others}"
+    return f"its best {name} by report {rung} is worse than the other trials' median"
+
+
+def _judged(metric: Metric) -> str:
+    return f"mean {metric.name}" if metric.summary == "mean" else metric.name

@@ -5,15 +5,18 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tuner.artifacts import layout
 from tuner.db import lineage, queries, replays, results
-from tuner.db.tables import TrialRow
+from tuner.db.tables import ReportRow, TrialRow
 from tuner.engine.controller.lease import Judged, Start
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import History, Observation, RungScore, RungValue
+from tuner.metrics import decode
 from tuner.runtime.protocol import Job
+from tuner.runtime.reports import SWEEP_VARIABLE
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -66,8 +69,16 @@ def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new
     """The paths in its launch are keys in the storage. The worker turns them into local paths."""
     sealed = queries.sweep(session, trial.sweep_id).secrets if spec.secrets else None
     code = trial.code or spec.code
-    launch = spec.launch(_job(spec, trial, nccl), layout.working_directory(trial.sweep_id, code, spec.code))
-    launch = replace(launch, archive=layout.code(code) if code else None, sealed_secrets=sealed)
+    job = _job(spec, trial, nccl)
+    if spec.resumable and not is_new and not trial.checkpoint:  # a checkpoint has the reporter's own state
+        job = _with_earlier_reports(session, job, trial)
+    launch = spec.launch(job, layout.working_directory(trial.sweep_id, code, spec.code))
+    launch = replace(
+        launch,
+        archive=layout.code(code) if code else None,
+        sealed_secrets=sealed,
+        env=launch.env | {SWEEP_VARIABLE: trial.sweep_id},
+    )
     verdicts = {
         each.rung: Judged(each.rung, math.nan if each.value is None else each.value, each.pruned)
         for each in (
@@ -84,6 +95,21 @@ def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new
         verdicts,
         trial.is_rerun,
         trial.number,
+    )
+
+
+def _with_earlier_reports(session: Session, job: Job, trial: TrialRow) -> Job:
+    stored = select(ReportRow.step, ReportRow.metrics).where(ReportRow.trial_id == trial.id)
+    rows = session.execute(stored.order_by(ReportRow.number)).all()
+    passed = (
+        each.rung for each in queries.trial_verdicts(session, trial.id) if not (each.pruned or each.waits)
+    )
+    return replace(
+        job,
+        earlier_reports=tuple(decode(row.metrics) for row in rows),
+        earlier_steps=tuple(row.step for row in rows),
+        earlier_value=trial.value,
+        passed_rung=max(passed, default=0),
     )
 
 
@@ -111,7 +137,6 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         inherited_at=lineage.first_own_report(trial) if trial.inherited else None,
         numerics=trial.numerics,
         repeat=trial.repeat,
-        best_sign=int(spec.metric.score(1)) if spec.metric and spec.metric.summary == "best" else 0,
         other_objectives=tuple(metric.name for metric in spec.objectives[1:]),
         bounds=spec.bounds,
         sends_at_rung=not spec.uses_tunes_pruner,
