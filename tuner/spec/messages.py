@@ -122,6 +122,7 @@ def explain(error: Mapping[str, Any]) -> tuple[KeyPath, str]:
         return path, f"unknown key: {suggest(str(path[-1]), section.model_fields)}"
     if kind == "literal_error":
         options = get_args(section.model_fields[str(path[-1])].annotation)
+        options = get_args(options[0]) or options  # the key may also be None
         if path == ("method",) and given in ("hyperband", "asha"):
             return path, f"{given} stops trials early: use method: random, and add `early_terminate`"
         return path, f"{given!r} is not supported: {suggest(str(given), options)}"
