@@ -12,12 +12,12 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from moto.server import ThreadedMotoServer
 from playwright.sync_api import expect
 from rich.console import Console
 from typer.testing import CliRunner
 
 import tuner
-from s3 import bucket
 from tuner.artifacts import file_names, layout
 from tuner.artifacts.layout import Storage
 from tuner.cli import output, watching
@@ -92,11 +92,16 @@ def served(api):
 
 @pytest.fixture
 def in_bucket(monkeypatch):
-    with bucket() as settings:
-        for name, value in settings.items():
-            monkeypatch.setenv(name, value)
-        with home(settings["TUNER_STORAGE"]) as found:
-            yield found
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    address = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    httpx.put(f"http://{address}/bucket", timeout=60, trust_env=False).raise_for_status()
+    location = f"s3://bucket/tuner?endpoint_override={address}&scheme=http&region=us-east-1"
+    keys = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "key", "AWS_EC2_METADATA_DISABLED": "true"}
+    for name, value in (keys | {"TUNER_STORAGE": location}).items():
+        monkeypatch.setenv(name, value)
+    with home(location) as found:
+        yield found
+    server.stop()
 
 
 @pytest.fixture
