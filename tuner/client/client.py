@@ -184,7 +184,7 @@ class Client:
         Example:
             >>> running = client.sweeps(state="running")
         """
-        wanted = {"limit": limit, "q": search, "state": state, "owner": owner}
+        wanted = {"limit": limit, "q": search, "state": state, "owner": owner, "few_files": True}
         items = self._transport.items("/sweeps", **{key: value for key, value in wanted.items() if value})
         return [Sweep(self._transport, data) for data in islice(items, limit)]
 
