@@ -83,6 +83,16 @@ def test_libraries_are_imported_once_and_own_modules_in_every_trial(project):
     assert project.imports_of(first) == 2
 
 
+def test_a_librarys_own_generator_gets_a_new_seed_in_each_trial_unless_it_was_given_one(project):
+    library = project.library("from random import Random; names, fixed = Random(), Random(); fixed.seed(1)")
+    project.write(
+        f"import {library} as lib", "trial.report(name=lib.names.random(), fixed=lib.fixed.random())"
+    )
+    first, second = (project.run().reports[0].metrics for _ in range(2))
+    assert (project.imports_of(library), first["fixed"]) == (1, second["fixed"])
+    assert first["name"] != second["name"]
+
+
 def test_a_library_sees_what_the_code_did_before_importing_it(project):
     early, late = project.library(), project.library("level = int(os.environ.get('LEVEL', 0))")
     project.write(

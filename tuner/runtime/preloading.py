@@ -38,7 +38,7 @@ class Unsafe(Exception):
 def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
     global _python_state, python_draws
-    with _as_in_a_trial(program) as paths:
+    with _as_in_a_trial(program) as paths, _private_generators_renewed():
         if not program.has_own_process:
             shadowing.unload_shadowed(program, paths)
             random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
@@ -112,6 +112,33 @@ def _as_in_a_trial(program: Program) -> Iterator[import_paths.ImportPaths]:
         with suppress(ValueError):
             sys.path.remove(path)
     os.chdir("/")
+
+
+@contextmanager
+def _private_generators_renewed() -> Iterator[None]:
+    """Each trial gets a new seed for each `random.Random()` that the block makes without one.
+
+    Libraries draw names from those. With one name, a trial would load the rows that `datasets` has cached for
+    another.
+    """
+    unseeded: dict[int, random.Random] = {}
+    seed = random.Random.seed
+
+    def noting(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        unseeded.pop(id(generator), None)
+        unseeded.update({id(generator): generator} if a is None else {})
+        seed(generator, a, version)
+
+    def renew() -> None:
+        while unseeded:  # the trial's own forks are left as they are
+            seed(unseeded.popitem()[1])
+
+    random.Random.seed = noting  # type: ignore[method-assign,assignment]
+    try:
+        yield
+    finally:
+        random.Random.seed = seed  # type: ignore[method-assign]
+    os.register_at_fork(after_in_child=renew)
 
 
 @dataclass(frozen=True)
