@@ -11,6 +11,7 @@ import pytest
 from tuner.db import queries, results
 from tuner.db.overview import Move
 from tuner.db.tables import EventRow, now
+from tuner.metrics import Counted
 from tuner.runtime.protocol import Reported
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -84,6 +85,23 @@ def test_a_comparison_has_the_value_that_ranks_and_labels_the_last(api, sweep):
     ]
     assert table["state"] == ["completed", "completed", "completed not feasible"]
     assert table["size"] == ["1", "1", "5"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "counted", "text"),
+    [
+        ({"summary": "mean", "window": 2}, Counted(3.5), "3.5 mean of the last 2 last 6.0"),
+        ({"summary": "mean"}, Counted(3.0), "3.0 mean last 6.0"),
+        ({}, Counted(1.0, 2), "1.0 best, at step 2 last 6.0"),  # wandb.define_metric
+        ({}, Counted(0.25), "0.25 summary last 6.0"),  # run.summary
+        ({}, Counted(6.0), "6.0"),
+    ],
+)
+def test_charts_and_comparisons_have_the_summary_that_the_trial_computed(api, sweep, keys, counted, text):
+    sweep_id, ids = sweep(losses(2.0, 1.0, 6.0), metric=LOSS | keys, counted={"loss": counted})
+    assert compared(api, ids)["loss"] == [text]
+    for kind in ("best", "against"):
+        assert chart(api, sweep_id, kind, param="x")["data"][0]["y"] == [counted.value]
 
 
 def test_every_chart_counts_the_trials_that_lack_its_metric(api, sweep):
