@@ -26,7 +26,7 @@ from tuner.engine.controller.remote_processes import RemoteProcesses
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import COORDINATOR, Actor, EngineConfig, Generation, Inheritance, Work
 from tuner.engine.tune.drivers import Drivers, on_this_node
-from tuner.engine.workers.pool import Pool
+from tuner.engine.workers.pool import Pool, await_warm
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.states import Request
 
@@ -101,10 +101,10 @@ class Coordinator:
 
     async def _warm_up(self, workers: list[Actor]) -> None:
         """The driver comes last, since the processes that Ray has started ahead have not imported Tune."""
-        await asyncio.gather(*(worker.await_warm.remote() for worker in workers))
+        await asyncio.gather(*map(await_warm, workers))
         driver = self._drivers.spare()
         if not self._defer_tune:
-            await driver.await_warm.remote()
+            await await_warm(driver)
         self._woken.set()
 
     # Called by a sweep's Tune experiment
