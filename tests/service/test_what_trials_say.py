@@ -23,6 +23,7 @@ TELLS = """
 import base64, os, sys, wandb
 key = os.environ["KEY"]
 print(key, base64.b64encode(f"me:{key}".encode()))
+open(f"of_{key}.txt", "w").write(key)
 if sys.argv[1] == "--way=print":
     print(f"of_{key}=1 loss=2")
 elif sys.argv[1] == "--way=wandb":
@@ -75,6 +76,8 @@ def test_a_secret_is_in_no_answer_page_or_export(service, tmp_path, monkeypatch)
         for route in routes
         for trial in trials
     }
+    assert printed.files == {"of_***.txt": 3}
+    addresses.add(f"/api/v1/trials/{printed.id}/files/of_***.txt")
     answers = {address: service.http.get(address).text for address in addresses}
     answers["export"] = service.command("export", sweep.id).stdout
     assert all("of_***" in answers[each] for each in ("export", f"/api/v1/trials/{printed.id}/reports"))
