@@ -68,11 +68,7 @@ def start_times(folder: Path, files: int, megabytes: int, folders: int) -> None:
     os.sync()
     with Service(folder / "home", 1) as service:
         for kind, keys in KINDS.items():
-            spec = keys | {
-                "workdir": "trial",
-                "method": "grid",
-                "parameters": {"n": {"values": [*range(TRIALS)]}},
-            }
+            spec = keys | {"method": "grid", "parameters": {"n": {"values": [*range(TRIALS)]}}}
             first: dict[Path, list[float]] = {plain: [], with_data: []}
             later: dict[Path, list[float]] = {plain: [], with_data: []}
             for project in [plain, with_data] * ROUNDS:
@@ -129,10 +125,7 @@ def hashes_in(folder: Path) -> dict[str, str]:
 
 
 def keep_and_download(folder: Path, what: str, settings: Mapping[str, str], sizes: dict[str, Any]) -> None:
-    spec, listed = (
-        grid("train.py:leave", sizes | {"outside": str(folder)}),
-        folder / "hashes.json",
-    )
+    spec, listed = grid("train.py:leave", sizes | {"outside": str(folder)}), folder / "hashes.json"
     with Service(folder / "home", 1, settings) as service:
         sweep = service.client.submit(spec, new_project(folder / "project"))
         wait_for(lambda: (folder / "ready").exists() or sweep.refresh().state.ended)
