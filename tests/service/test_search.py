@@ -120,7 +120,7 @@ def test_a_failed_trial_is_retried_and_a_sweep_that_only_fails_is_stopped(servic
         "completed",
         "failed",
     )
-    assert [event["type"] for event in lucky.events()] == ["started", "retried", "resumed", "completed"]
+    assert [event["type"] for event in lucky.events()] == ["started", "retried", "restarted", "completed"]
     assert "ConnectionError: the data server is away; retry 1 of 1" in events(lucky, "retried")[0]["reason"]
 
 
