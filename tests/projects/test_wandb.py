@@ -146,6 +146,7 @@ def test_a_run_has_its_summaries_its_step_its_folder_and_the_sweeps_labels(proje
     project.write({"train.py": SUMMARIES}).submit(metrics=objectives, project="vision", entity="lab", **keys)
     run = project.run(objectives=tuple(each.objective for each in project.spec.objectives))
     assert (run.error, run.warnings, run.metrics[-1]) == (None, [], {"top": 0.9, "mean": 3})
+    assert [data for name, data in run.kept.items() if name.endswith("/model.bin")] == [b"weights"]
     assert [report.step for report in run.reports] == [10, 20, 30, 31]
     assert run.counted == {"val.acc": (0.9, 20), "loss": (1, 20), "f1": (0.75, None)}
 

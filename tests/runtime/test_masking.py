@@ -75,7 +75,7 @@ SUSPECT = protocol.Suspect(f"seen[{KEY!r}]", "dict", f"has {KEY}", f"Track {KEY}
 @pytest.mark.parametrize(
     "event",
     [
-        protocol.Reported(0, 0, {f"a_{KEY}": 1}, derived=(f"a_{KEY}",)),
+        protocol.Reported(0, 0, {f"a_{KEY}": 1}),
         protocol.Ended(protocol.Outcome.FAILED, error=KEY),
         protocol.Warned(KEY),
         protocol.Inexact(KEY),

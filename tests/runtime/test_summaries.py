@@ -303,3 +303,22 @@ def test_a_resumable_trial_keeps_its_summaries_and_wandbs_step(new_trial):
         for step, loss in losses.items():
             trial.reporter.receive("log", {"loss": loss}, step, True)
     assert (trial.row.value, trial.row.best_step, first_step) == (1, 10, 11)
+
+
+def test_a_stop_adds_no_report_of_the_metric_and_loses_no_summary(new_trial):
+    trial = new_trial("best", **RESUMABLE)
+    trial.report(5, epoch=0)
+    trial.report(4, epoch=1)
+    trial.start()
+    trial.report(5, epoch=0)
+    trial.reporter.receive("summary", {"best": 4, "size": 7})
+    trial.reporter.flush()
+    assert (trial.row.value, trial.stored(), trial.stored("best"), trial.stored("size")) == (
+        4,
+        [5, 4],
+        [],
+        [7],
+    )
+    trial.start()
+    trial.reporter.finish({})
+    assert (trial.row.value, trial.stored("best")) == (4, [4])

@@ -45,7 +45,7 @@ class Masker:
         )
         whole_numbers = {int(text) for text in distinct if text.isdecimal() and len(text) < 300}
         self._numbers = {*whole_numbers, *map(float, whole_numbers)}
-        self._stated = [job.metric or "", *job.other_objectives, *(b.name for b in job.bounds)] if job else []
+        self._stated = job.stated_names if job else []
         self._held = ""
 
     def text(self, text: str) -> str:
@@ -97,9 +97,7 @@ class Masker:
             case protocol.Declined():
                 return replace(event, suspect=self._suspect(event.suspect))
             case protocol.Reported():
-                return replace(
-                    event, metrics=self.metrics(event.metrics), derived=self.metrics(event.derived)
-                )
+                return replace(event, metrics=self.metrics(event.metrics))
         return event
 
     def file(self, path: Path) -> bool:

@@ -57,8 +57,6 @@ class Job:
     numerics: int = NUMERICS
     pattern: str | None = None  # finds the metric in a script's line
     repeat: int = 0
-    best_sign: int = 0  # under `summary: best`: 1 if higher values of the metric are better, and else -1
-    other_objectives: tuple[str, ...] = ()
     objectives: tuple[Objective, ...] = ()  # by default `metric` alone, to be minimized
     bounds: tuple[Bound, ...] = ()
     sends_at_rung: bool = False  # ask for each verdict with `AtRung`, and not with the report
@@ -69,6 +67,11 @@ class Job:
     earlier_value: float | None = None  # by which that trial counts so far
     passed_rung: int = 0  # the highest at which that trial was told to go on
     process: int = 0  # tells a trial's followers apart
+
+    @property
+    def stated_names(self) -> list[str]:
+        """The metrics that the sweep file names."""
+        return [self.metric or "", *(o.name for o in self.objectives), *(b.name for b in self.bounds)]
 
 
 @dataclass(frozen=True)
@@ -272,7 +275,6 @@ class Reported:
     step: int
     metrics: Metrics
     rung: int | None = None
-    derived: tuple[str, ...] = ()  # the metrics, such as `loss.min`, that were computed from another
     # The objectives that count by neither their last report nor the sweep file's `summary: best`.
     counted: dict[str, Counted] = field(default_factory=dict)
     rung_value: float | None = None  # what the rung judges, if that is a mean

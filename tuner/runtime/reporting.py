@@ -107,26 +107,28 @@ class Reporter:
             self.pruned = verdict.pruned
             del self._unjudged[0]
 
-    def flush(self, returned: Metrics | None = None) -> None:
-        """Report what waits for the program's end, and what it has returned unless it has just reported that.
+    def flush(self) -> None:
+        """Report what waits when a program stops and will go on later. SQL has the metric's summary."""
+        self.sources.end_row()
+        if summary := self.sources.other_summaries():
+            self._send(summary, is_final=True)
+
+    def finish(self, returned: Metrics) -> None:
+        """Report what waits for the trial's end, and what it has returned unless it has just reported that.
 
         A trial that has ended is not pruned by its result.
         """
         self.sources.end_row()
         if self.pruned or not self._job.leads:
             return
-        final, returned = self.sources.final(), returned or {}
-        known = self._latest | final
-        given = self._repeated.last_dropped() | returned
+        final = self.sources.final()
+        known, given = self._latest | final, self._repeated.last_dropped() | returned
         final |= {name: value for name, value in given.items() if not are_equal(value, known.get(name))}
         self.summaries.unset(returned)
         if final:
             self._send(self.sources.within_limit(final), is_final=True)
         self._send_summaries()
-
-    def finish(self, returned: Metrics) -> None:
-        self.flush(returned)
-        if self._job.leads and not self.pruned and (warning := self.sources.disagreement()):
+        if self._job.metric not in returned and (warning := self.sources.disagreement()):
             self._channel.send(Warned(warning))
 
     def check_metric_was_reported(self) -> None:

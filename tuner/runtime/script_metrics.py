@@ -47,8 +47,7 @@ class ScriptMetrics:
         self._recent: deque[tuple[Source, str]] = deque(maxlen=_RECENT_LINES)
         self._unread: tuple[Source, str] | None = None  # the first line that seems to give the metric
         self._is_called = False  # it calls tuner.report or wandb, so what it prints is for people
-        stated = [self._metric, *(each.name for each in job.objectives), *(each.name for each in job.bounds)]
-        self._wanted = {name for each in stated for name in _names_for(each)}
+        self._wanted = {name for each in job.stated_names for name in _names_for(each)}
         self._split: str | None = None  # of the dicts within a line that are read
         self._of_training: list[Metrics] = []  # such dicts, which count only if nothing else gives the metric
         # What a weak source has given waits here, in case another form of the metric follows it.

@@ -130,9 +130,9 @@ def _supervise(
         script = start(output_to.fileno(), errors_to)
     output = ScriptOutput(stdout, stderr, metrics)
     code = _await_exit(script, output)
+    if is_resumable and (code or termination.was_signalled()):
+        metrics.flush()
     if termination.was_signalled() or code in (-signal.SIGKILL, -signal.SIGTERM):
-        if is_resumable:
-            metrics.flush()
         if code == -signal.SIGKILL:
             os.kill(os.getpid(), signal.SIGKILL)
         termination.die()

@@ -91,6 +91,11 @@ class Sources:
     def summarize(self, metrics: Metrics) -> None:
         self._summary |= metrics
 
+    def other_summaries(self) -> Metrics:
+        """Return what only the summary has, apart from the sweep's metric."""
+        others = {name: value for name, value in self._summary.items() if name != self._metric}
+        return self.within_limit(self.own_part(Source.SUMMARY, others))
+
     def final(self) -> Metrics:
         """Return what only the summary has, for a last report. Call `end_row` first."""
         metrics = self.own_part(Source.SUMMARY, self._summary)

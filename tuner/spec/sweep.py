@@ -13,7 +13,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from tuner.errors import Mistake
 from tuner.machine import Origin
-from tuner.metrics import Bound, Objective
+from tuner.metrics import Bound
 from tuner.resources import Resources, exact_gpus, plain_gpus
 from tuner.runtime import macros
 from tuner.runtime.protocol import Job, Launch
@@ -227,7 +227,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         return min(limit for limit in (self.run_cap, self.grid_trials) if limit)
 
     def launch(self, job: Job, code: Path) -> Launch:
-        objectives = tuple(Objective(m.name, int(m.score(1)), m.summary, m.window) for m in self.objectives)
+        objectives = tuple(metric.objective for metric in self.objectives)
         labels = {"WANDB_PROJECT": self.project, "WANDB_ENTITY": self.entity}
         for_wandb = {name: label for name, label in labels.items() if label and _WANDB_LABEL.fullmatch(label)}
         return Launch(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from tuner.errors import TrainingError
 from tuner.metrics import Metrics
-from tuner.runtime import reports, trainers
+from tuner.runtime import reports, termination, trainers
 from tuner.runtime.protocol import Ended
 from tuner.runtime.sources import Source
 from tuner.training import from_optuna, seeding, unsupported
@@ -19,9 +19,8 @@ from tuner.training.untracked import user_code
 TrainFunction = Callable[[Trial], object]
 
 _LEFT_LATE = (
-    "the function left its step loop early while a variable held the loop, as in `bar = "
-    "tqdm(enumerate(trial.steps(...)))`. Any code after the loop then runs on every worker, and under local "
-    "SGD sees one replica. Leave out `enumerate`, and use step.index"
+    "the function left its step loop early without closing it, as after `next(steps)`. Any code after the "
+    "loop then runs on every worker, and under local SGD sees one replica. Call `steps.close()` before it"
 )
 
 
@@ -51,12 +50,14 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
         raise
     finally:
         trial._close()
+        if worker.job.is_resumable and os.getpid() == pid and termination.was_signalled():
+            worker.reporter.flush()
         session, trainers.session = trainers.session, None
     if session and not worker.ending:
         session.end()
     if trial._was_left_late and not exited and not worker.ending and worker.job.shards > 1:
         worker.warn(_LEFT_LATE)
-    if not worker.ending:
+    if not worker.ending and not termination.was_signalled():  # what it returns then is not its result
         worker.reporter.count_steps(worker.position.step)
         worker.reporter.finish(_as_metrics(returned, worker.job.metric))
     return worker.ending or worker.conclude()

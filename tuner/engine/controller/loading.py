@@ -137,7 +137,6 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         inherited_at=lineage.first_own_report(trial) if trial.inherited else None,
         numerics=trial.numerics,
         repeat=trial.repeat,
-        other_objectives=tuple(metric.name for metric in spec.objectives[1:]),
         bounds=spec.bounds,
         sends_at_rung=not spec.uses_tunes_pruner,
         is_fork=trial.forked_from is not None,
