@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from tuner.db import requests, results, writes
+from tuner.db import requests, results, warm_start, writes
 from tuner.db.database import Database
 from tuner.engine.controller import loading as starting
 from tuner.errors import TunerError
@@ -322,3 +322,12 @@ def test_a_stop_adds_no_report_of_the_metric_and_loses_no_summary(new_trial):
     trial.start()
     trial.reporter.finish({})
     assert (trial.row.value, trial.stored("best")) == (4, [4])
+
+
+def test_a_warm_start_takes_the_mean_that_the_new_sweep_ranks_by(new_trial):
+    mean = {"name": "loss", "summary": "mean", "window": 2}
+    earlier = new_trial(mean)
+    earlier.report(11, 1, 3)
+    later = (new_trial(metric).spec for metric in (mean, mean | {"window": 3}, "loss"))
+    found = [warm_start._values(earlier.session, spec, earlier.spec, earlier.row) for spec in later]
+    assert found == [{"loss": 2}, {"loss": 5}, {"loss": 3}]

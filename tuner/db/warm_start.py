@@ -13,9 +13,11 @@ from sqlalchemy.orm import Session
 
 from tuner import metrics
 from tuner.db import lookup, queries
-from tuner.db.tables import SweepRow, TrialRow
+from tuner.db.tables import ReportRow, SweepRow, TrialRow
 from tuner.errors import Mistake, SpecError
+from tuner.runtime.series import Series
 from tuner.spec import domains
+from tuner.spec.policies import Metric
 from tuner.spec.space import Leaf, Point
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -40,7 +42,7 @@ def results(session: Session, spec: SweepSpec) -> tuple[list[Result], list[str]]
         ended = TrialRow.state.in_([State.COMPLETED, State.PRUNED]) & (TrialRow.sweep_id == sweep.id)
         for trial in session.scalars(select(TrialRow).where(ended).order_by(TrialRow.number)):
             try:
-                found.append(_result(spec, earlier, trial))
+                found.append(_result(session, spec, earlier, trial))
             except _DoesNotFit as cause:
                 causes[str(cause)] += 1
         label, fitting = f"{sweep.name} ({sweep.id})", len(found) - before
@@ -70,7 +72,7 @@ def _sweep(session: Session, text: str) -> SweepRow:
     return queries.sweep(session, matches[0].id)
 
 
-def _result(spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> Result:
+def _result(session: Session, spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> Result:
     if trial.lineage or trial.forked_from:
         raise _DoesNotFit("changed their parameters during training")
     given = earlier.space.point(trial.params)
@@ -89,12 +91,12 @@ def _result(spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> Result:
             raise _DoesNotFit(f"have a value of `{leaf.label}` that has probability 0 here")
         return value
 
-    params, values = spec.space.params(spec.space.build(choose)), _values(spec, earlier, trial)
+    params, values = spec.space.params(spec.space.build(choose)), _values(session, spec, earlier, trial)
     return {"params": params, "state": trial.state.value, "reports": trial.reports, "metrics": values}
 
 
-def _values(spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> metrics.EncodedMetrics:
-    """A best value or a mean counts if both sweeps rank by it. Otherwise the last value does."""
+def _values(session: Session, spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> metrics.EncodedMetrics:
+    """A value counts if both sweeps rank alike. Otherwise this sweep's mean does, or the last value."""
     counted = trial.other_values or {}
     if earlier.metric and trial.value is not None:
         counted = counted | metrics.encode({earlier.metric.name: trial.value})
@@ -103,9 +105,21 @@ def _values(spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> metrics.Enc
     for metric in spec.objectives:
         if metric.name not in trial.metrics:
             raise _DoesNotFit(f"lack the metric `{metric.name}`")
-        is_alike = metric.objective in alike and metric.name in counted
-        values[metric.name] = (counted if is_alike else trial.metrics)[metric.name]
+        if metric.objective in alike and metric.name in counted:
+            values[metric.name] = counted[metric.name]
+        elif metric.summary == "mean":
+            values[metric.name] = metrics.encode_value(_mean(session, trial, metric))
+        else:
+            values[metric.name] = trial.metrics[metric.name]
     return values
+
+
+def _mean(session: Session, trial: TrialRow, metric: Metric) -> float:
+    values = Series(metric.window)
+    stored = select(ReportRow.metrics).where(ReportRow.trial_id == trial.id).order_by(ReportRow.number)
+    for report in (each for each in session.scalars(stored) if metric.name in each):
+        values.add(float(report[metric.name]))
+    return values.summary("mean").value
 
 
 def _constants(spec: SweepSpec) -> Point:
