@@ -19,13 +19,15 @@ from tuner.training.verify.local_cluster import Change
         ("return 0.5", [{"loss": 0.5}]),
         ("trial.report(epoch=1); return torch.tensor([2.0])", [{"epoch": 1}, {"loss": 2}]),
         ("return {'loss': 1, 'acc': 2}", [{"loss": 1, "acc": 2}]),
-        ("trial.report(loss=3); return 1", [{"loss": 3}]),
-        ("trial.report(loss=3); return {'loss': 1, 'acc': 2}", [{"loss": 3}]),
+        ("trial.report(loss=3); return 1", [{"loss": 3}, {"loss": 1}]),
+        ("trial.report(loss=3); return 3", [{"loss": 3}]),
+        ("trial.report(loss=3); return {'loss': 1, 'acc': 2}", [{"loss": 3}, {"loss": 1, "acc": 2}]),
+        ("trial.report(loss=3); return torch.nn.Linear(2, 1).state_dict()", [{"loss": 3}]),
         ("return True", []),
-        ("return {'loss': 1, 'model': object()}", []),
+        ("return {'loss': 1, 'model': object()}", [{"loss": 1}]),
     ],
 )
-def test_a_returned_value_is_the_result_unless_the_metric_was_reported(project, body, metrics):
+def test_a_returned_value_is_the_last_report(project, body, metrics):
     project.write({"train.py": f"import torch\ndef train(trial): {body}"})
     run = project.submit(entrypoint="train.py:train", metric="loss").run(
         rungs=[1] if "=3" not in body else []

@@ -186,15 +186,6 @@ def test_a_function_has_the_same_summaries_through_a_resize_and_a_pause(project)
     assert changed.reports == straight.reports
 
 
-@pytest.mark.parametrize(
-    ("returned", "last"),
-    [("0.25", {"loss": 0.25}), ("{'loss': 0.25, 'model': 'cnn'}", {"loss": 0.25}), ("None", {"loss": 2})],
-)
-def test_what_a_function_returns_is_its_last_report(project, returned, last):
-    function = f"def train(trial):\n    trial.report(loss=3)\n    trial.report(loss=2)\n    return {returned}"
-    assert project.function(function, metric="loss").metrics[-1] == last
-
-
 def test_a_function_that_reports_its_metric_keeps_those_reports_and_one_for_an_agent_needs_no_argument(
     project,
 ):
