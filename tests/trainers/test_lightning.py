@@ -63,6 +63,13 @@ def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic,
 
 
 @pytest.mark.oldest
+def test_sigterm_interrupts_the_trial_though_lightning_exits_with_0(elastic, tmp_path):
+    run = elastic.run({"kill": str(tmp_path / "killed"), "signal": "SIGTERM"}, crashes=1)
+    assert_same(run, elastic.run({}))
+    assert run.crashes == 1
+
+
+@pytest.mark.oldest
 def test_each_validation_is_one_report_though_wandb_and_a_progress_bar_get_it_too(elastic, direct):
     run = elastic.run({"wandb": True, "prints": True}, shards=1)
     reports = [report for report in run.reports if "val_loss" in report.metrics]

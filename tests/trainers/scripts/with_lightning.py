@@ -81,7 +81,7 @@ class Data(pl.LightningDataModule):
 def kill_once(step):
     if options["kill"] and step == 11 and not Path(options["kill"]).exists():
         Path(options["kill"]).touch()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.Signals[options["signal"] or "SIGKILL"])
 
 
 class Classifier(pl.LightningModule):
