@@ -59,6 +59,7 @@ def test_a_secret_is_in_no_answer_page_or_export(service, tmp_path, monkeypatch)
     monkeypatch.setenv("KEY", SECRET)
     (tmp_path / "train.py").write_text(TELLS)
     spec = {"program": "train.py", "method": "grid", "metric": {"name": "loss"}, "secrets": ["KEY"]}
+    spec["env"] = {"WANDB_MODE": "disabled"}  # the default. In other modes wandb leaves binary files
     ways = {"way": {"values": ["print", "wandb", "unread", "raise"]}}
     sweep = service.client.submit(spec | {"parameters": ways}, tmp_path).wait(120)
     printed, logged, unread, raised = trials = sweep.trials()
