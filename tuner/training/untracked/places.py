@@ -49,7 +49,8 @@ class Frames:
         for frame in reversed(user_code.frames()):
             variables = frame.f_locals
             self._values[frame.f_code] = dict(variables)
-            if type(variables) is dict:  # before Python 3.13 this is a copy, which stays with the frame
+            # Before Python 3.13, a function's are a copy, which stays with the frame. A module's are no copy.
+            if type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
                 for name in [name for name, value in variables.items() if is_a(value, Tensor)]:
                     del variables[name]
 
