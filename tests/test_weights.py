@@ -20,10 +20,19 @@ def test_weights_load_whichever_model_was_compiled(saved, into):
     assert torch.equal(fresh.weight, trained.weight)
 
 
-def test_a_checkpoint_without_its_frozen_weights_fits_only_a_model_that_has_the_same():
-    source, same, other = nn.Linear(3, 1), nn.Linear(3, 1), nn.Linear(3, 1)
+@pytest.mark.parametrize(
+    "checksum",
+    [
+        hashes.checksum,
+        lambda weight: int(weight.detach().numpy().view("uint64").sum()),
+        lambda weight: int(weight.view(torch.int32).sum()),
+    ],
+    ids=["today's", "an older one from a CPU", "an older one from a GPU"],
+)
+def test_a_checkpoint_without_its_frozen_weights_fits_only_a_model_that_has_the_same(checksum):
+    source, same, other = nn.Linear(4, 1), nn.Linear(4, 1), nn.Linear(4, 1)
     same.weight.data.copy_(source.weight)
-    frozen = {"weight": hashes.checksums([source.weight])[0]}
+    frozen = {"weight": checksum(source.weight)}
     weights.load_into(same, {"state": {"model": {"bias": source.bias}}, "frozen": frozen}, None)
     assert torch.equal(same.bias, source.bias)
     with pytest.raises(InputError, match="the model's weight is not the trial's"):

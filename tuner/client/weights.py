@@ -47,7 +47,9 @@ def _with_frozen(checkpoint: dict[str, Any], model: Any) -> dict[str, Any]:
         from tuner.training.state import hashes
 
         own = model.state_dict()
-        for key in (key for key in frozen if key not in own or hashes.checksums([own[key]]) != [frozen[key]]):
+        for key in (
+            key for key in frozen if key not in own or not hashes.has_checksum(own[key], frozen[key])
+        ):
             raise InputError(
                 f"only a trial's final checkpoint has its frozen weights, and the model's {key} is not the "
                 "trial's: build the model as the script does"

@@ -85,7 +85,7 @@ def _common_operations(parameters: list[nn.Parameter], device: torch.device) -> 
     nn.utils.clip_grad_norm_(parameters, 1.0)
     for tensor in (scores.detach(), labels):
         tensor_lists.copy([tensor], tensor_lists.add([tensor], [tensor]))
-    hashes.checksums([scores])
+    hashes.on_device([scores, scores.new_ones(65, 64)])  # a large tensor takes more kernels
 
 
 def _callable_modules(modules: Mapping[str, nn.Module]) -> dict[str, nn.Module]:

@@ -3,10 +3,12 @@
 import hashlib
 import zlib
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
@@ -14,6 +16,7 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 from tuner.training import tensor_lists
 
 _ROWS_SAMPLED = 32
+_WORDS_IN_A_ROW = 4096
 
 
 def raw_bytes(tensor: Tensor) -> NDArray[np.uint8]:
@@ -38,14 +41,45 @@ def digest(modules: Mapping[str, nn.Module]) -> str | None:
     return sha.hexdigest()
 
 
-def checksums(tensors: Sequence[Tensor]) -> list[int]:
-    """Return a sum of each tensor's bits. It is much faster than a hash, and detects diverged copies."""
-    return tensor_lists.read(unread_checksums(tensors))
+def checksum(tensor: Tensor) -> int:
+    """Return the XXH3 hash of the tensor's bytes. The host computes it, so it is the same for any device."""
+    return xxhash.xxh3_64_intdigest(raw_bytes(tensor).data)
 
 
-def unread_checksums(tensors: Sequence[Tensor]) -> list[int | Tensor]:
-    """Like `checksums`, but the sum of a tensor on a GPU stays there, so the host does not wait for it."""
-    return [_checksum(tensor) for tensor in tensors]
+def has_checksum(tensor: Tensor, stored: int) -> bool:
+    """An older checkpoint has a sum in its place: of 64-bit words from a CPU, and of elements from a GPU."""
+    if checksum(tensor) == stored:
+        return True
+    raw = raw_bytes(tensor)
+    whole = len(raw) // 8 * 8
+    from_a_cpu = int(raw[:whole].view(np.uint64).sum()) + int(raw[whole:].sum())
+    return stored in (from_a_cpu, int(_device_bits(tensor).sum()))
+
+
+def on_device(tensors: Sequence[Tensor]) -> list[int]:
+    """Hash each tensor where it lies. Compare only the results from one kind of device."""
+    return tensor_lists.read(unread_on_device(tensors))
+
+
+def unread_on_device(tensors: Sequence[Tensor]) -> list[int | Tensor]:
+    """Like `on_device`, but the hash of a tensor on a GPU stays there, so the host does not wait for it."""
+    return [checksum(tensor) if tensor.is_cpu else multilinear(tensor) for tensor in tensors]
+
+
+def multilinear(tensor: Tensor) -> Tensor:
+    """Sum the tensor's words modulo 2**64, each times a key of its column and a key of its row.
+
+    In a plain sum, one element's rise would cancel another's fall. A word has at most 32 bits, so that a
+    change to its highest one still changes half of the product.
+    """
+    bits = _device_bits(tensor)
+    words = (bits.unsqueeze(-1).view(torch.int32) if bits.element_size() > 4 else bits).flatten()
+    if len(words) <= _WORDS_IN_A_ROW:
+        return (words * _keys(0, len(words), words.device)).sum()
+    if missing := -len(words) % _WORDS_IN_A_ROW:
+        words = nn.functional.pad(words, (0, missing))
+    rows = (words.reshape(-1, _WORDS_IN_A_ROW) * _keys(0, _WORDS_IN_A_ROW, words.device)).sum(1)
+    return (rows * _keys(_WORDS_IN_A_ROW, len(rows), words.device)).sum()
 
 
 def by_path(path: str, value: Any) -> Iterator[tuple[str, int]]:
@@ -73,12 +107,14 @@ def same_bits(first: Tensor, second: Tensor) -> bool:
     return torch.equal(_device_bits(first), _device_bits(second))
 
 
-def _checksum(tensor: Tensor) -> int | Tensor:
-    if not tensor.is_cpu:
-        return _device_bits(tensor).sum()
-    raw = raw_bytes(tensor)
-    whole = len(raw) // 8 * 8
-    return int(raw[:whole].view(np.uint64).sum()) + int(raw[whole:].sum())
+@lru_cache(256)
+def _keys(first: int, count: int, device: torch.device) -> Tensor:
+    """Return odd pseudo-random numbers. They are made on the device, since a copy makes the host wait."""
+    keys = torch.arange(first + 1, first + count + 1, device=device)
+    for _ in range(3):
+        keys = keys * 0x2545F4914F6CDD1D
+        keys = keys ^ (keys >> 29)
+    return keys | 1
 
 
 def _device_bits(tensor: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ class Tracked:
         """Return a checksum for each parameter, by name, except for the parameter indices in `exclude`."""
         named = enumerate(zip(self.names(), self.parameters(), strict=True))
         included = {name: parameter for i, (name, parameter) in named if i not in exclude}
-        return dict(zip(included, hashes.checksums(list(included.values())), strict=True))
+        return dict(zip(included, hashes.on_device(list(included.values())), strict=True))
 
     def signatures(self) -> dict[str, Any]:
         return {name: signature(value) for name, value in self._values()}

@@ -115,9 +115,9 @@ class TrainerSnapshots(Snapshots):
         return snapshot
 
     def _without(self, frozen: dict[int, int], snapshot: Snapshot) -> Snapshot:
-        checksums = {id(self._weights.parameters[index]): checksum for index, checksum in frozen.items()}
-        named = self._model.state_dict(keep_vars=True).items()
-        snapshot["frozen"] = {key: checksums[id(value)] for key, value in named if id(value) in checksums}
+        indices = {id(self._weights.parameters[index]): index for index in frozen}
+        named, checksum = self._model.state_dict(keep_vars=True), self._weights.checksum_for_any_device
+        snapshot["frozen"] = {key: checksum(indices[id(p)]) for key, p in named.items() if id(p) in indices}
         for key in snapshot["frozen"]:
             del snapshot["state"][MODEL][key]
         return snapshot

@@ -27,19 +27,33 @@ class Weights:
         frozen = [i for i, p in enumerate(self.parameters) if not p.requires_grad or i in self.untracked]
         self._initial = self.checksums(frozen)
         self._sent = self._initial  # the checksum of what every follower has
+        self._for_any_device: dict[int, int] = {}
         self._sent_buffers: buffers.Values = {}
         self._copies = 0
 
     def checksums(self, indices: Sequence[int]) -> dict[int, int]:
-        return dict(zip(indices, hashes.checksums([self.parameters[i] for i in indices]), strict=True))
+        return dict(zip(indices, hashes.on_device([self.parameters[i] for i in indices]), strict=True))
 
     def as_set_up(self) -> dict[int, int]:
         """Return the checksum of each frozen parameter that is still as the set-up has made it."""
         now = self.checksums(list(self._initial))
         return {index: checksum for index, checksum in now.items() if checksum == self._initial[index]}
 
+    def checksum_for_any_device(self, index: int) -> int:
+        """Only for a parameter that is as set up. It is computed once, since it copies from a GPU."""
+        if index not in self._for_any_device:
+            self._for_any_device[index] = hashes.checksum(self.parameters[index])
+        return self._for_any_device[index]
+
     def differing_from(self, checksums: Mapping[int, int]) -> int | None:
-        return next((index for index, value in checksums.items() if self._initial.get(index) != value), None)
+        """Call this before any parameter has changed. Older checkpoints have checksums of another kind."""
+        unequal = (index for index, value in checksums.items() if self._initial.get(index) != value)
+        for index in unequal:
+            if index not in self._initial or not hashes.has_checksum(
+                self.parameters[index], checksums[index]
+            ):
+                return index
+        return None
 
     def note_joiners(self) -> dict[int, int]:
         """They have only what the set-up makes. Returns the checksums of what they are not sent."""

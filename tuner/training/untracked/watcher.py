@@ -158,7 +158,7 @@ class Watcher:
 
     def _shard_state(self) -> list[Any]:
         with self._reading():
-            self._sums.append(hashes.unread_checksums(self._tracked.parameters()))
+            self._sums.append(hashes.unread_on_device(self._tracked.parameters()))
             # Attributes count here, though checkpoints have them. Buffers are reset between shards.
             buffers = (buffer for layer in self._tracked.layers for buffer in layer._buffers.values())
             skip = self._attributes.holder_ids() | set(map(id, buffers))
