@@ -4,6 +4,7 @@ from itertools import islice
 
 import torch
 from torch import nn
+from tqdm import tqdm
 
 import habits
 
@@ -72,6 +73,116 @@ def from_enumerate(trial):
         update(step)
         if step.index == 5:
             break
+    finish(trial, model)
+
+
+def from_enumerate_in_a_bar(trial):
+    model, update, steps = set_up(trial)
+
+    def show():
+        bar.set_description("training")
+
+    for _, step in (bar := tqdm(enumerate(steps), disable=True)):
+        update(step)
+        show()
+        if step.index == 5:
+            break
+    finish(trial, model)
+    bar.close()
+
+
+def from_a_helper(trial):
+    def fit(counted):
+        for _, step in counted:
+            update(step)
+            if step.index == 5:
+                return
+
+    model, update, steps = set_up(trial)
+    counted = enumerate(steps)
+    fit(counted)
+    finish(trial, model)
+
+
+def fit_until(last, items, update, then):
+    for step in items:
+        update(step := step[1] if isinstance(step, tuple) else step)
+        if step.index == last:
+            break
+    then()
+
+
+def all_in_a_helper(trial):
+    model, update, steps = set_up(trial)
+    fit_until(5, steps, update, lambda: finish(trial, model))
+
+
+def twice_in_a_helper(trial):
+    model, update, steps = set_up(trial)
+    counted = enumerate(steps)
+    fit_until(1, counted, update, lambda: None)
+    fit_until(5, counted, update, lambda: finish(trial, model))
+
+
+def from_a_generator(trial):
+    model, update, *steps = set_up(trial)
+    numbered = ((step.index, step) for step in steps.pop())
+    for index, step in numbered:
+        update(step)
+        if index == 5:
+            break
+    finish(trial, model)
+
+
+def at_the_end_of_zip(trial):
+    model, update, steps = set_up(trial)
+    counted = zip(range(6), steps, strict=False)
+    for _, step in counted:
+        update(step)
+    finish(trial, model)
+
+
+def after_several_breaks(trial):
+    model, update, steps = set_up(trial)
+    counted = enumerate(steps)
+    for _ in range(2):
+        for index, step in counted:
+            update(step)
+            if index % 2:
+                break
+    rest = Bar(counted)
+    for _, ((_, step), _) in zip(
+        range(2),
+        rest,
+        strict=False,
+    ):
+        try:
+            raise KeyError
+        except KeyError:
+            update(step)
+    finish(trial, model)
+
+
+def from_an_object(trial):
+    class Run:
+        def epoch(self):
+            for index, step in self.counted:
+                update(step)
+                if index % 2:
+                    break
+
+    run = Run()
+    model, update, steps = set_up(trial)
+    run.counted = enumerate(steps)
+    for _ in range(3):
+        run.epoch()
+    finish(trial, model)
+
+
+def after_next(trial):
+    model, update, steps = set_up(trial)
+    for _ in range(6):
+        update(next(steps))
     finish(trial, model)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tuner.errors import TrainingError
-from tuner.training import means, seeding, shard_results, tensor_lists
+from tuner.training import means, seeding, shard_results, tensor_lists, tracing
 from tuner.training.data.batches import Batch
 from tuner.training.data.collate import to_device
 from tuner.training.distributed import reduction
@@ -145,6 +145,7 @@ class Step:
         self._check_outside_shards("step.shards()")
         if self._finished:
             raise TrainingError(f"step {self.index} is over: use the step that trial.steps has just yielded")
+        was_tracing = tracing.stop()  # the step loop cannot be left from inside a shard loop
         self._parameters = self._tracked.parameters()
         previous_gradients = {index: p.grad for index, p in enumerate(self._parameters) if p.grad is not None}
         self._set_gradients({})
@@ -189,6 +190,8 @@ class Step:
         # The step now counts as completed, for reports and after a `break`.
         self._worker.position = self._next_position
         seeding.seed_all(self._seed, "step", self.index, self._loops)
+        if was_tracing:
+            tracing.resume()
 
     def backward(
         self,

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.runtime import reports
-from tuner.training import from_optuna
+from tuner.training import from_optuna, tracing
 from tuner.training.accumulation import AccumulationCheck
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
@@ -385,6 +385,7 @@ class Trial:
             self._was_left_late = self._function is not None and self._function not in running
             raise
         finally:
+            tracing.stop()
             hook.remove()
             self._step = None
             worker.leave_loop()
