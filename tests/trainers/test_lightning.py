@@ -1,8 +1,10 @@
 """A Lightning script, unchanged, on real worker processes."""
 
 import pytest
+import torch
 
 from trainer_runs import CHANGES, assert_equal, assert_same, result_of
+from tuner.metrics import Objective
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
 
@@ -182,3 +184,28 @@ def test_without_any_key_it_reports_each_validation_and_computes_as_it_does_dire
         assert [report.step for report in run.reports][:3] == ([5, 10, 15] if case == "plain" else [3, 6, 9])
         assert run.metrics[-2]["val_loss"] == direct[case]["logged"]["val_loss"].item()
         assert run.warnings == []
+
+
+@pytest.fixture(scope="module")
+def averaging(upload):
+    return upload("with_averaging.py", elastic=True, metric={"name": "val_loss", "summary": "best"})
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(("averages", "best_step"), [(True, 4), (True, 10), (False, 6), (False, 12)])
+def test_the_best_checkpoint_has_the_weights_that_were_validated(averaging, averages, best_step):
+    params = {"averages": averages, "best_step": best_step}
+    run = averaging.run(
+        params, {7: Change(1, restart=True)}, objectives=(Objective("val_loss", summary="best"),)
+    )
+    validated, checkpoint = result_of(run)["validated"], torch.load(run.folder / run.ended.checkpoint)
+    assert checkpoint["step"] == best_step
+    assert_equal(checkpoint["state"]["model"], {"layer.weight": validated[best_step]})
+
+
+@pytest.mark.oldest
+def test_a_scripts_global_tensors_stay(averaging):
+    params = {"averages": True, "best_step": 0}
+    plain, run = averaging.run(params), averaging.run(params, {2: Change(2), 5: Change(2, restart=True)})
+    assert_same(run, plain)
+    assert result_of(run)["points"].shape == (48, 3)

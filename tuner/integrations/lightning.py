@@ -68,12 +68,19 @@ class _Reports:
     """Makes a report for each validation, or for each epoch if there is no validation."""
 
     _due: dict[str, int] | None = None  # if a report is due: its epoch, during `fit`
+    _is_evaluating = False  # until the evaluation has been reported
 
     def on_sanity_check_start(self, trainer: Any, module: Any) -> None:
         reports.send("mute", True)
 
     def on_sanity_check_end(self, trainer: Any, module: Any) -> None:
         reports.send("mute", False)
+
+    def on_validation_batch_start(self, trainer: Any, *args: Any, **options: Any) -> None:
+        """By now, callbacks have put in the weights that are to be evaluated."""
+        if not self._is_evaluating and not trainer.sanity_checking and trainer.is_global_zero:
+            self._is_evaluating = True
+            reports.send("evaluation", True)
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if trainer.sanity_checking:
@@ -98,6 +105,9 @@ class _Reports:
         new = {n: v for n, v in metrics.items() if is_new.get(n, is_new.get(_SUFFIXES.sub("", n), True))}
         is_new.update(dict.fromkeys(is_new, False))
         reports.send("trainer", due | new, trainer.global_step)
+        if self._is_evaluating:
+            self._is_evaluating = False
+            reports.send("evaluation", False)
 
     # By these hooks, the epoch's own metrics are known too.
     on_train_epoch_start = on_train_end = _report

@@ -305,6 +305,9 @@ class Trial:
         if kind == "report":
             self.report(*arguments)
             return
+        if kind == "evaluation":
+            self._worker.note_evaluation(*arguments)
+            return
         if self._step is not None and self._step._shard is not None:
             if not self._has_logged_in_a_shard:
                 self._has_logged_in_a_shard = True

@@ -175,6 +175,9 @@ class TrialWorker:
         if self._guard:
             self._guard.watcher.shard_ended()
 
+    def note_evaluation(self, is_unreported: bool) -> None:
+        self._kept.note_evaluation(is_unreported)
+
     def warn(self, text: str) -> None:
         if self.job.leads:
             self._channel.send(Warned(text))

@@ -18,14 +18,21 @@ class KeptStates:
         self.loop: Snapshots | None = None  # while the step loop runs
         self._job, self._tracked, self._summaries = job, tracked, summaries
         self._best: SnapshotCopy | None = None
+        self._best_step = 0
+        self._evaluated: SnapshotCopy | None = None
         self._last: Callable[[], Snapshot] | None = None
 
+    def note_evaluation(self, is_unreported: bool) -> None:
+        """A Trainer's evaluation has begun, or has been reported.
+
+        A callback may put other weights into the model, such as averaged ones, and take them out again before
+        the metric is known. So the state is copied first, in case it turns out to be the best.
+        """
+        may_be_best = is_unreported and self._job.leads and self._job.folder and self._summaries.ranked_by[1]
+        self._evaluated = self._copy_as_best() if may_be_best else None
+
     def keep_best(self, step: int) -> None:
-        shown = self._shown(step, with_frozen=False)
-        for name, obj in self._tracked.stateful.items():
-            if self.loop and self._job.methods.shard_optimizer and self._tracked.holds_optimizer(obj):
-                del shown["state"][name]  # the leader has only its own part
-        self._best = SnapshotCopy(shown | {"is_best": True})
+        self._best, self._best_step = self._evaluated or self._copy_as_best(), step
 
     def keep_last(self, snapshot: Snapshot | None, *, may_change: bool, is_required: bool = False) -> None:
         """If only a fork would need it, a full temporary folder does not fail the trial."""
@@ -39,6 +46,7 @@ class KeptStates:
         """Take the best state from a checkpoint, and return the snapshot to go on from."""
         last: Snapshot = checkpoint.pop("last", checkpoint)
         self._best = SnapshotCopy(checkpoint) if checkpoint.get("is_best") else None
+        self._best_step = checkpoint["step"]
         return last
 
     def between_steps(self, snapshot: Snapshot) -> Snapshot:
@@ -48,8 +56,17 @@ class KeptStates:
         shown = self._read_best() or self._shown(step, with_frozen=with_frozen)
         return shown | ({"last": self._last()} if self._last else {})
 
+    def _copy_as_best(self) -> SnapshotCopy:
+        shown = self._shown(0, with_frozen=False)
+        for name, obj in self._tracked.stateful.items():
+            if self.loop and self._job.methods.shard_optimizer and self._tracked.holds_optimizer(obj):
+                del shown["state"][name]  # the leader has only its own part
+        return SnapshotCopy(shown | {"is_best": True})
+
     def _read_best(self) -> Snapshot | None:
-        return self._best.read(keeps_devices=False) if self._best and self._summaries.ranked_by[1] else None
+        if not self._best or not self._summaries.ranked_by[1]:
+            return None
+        return self._best.read(keeps_devices=False) | {"step": self._best_step}
 
     def _shown(self, step: int, *, with_frozen: bool) -> Snapshot:
         shown = {"step": step, "params": self._job.params, "state": self._tracked.state_dicts()}
