@@ -5,7 +5,7 @@
 | `tuner.sql` | The database |
 | `storage/` | The storage's plain files |
 | `submitter/` | The plain files around the project that was submitted |
-| `entries.json` | What git would lose of those two: each file's time, each link's target, and the folders |
+| `entries.json` | What git would lose of those two: each file's time, each symbolic or hard link's target, and the folders |
 | `undisturbed.json` | For each sweep of that project, its `results` in a run without a pause |
 
 Older homes have only the first two. Texts have placeholders for the paths and the identity of the machine.
@@ -36,7 +36,7 @@ def store(home, submitter, target):
         return text
 
     target.mkdir()
-    entries = {}
+    entries, first_names = {}, {}
     for name, top in _folders(home, submitter).items():
         for path in [top, *sorted(top.rglob("*"))]:
             key = Path(name, path.relative_to(top))
@@ -50,6 +50,8 @@ def store(home, submitter, target):
                 entry["folder"] = True
             elif path.name == ".gitignore":  # as a file, it would hide others from git
                 entry["text"] = path.read_text()
+            elif (first := first_names.setdefault(path.stat().st_ino, key)) != key:
+                entry["hard_link"] = str(first)
             else:
                 shutil.copyfile(path, target / key)
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(entry)}" for key, entry in entries.items())
@@ -77,6 +79,8 @@ def restore(name, home, submitter):
             path.mkdir(exist_ok=True)
         elif "link" in entry:
             path.symlink_to(local(entry["link"]))
+        elif "hard_link" in entry:
+            path.hardlink_to(home / entry["hard_link"])
         elif "text" in entry:
             path.write_text(entry["text"])
         os.utime(path, ns=(entry["modified"],) * 2, follow_symlinks=False)
