@@ -76,7 +76,7 @@ def main() -> None:
         model, arguments, collator, data["train"], data["test"], compute_metrics=compute_metrics
     )
     trainer.train()
-    print(trainer.evaluate())  # of the best model, which then ranks the trial
+    print(trainer.evaluate())  # of the best model
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from trainer_runs import CHANGES, assert_equal, assert_same, result_of
+from tuner.metrics import Counted, Objective
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
 
@@ -126,6 +127,17 @@ def test_a_trainer_that_never_evaluates_reports_its_loss_and_says_why_the_metric
     run = elastic.run({"arguments": {"eval_strategy": "no", "load_best_model_at_end": False}})
     assert [report.step for report in run.reports] == [2, 4, 6, 8, 10, 12, 14, 15]
     assert "set `eval_strategy`" in run.error
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("summary", [None, "last"])
+def test_a_trial_counts_by_the_model_that_it_has_loaded_at_the_end(elastic, summary):
+    params = {"arguments": {"greater_is_better": True}, "ends_with_training": True}
+    run = elastic.run(params, objectives=(Objective("eval_loss", summary=summary),))
+    losses = [metrics["eval_loss"] for metrics in run.metrics if "eval_loss" in metrics]
+    value = run.counted.get("eval_loss", Counted(losses[-1])).value
+    assert max(losses) != losses[2]
+    assert value == (losses[2] if summary else max(losses))
 
 
 def test_a_function_is_resized_with_one_line(upload):

@@ -18,6 +18,7 @@ def connect(module: Any) -> None:
     patching.around(module.Trainer, "log", _log)
     patching.around(module.Trainer, "predict", _predict)
     patching.around(module.Trainer, "train", _train)
+    patching.around(module.Trainer, "_load_best_model", _load_best_model)
     patching.around(module.Trainer, "_get_output_dir", _own_output_folder)
     patching.around(module.TrainingArguments, "__post_init__", _check_arguments)
 
@@ -42,6 +43,17 @@ def _train(train: Callable[..., Any], trainer: Any, *args: Any, **options: Any) 
     finally:
         if session:
             session.note_unresized(trainer.model)
+
+
+def _load_best_model(load: Callable[[Any], None], trainer: Any) -> None:
+    """The trial counts by the model that it ends with. W&B's callback logs `eval_loss` as `eval/loss`."""
+    load(trainer)
+    step, metrics = str(trainer.state.best_model_checkpoint).rpartition("-")[2], {}
+    for entry in (entry for entry in trainer.state.log_history if str(entry.get("step")) == step):
+        for name in (name for name in entry if name.startswith("eval_")):
+            metrics |= {name: entry[name], name.replace("_", "/", 1): entry[name]}
+    if trainer.is_world_process_zero():
+        reports.send("model_loaded", reports.numbers_in(metrics))
 
 
 def _own_output_folder(find: Callable[..., str], trainer: Any, *args: Any, **options: Any) -> str:

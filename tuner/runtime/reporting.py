@@ -76,6 +76,10 @@ class Reporter:
         elif kind == "claim":
             self.sources.claim_for_trainer(arguments[0])
             self._hint = next(iter(arguments[1:]), self._hint) or ""
+        elif kind == "model_loaded":  # its evaluation takes the place of the last, until another comes
+            by_last_report = self._latest.keys() - self.summaries.counted().keys()
+            self.summaries.set({name: arguments[0][name] for name in by_last_report & arguments[0].keys()})
+            self._send_summaries()
         elif kind == "mute":
             self.sources.is_muted = arguments[0]
         elif kind == "summary":
@@ -179,7 +183,7 @@ class Reporter:
             self._earlier_trainers_steps = self._trainer_step
         self._trainer_step = self._earlier_trainers_steps + step
         self.sources.claim_for_trainer(())
-        own = self.sources.own_part(Source.TRAINER, metrics)
+        self.summaries.unset(own := self.sources.own_part(Source.TRAINER, metrics))
         if own.keys() - {"epoch"}:
             self._send(self.sources.within_limit(own))
 

@@ -122,7 +122,7 @@ def main(wrap=lambda trainer: trainer):
     result = {"weights": trainer.model.state_dict(), "steps": summary.global_step}
     result["logs"] = [{name: float(value) for name, value in entry.items()} for entry in logs]
     torch.save(result, "result.pt")
-    if arguments.eval_strategy != "no":
+    if arguments.eval_strategy != "no" and not options["ends_with_training"]:
         print(trainer.evaluate())
 
 
