@@ -102,6 +102,16 @@ def test_the_kept_state_is_that_of_the_report_that_counts(new_trial, metric, val
     assert (trial.row.value, trial.row.best_step, trial.kept[-1:]) == (value, step, [step] if step else [])
 
 
+def test_a_trainers_loaded_model_counts_until_it_evaluates_again(new_trial):
+    trial = new_trial({"name": "loss"})
+    for step, loss in enumerate([0.2, 0.9]):
+        trial.reporter.receive("trainer", {"loss": loss}, step)
+    trial.reporter.receive("model_loaded", {"loss": 0.2, "other": 1})
+    assert (trial.row.score, trial.stored()) == (-0.2, [0.2, 0.9])
+    trial.reporter.receive("trainer", {"loss": 0.5}, 2)
+    assert trial.row.score == -0.5
+
+
 def test_a_metric_of_that_very_name_is_not_replaced(new_trial):
     trial = new_trial("loss.min")
     for loss in (1, 2):

@@ -148,7 +148,7 @@ def test_a_function_is_resized_with_one_line(upload):
 
 
 def test_without_any_key_it_reports_and_keeps_its_checkpoints_apart_in_a_shared_folder(upload, direct):
-    script = upload(SCRIPT, metric="eval_loss")
+    script = upload(SCRIPT, metric="eval_loss", workdir="shared")
     for case in ("tagging", "plain"):
         run = script.run(CASES[case])
         assert_equal(torch.load(script.top / "result.pt"), direct[case])
