@@ -40,7 +40,9 @@ def run(file: Path, options: Options) -> int:
     stop_signals.handle_with(stop_signals.interrupt)
     with suppress(KeyboardInterrupt), service.used(submission.spec if submission else None):
         if not service.is_ours:
-            output.note(f"Joining the service that runs on {settings.home}, with its slots...", "dim")
+            output.note(
+                f"Joining the service that runs on {settings.home}, with its slots and environment...", "dim"
+            )
         elif settings.ray_address:
             output.note(f"Joining Ray at {settings.ray_address}...", "dim")
         else:
