@@ -5,7 +5,7 @@
 | `tuner.sql` | The database |
 | `storage/` | The storage's plain files |
 | `submitter/` | The plain files around the project that was submitted |
-| `entries.json` | What git would lose of those two: each file's time, each symbolic or hard link's target, and the folders |
+| `entries.json` | What git would lose of those two: times, symbolic and hard links, and the folders |
 | `undisturbed.json` | For each sweep of that project, its `results` in a run without a pause |
 
 Older homes have only the first two. Texts have placeholders for the paths and the identity of the machine.

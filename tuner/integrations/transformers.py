@@ -48,7 +48,8 @@ def _train(train: Callable[..., Any], trainer: Any, *args: Any, **options: Any) 
 def _load_best_model(load: Callable[[Any], None], trainer: Any) -> None:
     """The trial counts by the model that it ends with. W&B's callback logs `eval_loss` as `eval/loss`."""
     load(trainer)
-    step, metrics = str(trainer.state.best_model_checkpoint).rpartition("-")[2], {}
+    step = str(trainer.state.best_model_checkpoint).rpartition("-")[2]
+    metrics: dict[str, Any] = {}
     for entry in (entry for entry in trainer.state.log_history if str(entry.get("step")) == step):
         for name in (name for name in entry if name.startswith("eval_")):
             metrics |= {name: entry[name], name.replace("_", "/", 1): entry[name]}
