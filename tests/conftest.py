@@ -84,6 +84,7 @@ def visit(chromium):
 
     def visit(address, token=None, allowed=(), **options):
         contexts.append(chromium.new_context(**options))
+        contexts[-1].set_default_timeout(120_000)  # without a GPU, a busy machine draws WebGL slowly
         page, origin = contexts[-1].new_page(), "/".join(address.split("/")[:3]) + "/"
 
         def logged(message):
