@@ -1,4 +1,4 @@
-"""`python -m tuner.gpu_check`, from a checkout, where torch and NumPy are the only libraries."""
+"""`python -m tuner.gpu_check`, from a checkout, where only the `train` extra is installed."""
 
 import os
 import re

@@ -78,7 +78,7 @@ def kill_orphans(own: Container[int]) -> None:
 
 
 def children() -> list[int]:
-    # Not through psutil, because `tuner.gpu_check` must run where only torch and NumPy are installed.
+    # Not through psutil, because `tuner.gpu_check` must run with only the `train` extra.
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has just ended, or belongs to another user
