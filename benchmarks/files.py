@@ -14,9 +14,10 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,7 @@ def start_times(folder: Path, files: int, megabytes: int, folders: int) -> None:
 
 
 def memory(service: Service) -> dict[int, int]:
-    """Each process's resident bytes, without mapped files, which the kernel can drop."""
+    """Resident bytes by process id, without mapped files, which the kernel can drop."""
     used = {}
     for process in [service.process, *service.descendants()]:
         with suppress(psutil.NoSuchProcess):
@@ -96,24 +97,39 @@ def memory(service: Service) -> dict[int, int]:
     return used
 
 
+def steady_memory(service: Service) -> dict[int, int]:
+    """A service that has just started is still warming up spare workers."""
+    now = memory(service)
+    while True:
+        time.sleep(3)
+        earlier, now = now, memory(service)
+        if now.keys() == earlier.keys() and sum((Counter(now) - Counter(earlier)).values()) < 10**6:
+            return now
+
+
 @contextmanager
 def memory_rise(service: Service, what: str) -> Iterator[None]:
     """A new process counts whole, and one that shrinks or ends does not make up for another."""
-    before, done = memory(service), threading.Event()
+    before, done = Counter(steady_memory(service)), threading.Event()
 
-    def peak() -> int:
-        rises = [0]
+    def peak() -> Counter[int]:
+        most = Counter[int]()
         while not done.wait(0.1):
-            rises.append(sum(max(0, used - before.get(pid, 0)) for pid, used in memory(service).items()))
-        return max(rises)
+            most = max(most, Counter(memory(service)) - before, key=Counter.total)
+        return most
 
     with ThreadPoolExecutor(1) as pool:
-        rise = pool.submit(peak)
+        sampling = pool.submit(peak)
         try:
             yield
         finally:
             done.set()
-    print(f"{what}: the service's memory rose by at most {rise.result() / 1e6:.0f} MB (target: 200 MB)")
+    rise = sampling.result()
+    print(f"{what}: the service's memory rose by at most {rise.total() / 1e6:.0f} MB (target: 200 MB)")
+    names = {process.pid: process.info["name"] for process in psutil.process_iter(["name"])}
+    for pid, count in rise.most_common(3):
+        name = names.get(pid, "a process that has ended")
+        print(f"  {count / 1e6:.0f} MB in {name}{'' if pid in before else ', which is new'}")
 
 
 def hashes_in(folder: Path) -> dict[str, str]:
@@ -132,16 +148,17 @@ def keep_and_download(folder: Path, what: str, settings: Mapping[str, str], size
         with memory_rise(service, f"{what}, keeping"):
             (folder / "go").touch()
             (trial,) = completed(sweep)
-        kept = time.time()
+            kept = time.time()
         with memory_rise(service, f"{what}, downloading"):
+            began = time.monotonic()
             trial.download_files(folder / "out")
-            downloaded = time.time()
+            seconds = time.monotonic() - began
         written = json.loads(listed.read_text())
         if trial.files.keys() != written.keys() or hashes_in(folder / "out") != written:
             raise RuntimeError(f"{len(trial.files):,} of {len(written):,} files were kept, or some differ")
     print(
         f"{what}: {sizes['mebibytes']:,} MiB and {sizes['files']:,} small files were kept in "
-        f"{kept - listed.stat().st_mtime:.1f} s, and downloaded equal in {downloaded - kept:.1f} s"
+        f"{kept - listed.stat().st_mtime:.1f} s, and downloaded equal in {seconds:.1f} s"
     )
 
 
@@ -158,15 +175,14 @@ def main() -> None:
     if options.no_namespaces:
         forbid_namespaces()
     for part in options.parts:
-        with (
-            tempfile.TemporaryDirectory() as name,
-            s3.bucket() if part == "s3" else nullcontext({}) as settings,
-        ):
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             if part == "start":
-                start_times(Path(name), options.data_files, options.data_megabytes, options.data_folders)
+                start_times(folder, options.data_files, options.data_megabytes, options.data_folders)
             else:
+                settings = stack.enter_context(s3.bucket()) if part == "s3" else {}
                 sizes = {"files": options.left_files, "mebibytes": options.left_mebibytes}
-                keep_and_download(Path(name), part, settings, sizes)
+                keep_and_download(folder, part, settings, sizes)
 
 
 if __name__ == "__main__":
