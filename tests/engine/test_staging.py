@@ -43,8 +43,8 @@ def workers(bucket):
 
 def run(worker, launch, **texts):
     """Write as a trial would in its folder, and in TUNER_OUTPUT for the name `output`."""
-    workdir.prepare(local := worker.prepare(launch))
-    folders = workdir.folders_of(local)
+    folders = workdir.folders_of(local := worker.prepare(launch))
+    workdir.prepare(local, folders)
     for name, text in texts.items():
         path = folders.outputs / name if name == "output" else folders.own / "runs" / name
         path.parent.mkdir(parents=True, exist_ok=True)

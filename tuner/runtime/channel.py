@@ -61,7 +61,7 @@ class PipeChannel:
         assert job.folder is not None
         self._folder = job.folder
         self._storage = job.storage and Folder(job.storage)
-        self._is_resumable, self._masker = job.is_resumable, Masker(launch.secrets.values())
+        self._is_resumable, self._secrets = job.is_resumable, launch.secrets
         self._connection = connection
         self._counter = counter
         self._deferred: deque[Command] = deque()
@@ -92,11 +92,12 @@ class PipeChannel:
 
     @contextmanager
     def file(self, name: str, checksum: int | None = None) -> Iterator[BinaryIO]:
-        path = self._folder / FILES / (name := self._masker.text(name))
+        masker = Masker(self._secrets.values())
+        path = self._folder / FILES / (name := masker.text(name))
         shutil.rmtree(path, ignore_errors=True)  # it has left a folder of this name before a pause
         with write_atomically(path) as file:
             yield file
-        self._masker.file(path)
+        masker.file(path)
         self.send(Stored(name, path.stat().st_size, keeping.checksum(path) if checksum is None else checksum))
 
     def write_to_storage(self, write: Callable[[], None]) -> None:

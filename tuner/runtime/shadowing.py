@@ -15,8 +15,8 @@ _KEPT = {"__main__", "encodings", "tuner"}
 def unload_shadowed(program: Program, paths: ImportPaths) -> None:
     """Libraries that have already imported such a module go on using it."""
     own = set().union(*(modules_in(Path(folder)) for folder in paths.first))
-    names = own & sys.modules.keys() - _KEPT - {Path(program.entry_file or "").stem}
-    if shadowed := {name for name in names if _is_found_on_the_path(name)}:
+    names = own - _KEPT - {Path(program.entry_file or "").stem}
+    if shadowed := {name for name in names if name in sys.modules and _is_found_on_the_path(name)}:
         for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
             del sys.modules[name]
 

@@ -64,9 +64,10 @@ def _run(run_trial: RunTrial, launch: Launch, channel: PipeChannel, parent: sock
     if not launch.job.leads:
         os.environ["WANDB_MODE"] = "disabled"
     preloading.restore_temporary_folders()
-    channel.write_to_storage(partial(workdir.prepare, launch))
-    folder = workdir.enter(launch, parent)
-    if (local := launch.program.local_folder) and Path(tempfile.gettempdir()).is_relative_to(local):
+    folders = workdir.folders_of(launch)
+    channel.write_to_storage(partial(workdir.prepare, launch, folders))
+    folder = workdir.enter(launch, folders, parent)
+    if folders.local and Path(tempfile.gettempdir()).is_relative_to(folders.local):
         os.environ["TMPDIR"] = tempfile.tempdir = str(launch.scratch)  # these are not the trial's files
     termination.watch(launch.scratch / "signals")
     if not launch.program.has_own_process:

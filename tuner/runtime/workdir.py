@@ -15,19 +15,21 @@ from tuner.runtime import trainers
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import Kept, Launch
 from tuner.workspace import changes, keeping, unpacking, view
-from tuner.workspace.folders import Folders, Record, remove, temporary_folder
+from tuner.workspace.folders import Folders, Record, entries, remove, temporary_folder
 
 
 def folders_of(launch: Launch) -> Folders:
     assert launch.job.folder is not None
-    local = launch.program.local_folder
-    project = local.resolve() if local and local.resolve().parents else None  # nothing is mounted over /
-    return Folders(launch.code.resolve(), project, launch.job.folder.resolve(), launch.has_own_folder)
+    local = launch.origin and launch.origin.local_folder
+    project = local.resolve() if local else None
+    code, trial = launch.code.resolve(), launch.job.folder.resolve()
+    # Nothing is mounted over /, which is the folder of a program that a container starts.
+    return Folders(code, project if project and project.parents else None, trial, launch.has_own_folder)
 
 
-def prepare(launch: Launch) -> None:
+def prepare(launch: Launch, folders: Folders) -> None:
     """A trial that resumes finds its folder as it left it. This may be repeated."""
-    job, folders = launch.job, folders_of(launch)
+    job = launch.job
     if job.leads and launch.has_run:
         if not launch.resumes:
             keeping.discard(folders)
@@ -40,10 +42,10 @@ def prepare(launch: Launch) -> None:
         folders.outputs.mkdir(parents=True, exist_ok=True)
 
 
-def enter(launch: Launch, parent: socket.socket) -> Path:
+def enter(launch: Launch, folders: Folders, parent: socket.socket) -> Path:
     """Returns the working directory."""
     assert launch.scratch is not None
-    job, folders = launch.job, folders_of(launch)
+    job = launch.job
     follower = None if job.leads else job.process
     request = view.Request(folders, _real_folders(launch, folders), follower, syncs=job.is_resumable)
     shown = trainers.view = view.enter(request, parent)
@@ -82,7 +84,7 @@ def keep(launch: Launch, saved: Collection[str]) -> Kept:
     if failed:
         what = f"`{failed[0][0]}`" + f" and {len(failed) - 1:,} more" * (len(failed) > 1)
         return replace(kept, problem=masker.text(_where_they_are(folders, what, failed[0][1])))
-    if not (left or found.files or found.folders or found.deleted or any(folders.outputs.glob("*"))):
+    if not (left or found.files or found.folders or found.deleted or entries(folders.outputs)):
         keeping.discard(folders)
         return Kept()
     keeping.sync(folders, kept.files)

@@ -5,7 +5,8 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -27,12 +28,12 @@ class Folders:
         """What the view shows where the trial has not written. The first hides the second."""
         return [self.code, self.local] if self.local else [self.code]
 
-    @property
+    @cached_property
     def own(self) -> Path:
         """Holds what the trial has written in its view."""
         return layout.own_working_directory(self.code, self.trial)
 
-    @property
+    @cached_property
     def outputs(self) -> Path:
         return self.trial / layout.WORKING / "outputs"
 
@@ -66,7 +67,7 @@ class Record:
 
     def write(self, trial: Path) -> None:
         with write_atomically(self.path(trial), sync=False) as file:
-            file.write(json.dumps(asdict(self)).encode())
+            file.write(json.dumps(vars(self)).encode())
 
     @staticmethod
     def path(trial: Path) -> Path:

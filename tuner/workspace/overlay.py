@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 _FSCONFIG, _FSPICK = 431, 433  # the same on every architecture
 _RECONFIGURE, _CLOSE_ON_EXEC, _CURRENT_FOLDER = 7, 1, -100
 _CAPABILITIES_VERSION = 0x20080522
+_ESCAPED_IN_MOUNTINFO = {ord(each): f"\\{ord(each):03o}" for each in " \t\n\\"}
 _OPAQUE = "user.overlay.opaque"  # such a folder hides the layers' folders of its name
 
 
@@ -34,14 +34,15 @@ def is_allowed() -> bool:
 
 def can_show(project: Path) -> bool:
     """An overlay leaves out other mounts, and in a user namespace cannot write in other owners' folders."""
+    inside = f"{project}/".translate(_ESCAPED_IN_MOUNTINFO)
     table = os.fsdecode(Path("/proc/self/mountinfo").read_bytes())
-    for line in table.split("\n")[:-1]:
-        point = re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), line.split(" ")[4])
-        if point.startswith(f"{project}/"):
-            return False
+    if inside in table and any(line.split(" ")[4].startswith(inside) for line in table.split("\n")[:-1]):
+        return False
+    if not os.geteuid():
+        return True
     inner = (Path(entry) for entry in entries(project) if entry.is_dir(follow_symlinks=False))
     statuses = (path.stat() for path in (project, *inner) if os.access(path, os.W_OK))
-    return not os.geteuid() or all((s.st_uid, s.st_gid) == (os.geteuid(), os.getegid()) for s in statuses)
+    return all((s.st_uid, s.st_gid) == (os.geteuid(), os.getegid()) for s in statuses)
 
 
 def mount(
