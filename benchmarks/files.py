@@ -132,6 +132,12 @@ def memory_rise(service: Service, what: str) -> Iterator[None]:
         print(f"  {count / 1e6:.0f} MB in {name}{'' if pid in before else ', which is new'}")
 
 
+def has_trainable(service: Service) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return any("LeaseTrain" in process.name() for process in service.descendants())
+    return False
+
+
 def hashes_in(folder: Path) -> dict[str, str]:
     hashes = {}
     for path in filter(Path.is_file, folder.rglob("*")):
@@ -145,6 +151,8 @@ def keep_and_download(folder: Path, what: str, settings: Mapping[str, str], size
     with Service(folder / "home", 1, settings) as service:
         sweep = service.client.submit(spec, new_project(folder / "project"))
         wait_for(lambda: (folder / "ready").exists() or sweep.refresh().state.ended)
+        # Tune starts this actor for any trial that lasts some seconds, so it is no cost of the files.
+        wait_for(lambda: has_trainable(service) or sweep.refresh().state.ended)
         with memory_rise(service, f"{what}, keeping"):
             (folder / "go").touch()
             (trial,) = completed(sweep)

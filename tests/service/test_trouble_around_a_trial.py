@@ -38,9 +38,9 @@ def test_a_stopped_process_is_noticed_and_a_long_step_is_not_taken_for_one(servi
     gate.open()
 
     assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)
-    (interrupted,), (resumed,) = events(trial, "interrupted"), events(trial, "resumed")
+    (interrupted,), (restarted,) = events(trial, "interrupted"), events(trial, "restarted")
     assert "was stopped by a signal" in interrupted["reason"]
-    assert ("from the beginning" in interrupted["reason"], resumed["step"]) == (True, 0)
+    assert ("from the beginning" in interrupted["reason"], restarted["step"]) == (True, 0)
     assert not follower.is_running()
     assert [event["type"] for event in busy.wait(120).trials()[0].events()] == ["started", "completed"]
 

@@ -21,7 +21,7 @@ from tuner.runtime.protocol import Ended, Event, Kept, Launch, Outcome, Saved, S
 from tuner.workspace import keeping, transfer, unpacking
 from tuner.workspace.folders import Folders, Record, remove
 
-_UPLOADS_AT_ONCE = 8
+_UPLOADS_AT_ONCE = 4  # each takes up to 20 MB
 _LASTING_FOLDER = "/var/tmp"  # a worker's temporary folder is removed with the service
 _SWEEPS_KEPT = 8
 
