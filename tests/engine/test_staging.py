@@ -88,5 +88,5 @@ def test_files_that_the_bucket_does_not_take_outlast_the_worker(workers, bucket,
     shutil.rmtree(bucket.root)
     kept = workers[0].keep(local, (), [Stored("saved", 3, 0)], goes_on=False)
     workers[0].close()
-    place = Path(kept.problem.partition("They are in ")[2].rpartition(" on ")[0])
-    assert (kept.files, texts_in(place)) == ({}, {"runs/best": "kept", "saved": "too"})
+    place = Path(kept.problem.partition("Look in ")[2].rpartition(" on ")[0])
+    assert (kept.files, texts_in(place / "files")) == ({}, {"runs/best": "kept", "saved": "too"})

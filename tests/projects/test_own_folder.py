@@ -1,6 +1,7 @@
 """Each trial has its own view of the project, and keeps all that it writes there, by either mechanism."""
 
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import h5py
@@ -184,6 +185,25 @@ def test_no_file_is_dropped_for_its_count_depth_or_name_or_for_how_the_trial_end
     assert (bool(run.error), run.left.problem, len(run.kept)) == (bool(ending), None, 256)
     names = ["d/" * 30 + "a.pt", "line\nbreak", "\\xff", "last.png", "both~2", "both"]
     assert [run.kept[name] for name in names] == [b"own"] * 5 + [b"output"]
+
+
+def test_folders_that_are_nested_too_deeply_stay_and_the_other_files_are_kept(project):
+    script = """
+        import os
+        open("best.pt", "w")
+        for _ in range(1100):
+            os.mkdir("d"), os.chdir("d")
+        open("deep.pt", "w")
+    """
+    try:
+        run = project.script(script)
+    finally:  # pytest could not remove them
+        subprocess.run(["rm", "-rf", *project.top.parent.glob("*.tree")], check=True)
+    assert (run.error, run.kept, "deep.pt` could not be stored" in run.left.problem) == (
+        None,
+        {"best.pt": b""},
+        True,
+    )
 
 
 def test_a_trial_that_leaves_nothing_leaves_no_folder(project):

@@ -91,7 +91,8 @@ class Folder:
         (self.root / key).unlink(missing_ok=True)
 
     def remove_folder(self, folder: PurePath) -> None:
-        shutil.rmtree(self.root / folder, ignore_errors=True)
+        with suppress(RecursionError):  # a trial has nested folders a thousand deep
+            shutil.rmtree(self.root / folder, ignore_errors=True)
 
     def write_marker(self) -> None:
         with write_atomically(self.root / MARKER) as target:

@@ -79,10 +79,10 @@ def keep(launch: Launch, saved: Collection[str]) -> Kept:
             kept.files[file.name] = path.stat().st_size
             if file.is_output and launch.command:  # a replay compares these
                 kept.checksums[file.name] = keeping.checksum(path)
-        except OSError as error:
+        except (OSError, RecursionError) as error:  # the second for folders nested a thousand deep
             failed.append((file.name, error))
     if failed:
-        what = f"`{failed[0][0]}`" + f" and {len(failed) - 1:,} more" * (len(failed) > 1)
+        what = f"`{failed[0][0][-100:]}`" + f" and {len(failed) - 1:,} more" * (len(failed) > 1)
         return replace(kept, problem=masker.text(_where_they_are(folders, what, failed[0][1])))
     if not (left or found.files or found.folders or found.deleted or entries(folders.outputs)):
         keeping.discard(folders)
@@ -98,9 +98,10 @@ def remove_followers_folder(launch: Launch, process: int) -> None:
     remove(own, temporary_folder(own))
 
 
-def _where_they_are(folders: Folders, what: str, error: OSError) -> str:
+def _where_they_are(folders: Folders, what: str, error: Exception) -> str:
     places = [folders.own] * folders.has_own + [folders.outputs]
-    return f"{what} could not be stored ({error.strerror or error}). Look in {' and '.join(map(str, places))}"
+    cause = getattr(error, "strerror", None) or error
+    return f"{what} could not be stored ({cause}). Look in {' and '.join(map(str, places))}"
 
 
 def _real_folders(launch: Launch, folders: Folders) -> dict[str, Path]:

@@ -100,10 +100,10 @@ def walk(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
 def remove(*tops: Path) -> None:
     """Remove these folders as far as possible, with the read-only ones in them."""
     for top in tops:
-        shutil.rmtree(top, ignore_errors=True)
-        if top.is_dir() and not top.is_symlink():
-            with suppress(OSError):
+        with suppress(OSError, RecursionError):
+            shutil.rmtree(top, ignore_errors=True)
+            if top.is_dir() and not top.is_symlink():
                 for _, entry in walk(top):
                     if entry.is_dir(follow_symlinks=False):
                         Path(entry).chmod(0o700)
-            shutil.rmtree(top, ignore_errors=True)
+                shutil.rmtree(top, ignore_errors=True)

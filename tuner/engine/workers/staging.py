@@ -36,6 +36,7 @@ class Staging:
         self._unpacked: list[Path] = []
         self._code_folders: dict[Path, Path] = {}  # by the key of the working directory
         self._folders: Folders | None = None  # with a bucket: those of the latest trial
+        self._has_sent_folders = False  # of that trial, so the bucket has an archive to replace
 
     def diagnose_local(self) -> str | None:
         """Why the folder in which trials run cannot be used now, if that is a folder of the storage."""
@@ -90,9 +91,12 @@ class Staging:
                 )
                 list(pool.map(partial(self._upload_new, folder / FILES), parts))
         except OSError as error:
-            place = f"{self._set_aside(self._root / folder / FILES)} on {socket.gethostname()}"
-            problem = f"the bucket did not take its files ({error}). They are in {place}"
-            return Kept(problem=problem if names else kept.problem)
+            kept, names = Kept(problem=f"the bucket failed ({error})" if names else kept.problem), {}
+        if kept.problem:
+            cause = kept.problem.partition(". Look in ")[0]
+            return Kept(
+                names, problem=f"{cause}. Look in {self._set_aside(launch)} on {socket.gethostname()}"
+            )
         checksums = kept.checksums | {each.name: each.checksum for each in unsent}
         return replace(kept, files=names, checksums=checksums, has_folder=kept.has_folder or launch.has_run)
 
@@ -117,7 +121,7 @@ class Staging:
         packed = launch.archive and root / launch.archive
         unpacking.prepare(packed, root / launch.code, local.code, launch.entry_file, launch.origin)
         if self._is_bucket and launch.job.leads:
-            self._folders = workdir.folders_of(local)
+            self._folders, self._has_sent_folders = workdir.folders_of(local), launch.resumes
             if launch.resumes:
                 self._restore_folders(folder, self._folders)
             elif launch.has_run:
@@ -136,15 +140,20 @@ class Staging:
 
     def _save_folders(self, launch: Launch) -> None:
         with tempfile.TemporaryFile(dir=self._root) as packed:
-            if transfer.pack(workdir.folders_of(launch), packed) or launch.resumes:
+            if transfer.pack(workdir.folders_of(launch), packed) or self._has_sent_folders:
+                self._has_sent_folders = True
                 packed.seek(0)
                 self._backend.put(self._key_of(launch) / WORKING_TAR, packed)
 
-    def _set_aside(self, files: Path) -> Path:
+    def _set_aside(self, launch: Launch) -> Path:
+        """Move the trial's folders to where they outlast this worker, if there is room."""
+        folders = workdir.folders_of(launch)
         with suppress(OSError):
-            if files.exists():
-                return Path(shutil.move(files, tempfile.mkdtemp(prefix="tuner-", dir=_LASTING_FOLDER)))
-        return files
+            place = Path(tempfile.mkdtemp(prefix="tuner-", dir=_LASTING_FOLDER))
+            for path in filter(Path.exists, (folders.own, folders.outputs, folders.trial / FILES)):
+                shutil.move(path, place)
+            return place
+        return self._root
 
     def _key_of(self, launch: Launch) -> Path:
         assert launch.job.folder is not None
