@@ -149,7 +149,7 @@ def test_a_crash_costs_only_the_steps_since_the_last_periodic_checkpoint(service
     gate.step(5)
     wait_for(lambda: trial.refresh().data["checkpoint"] == "step-5.pt")
     folder = service.home / "storage/trials" / trial.id
-    wait_for(lambda: [path.name for path in folder.iterdir()] == ["step-5.pt"])
+    wait_for(lambda: {path.name for path in folder.iterdir()} == {"step-5.pt", "working"})
     assert torch.load(trial.download(tmp_path), weights_only=True)["step"] == 5
 
     os.kill(gate.notes("shard")[0][0], signal.SIGKILL)

@@ -56,8 +56,10 @@ class Project:
         job = Job(0, 0, {}, 4, folder=self.code / f"trial{next(NUMBERS)}")
         return replace(Launch(job, "train.py:train", "train.py", None, self.code), **fields)
 
-    def run(self, changes=None, **fields):
-        return LocalCluster(self._servers).run(self.launch(**fields), changes or {})
+    def run(self, changes=None, seed=None, **fields):
+        launch = self.launch(**fields)
+        job = launch.job if seed is None else replace(launch.job, seed=seed)
+        return LocalCluster(self._servers).run(replace(launch, job=job), changes or {})
 
 
 @pytest.fixture
@@ -259,19 +261,19 @@ def test_a_preloaded_script_behaves_as_under_python(project, ending):
         [{"late": 2}, {"last": 3}],
     )
     kept = [gzip.decompress(path.read_bytes()) for path in project.code.glob("*/files/unclosed.gz")]
-    assert kept == ([b"kept"] * 3 if ending == "pass" else [])
+    assert kept == [b"kept"] * 3
 
 
 @pytest.mark.parametrize(
     ("source", "distinct"), [("random.random()", 3), ("numpy.random.seed(0); torch.manual_seed(0)", 1)]
 )
-def test_preloaded_scripts_draw_different_numbers_unless_they_are_seeded(project, source, distinct):
+def test_preloaded_scripts_draw_from_their_trials_seeds_unless_a_library_seeds(project, source, distinct):
     library = project.library(f"import numpy, random, torch\n{source}")
     draws = "print(f'a={numpy.random.rand()} b={torch.rand(1).item()} c={random.random()}')"
     (project.code / "train.py").write_text(
         f"import {library}, numpy, random, torch\n{draws}\nimport os; os._exit(0)"
     )
-    runs = [project.run(entrypoint="train.py", command=DEFAULT_COMMAND) for _ in range(3)]
+    runs = [project.run(entrypoint="train.py", command=DEFAULT_COMMAND, seed=seed) for seed in range(3)]
     assert [len({run.reports[0].metrics[name] for run in runs}) for name in "abc"] == [distinct, distinct, 3]
     assert project.imports_of(library) == 1
 

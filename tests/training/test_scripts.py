@@ -11,7 +11,7 @@ import pytest
 
 import tuner
 from support import wait_for
-from tuner.runtime import macros
+from tuner.runtime import macros, workdir
 from tuner.runtime.fork_client import ForkServer
 from tuner.runtime.metric_parser import MetricParser
 from tuner.runtime.protocol import MAX_LOG_LENGTH, Job, Launch, Outcome, Reported, Verdict
@@ -194,9 +194,10 @@ signal.pause()
 def test_a_script_that_is_pruned_or_stopped_gets_sigterm_and_can_save(tmp_path):
     (tmp_path / "train.py").write_text(SAVES_ON_SIGTERM)
     job = Job(0, 0, {}, 1, metric="loss", rungs=[1], folder=tmp_path / "trial")
+    launch = Launch(job, "train.py", "train.py", None, tmp_path, macros.DEFAULT_COMMAND, has_run=True)
 
     def at_its_rung(server):
-        process = server.fork(Launch(job, "train.py", "train.py", None, tmp_path, macros.DEFAULT_COMMAND))
+        process = server.fork(launch)
         wait_for(lambda: any(isinstance(event, Reported) for event in process.receive(1)))
         return process
 
@@ -210,4 +211,5 @@ def test_a_script_that_is_pruned_or_stopped_gets_sigterm_and_can_save(tmp_path):
         process.stop()
     assert events[-1].outcome is Outcome.PRUNED
     assert not any(isinstance(event, Reported) for event in events)
+    assert workdir.keep(launch, ()).files == {"last.txt": 5}
     assert (tmp_path / "trial/files/last.txt").read_text() == "saved"

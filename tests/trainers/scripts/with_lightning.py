@@ -15,6 +15,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from tuner.runtime import trainers
+
 options = defaultdict(bool, json.loads(sys.argv[1]) if sys.argv[1:] else {})
 pl = pytorch_lightning if options["old_name"] else lightning.pytorch
 pl.__version__ = options["version"] or pl.__version__
@@ -117,7 +119,7 @@ class Classifier(pl.LightningModule):
             loss = loss * (1 + next(self.extra) / 100)
         if options["counter"]:
             self.correct += int((logits.argmax(1) == labels).sum())
-        is_follower = Path.cwd().suffix == f".{os.getpid()}"
+        is_follower = bool(trainers.session) and not trainers.session.job.leads
         if options["raises"] and is_follower:
             raise ValueError("a bad sample")
         if is_follower == options["kills_follower"]:
