@@ -74,8 +74,8 @@ def test_trials_wait_while_the_storages_mount_is_away_and_then_go_on(service, tm
 
 SCRIPT = """if True:
     import os, pathlib, sys, time
-    first = not pathlib.Path("pid").exists()
-    pathlib.Path("pid").write_text(str(os.getpid()))
+    first = not pathlib.Path("../pid").exists()
+    pathlib.Path("../pid").write_text(str(os.getpid()))
     for _ in range(5 if first else 4):
         print("score=0.9" if first else "score=0.1")
     time.sleep(600 if first else 0)
@@ -83,15 +83,16 @@ SCRIPT = """if True:
 
 
 def test_a_script_that_starts_again_has_only_the_second_runs_reports_and_verdicts(service, tmp_path):
-    (tmp_path / "train.py").write_text(SCRIPT)
+    (project := tmp_path / "project").mkdir()
+    (project / "train.py").write_text(SCRIPT)
     pruner = {
         "metric": {"name": "score", "goal": "maximize"},
         "early_terminate": {"type": "hyperband", "min_iter": 1},
     }
-    sweep = service.client.submit({"program": "train.py", "method": "grid"} | pruner, tmp_path)
+    sweep = service.client.submit({"program": "train.py", "method": "grid"} | pruner, project)
     trial = first_trial(sweep)
     wait_for(lambda: len(trial.reports()) == 5)
-    os.kill(int((service.home / "storage/sweeps" / sweep.id / "pid").read_text()), signal.SIGKILL)
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
 
     # Against its own first run, the second would have been pruned.
     assert trial.wait(120).state == "completed"
