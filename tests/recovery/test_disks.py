@@ -54,10 +54,16 @@ def test_trials_wait_while_the_storage_is_read_only_or_the_homes_disk_is_full(tm
             for gate in gates[:2]:
                 gate.step(2)
 
+            leaders = [gate.notes("set-up")[0][0] for gate in gates[:2]]
+
             def remount(mode):
-                return not subprocess.run(
-                    f"{enter} mount -o remount,bind,{mode} {storage}", shell=True
-                ).returncode
+                """A disk's own state reaches every namespace. That of a mount does not reach the trials'."""
+                change = f"mount -o remount,bind,{mode} {storage}"
+                each = (
+                    f"nsenter --preserve-credentials -U -m -t {pid} {change}"
+                    for pid in [holder.pid, *leaders]
+                )
+                return not subprocess.run(" && ".join(each), shell=True).returncode
 
             wait_for(lambda: remount("ro"))
             for gate in gates[:2]:
@@ -73,7 +79,6 @@ def test_trials_wait_while_the_storage_is_read_only_or_the_homes_disk_is_full(tm
             for gate in gates:
                 gate.open()
             # Neither SQL nor the log can say so now, but a trial that waits for room sleeps between tries.
-            leaders = [gate.notes("set-up")[0][0] for gate in gates[:2]]
             wait_for(lambda: all(sleeps_for_seconds(pid) for pid in leaders))
             (service.home / "filler").unlink()
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from tuner.artifacts import archive
 from tuner.artifacts.layout import surroundings
 from tuner.machine import Origin
 from tuner.workspace import folders
@@ -45,6 +44,8 @@ def prepare(
     packed: Path | None, top: Path, code: Path, entry_file: str | None, origin: Origin | None
 ) -> None:
     """Several workers may call this at once."""
+    from tuner.artifacts import archive  # it needs pathspec, which `tuner.gpu_check` must do without
+
     archive.unpack(packed, code, entry_file)
     if not os.path.lexists(top):
         with suppress(FileExistsError):
