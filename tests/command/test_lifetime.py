@@ -155,7 +155,8 @@ def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
 
 def test_runs_share_a_service_that_lasts_until_all_are_done(tmp_path):
     home, runs = tmp_path / "home", []
-    (tmp_path / "train.py").write_text(
+    (project := tmp_path / "project").mkdir()
+    (project / "train.py").write_text(
         "import os, pathlib, sys, time\n"
         "name = sys.argv[1]\n"
         f"(folder := pathlib.Path({str(tmp_path)!r})).joinpath(name + '.began').touch()\n"
@@ -165,7 +166,7 @@ def test_runs_share_a_service_that_lasts_until_all_are_done(tmp_path):
 
     def start(name, *options, secrets=()):
         spec = {"command": ["python", "train.py", name], "method": "grid", "secrets": list(secrets)}
-        (file := tmp_path / f"{name}.json").write_text(json.dumps(spec))
+        (file := project / f"{name}.json").write_text(json.dumps(spec))
         arguments, settings = [TUNER, "run", file, "--slots", "2", *options], environment(home, KEY="hush")
         runs.append(subprocess.Popen(arguments, env=settings, stderr=subprocess.PIPE, text=True))
         wait_for((tmp_path / f"{name}.began").exists)
@@ -180,14 +181,14 @@ def test_runs_share_a_service_that_lasts_until_all_are_done(tmp_path):
 
         interrupted = start("c")  # the service has outlived the run that started it
         interrupted.send_signal(signal.SIGINT)
-        assert f"tuner run {tmp_path / 'c.json'} --resume" in interrupted.communicate()[1]
+        assert f"tuner run {project / 'c.json'} --resume" in interrupted.communicate()[1]
         (tmp_path / "c.began").unlink()
         again = subprocess.Popen(interrupted.args, env=environment(home), stderr=subprocess.PIPE, text=True)
         runs.append(again)
         assert any("has an unfinished sweep" in line for line in again.stderr)
         (tmp_path / "c.go").touch()
         assert (again.communicate() and again.returncode) == 0
-        assert "no unfinished sweep" in command(home, "run", tmp_path / "a.json", "--resume").stderr
+        assert "no unfinished sweep" in command(home, "run", project / "a.json", "--resume").stderr
 
         (tmp_path / "b.go").touch()
         errors = second.communicate()[1]
