@@ -3,7 +3,9 @@
 Nothing here may run a torch operation. One could start threads or use a GPU, and neither survives a fork.
 """
 
+import atexit
 import importlib
+import os
 import socket
 import sys
 import weakref
@@ -33,6 +35,9 @@ def import_torch() -> None:
     # These finalizers would unregister torch's operators at the end of every trial, which takes 60 ms.
     for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
         finalizer.atexit = False
+    # This builds a table for a debug log, and tries an import for that, also if nothing was compiled.
+    if "TORCH_LOGS" not in os.environ:
+        atexit.unregister(sys.modules["torch._dynamo.utils"].dump_compile_times)
 
 
 if __name__ == "__main__":
