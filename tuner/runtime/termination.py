@@ -46,7 +46,7 @@ def note() -> None:
 
 def was_signalled() -> bool:
     global _read_bytes
-    if _file is not None and (numbers := os.pread(_file, 2**20, _read_bytes)):
+    while _file is not None and (numbers := os.pread(_file, 256, _read_bytes)):
         _read_bytes += len(numbers)
         if not SIGNALS.isdisjoint(numbers):
             note()
