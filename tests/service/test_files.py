@@ -60,7 +60,9 @@ def downloaded(trial, folder):
 
 def working_folders(service, trial):
     storage = service.home / "storage"
-    return [*storage.glob(f"sweeps/*/files/*/*/*.{trial.id}*"), *storage.glob(f"trials/{trial.id}/working")]
+    # A glob would follow the links to the folders beside the project, which other tests remove meanwhile.
+    names = [name for _, folders, _ in os.walk(storage / "sweeps") for name in folders]
+    return [name for name in names if f".{trial.id}" in name] + [*storage.glob(f"trials/{trial.id}/working")]
 
 
 def test_each_trial_reads_its_own_best_file_and_equal_large_files_are_stored_once(service, project, tmp_path):
