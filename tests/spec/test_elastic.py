@@ -20,9 +20,9 @@ def test_it_gives_a_script_workers_and_a_folder_of_its_own():
     [
         ({"command": ["torchrun", "${program}", "${args}"]}, "needs no launcher"),
         ({"program": "train.sh"}, "must give a Python file"),
-        ({"shard_optimizer": True}, "a Trainer cannot use it"),
-        ({"sync": {"type": "local_sgd"}}, "a Trainer cannot use it"),
-        ({"method": "pbt", "run_cap": 4, "metric": {"name": "m"}}, "a Trainer cannot use it"),
+        ({"shard_optimizer": True}, "an `elastic` program cannot use it"),
+        ({"sync": {"type": "local_sgd"}}, "an `elastic` program cannot use it"),
+        ({"method": "pbt", "run_cap": 4, "metric": {"name": "m"}}, "an `elastic` program cannot use it"),
         ({"elastic": False, "workers": {"max": 2}}, "add `elastic: true`"),
     ],
 )

@@ -67,6 +67,8 @@ class Job:
     earlier_value: float | None = None  # by which that trial counts so far
     passed_rung: int = 0  # the highest at which that trial was told to go on
     process: int = 0  # tells a trial's followers apart
+    splitting: "Splitting | None" = None  # for a follower that computes shards of the leader's calls
+    splits_batch_norm: bool = False  # each shard of such a call may have statistics of its own
 
     @property
     def stated_names(self) -> list[str]:
@@ -92,7 +94,7 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     sealed_secrets: Sealed | None = None  # the worker decrypts them into `secrets`
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    is_elastic: bool = False  # the first Trainer that it trains is resized
+    is_elastic: bool = False  # the calls of its models are split
     share: Sequence[str] = ()  # the project's folders that all trials have in common
     shared_root: Path | None = None  # holds those, if neither the project nor the code is common to workers
     has_run: bool = False  # so it may have left files
@@ -169,6 +171,13 @@ class Regroup:
 
 
 @dataclass(frozen=True)
+class Follow:
+    """To a leader that is `Splitting`: these processes are its followers now. It answers with `Regrouped`."""
+
+    followers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Join:
     """To a follower that is ready: join the group at this rank."""
 
@@ -198,7 +207,7 @@ class Verdict:
     waits: bool = False  # there is no decision yet, so save a checkpoint and end
 
 
-Command = Regroup | Join | Halt | Save | Verdict
+Command = Regroup | Follow | Join | Halt | Save | Verdict
 
 # Events
 
@@ -210,13 +219,33 @@ class Forked:
 
 @dataclass(frozen=True)
 class Ready:
-    """Set-up is over. Only the leader fills in the fields."""
+    """Set-up is over, and a `Halt` now gives a checkpoint. Only the leader fills in the fields."""
 
-    address: RendezvousAddress | None = None
+    address: RendezvousAddress | None = None  # of a `trial.steps` loop, which followers run too
     set_up_seconds: float = 0.0
     last_step: int | None = None  # unknown for a loader without a length
     data: dict[str, int] | None = None  # hashes of its loader
     device: str | None = None  # its GPU's model, or "cpu"
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """The leader splits the calls of its models, until `LoopEnded` or a `trial.steps` loop.
+
+    Its followers run none of the user's program, and may be killed at any time.
+    """
+
+    address: RendezvousAddress
+    set_up_seconds: float = 0.0
+    device: str = "cpu"  # as in `Ready`
+    imports: tuple[str, ...] = ()  # the libraries' modules that the models need
+
+
+@dataclass(frozen=True)
+class NotSplit:
+    """Why an elastic trial stays on one worker."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -260,7 +289,7 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Regrouped:
-    """The group that `Regroup` asked for has begun its first step."""
+    """The group that `Regroup` or `Follow` asked for has begun its first step."""
 
     step: int
     stall_seconds: float
@@ -436,6 +465,8 @@ Event = (
     | Warned
     | Forked
     | Ready
+    | Splitting
+    | NotSplit
     | Called
     | Timed
     | Communicated

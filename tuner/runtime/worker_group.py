@@ -6,6 +6,7 @@ group acts through `Processes`. Each process has an id, which is never used twic
 
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -17,6 +18,7 @@ from tuner.runtime.protocol import (
     Ended,
     Event,
     Exited,
+    Follow,
     Forked,
     Halt,
     Job,
@@ -27,6 +29,7 @@ from tuner.runtime.protocol import (
     Ready,
     Regroup,
     Regrouped,
+    Splitting,
     Verdict,
     Waiting,
 )
@@ -120,6 +123,8 @@ class WorkerGroup:
         self._reported_size = len(wanted)
         self._generation = 0
         self._leader_ready: Ready | None = None
+        self._splitting: Splitting | None = None
+        self._unanswered: deque[tuple[int, Cause]] = deque()  # the size and cause of each `Follow`
         self._leaders_calls: dict[str, bytes] | None = None
         self._leader_waits = len(wanted) > 1  # for a command, before its next step
         self._size_is_final = False
@@ -162,17 +167,20 @@ class WorkerGroup:
                 self.end(Ended(Outcome.FAILED, error=_RESUMES_TWICE))
             case Ready() if leads:
                 self._leader_ready = event
+                if self._splitting and event.address:
+                    self._end_splitting()
+            case Splitting():
+                self._splitting = event
             case Called(calls):
                 self._leaders_calls, record = calls, None
             case Ready():
                 self._ready.add(process)
-            case Regrouped(step, stall_seconds, transport):
+            case Regrouped() if self._unanswered:
+                record = self._resized(*self._unanswered.popleft(), event)
+            case Regrouped():
                 assert self._forming is not None
                 self._members, self._forming = self._forming, None
-                before, size = self._reported_size, len(self._members)
-                resized = Resized(before, size, step, stall_seconds, self._forming_for, transport)
-                record = None if size == before else resized
-                self._reported_size = size
+                record = self._resized(len(self._members), self._forming_for, event)
             case Declined(Halt()):
                 self._size_is_final = False
             case Declined(command, suspect):
@@ -181,9 +189,13 @@ class WorkerGroup:
             case Waiting():
                 self._leader_waits = True
                 return record  # the leader waits here until the caller resizes or pauses it
+            case LoopEnded() if self._leader_ready and not self._leader_ready.address:
+                self._end_splitting()
             case LoopEnded():
                 self._members, self._forming = [self._leader], None
                 self._fix_size()
+            case Ended() | Exited() if self._splitting and not leads:
+                record = self._handle_end(process, event)
             case Ended(Outcome.LOST):
                 record = None
                 # A process that is leaving may be cut off, which does the others no harm.
@@ -201,9 +213,10 @@ class WorkerGroup:
         now = self._clock()
         if self._lost_contact and now - self._lost_contact[0] > _AWAIT_CAUSE_SECONDS:
             self.end(self._lost_contact[1])
-        if self.ending or not self._leader_ready or not self._can_spare(self.wanted):
+        leader = self._splitting or self._leader_ready
+        if self.ending or not leader or not (self._splitting or self._can_spare(self.wanted)):
             return None
-        took = self._leader_ready.set_up_seconds
+        took = leader.set_up_seconds
         allowed = _JOIN_SET_UPS * took + _JOIN_EXTRA_SECONDS
         for process in self.wanted:
             if process not in self._ready and now - self._setting_up_since.get(process, now) > allowed:
@@ -215,6 +228,8 @@ class WorkerGroup:
 
     def _handle_end(self, process: int, event: Ended | Exited) -> JoinFailed | None:
         ending = _explain(event) if isinstance(event, Exited) else event
+        if self._splitting and process != self._leader:
+            return self._drop_follower(process, ending)
         worker_was_lost = isinstance(event, Exited) and event.code is None
         group = self._forming or self._members
         in_set_up = process not in self._members and process not in group
@@ -234,6 +249,24 @@ class WorkerGroup:
             return None
         return JoinFailed(ending.error or "", None if worker_was_lost else size)
 
+    def _drop_follower(self, process: int, ending: Ended) -> JoinFailed | None:
+        """The leader computes the shards of a follower that is gone, so the trial goes on."""
+        has_joined = process in self._members
+        self.wanted = [each for each in self.wanted if each != process]
+        self._wanted_for = Cause(ending.error or "a worker has left")
+        if ending.outcome is Outcome.LOST:
+            return None if has_joined else JoinFailed(ending.error or "", None)
+        return JoinFailed(ending.error or "", len(self.wanted))
+
+    def _end_splitting(self) -> None:
+        self._splitting, self._reported_size = None, 1
+        self.wanted, self._members = [self._leader], [self._leader]
+
+    def _resized(self, size: int, cause: Cause, event: Regrouped) -> Resized | None:
+        before, self._reported_size = self._reported_size, size
+        resized = Resized(before, size, event.step, event.stall_seconds, cause, event.transport)
+        return None if size == before else resized
+
     def _can_spare(self, processes: list[int]) -> bool:
         return self._least is not None and len(processes) > self._least
 
@@ -245,12 +278,14 @@ class WorkerGroup:
             self._processes.send(process, command)
 
     def _converge(self) -> None:
+        if self._splitting and not self.ending:
+            self._converge_split(self._splitting)
         needed = set() if self.ending else {*self._members, *(self._forming or ()), *self.wanted}
         for process in sorted(self._held - needed):
             self._held.remove(process)
             self._processes.stop(process)
         # Followers start only once the leader has reached its loop, so a function without one runs once.
-        if self._size_is_final or (leader := self._leader_ready) is None:
+        if self._size_is_final or (leader := self._leader_ready) is None or not leader.address:
             return
         joiners = [process for process in self.wanted if process not in self._members]
         for process in joiners:
@@ -260,7 +295,6 @@ class WorkerGroup:
         unchanged = self.wanted == self._members and not self._leader_waits
         if unchanged or self._forming or not self._ready.issuperset(joiners):
             return
-        assert leader.address is not None
         self._leader_waits = False
         self._generation += 1
         self._forming, self._forming_for, self._newest = self.wanted, self._wanted_for, joiners
@@ -270,6 +304,19 @@ class WorkerGroup:
         keep, is_optional = size - len(joiners), self._wanted_for.is_optional
         is_required = not is_optional and (self._least is None or len(self._members) < self._least)
         self._send(self._leader, Regroup(self._generation, keep, size, is_optional, is_required))
+
+    def _converge_split(self, splitting: Splitting) -> None:
+        """Followers leave at once, whatever the leader is doing. Joiners come in together."""
+        job = replace(self._job, leads=False, leaders_device=splitting.device, splitting=splitting)
+        for process in sorted({*self.wanted} - self._started):
+            self._started.add(process)
+            self._processes.start(process, replace(job, process=process))
+        all_are_ready = self._ready.issuperset(self.wanted[1:])
+        members = [each for each in self.wanted if all_are_ready or each in self._members]
+        if members != self._members or (self._leader_waits and all_are_ready):
+            self._members, self._leader_waits = members, False
+            self._unanswered.append((len(members), self._wanted_for))
+            self._send(self._leader, Follow(tuple(members[1:])))
 
     def _followers_job(self, process: int, leader: Ready) -> Job:
         return replace(

@@ -147,7 +147,9 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     )
     workers: Workers = Field(default_factory=Workers)
     elastic: bool = Field(
-        default=False, description="Resize and pause the program's Lightning or Hugging Face Trainer."
+        default=False,
+        description="Let a program that trains a PyTorch model in one process gain and lose workers. A "
+        "Lightning or Hugging Face Trainer also gets checkpoints.",
     )
     resumable: bool = Field(
         default=False,
@@ -230,6 +232,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         objectives = tuple(metric.objective for metric in self.objectives)
         labels = {"WANDB_PROJECT": self.project, "WANDB_ENTITY": self.entity}
         for_wandb = {name: label for name, label in labels.items() if label and _WANDB_LABEL.fullmatch(label)}
+        job = replace(job, splits_batch_norm="shards" in self.model_fields_set)
         return Launch(
             replace(job, is_resumable=self.resumable, objectives=objectives),
             self.target,
@@ -263,6 +266,8 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         dumped = self.model_dump(mode="json")
         kept = self.model_dump(mode="json", exclude_none=True)
         kept |= {key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None}
+        if self.elastic and "shards" not in self.model_fields_set:  # stating it changes how BatchNorm runs
+            del kept["shards"]
         return dict(
             sorted(kept.items(), key=lambda item: (item[0] != "name", item[0] in MethodKeys.model_fields))
         )
@@ -293,7 +298,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
 
     def _check_script(self) -> None:
         for key in (key for key in ("min", "max") if getattr(self.workers, key) > 1):
-            fix = f"add `elastic: true` if it has a Lightning or Hugging Face Trainer, or {_USE_STEPS}"
+            fix = f"add `elastic: true` if it trains a PyTorch model, or {_USE_STEPS}"
             raise InvalidKeyError(
                 "workers", key, message=f"must be 1, since a script runs on one worker: {fix}"
             )
@@ -307,7 +312,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
                 message="must give a Python file in the uploaded folder to ${interpreter}, because an "
                 "`elastic` script runs inside the trial's workers. It needs no launcher such as torchrun",
             )
-        self._check_no_method("a Trainer")
+        self._check_no_method("an `elastic` program")
 
     def _check_resumable(self) -> None:
         if self.elastic:

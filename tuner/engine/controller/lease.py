@@ -44,7 +44,13 @@ class VerdictsOutdated:
 
 Record = Event | Resized | JoinFailed | Judged | VerdictsOutdated
 _NOT_RECORDED = (
-    protocol.AtRung | protocol.Blocked | protocol.Declined | protocol.Forked | protocol.Ready | protocol.Timed
+    protocol.AtRung
+    | protocol.Blocked
+    | protocol.Declined
+    | protocol.Forked
+    | protocol.Ready
+    | protocol.Splitting
+    | protocol.Timed
 )
 
 
@@ -110,7 +116,9 @@ class Lease:
         self.is_suspending = False
         self.has_been_prompted = False
         # For the allocator and the sweep's limits:
-        self.forked = self.in_loop = False
+        self.forked = False
+        self.in_loop = False  # of `trial.steps` or a Trainer, where a pause gives a checkpoint
+        self.takes_followers = False
         self.seconds = 0.0  # for which the trial has run, under earlier leases too
         self.step, self.last_step = 0, 0
         self.score: float | None = None
@@ -177,7 +185,7 @@ class Lease:
     @property
     def resizable(self) -> bool:
         is_stopping = self.ending or self.pruned or self.is_suspending
-        return self.in_loop and not is_stopping and self.request is Request.RUN
+        return self.takes_followers and not is_stopping and self.request is Request.RUN
 
     @property
     def leaving(self) -> bool:
@@ -297,7 +305,10 @@ class Lease:
         match record:
             case protocol.Forked():
                 self.forked = True
-            case protocol.Ready(_, set_up_seconds, last_step):
+            case protocol.Splitting(_, set_up_seconds):
+                self.takes_followers, self.set_up_seconds = True, self.set_up_seconds or set_up_seconds
+            case protocol.Ready(address, set_up_seconds, last_step):
+                self.takes_followers = self.takes_followers or bool(address)
                 self.in_loop, self.set_up_seconds, self.last_step = True, set_up_seconds, last_step or 0
                 self._ready_at = self._stepped_at = self._clock()
                 self._update_step_seconds()
@@ -317,7 +328,7 @@ class Lease:
             case protocol.Declined() if self.request is Request.PAUSE:
                 self.request, self.preempted = Request.RUN, None
             case protocol.LoopEnded():
-                self.in_loop = False
+                self.in_loop = self.takes_followers = False
             case Resized():
                 self._note_resize(record)
             case JoinFailed(_, limit):

@@ -41,6 +41,9 @@ def record(
                 files.note_stored(trial, each)
             case protocol.Suspect():
                 writes.add_warning(session, trial.sweep_id, f"{each}. {_UNTIL_TRACKED}")
+            case protocol.NotSplit(reason):
+                writes.add_event(session, trial, "not_split", reason)
+                writes.add_warning(session, trial.sweep_id, reason)
             case protocol.Warned(text):
                 writes.add_warning(session, trial.sweep_id, text)
             case protocol.Conditions(values):
