@@ -55,6 +55,17 @@ def test_the_single_figures_are_measured():
         assert figure in names
 
 
+@pytest.mark.isolated
+@pytest.mark.bench
+@pytest.mark.timeout(900)
+def test_the_figures_of_unchanged_scripts_are_measured():
+    names = " ".join(name for name, _ in bench("plain trainers preemption"))
+    for script in ("Plain CNN", "Plain transformer", "Lightning example"):
+        for figure in ("our step on one worker", "our step on two workers", "from the decision to grow"):
+            assert f"{script}: {figure}" in names
+    assert "until a second sweep's first trial starts" in names
+
+
 def test_a_stall_is_a_steps_excess_at_its_size_without_the_time_spent_stopped(tmp_path):
     ends = [(1, 0), (1, 4), (1, 8), (2, 21), (2, 23), (2, 25)]
     entries = [

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import network
-from contest import costs, plans, preloading, service_costs, steps, sweeping, tables, trainers
+from contest import costs, plans, preloading, scripts, service_costs, steps, sweeping, tables
 from contest.running import Arena
 from tuner.runtime import processes
 
@@ -23,7 +23,9 @@ _FIGURES = {
     "sweeps": service_costs.many_sweeps,
     "tpe": service_costs.tpe,
     "steps": steps.measure,
-    "trainers": trainers.measure,
+    "plain": scripts.plain,
+    "trainers": scripts.trainers,
+    "preemption": scripts.preemption,
     "costs": costs.measure,
     "many": costs.many_trials,
 }
@@ -46,7 +48,7 @@ def main() -> None:
         parser.error(f"this takes {plans.CORES} cores")
     os.sched_setaffinity(0, cores[: plans.CORES])
     if "trainers" in options.only and not options.abridged:
-        trainers.download_model()
+        scripts.download_model()
     network.leave()
     processes.adopt_orphans()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile the same code again

@@ -1,24 +1,21 @@
 """One round of the figures of a single trial: its steps beside plain PyTorch's, and its resizes."""
 
 import statistics
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-
-import psutil
 
 import tuner
 from contest.journal import Journal
 from contest.plans import Config, Plan
 from contest.running import Arena, peer, submit
+from contest.turns import Contender, in_turns
 from serving import Service, wait_for
 
 _NEVER = 10**6
 _CNN = Config(_NEVER, _NEVER)
 _RESNET = Config(_NEVER, _NEVER, lr=1e-3, model="resnet18", batch_size=64)
 _PEERS = {1: ("with_pytorch.alone", "plain PyTorch"), 2: ("with_pytorch.ddp", "DDP")}
-_TURN_SECONDS = 1.0
 
 
 def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
@@ -53,7 +50,7 @@ def _endless(service: Service, arena: Arena, config: Config) -> Iterator[tuple[t
     sweep.cancel().wait(progress=False)
 
 
-def run_on(trial: tuner.SweepTrial, journal: Journal, workers: int, steps: int) -> None:
+def _run_on(trial: tuner.SweepTrial, journal: Journal, workers: int, steps: int) -> None:
     trial.resize(workers)
     wait_for(lambda: [size for size, _ in journal.step_seconds(0)[-steps:]] == [workers] * steps, every=0.5)
 
@@ -61,7 +58,7 @@ def run_on(trial: tuner.SweepTrial, journal: Journal, workers: int, steps: int) 
 def _stalls(service: Service, arena: Arena, config: Config, steps: int) -> list[tuple[int, float]]:
     with _endless(service, arena, config) as (trial, journal):
         for workers in (1, 2, 1, 2, 1, 2, 1):
-            run_on(trial, journal, workers, steps)
+            _run_on(trial, journal, workers, steps)
     return journal.stalls(0)
 
 
@@ -70,39 +67,7 @@ def _beside_pytorch(
 ) -> tuple[float, float]:
     plan, theirs = arena.place(Plan([config]))
     with peer(_PEERS[workers][0], plan) as process, _endless(service, arena, config) as (trial, ours):
-        run_on(trial, ours, workers, 1)
+        _run_on(trial, ours, workers, 1)
         wait_for(lambda: process.poll() is not None or theirs.read("step"))
-        return in_turns(service, ours, process, theirs, steps)
-
-
-def in_turns(
-    service: Service, ours: Journal, process: psutil.Process, theirs: Journal, steps: int
-) -> tuple[float, float]:
-    """Median steps. Each side is stopped while the other runs, so both meet the machine in the same state."""
-    # The step that is under way began while both sides ran.
-    unfair = {journal: len(journal.step_seconds(0)) + 1 for journal in (ours, theirs)}
-
-    def enough_after_a_turn_each() -> bool:
-        with _stopped(process, theirs):
-            time.sleep(_TURN_SECONDS)
-        with _stopped(service.process, ours):
-            time.sleep(_TURN_SECONDS)
-        return all(len(journal.step_seconds(0)) >= first + steps for journal, first in unfair.items())
-
-    wait_for(enough_after_a_turn_each, 600, every=0)
-    our, their = (statistics.median(s for _, s in j.step_seconds(0)[first:]) for j, first in unfair.items())
-    return our, their
-
-
-@contextmanager
-def _stopped(root: psutil.Process, journal: Journal) -> Iterator[None]:
-    family = [*root.children(recursive=True), root]
-    for process in family:
-        process.suspend()
-    since = time.monotonic()
-    try:
-        yield
-    finally:
-        journal.note("continued", since=since)
-        for process in family:
-            process.resume()
+        our, their = in_turns(Contender(service.process, ours), Contender(process, theirs), steps)
+    return statistics.median(our), statistics.median(their)

@@ -1,6 +1,7 @@
 name: lightning-fashion
 program: train.py
 elastic: true
+shards: 4  # lets BatchNorm take its statistics from each shard, without which the model is not split
 share: [data]  # the first trial downloads it there, for all
 method: random
 run_cap: 6
