@@ -46,9 +46,10 @@ def test_every_variable_is_read_and_stripped(read):
         "ray_address": "auto",
         "allocation_function": "module:function",
     }
-    variables = texts | {"home": "/srv/tuner", "nccl": "0", "idle_seconds": "0"}
+    variables = texts | {"home": "/srv/tuner", "nccl": "0", "idle_seconds": "0", "memory": "1.5 GiB"}
     settings = read(**{name: f" {value}\n" for name, value in variables.items()})
-    assert vars(settings) == texts | {"home": Path("/srv/tuner"), "nccl": False, "idle_seconds": 0}
+    parsed = {"home": Path("/srv/tuner"), "nccl": False, "idle_seconds": 0, "memory": 3 * 2**29}
+    assert vars(settings) == texts | parsed
 
 
 def test_paths_are_expanded_and_made_absolute(read, tmp_path, monkeypatch):
@@ -72,6 +73,8 @@ def test_nccl_takes_the_usual_words_for_on_and_off(read):
         ("idle_seconds", "-1"),
         ("idle_seconds", "1.5"),
         ("idle_seconds", "2m"),
+        ("memory", "8"),
+        ("memory", "50%"),
         ("home", "~no-such-user/a"),
         ("storage", "~no-such-user/a"),
     ],

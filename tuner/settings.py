@@ -4,8 +4,9 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from tuner import sizes
 from tuner.errors import InputError
 
 DEFAULT_PORT = 8470
@@ -13,7 +14,11 @@ DEFAULT_PORT = 8470
 HIDDEN_VARIABLE = "TUNER_HIDDEN_VARIABLES"
 
 _SECRETS = ("TUNER_TOKEN", "TUNER_DATABASE_URL", "PGPASSWORD", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
-_EXPECTED = {"TUNER_NCCL": "true, false, yes, no, on, off, 1 or 0", "TUNER_IDLE_SECONDS": "a whole number"}
+_EXPECTED = {
+    "TUNER_NCCL": "true, false, yes, no, on, off, 1 or 0",
+    "TUNER_IDLE_SECONDS": "a whole number",
+    "TUNER_MEMORY": sizes.EXPECTED,
+}
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
@@ -53,6 +58,7 @@ class Settings:
     allocation_function: str | None = None  # MODULE:FUNCTION, which replaces the built-in allocator
     nccl: bool = True
     idle_seconds: float = 120  # a worker that is idle this long is released to an external Ray cluster
+    memory: int | None = None  # the bytes that the trials on one node may take together
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -128,7 +134,7 @@ class Settings:
 def _read_environment() -> dict[str, Any]:
     """Return the parsed value of each variable that is set, under the name of its field in `Settings`."""
     # Imported here because `tuner --help` and every Ray worker import this module, and need no pydantic.
-    from pydantic import Field, ValidationError, model_validator
+    from pydantic import BeforeValidator, Field, ValidationError, model_validator
     from pydantic_settings import BaseSettings, SettingsConfigDict
 
     class Environment(BaseSettings):
@@ -145,6 +151,7 @@ def _read_environment() -> dict[str, Any]:
         allocation_function: str | None = None
         nccl: bool | None = None
         idle_seconds: int | None = Field(default=None, ge=0)
+        memory: Annotated[int, BeforeValidator(sizes.parse)] | None = None
 
         @model_validator(mode="before")
         @classmethod

@@ -100,6 +100,9 @@ class TrialOutline(View):
         description="Under pbt, the segments of training that produced an inherited state."
     )
     seconds: float = Field(description="How long the trial has run, as of its last checkpoint or its end.")
+    peak_memory: int | None = Field(
+        description="The most bytes that one of its workers was seen to take. Null if it was never measured."
+    )
     bytes_sent: int = Field(description="The bytes that the trial's workers have sent to each other.")
     communication_seconds: float = Field(
         description="The time that the first worker spent communicating, including waiting."
@@ -295,6 +298,7 @@ class Cluster(View):
     free_slots: int
     gpus: int
     gpus_in_use: int | float = Field(description="The sum of the holders' GPUs and fractions of GPUs.")
+    memory: int | None = Field(description="The most bytes that trials could take. Null on a Ray cluster.")
     ready: bool
     holders: list[Holder]
     machine: str | None = Field(description="Identifies the workers' machine. Null on a Ray cluster.")
@@ -310,6 +314,7 @@ class Cluster(View):
             free_slots=max(0, total.cpus - sum(row.slots for row in rows)),
             gpus=int(total.gpus),
             gpus_in_use=plain_gpus(sum(gpus)),
+            memory=engine.memory if engine else None,
             ready=bool(engine and engine.ready),
             holders=list(map(Holder.of, rows, gpus)),
             machine=machine.identity() if engine and not engine.can_grow else None,

@@ -25,7 +25,7 @@ from tuner_api.server import Server
 
 @pytest.fixture
 def api(database, tmp_path):
-    fencing.claim(database, "test", [Resources(3)], can_grow=False)
+    fencing.claim(database, "test", [Resources(3)], can_grow=False, memory=8 * 2**30)
     with database.writing() as session:
         engine = session.get(EngineRow, 1)
         engine.ready, engine.seen_at = True, engine.seen_at + timedelta(hours=1)

@@ -43,6 +43,8 @@ def test_health_is_open_and_says_whether_sweeps_can_run(api):
         ({"workers": {"min": 4}}, "workers.min"),
         ({"workers": {"cpus": 4}}, "workers.cpus"),
         ({"workers": {"gpus": 1}}, "workers.gpus"),
+        ({"workers": {"memory": "9GiB"}}, "workers.memory"),
+        ({"workers": {"memory": "5GiB", "min": 2}}, "workers.memory"),
         ({"name": "\ud800"}, "name"),
         ({"seed": math.nan}, "seed"),
     ],

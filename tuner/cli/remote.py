@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from tuner import sizes
 from tuner.artifacts import file_names
 from tuner.cli import finding, output, tables, watching
 from tuner.client.client import Client
@@ -72,6 +73,8 @@ def cluster(json: bool) -> None:
     output.say(f"Slots: {found['slots'] - found['free_slots']} of {found['slots']} in use")
     if found["gpus"]:
         output.say(f"GPUs: {found['gpus_in_use']} of {found['gpus']} in use")
+    if found["memory"]:
+        output.say(f"Memory: {sizes.display(found['memory'])}")
     if not found["ready"]:
         output.say("The engine is not ready, so no sweep can run.", "yellow")
     if found["holders"]:
@@ -172,6 +175,7 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
         "Digest": trial.digest,
         "Conditions": display_all(trial.conditions),
         "Lineage": " > ".join(f"trial {each['trial']} from step {each['step']}" for each in trial.lineage),
+        "Peak memory": trial.peak_memory and sizes.display(trial.peak_memory),
         "Sent between workers": trial.bytes_sent
         and f"{trial.bytes_sent:,} bytes in {trial.communication_seconds:.3g} s",
         "Files": file_names.some(trial.files),

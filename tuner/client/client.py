@@ -267,7 +267,8 @@ class Client:
 
         Returns:
             A dict with the counts `slots`, `free_slots` and `gpus`, with `gpus_in_use`, which may be a
-            fraction, with `ready`, which says whether sweeps can run, and with `holders`, which lists the
+            fraction, with `memory`, the most bytes that trials could take, or None on a Ray cluster, with
+            `ready`, which says whether sweeps can run, and with `holders`, which lists the
             trials that occupy slots, each with its `workers`, `slots` and `gpus`.
 
         Example:

@@ -75,6 +75,7 @@ class SweepTrial(Handle):
             has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
         conditions: The library versions, device and thread count that it started with.
         lineage: Under population-based training, the trials whose training produced its state, oldest first.
+        peak_memory: The most bytes that one of its workers was seen to take, or None.
         bytes_sent: The bytes that its workers have sent to each other.
         communication_seconds: The time that its first worker has spent communicating, including waiting.
         matched: Whether its latest replay reproduced it, or None if no replay has a result.
@@ -367,6 +368,7 @@ class SweepTrial(Handle):
         self.exact: bool | None = data.get("exact")  # an older service has none
         self.conditions: dict[str, str | int] = data["conditions"]
         self.lineage: list[dict[str, Any]] = data["lineage"]
+        self.peak_memory: int | None = data["peak_memory"]
         self.bytes_sent: int = data["bytes_sent"]
         self.communication_seconds: float = data["communication_seconds"]
         self.matched: bool | None = data["replay"] and data["replay"]["matched"]

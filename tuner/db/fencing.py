@@ -28,7 +28,9 @@ _COUNT_COMMIT = (
 )
 
 
-def claim(database: Database, holder: str, nodes: Iterable[Resources], can_grow: bool) -> str:
+def claim(
+    database: Database, holder: str, nodes: Iterable[Resources], can_grow: bool, memory: int | None = None
+) -> str:
     """Register a new engine, and return its fencing token. No other engine of this `holder` may be running.
 
     If another holder's engine is registered, wait for its next heartbeat and raise, or for its timeout.
@@ -39,7 +41,7 @@ def claim(database: Database, holder: str, nodes: Iterable[Resources], can_grow:
             other = queries.engine(session)
             if other is None or other.holder == holder:
                 name, sizes = secrets.token_hex(8), [[node.cpus, int(node.gpus)] for node in nodes]
-                fresh = {"commits": 0, "ready": False, "seen_at": now()}
+                fresh = {"commits": 0, "ready": False, "seen_at": now(), "memory": memory}
                 session.merge(
                     EngineRow(id=1, tenure=name, holder=holder, nodes=sizes, can_grow=can_grow, **fresh)
                 )

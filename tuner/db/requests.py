@@ -163,9 +163,8 @@ def revise(session: Session, sweep: SweepRow) -> None:
 
 def check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:
     engine = queries.engine(session)
-    if (
-        engine
-        and not engine.can_grow
-        and (mistake := bounds.capacity_error(engine.capacities, workers, gpus_known=engine.ready))
-    ):
+    if not engine or engine.can_grow:
+        return
+    mistake = bounds.capacity_error(engine.capacities, workers, gpus_known=engine.ready)
+    if mistake := mistake or (bounds.memory_error(engine.memory, workers) if engine.memory else None):
         raise SpecError([mistake])

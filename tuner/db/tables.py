@@ -195,6 +195,7 @@ class TrialRow(Table):
     losses: Mapped[int] = mapped_column(default=0)  # worker failures since the last checkpoint
     retries: Mapped[int] = mapped_column(default=0)
     seconds: Mapped[float] = mapped_column(default=0.0)  # how long it has run
+    peak_memory: Mapped[int | None]  # the most bytes that one of its workers was seen to take
     bytes_sent: Mapped[int] = mapped_column(default=0, server_default="0")
     communication_seconds: Mapped[float] = mapped_column(default=0.0, server_default="0")
     generation: Mapped[int | None]  # the PBT generation at which it waits for the other trials
@@ -288,6 +289,7 @@ class EngineRow(Table):
     # Each node's slots and GPUs. The GPU counts are valid only once `ready` is true.
     nodes: Mapped[list[list[int]]] = mapped_column(JSON)
     can_grow: Mapped[bool]
+    memory: Mapped[int | None]  # the most bytes that trials could take. NULL on an external cluster
     holder: Mapped[str]  # the engine's host name and TUNER_HOME
     tenure: Mapped[str]  # identifies this run of the engine, so that a replaced engine can no longer write
     commits: Mapped[int]  # the number of transactions that this run has committed

@@ -23,6 +23,7 @@ from tuner.db.database import Database
 from tuner.db.tables import EngineRow
 from tuner.resources import Resources
 from tuner.runtime import processes
+from tuner.runtime.machine_memory import MachineMemory
 from tuner.settings import ServiceOptions, Settings
 
 _STOP_SECONDS = 40
@@ -105,9 +106,9 @@ class Engine(Child):
         joins = self._settings.ray_address is not None
         # We hold the home's lock, so no other engine with this name is running.
         holder = f"{socket.gethostname()}:{self._settings.home}"
-        name = fencing.claim(
-            self._database, holder, [] if joins else [Resources(self._slots)], can_grow=joins
-        )
+        nodes = [] if joins else [Resources(self._slots)]
+        memory = None if joins else min(filter(None, [MachineMemory().read().total, self._settings.memory]))
+        name = fencing.claim(self._database, holder, nodes, can_grow=joins, memory=memory)
         temp = tempfile.gettempdir()
         scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
         private.make_file(self._scratch)

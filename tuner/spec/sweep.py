@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_serializer, field_validator, model_validator
 
+from tuner import sizes
 from tuner.errors import Mistake
 from tuner.machine import Origin
 from tuner.metrics import Bound
@@ -36,6 +37,8 @@ _SEARCH_KEYS = ("early_terminate", "pbt", "repeats", "time_budget", "try_first",
 _WANDB_LABEL = re.compile(r"[^/\\#?%:\0]{1,128}")  # wandb.init refuses any other
 _GRID_DISTRIBUTIONS = ("constant", "categorical", "int_uniform", "q_uniform")
 
+Bytes = Annotated[int, PlainValidator(sizes.parse, json_schema_input_type=int | str)]
+
 
 @lru_cache
 def _worker_size(cpus: int, gpus: float) -> Resources:
@@ -52,6 +55,10 @@ class Workers(Section):
         le=64,
         description="A whole number of GPUs for each worker, or a fraction of one.",
         json_schema_extra={"anyOf": [{"type": "integer"}, {"minimum": MIN_GPU_FRACTION, "maximum": 1}]},
+    )
+    memory: Bytes | None = Field(
+        default=None,
+        description="What one worker needs, such as 4GiB. By default it is learnt from the sweep's trials.",
     )
 
     @field_validator("gpus")
@@ -100,6 +107,14 @@ class Workers(Section):
             return None
         key = "workers" if workers else "workers.min" if self.min > 1 else f"workers.{key}"
         return Mistake(key, f"a trial would need {lack}")
+
+    def memory_error(self, total: int, workers: int | None = None) -> Mistake | None:
+        """The same for one machine, on which trials may take `total` bytes."""
+        if not self.memory or (count := workers or self.min) * self.memory <= total:
+            return None
+        needed = f"{count} x " * (count > 1) + sizes.display(self.memory)
+        lack = f"a trial would need {needed} of memory, and the service has {sizes.display(total)}"
+        return Mistake("workers" if workers else "workers.memory", lack)
 
 
 class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from sqlalchemy.orm import Session
 from starlette.datastructures import QueryParams
 
+from tuner import sizes
 from tuner_api import folders, views
 from tuner_api.access import Caller
 from tuner_api.insight.axes import full_text_of, text_of
@@ -57,6 +58,7 @@ _templates.filters |= {
     "in_full": full_text_of,
     "duration": _duration,
     "size": _size,
+    "memory": sizes.display,
     "time": _time,
     "thousands": "{:,}".format,
     "pairs": lambda values: [(value, value) for value in values],

@@ -251,4 +251,6 @@ CREATE INDEX ix_events_sweep_id_id ON events (sweep_id, id);
 CREATE INDEX ix_logs_trial_id ON logs (trial_id);
 CREATE INDEX ix_trials_ended_at ON trials (ended_at);
 CREATE INDEX ix_sweeps_source_id ON sweeps (source_id);
+ALTER TABLE trials ADD COLUMN peak_memory INTEGER;
+ALTER TABLE engine ADD COLUMN memory INTEGER;
 COMMIT;

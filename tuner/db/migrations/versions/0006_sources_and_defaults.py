@@ -1,4 +1,4 @@
-"""What a rerun or a fork was made from, and whether a sweep holds its new trials back.
+"""What a rerun or a fork was made from, whether a sweep holds its new trials back, and amounts of memory.
 
 Also writes the former defaults of `workdir` and `summary` into stored sweeps, so that they keep them.
 """
@@ -23,6 +23,8 @@ def upgrade() -> None:
         "sweeps", sa.Column("only_retries", sa.Boolean(), nullable=False, server_default=sa.false())
     )
     op.create_index("ix_sweeps_source_id", "sweeps", ["source_id"])
+    for table, column in (("trials", "peak_memory"), ("engine", "memory")):
+        op.add_column(table, sa.Column(column, sa.BigInteger().with_variant(sa.Integer(), "sqlite")))
     _pin_defaults()
     _link_forks()
 
