@@ -1,9 +1,13 @@
 """`elastic` in a sweep file."""
 
+from pathlib import Path
+
 import pytest
 
 import tuner
+from tuner.runtime.protocol import Job
 from tuner.spec import loading
+from tuner.spec.sweep import SweepSpec
 
 ELASTIC = {"program": "train.py", "method": "grid", "elastic": True}
 
@@ -29,3 +33,11 @@ def test_it_gives_a_script_workers_and_a_folder_of_its_own():
 def test_what_cannot_work_is_refused(keys, message):
     with pytest.raises(tuner.SpecError, match=message):
         loading.load_dict(ELASTIC | keys)
+
+
+@pytest.mark.parametrize(("keys", "is_stated"), [({}, False), ({"shards": 4}, True)])
+def test_a_stored_sweep_still_knows_whether_it_has_stated_shards(keys, is_stated):
+    spec = SweepSpec.model_validate(ELASTIC | keys)
+    stored = SweepSpec.model_validate(spec.to_json())
+    assert stored.launch(Job(0, 0, {}, stored.shards), Path()).job.splits_batch_norm is is_stated
+    assert stored.shards == stored.workers.max == 4

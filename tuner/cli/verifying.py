@@ -102,7 +102,7 @@ def show(result: "Verification", spec: SweepSpec, job: Job, json: bool) -> int:
         )
     else:
         output.say(
-            "Reproducible. Without trial.steps or `elastic`, the trial is never resized or paused.",
+            "Reproducible. Without trial.steps or `elastic`, the trial is never resized.",
             "bold green",
         )
     return 0

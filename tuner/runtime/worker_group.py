@@ -260,6 +260,7 @@ class WorkerGroup:
 
     def _end_splitting(self) -> None:
         self._splitting, self._reported_size = None, 1
+        self._unanswered = deque((1, cause) for _, cause in self._unanswered)  # the leader still answers
         self.wanted, self._members = [self._leader], [self._leader]
 
     def _resized(self, size: int, cause: Cause, event: Regrouped) -> Resized | None:

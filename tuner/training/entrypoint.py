@@ -15,9 +15,9 @@ from tuner.errors import TrainingError
 from tuner.runtime import caching, generators, import_paths, preloading, shadowing
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
-from tuner.training import environment, runner, seeding
+from tuner.training import environment, runner, script, seeding
 from tuner.training.distributed.process_group import PeerLost
-from tuner.training.trainers import script
+from tuner.training.splitting import follower_main
 from tuner.training.trial_worker import TrialWorker
 
 _MAX_ERROR_LENGTH = 50_000
@@ -29,6 +29,10 @@ def run(launch: Launch, channel: Channel) -> Ended:
     worker = TrialWorker(launch.job, channel)
     train = None
     try:
+        if leader := launch.job.splitting:
+            import_paths.of(launch.program).add()
+            with environment.applied(launch.job):
+                return follower_main.run(launch.job, leader, channel)
         with caching.folder_set(launch.cache):
             train = _load(launch)
             with environment.applied(launch.job):

@@ -12,12 +12,16 @@ _COPIES = 6  # of the parameters: they and Adam's state arrive, and gradients fo
 _ACTIVATION_BYTES = 2**26
 
 
-def prepare(job: Job, tracked: Tracked) -> None:
+def check_device(job: Job) -> None:
     if job.leaders_device not in (None, own := environment.device_name(job)):
         raise TrainingError(
             f"this worker's GPU is a {own}, and the first worker's is a {job.leaders_device}. "
             "Different models compute different bits, so one trial cannot use both"
         )
+
+
+def prepare(job: Job, tracked: Tracked) -> None:
+    check_device(job)
     if job.leaders_calls is not None:
         # With ZeRO, one GPU may have no room for the state of a whole optimizer.
         optimizers = not job.methods.shard_optimizer

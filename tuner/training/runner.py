@@ -35,6 +35,8 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
         worker.reporter.sources.reserve_metric(Source.REPORT)
     exited, returned = False, None
     trainers.session = Session(trial) if is_elastic else None
+    if is_elastic and not {"track", "steps"} <= {*getattr(trial._function, "co_names", ())}:
+        worker.start_splitting()
     try:
         with reports.redirect_to(trial._receive):
             returned = train() if _is_for_an_agent(train) else train(trial)  # type: ignore[call-arg]
@@ -52,9 +54,11 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
         trial._close()
         if worker.job.is_resumable and os.getpid() == pid and termination.was_signalled():
             worker.reporter.flush()
-        session, trainers.session = trainers.session, None
-    if session and not worker.ending:
-        session.end()
+        trainers.session = None
+        if worker.splitting:
+            worker.splitting.stop()
+    if worker.splitting and not worker.ending:
+        worker.splitting.finish()
     if trial._was_left_late and not exited and not worker.ending and worker.job.shards > 1:
         worker.warn(_LEFT_LATE)
     if not worker.ending and not termination.was_signalled():  # what it returns then is not its result

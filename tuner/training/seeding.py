@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+import xxhash
 
 from tuner.runtime.generators import Label, Seeds
 
@@ -19,7 +20,7 @@ def seed_all(*labels: Label) -> None:
     _, for_python, for_numpy, for_torch = Seeds.of(*labels)
     random.seed(for_python)
     np.random.seed(for_numpy % 2**32)
-    for generator in _torch_generators():
+    for generator in torch_generators():
         generator.manual_seed(for_torch)
 
 
@@ -27,7 +28,7 @@ def seed_all(*labels: Label) -> None:
 def preserved() -> Iterator[None]:
     """Save the state of the global generators, and restore it when the block ends."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    torch_states = [(generator, generator.get_state()) for generator in _torch_generators()]
+    torch_states = [(generator, generator.get_state()) for generator in torch_generators()]
     try:
         yield
     finally:
@@ -37,7 +38,12 @@ def preserved() -> Iterator[None]:
             generator.set_state(state)
 
 
-def _torch_generators() -> tuple[torch.Generator, ...]:
+def torch_state_hash() -> int:
+    states = b"".join(generator.get_state().numpy().data for generator in torch_generators())
+    return xxhash.xxh3_64_intdigest(states) >> 1
+
+
+def torch_generators() -> tuple[torch.Generator, ...]:
     # Callers seed these directly, because torch.manual_seed records a stack trace for each unused device on
     # every call.
     cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()

@@ -1,8 +1,9 @@
 """This process as one of a trial's workers: joining, resizing, pausing and ending, all between steps."""
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -17,6 +18,7 @@ from tuner.runtime.protocol import (
     Command,
     Communicated,
     Ended,
+    Follow,
     Halt,
     Inexact,
     Job,
@@ -40,6 +42,7 @@ from tuner.training.data.sampling import Position
 from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
 from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.eval_mode import EvalModeCheck
+from tuner.training.splitting.training import SplitTraining
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.kept import KeptStates
@@ -75,6 +78,8 @@ class TrialWorker:
         self.position = Position()
         self.ending: Ended | None = None
         self.compares_copies = True  # whether all workers are to have the same parameters
+        self.splitting: SplitTraining | None = None
+        self.abridges_outside_loop = True  # under `tuner verify`, the trial ends after the job's steps
         self._channel = channel
         self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
         self._kept = KeptStates(job, self.tracked, self.reporter.summaries)
@@ -85,7 +90,7 @@ class TrialWorker:
         self._created_at = time.perf_counter()
         self._step_timer = StepTimer(1)
         self._failure: BaseException | None = None
-        self._has_all_parts = False
+        self._has_all_parts = self._awaits_followers = self._has_waited = False
         self._records_calls = job.leads and job.device != "cpu" and job.folder is not None
         self._recorder: warm_up.CallRecorder | None = None
         self._is_inexact = False
@@ -100,6 +105,10 @@ class TrialWorker:
     def has_entered_loop(self) -> bool:
         return self._snapshots is not None
 
+    def start_splitting(self) -> None:
+        """From here on, the calls of the program's models may be split."""
+        self.splitting = self.splitting or SplitTraining(self.job, self._channel, self._weights_updated)
+
     def enter_loop(
         self,
         loader: DataLoader[Any],
@@ -111,6 +120,11 @@ class TrialWorker:
 
         `for_trainer` makes a Trainer's snapshots, from the hashes of the loader.
         """
+        if self.splitting and not for_trainer:  # `trial.steps` shares each step among the workers itself
+            self.splitting.go_on_alone()
+            self.splitting.stop()
+            self.position, self._step_timer = Position(), StepTimer(1)
+            self.splitting = None
         data = hashes.loader_fingerprint(loader)
         self.tracked.freeze()
         self.methods.attach()
@@ -120,7 +134,7 @@ class TrialWorker:
             if self.job.checkpoint:
                 self._resume(snapshots, self._kept.resumed(self._checkpoints.load(self.job.checkpoint)))
             if self.job.folder:  # a local run has no peers, and opens no port
-                self._rendezvous = Rendezvous.host(self.job.host)
+                self._rendezvous = None if for_trainer else Rendezvous.host(self.job.host)
                 watcher = Watcher(
                     self.tracked,
                     snapshots.attributes,
@@ -137,7 +151,9 @@ class TrialWorker:
             seconds = time.perf_counter() - self._created_at
             self._channel.send(Ready(address, seconds, last_step(), data, environment.device_name(self.job)))
             self.reporter.loop_begins()
-            self._carry_out(self._halt_at_rung() or self._command(wait=self.job.waits_for_peers))
+            self._carry_out(
+                self._halt_at_rung() or self._command(wait=self.job.waits_for_peers and not for_trainer)
+            )
             return
         snapshots.check_same_data(self.job.leaders_data or {})
         joining.prepare(self.job, self.tracked)
@@ -210,9 +226,7 @@ class TrialWorker:
                     self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
         if self._guard:
             self._guard.step_ended(last=last)
-        if self.job.leads and (timed := self._step_timer.record_step()):
-            self._report_traffic()
-            self._channel.send(timed)
+        self._time_step()
         command = self._next_command(last) if self.job.leads else None
         command = self.group.broadcast(f"the end of step {step - 1}{sync.topic_suffix()}", command)
         began = time.perf_counter()
@@ -241,6 +255,9 @@ class TrialWorker:
             except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
                 self._failure = error
             self._report_traffic()
+            if self.splitting:
+                self.splitting.go_on_alone()
+                self._step_timer = StepTimer(1)
             self._channel.send(LoopEnded())
         elif self.group.size > 1:
             # If the leader leaves too, this process is ended here. If it goes on, then this worker
@@ -278,7 +295,44 @@ class TrialWorker:
         self.check_may_go_on()
         self.check_determinism()
         self.reporter.check_metric_was_reported()
-        return self._end_with_state(Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED)
+        self._report_traffic()
+        with self._trained_models_tracked():
+            return self._end_with_state(Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED)
+
+    @contextmanager
+    def _trained_models_tracked(self) -> Iterator[None]:
+        """The program may still track things of its own later, under the same names."""
+        models = self.splitting.models() if self.splitting and not vars(self.tracked.state) else {}
+        self.tracked.add(models)
+        try:
+            yield
+        finally:
+            self.tracked.remove(models)
+
+    def _weights_updated(self) -> None:
+        """Outside a Trainer's loop, this ends a step. There is no checkpoint, so a `Halt` is passed over."""
+        if self._kept.loop or not self.job.leads:
+            return
+        self.check_may_go_on()
+        self.position = replace(self.position, step=self.position.step + 1)
+        self._channel.set_step(step := self.position.step)
+        self.check_determinism()
+        if self.job.abridged:
+            with self._trained_models_tracked():
+                self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
+            if step >= self.job.abridged and self.abridges_outside_loop and not self.has_entered_loop:
+                self._stop(self.conclude())
+        self._time_step()
+        self._command_after_step()
+
+    def _time_step(self) -> None:
+        if not self.job.leads:
+            return
+        is_announced = self.splitting and self.splitting.end_step(self.position.step)
+        self._awaits_followers = bool(is_announced) and self.job.waits_for_peers and not self._has_waited
+        if timed := self._step_timer.record_step():
+            self._report_traffic()
+            self._channel.send(timed)
 
     def _end_with_state(self, outcome: Outcome) -> Ended:
         rung, step = self.reporter.suspended_at, self.position.step
@@ -293,7 +347,8 @@ class TrialWorker:
 
     def _keep_best(self) -> None:
         if self.job.folder:
-            self._kept.keep_best(self.reporter.step)
+            with self._trained_models_tracked():
+                self._kept.keep_best(self.reporter.step)
         if self.job.methods.sync == "local_sgd":
             self.warn(_BEST_OF_ONE_REPLICA)
 
@@ -316,13 +371,24 @@ class TrialWorker:
             return Halt() if self.reporter.pruned else None
         if self._halt_at_rung() or self.reporter.generation:
             return Halt()
-        waits = self.position.step in self.job.waits_at
-        if waits:
+        return self._command_after_step() or (Save() if self._checkpoints.due else None)
+
+    def _command_after_step(self) -> Command | None:
+        if waits := self.position.step in self.job.waits_at:
             self._channel.send(Waiting(self.position.step))
-        return self._command(wait=waits) or (Save() if self._checkpoints.due else None)
+        self._has_waited |= self._awaits_followers
+        return self._command(wait=waits or self._awaits_followers)
 
     def _command(self, *, wait: bool) -> Command | None:
         command = self._channel.command(wait=wait)
+        while isinstance(command, Follow):
+            self._report_traffic()
+            if self.splitting:
+                self.splitting.follow(command)
+                self._step_timer = StepTimer(self.splitting.size)
+            else:
+                self._channel.send(Regrouped(self.position.step, 0.0))
+            command = self._channel.command(wait=False)
         return self._guard.review(command) if self._guard and command else command
 
     def _resume(self, snapshots: Snapshots, snapshot: Snapshot) -> None:
@@ -422,6 +488,7 @@ class TrialWorker:
 
     def _report_traffic(self) -> None:
         traffic, self.group.traffic = self.group.traffic, TrafficStats()
+        traffic = self.splitting.followers.take_traffic() if self.splitting else traffic
         if self.job.leads and traffic.sent:
             self._channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
 

@@ -19,15 +19,19 @@ def for_new_sockets() -> Iterator[None]:
     """Turn keep-alive on for the TCP sockets that this process opens inside the block."""
     before = _open_sockets()
     yield
-    interval = max(1, SILENT_SECONDS // _PROBES)
     for descriptor, _ in _open_sockets() - before:
-        # The socket may be of another kind, or closed by now.
-        with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as each:
-            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, interval)
-            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            # This limit holds both for unanswered probes and for data that is not acknowledged.
-            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENT_SECONDS * 1000)
+        turn_on(descriptor)
+
+
+def turn_on(descriptor: int) -> None:
+    interval = max(1, SILENT_SECONDS // _PROBES)
+    # The socket may be of another kind, or closed by now.
+    with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as each:
+        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, interval)
+        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # This limit holds both for unanswered probes and for data that is not acknowledged.
+        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENT_SECONDS * 1000)
 
 
 def _open_sockets() -> set[tuple[int, str]]:

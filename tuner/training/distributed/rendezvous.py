@@ -27,6 +27,7 @@ from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: igno
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import Job, RendezvousAddress
 from tuner.training.distributed import keepalive, nccl
+from tuner.training.distributed.link import Link
 from tuner.training.distributed.process_group import PROOF_TAG, Backends, PeerLost, ProcessGroup
 
 # In effect there is no timeout, because a peer may spend any amount of time in the user's code. A peer that
@@ -40,7 +41,7 @@ _GLOO_PROOF_SECONDS = 10.0  # after which the workers connect anew
 class Rendezvous:
     def __init__(self, address: RendezvousAddress, server: "_Server | None" = None) -> None:
         self.address = address
-        self._unstarted_server = server
+        self._server, self._is_serving = server, False
         self._client: _Client | None = None
 
     @classmethod
@@ -49,6 +50,25 @@ class Rendezvous:
         server = _Server(host)
         return cls(RendezvousAddress(host, server.socket.getsockname()[1], server.secret), server)
 
+    def serve(self) -> None:
+        """The leader calls this late, because most trials never have a second worker."""
+        if self._server and not self._is_serving:
+            threading.Thread(target=self._server.serve_forever, args=[None], daemon=True).start()
+            self._is_serving = True
+
+    def open_link(self, process: int, device: torch.device) -> Link:
+        """On a follower: connect to the leader alone. Once this returns, `take_link` has the other end."""
+        with socket.create_connection((self.address.host, self.address.port)) as connected:
+            with _proved(connected, self.address.secret) as connection:
+                connection.send_bytes(json.dumps(process).encode())
+                connection.recv_bytes()
+            return Link(connected.dup(), device)
+
+    def take_link(self, process: int, device: torch.device) -> Link | None:
+        assert self._server is not None
+        connected = self._server.links.pop(process, None)
+        return Link(connected, device) if connected else None
+
     def form_group(self, generation: int, rank: int, size: int, job: Job) -> ProcessGroup:
         """Block until all `size` workers have called this method, and return their process group.
 
@@ -56,9 +76,7 @@ class Rendezvous:
         """
         if size == 1:
             return ProcessGroup()
-        if self._unstarted_server:  # started late, because most trials never have a second worker
-            threading.Thread(target=self._unstarted_server.serve_forever, args=[None], daemon=True).start()
-            self._unstarted_server = None
+        self.serve()
         device = torch.device(job.device)
         identity = nccl.device_identity(device) if job.nccl else ""
         try:
@@ -121,6 +139,12 @@ def _as_connection(connected: socket.socket) -> Connection:
     return Connection(connected.dup().detach())
 
 
+def _proved(connected: socket.socket, secret: bytes) -> Connection:
+    answer_challenge(connection := _as_connection(connected), secret)
+    deliver_challenge(connection, secret)
+    return connection
+
+
 class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
@@ -129,6 +153,7 @@ class _Server(socketserver.ThreadingTCPServer):
         super().__init__((host, 0), _Handler)
         self.secret = secrets.token_bytes(32)
         self.values: dict[str, str] = {}
+        self.links: dict[int, socket.socket] = {}  # by the follower's process
         self.changed = threading.Condition()
 
     def exchange(self, key: str, value: str | None) -> str:
@@ -139,6 +164,10 @@ class _Server(socketserver.ThreadingTCPServer):
                 self.changed.notify_all()
             self.changed.wait_for(lambda: key in self.values)
             return self.values[key]
+
+    def shutdown_request(self, request: Any) -> None:
+        """A shutdown would also end a link that was made from the connection."""
+        request.close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Print nothing. A dropped connection is normal when a worker leaves, or for a stranger."""
@@ -153,8 +182,10 @@ class _Handler(socketserver.BaseRequestHandler):
             deliver_challenge(connection, self.server.secret)
             answer_challenge(connection, self.server.secret)
             self._limit_reads(0)
-            while True:
-                connection.send_bytes(self.server.exchange(*json.loads(connection.recv_bytes())).encode())
+            while isinstance(request := json.loads(connection.recv_bytes()), list):
+                connection.send_bytes(self.server.exchange(*request).encode())
+            self.server.links[request] = self.request.dup()
+            connection.send_bytes(b"")
 
     def _limit_reads(self, seconds: int) -> None:
         """Zero is no limit."""
@@ -167,9 +198,7 @@ class _Client(Store):
     def __init__(self, address: RendezvousAddress) -> None:
         super().__init__()
         with socket.create_connection((address.host, address.port)) as connected:
-            self._connection = _as_connection(connected)
-        answer_challenge(self._connection, address.secret)
-        deliver_challenge(self._connection, address.secret)
+            self._connection = _proved(connected, address.secret)
 
     def set(self, key: str, value: str | bytes) -> None:
         self._exchange(key, (value.encode() if isinstance(value, str) else value).hex())

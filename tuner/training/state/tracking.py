@@ -31,6 +31,11 @@ class Tracked:
             (self._objects if _is_stateful(obj) else self._initial_values)[name] = obj
             setattr(self.state, name, obj)
 
+    def remove(self, names: Iterable[str]) -> None:
+        """Only for objects with state dicts, outside the loop."""
+        for name in names:
+            del self._objects[name], vars(self.state)[name]
+
     def replace(self, name: str, module: nn.Module, without: Iterable[str]) -> None:
         """Only for after the loop."""
         for dropped in without:

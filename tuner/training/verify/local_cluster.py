@@ -24,8 +24,10 @@ from tuner.runtime.protocol import (
     Job,
     Kept,
     Launch,
+    NotSplit,
     Outcome,
     Output,
+    Ready,
     Reported,
     Saved,
     Stored,
@@ -35,7 +37,7 @@ from tuner.runtime.protocol import (
     Waiting,
     Warned,
 )
-from tuner.runtime.worker_group import Cause, Resized, WorkerGroup
+from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class LocalRun:
     inexact: str | None = None  # why the trial has said that it is not exact
     restarts: set[int] = field(default_factory=set)  # the steps at which it has been paused
     checkpoint: str | None = None  # the latest
+    has_checkpoints: bool = False  # it has reached a loop in which it can be saved
+    failed_joins: list[str] = field(default_factory=list)
     crashes: int = 0
     output: str = ""
     bytes_sent: int = 0
@@ -138,13 +142,17 @@ def _run_until_paused(
                 run.counted = counted
             case Resized():
                 run.resizes.append(record)
+            case JoinFailed(error):
+                run.failed_joins.append(error)
+            case Ready():
+                run.has_checkpoints = True
             case Saved(checkpoint):
                 run.checkpoint = checkpoint
             case Stored(name, _, checksum):
                 run.files[name] = checksum
             case Suspect() if record not in run.suspects:
                 run.suspects.append(record)
-            case Warned(text) if text not in run.warnings:
+            case Warned(text) | NotSplit(text) if text not in run.warnings:
                 run.warnings.append(text)
             case Inexact(reason):
                 run.inexact = run.inexact or reason

@@ -60,10 +60,12 @@ def verify(
     if baseline.ended.outcome is not Outcome.COMPLETED:
         raise TrainingError(f"the trial fails even without a resize or a pause:\n{baseline.ended.error}")
     total_steps = baseline.ended.step or 0
-    comparisons = []
+    comparisons, warnings = [], [*map(str, baseline.suspects), *baseline.warnings]
 
     def compare(run: str, description: str, changes: dict[int, Change]) -> None:
-        comparisons.append(Comparison(run, description, _compare(baseline, run_with(description, changes))))
+        found = run_with(description, changes)
+        comparisons.append(Comparison(run, description, _compare(baseline, found)))
+        warnings.extend(f"a worker could not join: {error}" for error in found.failed_joins[:1])
 
     max_workers = min(launch.job.shards, MAX_WORKERS)
     # Interrupt the run after the first step, at the end of the first epoch, and in later epochs.
@@ -78,7 +80,7 @@ def verify(
         sizes = dict(zip(change_steps, [2, 3, 1, 2] if max_workers > 2 else [2, 1, 2, 1], strict=False))
         path = " -> ".join(map(str, [1, *sizes.values()]))
         compare("resized", f"resized {path}", {stop: Change(size) for stop, size in sizes.items()})
-    if change_steps:
+    if change_steps and baseline.has_checkpoints:
         at = ", ".join(map(str, change_steps))
         compare(
             "resumed",
@@ -91,7 +93,6 @@ def verify(
         compare("repeated", "straight through again", {})
     differing = {comparison.run for comparison in comparisons if comparison.difference}
     cause = _cause(differing, baseline.suspects) if differing else None
-    warnings = [*map(str, baseline.suspects), *baseline.warnings]
     return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause, warnings)
 
 

@@ -1,4 +1,4 @@
-"""Runs an `elastic` sweep's script in the trial's own process, where its Trainer can be resized."""
+"""Runs an `elastic` sweep's script in the trial's own process, where its models' calls can be split."""
 
 import os
 import shlex

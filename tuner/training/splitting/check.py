@@ -1,0 +1,225 @@
+"""Tests whether a call may be split. The user's objects and random generators stay as they were.
+
+The call must change nothing, and each output must have entries for each row of the batch. Changing other
+rows must leave a row's outputs the same, bit for bit. And shards must give the whole call's outputs and
+gradients, to rounding.
+"""
+
+import io
+import pickle
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from tuner.runtime import reports
+from tuner.training import seeding, tensor_lists
+from tuner.training.splitting import replica as replicas
+from tuner.training.splitting.pickling import Description, Flat
+from tuner.training.splitting.refusals import NotYet, Refused
+from tuner.training.splitting.replica import Graphs, Output, Plan, Replica, rows_of, shard_of
+from tuner.training.splitting.split_call import join_gradients
+from tuner.training.splitting.watching import Watch, dim_of_rows
+from tuner.training.state import hashes
+
+NOT_BY_ROWS = "returns something that is not one result for each row, such as a loss"
+_COUPLED = "lets the rows of a batch affect each other"
+
+# Of outputs and of gradients, relative to their norms. Rounding can switch a ReLU, which moves a gradient.
+_TOLERANCES, _LOW_PRECISION_TOLERANCES = (1e-4, 0.03), (0.05, 0.25)
+# Small, so that a gradient which the module adds by itself, as for an auxiliary loss, stands out.
+_GRADIENT_NORM = 2**-6
+
+
+def check(
+    module: nn.Module, description: Description, plan: Plan, inputs: list[Tensor], parts: Sequence[slice]
+) -> list[int]:
+    """Return the dimension along which each output has the rows, or raise `Refused`."""
+    with _without_other_effects():
+        test = _Test(description, plan, inputs, parts)
+        test.check_first_shard(module)
+        return test.check_rows()
+
+
+class _Test:
+    def __init__(
+        self, description: Description, plan: Plan, inputs: list[Tensor], parts: Sequence[slice]
+    ) -> None:
+        self._description, self._plan, self._inputs, self._parts = description, plan, inputs, parts
+        self._total = parts[-1].stop
+        self._weights = list(filter(replicas.is_weight, description.tensors))
+        self._generator = torch.Generator().manual_seed(0)
+
+    def check_first_shard(self, module: nn.Module) -> None:
+        """The cheapest test comes first. Only after it may the user's own module be called."""
+        description, plan = self._description, self._plan
+        replica = Replica(description.module + description.rest, replicas.tensors_for_replica(description))
+        inputs = shard_of(self._inputs, plan, self._parts[0])
+        with Watch(self._weights):
+            output = Graphs(replica, plan).forward(0, inputs)
+        replica.check_unchanged()
+        if not any(output.needs_gradient) or any(each.dim() == 0 for each in output.tensors):
+            raise Refused(NOT_BY_ROWS)
+        statistics = [description.tensors[index].data for index in description.statistics]
+        before = [each.clone() for each in statistics]
+        inputs = [
+            each.detach().requires_grad_(flag) for each, flag in zip(inputs, plan.needs_gradient, strict=True)
+        ]
+        try:
+            with Watch(self._weights), plan.modes.applied(), replicas.seeded(plan.seed, 0):
+                own = replicas.call(module, description.definitions, Flat(plan.arguments, inputs))
+        finally:
+            tensor_lists.copy(statistics, before)
+        if hashes.on_device(own.tensors) != hashes.on_device(output.tensors):
+            raise Refused("gives other results when it is copied, or each time that it is called")
+
+    def check_rows(self) -> list[int]:
+        plan, total = self._plan, self._total
+        graphs = Graphs(self._replica_without_zeros(), plan)
+        with Watch(self._weights) as watch:
+            whole = graphs.forward(0, self._inputs)
+        of_outputs = self._random_gradients(whole, torch.float16 in watch.dtypes)
+        with watch:
+            expected = join_gradients(
+                [graphs.backward({0: of_outputs})], self._inputs, [slice(0, total)], graphs
+            )
+        is_low = bool(watch.dtypes & {torch.float16, torch.bfloat16}) or not whole.tensors[0].is_cpu
+        for_outputs, for_gradients = _LOW_PRECISION_TOLERANCES if is_low else _TOLERANCES
+        gradients, dims = [], []
+        for number, rows in enumerate(self._parts):
+            with Watch(self._weights, watch.drawn, rows, total):
+                part = graphs.forward(number, shard_of(self._inputs, plan, rows))
+                dims = self._dims(whole, part, rows)
+                pairs = list(zip(of_outputs, dims, strict=True))
+                own = [None if each is None else rows_of(each, dim, rows, total) for each, dim in pairs]
+                gradients.append(graphs.backward({number: own}))
+            for found, each, dim in zip(part.tensors, whole.tensors, dims, strict=True):
+                if not _is_close(found, rows_of(each, dim, rows, total), for_outputs, _norm([each]) / total):
+                    raise Refused(_COUPLED, covers_layers=True)
+        graphs.replica.check_unchanged()
+        summed, floor = (
+            join_gradients(gradients, self._inputs, self._parts, graphs),
+            _norm(expected.values()) / 100,
+        )
+        if summed.keys() != expected.keys() or not all(
+            _is_close(summed[key], each, for_gradients, floor) for key, each in expected.items()
+        ):
+            raise Refused(f"{_COUPLED} in its backward pass", covers_layers=True)
+        self._check_independence(graphs, whole, dims, watch.drawn)
+        return dims
+
+    def _check_independence(
+        self, graphs: Graphs, whole: Output, dims: list[int], drawn: list[Tensor]
+    ) -> None:
+        """The halves are scattered, so that no grouping of rows goes unseen."""
+        order = torch.randperm(self._total - 2, generator=self._generator, device="cpu").add(2).tolist()
+        halves = [0, *order[::2]], [1, *order[1::2]]
+
+        def checksums(output: Output, rows: list[int]) -> list[int]:
+            pairs = zip(output.tensors, dims, strict=True)
+            return hashes.on_device(
+                [t.movedim(dim, 0).unflatten(0, (self._total, -1))[rows] for t, dim in pairs]
+            )
+
+        for kept, changed in (halves, halves[::-1]):
+            with Watch(self._weights, drawn) if drawn else Watch(self._weights):
+                output = graphs.forward(0, self._with_other_rows(changed, kept))
+            is_alike = [each.shape for each in output.tensors] == [each.shape for each in whole.tensors]
+            if not is_alike or checksums(output, kept) != checksums(whole, kept):
+                raise Refused(_COUPLED, covers_layers=True)
+
+    def _with_other_rows(self, changed: list[int], kept: list[int]) -> list[Tensor]:
+        """Values from the batch itself are valid ones. Masks stay if they can, since they choose kernels."""
+        for changes_masks in (False, True):
+            inputs = [each.clone() for each in self._inputs]
+            for each, is_cut in zip(inputs, self._plan.is_cut, strict=True):
+                is_real = each.is_floating_point() or each.is_complex()
+                if is_cut and (is_real or changes_masks or bool(each.gt(1).any())):
+                    others = each[(kept * 2)[: len(changed)]]
+                    each[changed] = others * 0.75 if is_real else others
+            if hashes.on_device(inputs) != hashes.on_device(self._inputs):
+                return inputs
+        raise NotYet
+
+    def _replica_without_zeros(self) -> Replica:
+        """A weight that starts at zero would hide what lies behind it."""
+        description = self._description
+        tensors = replicas.tensors_for_replica(description)
+        for index, tensor in enumerate(tensors):
+            if tensor.requires_grad and not tensor.all():
+                filled = torch.where(tensor == 0, self._noise_like(tensor) / 32, tensor)
+                tensors[index] = filled.detach().requires_grad_()
+        replica = Replica(description.module + description.rest, tensors)
+        for layer in filter(uses_batch_statistics, replica.module.modules()):  # the sweep allows these
+            vars(layer)["forward"] = _copy
+        replica.accept_state()
+        return replica
+
+    def _random_gradients(self, output: Output, may_underflow: bool) -> list[Tensor | None]:
+        def draw(tensor: Tensor) -> Tensor:
+            return self._noise_like(tensor) * (
+                1 if may_underflow else _GRADIENT_NORM / max(1, tensor.numel()) ** 0.5
+            )
+
+        return [
+            draw(each) if flag else None
+            for each, flag in zip(output.tensors, output.needs_gradient, strict=True)
+        ]
+
+    def _noise_like(self, tensor: Tensor) -> Tensor:
+        return torch.randn(tensor.shape, generator=self._generator, device="cpu").to(tensor.detach())
+
+    def _dims(self, whole: Output, part: Output, rows: slice) -> list[int]:
+        dims = [
+            dim_of_rows(*pair, rows, self._total) for pair in zip(whole.tensors, part.tensors, strict=False)
+        ]
+        if part.data != whole.data or None in dims:
+            raise Refused(NOT_BY_ROWS)
+        return [dim or 0 for dim in dims]
+
+
+def uses_batch_statistics(layer: nn.Module) -> bool:
+    return isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None)
+
+
+@contextmanager
+def _without_other_effects() -> Iterator[None]:
+    def refuse_report(*_: Any) -> NoReturn:
+        raise Refused("reports a metric when it is called")
+
+    def draws() -> Any:
+        return random.getstate(), pickle.dumps(np.random.get_state())
+
+    with seeding.preserved(), reports.redirect_to(refuse_report), redirect_stdout(io.StringIO()) as printed:
+        before = draws()
+        yield
+        if printed.getvalue():
+            raise Refused("prints when it is called")
+        if draws() != before:
+            raise Refused("draws from Python's or NumPy's random generator")
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone()
+
+
+def _finite(tensor: Tensor) -> Tensor:
+    dense = tensor.to_dense()
+    return (
+        (torch.view_as_real(dense.resolve_conj()) if dense.is_complex() else dense)
+        .float()
+        .nan_to_num(0, 0, 0)
+    )
+
+
+def _norm(tensors: Iterable[Tensor]) -> float:
+    return float(sum(float(_finite(each).norm()) ** 2 for each in tensors) ** 0.5)
+
+
+def _is_close(found: Tensor, expected: Tensor, tolerance: float, floor: float) -> bool:
+    return _norm([_finite(found) - _finite(expected)]) <= tolerance * (_norm([expected]) + floor)

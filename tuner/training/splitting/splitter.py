@@ -1,0 +1,282 @@
+"""Decides, for each call of a module with gradients on, whether it is split.
+
+The outermost module that passes the check is split. What is split depends only on the program, and never on
+its workers.
+"""
+
+import os
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from tuner.training import seeding
+from tuner.training.data.sharding import cut
+from tuner.training.splitting import check, modes, pickling, replica
+from tuner.training.splitting.followers import Followers
+from tuner.training.splitting.modes import Modes
+from tuner.training.splitting.pickling import Description
+from tuner.training.splitting.refusals import NotCopied, NotYet, Refused
+from tuner.training.splitting.replica import Graphs, Plan, Replica
+from tuner.training.splitting.split_call import SplitCall
+
+_CHECKED_CALLS, _CALLS_BETWEEN_CHECKS = (16, 256), 1024  # of each kind, besides its first
+# A check costs three steps. A module that needs one after another is not worth splitting.
+_MAX_KINDS, _MAX_CHANGES, _CALLS_AFTER_A_CHANGE = 16, 3, 16
+_MAX_REPLICAS = 4
+_SMALLEST_LAYER = 0.01  # of the outermost module's weight matrices
+
+_BATCH_NORM = (
+    "has BatchNorm, through which the rows of a batch affect each other. To give each shard its own "
+    "statistics, as DDP does, state `shards` in the sweep"
+)
+
+
+@dataclass
+class _Kind:
+    """The calls of one module that have like arguments, with the same layers in training."""
+
+    refusal: tuple[str, bool] | None = None
+    dims: list[int] = field(default_factory=list)
+    settings: int | None = None  # a hash of the module when it was last checked
+    calls: int = 0
+    checked_at: int = 0
+    changes: int = 0  # of the settings, each soon after the last
+
+
+@dataclass
+class _Known:
+    names: set[str] = field(default_factory=lambda: {"forward"})  # of the attributes that its calls read
+    kinds: dict[int, _Kind] = field(default_factory=dict)
+    replicas: deque[tuple[Any, list[Tensor], Replica]] = field(
+        default_factory=lambda: deque(maxlen=_MAX_REPLICAS)
+    )
+
+
+@dataclass
+class Tally:
+    """The calls since it was made. Sizes count the entries of weight matrices."""
+
+    split: int = 0
+    whole: int = 0
+    reasons: list[str] = field(default_factory=list)  # the first is the one to tell
+    imports: set[str] = field(default_factory=set)
+
+
+class Splitter:
+    def __init__(
+        self,
+        shards: int,
+        allows_batch_norm: bool,
+        followers: Followers,
+        note_call: Callable[[nn.Module], None],
+    ) -> None:
+        """`note_call` is given each outermost module that is called for training."""
+        self.tally = Tally()
+        self._shards, self._allows_batch_norm = shards, allows_batch_norm
+        self._followers, self._note_call = followers, note_call
+        self._known: WeakKeyDictionary[nn.Module, _Known] = WeakKeyDictionary()
+        self._original = nn.Module.__call__
+        self._thread = os.getpid(), threading.get_ident()
+        self._is_open = True  # no enclosing call runs whole or split
+        self._outermost: int | None = None  # the size of an enclosing module whose layers may be split
+        self._drawn_from: deque[int] = deque(maxlen=1024)  # by calls without gradients
+
+    @property
+    def is_on_own_thread(self) -> bool:
+        return self._thread == (os.getpid(), threading.get_ident())
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        original = self._original
+
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self._is_open or not self.is_on_own_thread:
+                return original(module, *args, **kwargs)
+            return self._call(module, args, kwargs)
+
+        nn.Module.__call__ = call  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            nn.Module.__call__ = original  # type: ignore[method-assign]
+
+    def state_dict(self, names: Mapping[int, str]) -> dict[str, Any]:
+        """`names` has a path for each module's id. A resumed trial then makes the same checks."""
+        return {
+            names[id(module)]: (
+                sorted(known.names),
+                self._settings_now(module),
+                {k: asdict(v) for k, v in known.kinds.items()},
+            )
+            for module, known in self._known.items()
+            if id(module) in names
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], modules: Mapping[str, nn.Module]) -> None:
+        """The hash of an unchanged module may differ between processes, as by the order of a set."""
+        for path in state.keys() & modules.keys():
+            names, settings, kinds = state[path]
+            known = self._known[modules[path]] = _Known({*names}, {k: _Kind(**v) for k, v in kinds.items()})
+            for kind in known.kinds.values():
+                if kind.settings == settings:
+                    kind.settings = self._settings_now(modules[path])
+
+    def _call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outermost, self._is_open = self._outermost, False
+        try:
+            if modes.is_in_backward_pass():  # this repeats a call, and must draw what that has drawn
+                return self._original(module, *args, **kwargs)
+            if not torch.is_grad_enabled():
+                return self._call_without_gradients(module, args, kwargs)
+            layers = list(module.modules())
+            flags = [each.requires_grad for layer in layers for each in _own_parameters(layer)]
+            size = sum(map(_matrix_entries, layers))
+            if any(flags) and outermost is None:
+                self._note_call(module)
+            if any(flags) and self._shards > 1 and size >= (outermost or 0) * _SMALLEST_LAYER:
+                try:
+                    result = self._split(module, layers, flags, (args, kwargs))
+                    self.tally.split += size or 1
+                    return result
+                except NotYet:
+                    pass
+                except Refused as refused:
+                    reason = f"`{type(module).__name__}` {refused.reason}"
+                    if refused.covers_layers:
+                        self.tally.reasons.insert(
+                            0 if size > self.tally.whole else len(self.tally.reasons), reason
+                        )
+                        self.tally.whole += size
+                    else:
+                        self.tally.reasons.append(reason)
+                        self._is_open, self._outermost = True, outermost or size or 1
+            return self._original(module, *args, **kwargs)
+        finally:
+            self._is_open, self._outermost = True, outermost
+
+    def _call_without_gradients(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Gradient caching repeats such a call with gradients, and must get the same dropout."""
+        before = seeding.torch_state_hash() if module.training else None
+        result = self._original(module, *args, **kwargs)
+        if before is not None and before != seeding.torch_state_hash():
+            self._drawn_from.append(before)
+        return result
+
+    def _split(self, module: nn.Module, layers: Sequence[nn.Module], flags: list[bool], given: Any) -> Any:
+        seed = seeding.torch_state_hash()
+        self._check_surroundings(module, layers, seed)
+        definitions: list[Any] = []
+        arguments, inputs = pickling.flatten(given, definitions)
+        sizes = Counter(len(each) for each in inputs if each.dim())
+        if not sizes:
+            raise Refused("is not given a batch of tensors")
+        if len(parts := cut(rows := sizes.most_common(1)[0][0], self._shards)) < 2:
+            raise Refused("is given a batch of fewer than 4 rows")
+        is_cut = [each.dim() > 0 and len(each) == rows for each in inputs]
+        plan = Plan(arguments, is_cut, [each.requires_grad for each in inputs], Modes.current(), seed)
+        layouts = [(each.dtype, each.dim()) for each in inputs]
+        modes_of_layers = [layer.training for layer in layers]
+        key = _hash(
+            arguments, layouts, is_cut, plan.needs_gradient, plan.modes.autocast, flags, modes_of_layers
+        )
+        known = self._known.setdefault(module, _Known())
+        if key not in known.kinds and len(known.kinds) >= _MAX_KINDS:
+            raise Refused("is called with other settings among its arguments each time")
+        kind = known.kinds.setdefault(key, _Kind())
+        while not kind.refusal:
+            try:
+                description = pickling.describe(module, known.names, definitions)
+                return self._split_checked(module, known, kind, description, plan, inputs, parts)
+            except NotCopied as missing:
+                if missing.names() <= known.names:
+                    kind.refusal = f"reads `{missing}` in a way that a copy cannot follow", False
+                known.names |= missing.names()
+                kind.settings = None
+            except Refused as refused:
+                kind.refusal = refused.reason, refused.covers_layers
+            except (MemoryError, torch.OutOfMemoryError):  # what is split must not depend on the machine
+                raise
+            except Exception as error:  # if the whole call fails too, the user sees that error
+                kind.refusal = f"fails on a part of a batch ({type(error).__name__}: {error})", False
+            known.replicas.clear()
+        raise Refused(kind.refusal[0], covers_layers=kind.refusal[1])
+
+    def _split_checked(
+        self,
+        module: nn.Module,
+        known: _Known,
+        kind: _Kind,
+        description: Description,
+        plan: Plan,
+        inputs: list[Tensor],
+        parts: list[slice],
+    ) -> Any:
+        identity = replica.identity(description)
+        settings = _hash(*identity[:2])
+        if kind.settings not in (None, settings):
+            kind.changes = kind.changes + 1 if kind.calls - kind.checked_at < _CALLS_AFTER_A_CHANGE else 0
+            if kind.changes >= _MAX_CHANGES:
+                raise Refused("reads an attribute, a buffer or a variable that keeps changing")
+        if (
+            kind.settings != settings
+            or kind.calls in _CHECKED_CALLS
+            or kind.calls % _CALLS_BETWEEN_CHECKS == 0
+        ):
+            kind.dims = check.check(
+                module, description, plan, [each.detach().clone() for each in inputs], parts
+            )
+            kind.settings, kind.checked_at = settings, kind.calls
+        copy = next((each for other, _, each in known.replicas if other == identity), None)
+        if copy is None:
+            copy = Replica(description.module + description.rest, replica.tensors_for_replica(description))
+            known.replicas.append((identity, description.tensors, copy))
+        result = SplitCall(description, Graphs(copy, plan), inputs, parts, kind.dims, self._followers).run()
+        kind.calls += 1
+        self.tally.imports |= description.imports
+        return result
+
+    def _check_surroundings(self, module: nn.Module, layers: Sequence[nn.Module], seed: int) -> None:
+        if pickling.is_compiled(module):
+            raise Refused("is compiled, and compiled code may differ between workers", covers_layers=True)
+        if not self._allows_batch_norm and any(map(check.uses_batch_statistics, layers)):
+            raise Refused(_BATCH_NORM, covers_layers=True)
+        if obstacle := modes.obstacle():
+            raise Refused(f"is called under {obstacle}", covers_layers=True)
+        if seed in self._drawn_from:
+            raise Refused("repeats the random numbers of a call without gradients", covers_layers=True)
+
+    def _settings_now(self, module: nn.Module) -> int | None:
+        known = self._known[module]
+        if all(kind.refusal for kind in known.kinds.values()):
+            return None
+        try:
+            return _hash(*replica.identity(pickling.describe(module, known.names))[:2])
+        except (Refused, NotYet):
+            return None
+
+
+def _own_parameters(layer: nn.Module) -> Iterator[nn.Parameter]:
+    return (each for each in layer._parameters.values() if each is not None)
+
+
+def _matrix_entries(layer: nn.Module) -> int:
+    """A measure of a layer's arithmetic. An embedding has none, but a large gradient in each shard."""
+    if isinstance(layer, nn.Embedding):
+        return 0
+    return sum(
+        each.numel() for each in _own_parameters(layer) if not nn.parameter.is_lazy(each) and each.dim() > 1
+    )
+
+
+def _hash(data: bytes, *rest: Any) -> int:
+    return xxhash.xxh3_64_intdigest(data + repr(rest).encode()) >> 1

@@ -1,0 +1,87 @@
+"""Watches the tensor operations of a module's test runs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tuner.training.splitting.refusals import Refused
+from tuner.training.splitting.replica import rows_of
+
+
+class Watch(TorchDispatchMode):
+    """Stops a write to the weights, and gives each row the random numbers that it had in an earlier run.
+
+    Attributes:
+        drawn: The results of this run's random operations.
+        dtypes: Those of all results.
+    """
+
+    def __init__(
+        self,
+        weights: Iterable[Tensor],
+        earlier: Sequence[Tensor] = (),
+        rows: slice | None = None,
+        total: int = 0,
+    ) -> None:
+        """With `rows`, this run has only those of the earlier run's `total` rows."""
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.drawn: list[Tensor] = []
+        self.dtypes: set[torch.dtype] = set()
+        self._storages = {_storage(each) for each in weights} - {0}
+        self._earlier, self._rows, self._total = iter(earlier), rows, total
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_random, kwargs = torch.Tag.nondeterministic_seeded in func.tags, kwargs or {}
+        if func._schema.is_mutable or is_random:
+            given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+            for argument in (
+                each for each in func._schema.arguments if each.alias_info and each.alias_info.is_write
+            ):
+                written = given.get(argument.name)
+                if self._storages.intersection(
+                    map(_storage, written if isinstance(written, list) else [written])
+                ):
+                    raise Refused("changes its own weights when it is called")
+            names = [each.name for each in func._schema.arguments]
+            # An operation with dropout inside gives no separate random numbers, so it runs without.
+            if is_random and (rate := next((name for name in names if _is_dropout(name, names)), None)):
+                args = [0.0 if name == rate else value for name, value in zip(names, args, strict=False)]
+                kwargs, is_random = kwargs | ({rate: 0.0} if rate in kwargs else {}), False
+        result = func(*args, **kwargs)
+        if isinstance(result, Tensor):
+            self.dtypes.add(result.dtype)
+            if is_random:
+                self._repeat(result)
+        return result
+
+    def _repeat(self, result: Tensor) -> None:
+        """A shard draws anew what is not drawn for each row, as it would when it is split."""
+        if (earlier := next(self._earlier, None)) is None:
+            self.drawn.append(result.clone())
+        elif self._rows is None:
+            if earlier.shape == result.shape:
+                result.copy_(earlier)
+        elif (dim := dim_of_rows(earlier, result, self._rows, self._total)) is not None:
+            result.copy_(rows_of(earlier, dim, self._rows, self._total))
+
+
+def dim_of_rows(whole: Tensor, part: Tensor, rows: slice, total: int) -> int | None:
+    """Return the only dimension in which `part` is smaller than `whole`, if that is by its share of rows."""
+    differing = [
+        dim for dim, sizes in enumerate(zip(whole.shape, part.shape, strict=False)) if sizes[0] != sizes[1]
+    ]
+    if whole.dim() != part.dim() or len(differing) != 1 or whole.shape[differing[0]] % total:
+        return None
+    return differing[0] if rows_of(whole, differing[0], rows, total).shape == part.shape else None
+
+
+def _is_dropout(name: str, names: Sequence[str]) -> bool:
+    return name in ("dropout", "dropout_p") or (name == "p" and "train" in names)
+
+
+def _storage(value: Any) -> int:
+    is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+    return value.untyped_storage().data_ptr() if is_dense else 0
