@@ -120,7 +120,8 @@ class Simulation:
         return Running(
             name,
             trial.nodes,
-            movable=bool(trial.working),
+            resizable=bool(trial.working),
+            pausable=bool(trial.working),
             curve=self._speeds.curve(name, now),
             timed=self._speeds.has_timed(name, size_on(trial.nodes)),
             steps_left=EPOCHS * workload.steps_per_epoch - trial.steps,

@@ -31,6 +31,7 @@ class Trial:
     loop: str = "of known length"  # or "endless", "inexact" or "none"
     params: dict = field(default_factory=dict)
     step: int = 0
+    set_ups: int = 0
     sizes: list = field(default_factory=lambda: [1])
     pauses: list = field(default_factory=list)  # the reason for each
 
@@ -51,11 +52,13 @@ class _Run:
     def __init__(self, world, lease, trial):
         self.world, self.lease, self.trial = world, lease, trial
         self.leader, self.ready_at, self.commands = lease.workers[0].id, {}, []
+        self.began_at = world.now
         self.size, self.at, self.step_ends, self.sent_at = 1, None, None, 0.0
-        self.timer = StepTimer(1, lambda: self.at)
+        self.timer, self.stopped_at = StepTimer(1, lambda: self.at), None
 
     def start(self, process, job):
         self.ready_at[process] = self.world.now + self.trial.set_up
+        self.trial.set_ups += process == self.leader
 
     def send(self, process, command):
         self.commands += [command] * (process == self.leader)
@@ -66,6 +69,10 @@ class _Run:
 
     def advance(self):
         now, trial = self.world.now, self.trial
+        self._suspend_or_resume()
+        if self.stopped_at is not None:
+            return
+        self._say(protocol.Forked())
         for process in [process for process, at in self.ready_at.items() if at <= now]:
             del self.ready_at[process]
             self.lease.handle(process, protocol.Forked())
@@ -74,7 +81,9 @@ class _Run:
                 continue
             self.step_ends = now + self._step_seconds()
             if trial.loop != "none":
-                self._say(protocol.Ready(("host", 1), trial.set_up, trial.steps * (trial.loop != "endless")))
+                self._say(
+                    protocol.Ready(("host", 1), now - self.began_at, trial.steps * (trial.loop != "endless"))
+                )
             if trial.loop == "inexact":
                 self._say(protocol.Inexact("of its settings"))
         while not self.lease.ending and self.step_ends and self.step_ends <= now:
@@ -83,11 +92,26 @@ class _Run:
             self.sent_at = now
             self._say(protocol.Progress(trial.step))
 
+    def _suspend_or_resume(self):
+        if self.commands[-1:] == [protocol.Resume()]:
+            stopped, self.stopped_at = self.world.now - self.stopped_at, None
+            self.step_ends = self.step_ends and self.step_ends + stopped
+            self.ready_at = {process: at + stopped for process, at in self.ready_at.items()}
+            self.commands.pop()
+            self._say(protocol.Resumed())
+        elif self.commands and isinstance(self.commands[-1], protocol.Suspend):
+            self.commands.pop()
+            self.trial.pauses.append(self.lease.reason)
+            self.stopped_at = self.world.now
+            self._say(protocol.Progress(self.trial.step), protocol.Suspended())
+
     def _end_step(self):
         self.at, trial = self.step_ends, self.trial
         trial.step += 1
         if trial.loop != "none" and (timed := self.timer.record_step()):
             self._say(timed)
+        if trial.loop == "none" and trial.step % 10 == 0:
+            self._say(protocol.Reported(trial.step // 10, trial.step, {"m": 1}))
         if trial.step == trial.steps:
             self._say(protocol.Progress(trial.step), Ended(Outcome.COMPLETED))
         while self.commands and not self.lease.ending:
@@ -156,6 +180,8 @@ class World:
         if prompt := lease.prompt:
             self._dispatcher.resize(sweep, lease, prompt.number, prompt.expected, 1)
         self._runs[lease].advance()
+        if lease.has_just_stopped:
+            self.pool.suspend(sweep.note_suspended(lease))
         if lease.finished:
             self.pool.release(lease.reservations.values())
             sweep.remove(lease)

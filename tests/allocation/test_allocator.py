@@ -152,7 +152,10 @@ def test_a_worker_moves_between_trials_only_for_a_clear_gain_and_not_soon_after_
 
 def test_a_pin_is_served_first_but_cannot_move_a_trial_without_a_loop():
     allocation = plan(
-        4, sweep("x", running("a", pinned=4), running("b", 2), running("c", movable=False), new=1)
+        4,
+        sweep(
+            "x", running("a", pinned=4), running("b", 2), running("c", resizable=False, pausable=False), new=1
+        ),
     )
     assert (changed(allocation), started(allocation)) == ({"a": 3, "b": 0}, [])
     assert [change.reason for change in allocation.changes] == [
@@ -180,13 +183,13 @@ def test_a_second_sweep_gets_its_weighted_share_by_shrinking_and_then_pausing(we
 
 
 def test_trials_without_a_loop_are_never_preempted_and_hold_nobody_else_up():
-    stuck = [running(name, movable=False) for name in "abc"]
+    stuck = [running(name, resizable=False, pausable=False) for name in "abc"]
     allocation = plan(4, sweep("first", *stuck, new=9), sweep("second", new=9))
     assert (changed(allocation), started(allocation)) == ({}, [("second", 1)])
 
 
 def test_small_trials_do_not_overtake_a_large_one_whose_turn_it_is():
-    small = sweep("small", running("stuck", movable=False), running("loop"), new=99, lead=9)
+    small = sweep("small", running("stuck", resizable=False, pausable=False), running("loop"), new=99, lead=9)
     allocation = plan(3, small, sweep("large", min_workers=3, new=1))
     assert (changed(allocation), started(allocation)) == ({"loop": 2}, [])  # which is given back in a moment
     assert started(plan(3, small, sweep("never fits", each=CPU * 2, min_workers=2, new=1))) == [("small", 1)]
@@ -223,7 +226,7 @@ def test_a_trial_spans_nodes_only_while_that_helps():
     nodes = {"n": Resources(2), "m": Resources(2)}
     trials = (
         running("a", "n", slow_network),
-        running("b", "n", movable=False),
+        running("b", "n", resizable=False, pausable=False),
         running("c", "m", steps_left=999),
     )
     assert changed(plan(nodes, sweep("x", *trials))) == {"c": 2}
@@ -269,7 +272,16 @@ def random_cluster(rng):
                 known = {"steps_left": 10 ** rng.uniform(1, 5), "score": rng.random()}
                 movable = rng.random() < 0.8
                 trials.append(
-                    Running(f"{name}{number}", held, movable, pinned, curve(timings, shards), True, **known)
+                    Running(
+                        f"{name}{number}",
+                        held,
+                        movable,
+                        movable,
+                        pinned,
+                        curve(timings, shards),
+                        True,
+                        **known,
+                    )
                 )
         waiting = [
             Waiting(f"{name}w{n}", rng.choice([None, None, most])) for n in range(rng.choice([0, 0, 2]))
@@ -321,7 +333,7 @@ def test_any_allocation_is_within_capacity_and_bounds_wastes_nothing_and_comes_t
             before = {trial.id: trial for sweep in sweeps for trial in sweep.running}
             for change in allocation.changes:
                 kept = min(len(change.nodes), len(before[change.trial].nodes))
-                assert before[change.trial].movable, seed
+                assert before[change.trial].pausable, seed
                 assert change.nodes[:kept] == before[change.trial].nodes[:kept], seed
             history.append(sweeps := list(applied(sweeps, allocation)))
             assert len(history) <= 5, seed
@@ -336,7 +348,33 @@ def test_any_allocation_is_within_capacity_and_bounds_wastes_nothing_and_comes_t
                     for node in trial.nodes:
                         free[node] -= each.each
             assert all(min(node.cpus, node.gpus) >= 0 for node in free.values()), seed
-        if len(nodes) == 1 and all(trial.movable for each in sweeps for trial in each.running):
+        if len(nodes) == 1 and all(trial.pausable for each in sweeps for trial in each.running):
             for each in sweeps:
                 could_start = (each.waiting or each.new) and len(each.running) < (each.concurrency or 99)
                 assert not could_start or free["0"].room_for(each.each) < each.min_workers, seed
+
+
+def test_a_suspended_trial_waits_for_its_own_node_and_keeps_no_other_trial_out():
+    nodes = {"a": Resources(1), "b": Resources(1)}
+    waiting = [Waiting("suspended", node="a")]
+    free = Demand("x", "x", Resources(1), 1, 1, waiting=waiting, new=1)
+    busy = replace(free, running=[Running("other", ("a",))])
+    gone = replace(free, waiting=[Waiting("suspended", node="c")])
+    starts = [{s.trial: s.nodes for s in allocate(nodes, [each]).starts} for each in (free, busy, gone)]
+    assert starts == [{"suspended": ("a",), None: ("b",)}, {None: ("b",)}, {None: ("a",)}]
+
+
+@pytest.mark.parametrize(("limit", "sizes"), [(None, [3]), (2, [2]), (1, [])])
+def test_a_trial_under_its_least_size_grows_again_before_others_start(limit, sizes):
+    trial = Running("a", ("n",), max_workers=limit)
+    allocation = allocate({"n": Resources(3)}, [Demand("x", "x", Resources(1), 3, 3, [trial], new=9)])
+    assert ([len(change.nodes) for change in allocation.changes], allocation.starts) == (sizes, [])
+
+
+@pytest.mark.parametrize(
+    ("resizable", "pausable", "sizes"), [(True, False, [1]), (False, True, [0]), (False, False, [])]
+)
+def test_a_trial_gives_way_by_shrinking_or_by_pausing_as_it_can(resizable, pausable, sizes):
+    holder = Demand("x", "x", Resources(1), 1, 2, [Running("a", ("n", "n"), resizable, pausable)], lead=9)
+    allocation = allocate({"n": Resources(2)}, [holder, Demand("y", "y", Resources(1), 1, 1, new=2)])
+    assert [len(change.nodes) for change in allocation.changes] == sizes

@@ -104,7 +104,7 @@ def test_the_emptiest_shared_gpu_is_cleared_for_a_whole_worker_and_no_other_tria
 
 def test_a_trial_that_has_just_started_is_not_evicted_from_its_gpu():
     def evicted(**first):
-        quarters = sweep("quarters", 0.25, on("a", 0, **first), on("b", 1, movable=False))
+        quarters = sweep("quarters", 0.25, on("a", 0, **first), on("b", 1, resizable=False, pausable=False))
         return changed(plan(2, quarters, sweep("whole", 1, new=1)))
 
     assert (evicted(unchanged_seconds=1), evicted(unchanged_seconds=60)) == ({}, {"a": 0})
@@ -117,7 +117,10 @@ def test_only_as_many_small_fractions_leave_as_a_large_one_needs():
 
 
 def test_a_gpu_that_cannot_be_cleared_gets_no_new_fractions_while_the_rest_of_its_node_stays_in_use():
-    stuck = [on(name, device, movable=False) for name, device in zip("abc", (0, 1, 1), strict=True)]
+    stuck = [
+        on(name, device, resizable=False, pausable=False)
+        for name, device in zip("abc", (0, 1, 1), strict=True)
+    ]
     sweeps = sweep("quarters", 0.25, *stuck, new=9), sweep("whole", 1, new=1), sweep("cpu", 0, new=2)
     allocation = plan(2, *sweeps)
     assert (changed(allocation), started(allocation)) == ({}, {"quarters": 1, "cpu": 2})
@@ -157,7 +160,7 @@ def test_a_trial_resumes_on_its_model_and_holds_up_no_others_while_that_is_busy(
     waiting = [Waiting("paused", gpu_model="H100")]
     starts = allocate(MIXED, [sweep("x", 1, waiting=waiting, new=9)], MODELS).starts
     assert (len(starts), [start.nodes for start in starts if start.trial]) == (5, [("c",)])
-    other = sweep("other", 1, on("stuck", node="c", movable=False))
+    other = sweep("other", 1, on("stuck", node="c", resizable=False, pausable=False))
     allocation = allocate(MIXED, [other, sweep("x", 1, waiting=waiting, new=9)], MODELS)
     assert ([start.trial for start in allocation.starts], "x" in allocation.wanting) == ([None] * 4, True)
 
@@ -205,7 +208,7 @@ def simulate(nodes, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), mo
             trials, starts = [], [start for start in allocation.starts if start.sweep == each.id]
             for trial in each.running:
                 after = changes.get(trial.id, trial)
-                assert trial.movable or after is trial
+                assert trial.pausable or after is trial
                 assert all(map(tuple.__eq__, trial.places, places_of(after.nodes, after.devices)))
                 trials.append(replace(trial, nodes=after.nodes, devices=after.devices))
             for start in starts:
@@ -215,7 +218,7 @@ def simulate(nodes, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), mo
                 )
                 assert began_on.setdefault(name, model) == model
                 trials.append(
-                    Running(name, start.nodes, each.id not in stuck, devices=start.devices, **SCALES)
+                    Running(name, start.nodes, *[each.id not in stuck] * 2, devices=start.devices, **SCALES)
                 )
             paused = [Waiting(trial.id, gpu_model=began_on[trial.id]) for trial in trials if not trial.nodes]
             waiting = [w for w in each.waiting if w.id not in [start.trial for start in starts]] + paused

@@ -48,9 +48,32 @@ def test_no_trial_pauses_where_that_would_gain_nothing(lengths):
     assert not any(run(2, lengths)[1])
 
 
-@pytest.mark.parametrize("trial", [{"loop": "none"}, {"loop": "endless"}, {"loop": "inexact"}, {"set_up": 9}])
-def test_a_trial_pauses_only_if_that_is_exact_and_repays_its_set_up(trial):
+@pytest.mark.parametrize("trial", [{"loop": "none"}, {"loop": "endless"}, {"loop": "inexact"}])
+def test_a_trial_pauses_only_if_its_length_is_known_and_that_is_exact(trial):
     assert not any(run(2, [60] * 3, trial)[1])
+
+
+def test_a_trial_that_has_not_repaid_its_set_up_is_sliced_in_place():
+    trials = [Trial(600, set_up=20) for _ in range(3)]
+    seconds = World(2, trials, workers={"max": 1}).run()
+    assert [(each.step, each.set_ups) for each in trials] == [(600, 1)] * 3
+    assert (seconds < 1.55 * (20 + 600 * STEP), sum(len(each.pauses) for each in trials)) == (True, 1)
+
+
+@pytest.mark.parametrize(("slots", "count"), [(2, 5), (4, 10)])
+def test_scripts_are_sliced_by_the_lengths_of_those_that_have_ended(slots, count):
+    trials = [Trial(150, loop="none") for _ in range(count)]
+    assert World(slots, trials).run() < 1.06 * 150 * STEP * count / slots
+    assert {each.set_ups for each in trials} == {1}
+
+
+def test_a_script_tells_its_length_by_its_reports_or_else_by_being_like_the_others():
+    lengths = Lengths()
+    assert lengths.estimate(5, 0, 0, {}) is None
+    lengths.note_completion(Length(0, 10, 0, {}), reports=8)
+    assert (lengths.estimate(4, 0, 0, {}).left, lengths.estimate(21, 2, 20, {}).left) == (6, 59)
+    lengths.note_completion(Length(0, 80, 0, {}), reports=8)
+    assert lengths.estimate(4, 0, 0, {}) is None
 
 
 @pytest.mark.parametrize(

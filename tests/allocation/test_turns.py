@@ -32,7 +32,12 @@ def simulate(slots, arrivals, seconds, lifetime=lambda name: 10**9, stuck=(), se
         for index, each in enumerate(sweeps):
             starts = [start for start in allocation.starts if start.sweep == each.id]
             trials = [trial for trial in each.running if trial.id not in paused] + [
-                Running(start.trial or next(names), start.nodes, each.id not in stuck, set_up_seconds=set_up)
+                Running(
+                    start.trial or next(names),
+                    start.nodes,
+                    *[each.id not in stuck] * 2,
+                    set_up_seconds=set_up,
+                )
                 for start in starts
             ]
             for trial in trials:

@@ -22,6 +22,7 @@ class Harness:
         self.lease.end = lambda ending: setattr(self.lease, "ending", ending)
         self.sweep = Mock(id="s", leases={1: self.lease}, generation=None, ended=False)
         vars(self.sweep).update(spec=Mock(), suggestions={}, awaiting_params=[], problem=None)
+        self.sweep.all_leases = [self.lease]
         self.persistence = Mock()
         self.experiments = experiments.Experiments(self, self.persistence, self.spawn, lambda: self.now)
 

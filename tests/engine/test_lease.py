@@ -3,12 +3,13 @@
 import itertools
 import random
 from collections import Counter, deque
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tuner.allocation.speed import Speeds
-from tuner.engine.controller.lease import Judged, Lease, Start, VerdictsOutdated
+from tuner.engine.controller.lease import Judged, Lease, ResumedInPlace, Start, VerdictsOutdated
 from tuner.engine.workers.pool import Reservation
 from tuner.resources import Resources
 from tuner.runtime import protocol
@@ -18,23 +19,26 @@ from tuner.states import Request
 
 LAUNCH = Launch(Job(0, 0, {}, 4, metric="m"), "a:b", None, None, Path())
 STEPS, RUNGS = 30, (5, 15)
+ONE_CPU = Resources(1)
 
 
 class Trial:
     """A lease, and a model of its processes. Each process's events are in order, but arrive at any time."""
 
-    def __init__(self, workers=1, least=1, **start):
+    def __init__(self, workers=1, least=1, set_up=1.0, size=ONE_CPU, launch=LAUNCH, **start):
+        self.set_up, self.size = set_up, size
         self.now, self.step = 0.0, 0
         self.ids = itertools.count(1)
         self.reserved, self.freed = set(), set()
         self.states, self.outbox, self.joins = {}, {}, {}
-        self.commands, self.verdicts = deque(), deque()
+        self.commands, self.verdicts, self.orders = deque(), deque(), deque()
+        self.is_stopped = self.holds_a_lock = self.declines = False
         self.members, self.waits, self.at_rung, self.pruned = [1], workers > 1, False, False
         self.lease = Lease(1, None, self.reserve(workers), "why", Speeds(4, least), lambda: self.now)
-        self.lease.start(Start("trial", LAUNCH, **start), self, least)
+        self.lease.start(Start("trial", launch, **start), self, least)
 
     def reserve(self, count):
-        new = [Reservation(next(self.ids), None, Resources(1), "node") for _ in range(count)]
+        new = [Reservation(next(self.ids), None, self.size, "node") for _ in range(count)]
         self.reserved |= {each.id for each in new}
         return new
 
@@ -54,6 +58,9 @@ class Trial:
         if isinstance(command, protocol.Join):
             assert self.states[process] in ("ready", "dead")
             self.joins[command.generation, command.rank] = process
+        elif isinstance(command, protocol.Suspend | protocol.Resume):
+            assert (process, list(self.orders)) == (1, [])  # Ray could reorder two
+            self.orders.append(command)
         else:
             assert process == 1
             (self.verdicts if isinstance(command, Verdict) else self.commands).append(command)
@@ -69,12 +76,16 @@ class Trial:
         for process, state in self.states.items():
             if self.outbox.get(process):
                 yield lambda p=process: self.lease.handle(p, self.outbox[p].popleft())
-            if state == "set-up":
-                yield lambda p=process: self.emit(p, "ready", protocol.Ready(("host", 1), 1.0, STEPS))
+            if state == "set-up" and not (process == 1 and self.is_stopped):
+                yield lambda p=process: self.emit(p, "ready", protocol.Ready(("host", 1), self.set_up, STEPS))
             if state == "stopping":
                 yield lambda p=process: self.finish_stopping(p)
+        if self.orders:
+            yield self.obey
+        if self.lease.has_just_stopped:
+            yield self.lease.note_suspended
         waits = self.verdicts if self.at_rung else self.commands if self.waits else True
-        if self.states[1] == "ready" and waits:
+        if self.states[1] == "ready" and waits and not self.is_stopped:
             yield self.lead
 
     def emit(self, process, state, event):
@@ -87,11 +98,31 @@ class Trial:
             assert reservation.id not in self.freed
             self.freed.add(reservation.id)
 
+    def obey(self):
+        order = self.orders.popleft()
+        assert self.is_stopped == (order == protocol.Resume())
+        assert self.members == [1]
+        if self.is_stopped:
+            self.is_stopped, answer = False, protocol.Resumed()
+        else:
+            self.is_stopped = not (order.is_optional and self.holds_a_lock)
+            answer = protocol.Suspended() if self.is_stopped else protocol.NotSuspended()
+        self.outbox[1].append(answer)
+
+    def resume(self, workers=1):
+        self.lease.resume(self.lease.number + 1, [self.lease.leader, *self.reserve(workers - 1)], "again", 4)
+
+    def pass_time(self, seconds):
+        self.now += seconds
+        self.lease.pass_time(seconds)
+
     def lead(self):
         if self.at_rung:
             self.at_rung, self.pruned = False, self.verdicts.popleft().pruned
         elif self.pruned:
             self.emit(1, "dead", Ended(Outcome.PRUNED, self.step))
+        elif self.declines and self.commands and self.commands[0] == protocol.Halt(is_optional=True):
+            self.outbox[1].append(protocol.Declined(self.commands.popleft(), None))
         elif self.commands and isinstance(self.commands[0], protocol.Halt):
             self.emit(1, "dead", Ended(Outcome.PAUSED, self.step))
         elif self.commands:
@@ -128,7 +159,7 @@ def disturb(trial, rng, least, allowed):
     """Do one thing at random that a user or a fault might. Returns the outcomes that it may cause."""
     lease, action = trial.lease, rng.choice(allowed)
     in_set_up = [p for p, state in trial.states.items() if state == "set-up" and p != 1]
-    if action == "resize" and lease.resizable:
+    if action == "resize" and lease.resizable and not lease.is_suspended:
         trial.resize(rng.randint(least, 4))
     elif action == "joiner fails" and in_set_up:
         trial.emit(
@@ -138,8 +169,10 @@ def disturb(trial, rng, least, allowed):
         )
         return {Outcome.FAILED, Outcome.LOST} if least > 1 else set()
     elif action == "time passes":
-        trial.now += 20
-        lease.pass_time(20)
+        trial.pass_time(20)
+    elif action == "preempt" and lease.pausable and not lease.is_suspended:
+        lease.preempt("for another")
+        return {Outcome.PAUSED}
     elif action == "kill" and (ready := [p for p, state in trial.states.items() if state == "ready"]):
         trial.emit(rng.choice(ready), "dead", Exited(-9))
         return {Outcome.LOST}
@@ -151,16 +184,23 @@ def disturb(trial, rng, least, allowed):
 
 def test_any_order_of_events_ends_the_trial_for_a_real_cause_and_frees_each_worker_once():
     seen = Counter()
-    for seed in range(1500):
+    for seed in range(2000):
         rng = random.Random(seed)
         least = rng.choice([1, 1, 2])
         trial = Trial(size := rng.randint(least, 3), least)
         lease, possible = trial.lease, {Outcome.COMPLETED}
         allowed = ["resize"] * 6 + ["joiner fails"] * 4 + ["time passes", Request.RUN]
-        allowed += rng.sample(["kill", Request.PAUSE, Request.CANCEL], rng.choice([0, 0, 1, 3]))
+        allowed += rng.sample(["kill", Request.PAUSE, Request.CANCEL, "preempt"], rng.choice([0, 1, 1, 3]))
+        trial.declines = rng.random() < 0.3
         while not lease.finished:
             moves = list(trial.moves())
-            if (question := lease.question) and (not moves or rng.random() < 0.3):
+            if lease.is_suspended and lease.is_stopped and (not moves or rng.random() < 0.3):
+                trial.resume(rng.randint(least, 3))
+            elif not moves and lease.resizable and len(lease.workers) < least:
+                trial.resize(least)  # as the allocator does
+            elif (
+                not lease.is_suspended and (question := lease.question) and (not moves or rng.random() < 0.3)
+            ):
                 pruned = rng.random() < 0.1
                 possible |= {Outcome.PRUNED} if pruned else set()
                 for _ in range(rng.choice([1, 2])):  # a replaced experiment may answer again
@@ -171,17 +211,18 @@ def test_any_order_of_events_ends_the_trial_for_a_real_cause_and_frees_each_work
                 assert moves, f"seed {seed}: the trial waits for nothing"
                 rng.choice(moves)()
             assert all(trial.states.get(each, "gone") == "gone" for each in trial.freed), seed
-            assert lease.reservations.keys() == trial.reserved - trial.freed, seed
+            held = trial.reserved - trial.freed - ({1} if lease.is_suspended else set())
+            assert lease.reservations.keys() == held, seed
 
         assert lease.ending.outcome in possible, seed
         assert set(trial.states.values()) == {"gone"}, seed
         rungs = [each.rung for each in trial.records(Judged)]
         assert rungs == list(RUNGS[: len(rungs)]), seed
-        for resized in trial.records(Resized):
-            assert resized.before == size, seed
-            assert least <= (size := resized.workers), seed
+        for change in trial.records(Resized | ResumedInPlace):
+            assert getattr(change, "before", size) == size, seed
+            assert least <= (size := change.workers) or isinstance(change, ResumedInPlace), seed
         seen.update([lease.ending.outcome, *map(type, lease.records)])
-    assert all(seen[kind] > 10 for kind in [*Outcome, Resized, JoinFailed, Judged]), seen
+    assert all(seen[kind] > 10 for kind in [*Outcome, Resized, JoinFailed, Judged, ResumedInPlace]), seen
 
 
 def test_a_trial_reaches_the_last_size_that_was_asked_for():
@@ -238,3 +279,122 @@ def test_a_wait_for_the_storage_is_recorded_once_and_is_not_running_time():
         lease.handle(1, Blocked(reason))
         lease.pass_time(10)
     assert (trial.records(Blocked), lease.seconds, lease.blocked) == ([Blocked("full")], 10, {})
+
+
+def in_loop(**keys):
+    trial = Trial(**keys)
+    trial.run_until(lambda: trial.lease.in_loop)
+    return trial
+
+
+def in_set_up(**keys):
+    trial = Trial(**keys)
+    trial.run_until(lambda: trial.lease.forked)
+    return trial
+
+
+def suspended(trial):
+    """Only its runner answers meanwhile."""
+    trial.obey()
+    return trial.run_until(lambda: trial.lease.is_suspended)
+
+
+@pytest.mark.parametrize(("trained", "in_place"), [(1, True), (299, True), (300, False)])
+def test_a_preemption_repeats_a_set_up_only_once_that_is_repaid(trained, in_place):
+    trial = in_loop(set_up=60)
+    trial.pass_time(trained)
+    trial.lease.preempt("for another")
+    lease = trial.run_until(lambda: trial.lease.is_suspended or trial.lease.finished)
+    assert (lease.is_suspended, lease.ending and lease.ending.outcome) == (
+        in_place,
+        None if in_place else "paused",
+    )
+
+
+@pytest.mark.parametrize("keys", [{"size": Resources(1, 1)}, {"workers": 2, "least": 2}])
+def test_a_trial_that_cannot_give_up_its_workers_in_place_keeps_them_until_its_set_up_is_repaid(keys):
+    trial = in_loop(set_up=60, **keys)
+    trial.run_until(lambda: trial.step)
+    assert not trial.lease.pausable
+    trial.pass_time(300)
+    assert trial.lease.pausable
+
+
+def test_a_user_can_pause_a_trial_on_a_gpu_in_place_and_it_keeps_its_worker():
+    trial = in_set_up(size=Resources(1, 1))
+    trial.lease.ask(Request.PAUSE, "asked")
+    assert (trial.lease.leaving, suspended(trial).slots) == (False, 1)
+
+
+def test_time_spent_suspended_is_neither_running_time_nor_set_up_nor_a_step():
+    trial = in_set_up(set_up=1005)
+    trial.pass_time(5)
+    trial.lease.preempt("for another")
+    lease = suspended(trial)
+    trial.pass_time(1000)
+    trial.resume()
+    trial.run_until(lambda: lease.in_loop)
+    for seconds in (1000, 0.5):
+        lease.handle(1, protocol.Timed(1, seconds))
+    assert (lease.seconds, lease.set_up_seconds, lease.length[:2]) == (5, 5, (5, 0.5 * STEPS))
+
+
+def test_a_pause_that_would_lose_untracked_state_is_made_in_place_until_the_service_stops():
+    trial = in_loop()
+    trial.declines = True
+    trial.lease.ask(Request.PAUSE, "asked")
+    lease = trial.run_until(lambda: trial.lease.is_suspended)
+    assert (lease.ending, lease.slots) == (None, 0)
+    lease.ask(Request.PAUSE, "the service is stopping", must_end=True)
+    assert trial.run_until(lambda: lease.finished).ending == Ended(Outcome.PAUSED, trial.step)
+
+
+def test_a_pause_that_comes_as_the_loop_ends_is_made_in_place():
+    trial = in_loop()
+    trial.lease.ask(Request.PAUSE, "asked")
+    assert (type(trial.commands.popleft()), list(trial.orders)) == (protocol.Halt, [])
+    trial.lease.handle(1, protocol.LoopEnded())
+    assert suspended(trial).ending is None
+
+
+def test_a_trial_that_holds_a_lock_declines_a_preemption_and_delays_a_pause_by_up_to_a_minute():
+    trial = in_set_up()
+    trial.holds_a_lock, lease = True, trial.lease
+
+    def answer():
+        trial.obey()
+        lease.handle(1, trial.outbox[1].popleft())
+        return lease.is_stopped, lease.request, lease.pausable
+
+    lease.preempt("for another")
+    assert answer() == (False, Request.RUN, False)
+    lease.ask(Request.PAUSE, "asked")
+    trial.pass_time(59)
+    assert answer() == (False, Request.PAUSE, False)
+    trial.pass_time(2)
+    assert answer() == (True, Request.PAUSE, False)
+
+
+def test_a_resumable_program_is_preempted_in_place_and_ended_when_a_user_pauses_it():
+    trial = in_set_up(launch=replace(LAUNCH, job=replace(LAUNCH.job, is_resumable=True)))
+    trial.lease.preempt("for another")
+    assert suspended(trial).ending is None
+    trial.lease.ask(Request.PAUSE, "asked")
+    assert (trial.lease.ending, trial.states[1]) == (Ended(Outcome.PAUSED), "stopping")
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_verdict_that_comes_as_the_trial_stops_at_its_rung_lets_it_go_on(pruned):
+    trial = in_set_up()
+    lease = trial.lease
+    lease.handle(1, protocol.AtRung(0, 1, 0.5, is_feasible=True))
+    lease.answer(None)
+    assert lease.leaving
+    trial.obey()
+    lease.answer(pruned)
+    lease.handle(1, trial.outbox[1].popleft())
+    assert (lease.has_just_stopped, *trial.orders, *trial.verdicts) == (
+        False,
+        protocol.Resume(),
+        Verdict(pruned),
+    )

@@ -10,7 +10,7 @@ from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import EngineConfig
-from tuner.engine.workers.pool import Pool
+from tuner.engine.workers.pool import Pool, Reservation
 from tuner.errors import TunerError
 from tuner.resources import Resources
 from tuner.runtime.protocol import Ended, Outcome
@@ -35,7 +35,8 @@ def active(session, *states, **keys):
         trial = writes.add_trial(session, sweep.id, number, 0, {}, 1)
         trial.state = state
         if state is State.RUNNING:
-            sweep.leases[number] = Lease(number, trial.id, [], "", sweep.speeds, lambda: 0)
+            worker = Reservation(number, None, Resources(1), "node")
+            sweep.leases[number] = Lease(number, trial.id, [worker], "", sweep.speeds, lambda: 0)
     sweep.refresh(session)
     return sweep
 

@@ -65,3 +65,32 @@ def test_an_actor_may_be_ended_as_it_warms_up_but_one_that_cannot_start_is_an_er
     for error in (failure, ActorDiedError(failure)):
         with pytest.raises(type(error)):
             warm_up(error)
+
+
+def test_a_worker_with_a_suspended_trial_is_neither_released_nor_replaced_and_lends_its_cpu(pool):
+    pool.set_nodes({"n": Resources(2)})
+    held, other = pool.reserve([Place("n")] * 2, ONE)
+    pool.suspend([held])
+    pool.release([other])
+    (large,) = pool.reserve([Place("n")], WorkerKind(Resources(2)))
+    assert pool_module._WorkerActor.options.call_args.kwargs["num_cpus"] == 1
+    pool.release([large])
+    pool.remove_idle(-1)
+    assert pool._nodes["n"].workers == [held.worker]
+    pool.forget(held)
+    pool.remove_idle(-1)
+    assert pool.held == {"n": Resources(0)}
+
+
+def test_a_suspended_trial_goes_on_in_the_slot_of_another_worker_which_then_stays(pool):
+    pool.set_nodes({"n": Resources(2)})
+    first, other = pool.reserve([Place("n")] * 2, ONE)
+    pool.suspend([first])
+    (later,) = pool.reserve([Place("n")], ONE)
+    pool.release([other])
+    pool.resume(first)
+    pool.remove_idle(-1)
+    assert later.worker is first.worker
+    assert (pool.has_room([Place("n")], ONE.size), pool.held) == (False, {"n": Resources(2)})
+    pool.release([later])
+    assert pool.reserve([Place("n")], ONE)[0].worker is other.worker

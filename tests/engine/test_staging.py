@@ -90,3 +90,12 @@ def test_files_that_the_bucket_does_not_take_outlast_the_worker(workers, bucket,
     workers[0].close()
     place = Path(kept.problem.partition("Look in ")[2].rpartition(" on ")[0])
     assert (kept.files, texts_in(place / "files")) == ({}, {"runs/best": "kept", "saved": "too"})
+
+
+def test_a_suspended_trial_keeps_its_folder_while_its_worker_runs_others(workers):
+    suspended, folders = run(workers[0], LAUNCH, best="kept")
+    later = replace(LAUNCH, job=replace(LAUNCH.job, folder=TRIAL.with_name("later")))
+    workers[0].prepare(later, [suspended])
+    assert texts_in(folders.own) == {"runs/best": "kept"}
+    workers[0].prepare(later)
+    assert not folders.own.exists()

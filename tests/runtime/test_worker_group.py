@@ -6,6 +6,7 @@ from tuner.runtime.protocol import (
     Declined,
     Ended,
     Exited,
+    Follow,
     Forked,
     Halt,
     Job,
@@ -15,7 +16,12 @@ from tuner.runtime.protocol import (
     Ready,
     Regroup,
     Regrouped,
+    Resume,
+    Resumed,
+    Splitting,
     Suspect,
+    Suspend,
+    Suspended,
 )
 from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
 
@@ -202,3 +208,91 @@ def test_a_trial_starts_without_a_failed_follower_only_if_it_has_its_least_size(
     if not ending:
         assert log[-1] == (Regroup(1, 1, 1), 1)
         assert group.handle(1, Regrouped(0, 0)) == Resized(2, 1, 0, 0, Cause("a joining worker failed"))
+
+
+def split_group(*processes, least=1):
+    """Its leader splits its models' calls, and its followers have joined."""
+    log = Log()
+    group = WorkerGroup(Job(0, 0, {}, 4), processes, log, least, lambda: log.now)
+    group.handle(processes[0], Splitting(ADDRESS))
+    for process in processes[1:]:
+        group.handle(process, Ready())
+    assert len(processes) == 1 or group.handle(processes[0], Regrouped(0, 0.1)) is None
+    log.clear()
+    return group, log
+
+
+def test_the_followers_of_a_split_trial_come_in_together_and_leave_at_once():
+    group, log = split_group(1)
+    group.resize([1, 2, 3], Cause("more"))
+    group.handle(2, Ready())
+    assert log.take() == [("start", 2), ("start", 3)]
+    group.handle(3, Ready())
+    group.resize([1, 2], Cause("fewer"))
+    assert log.take() == [(Follow((2, 3)), 1), (Follow((2,)), 1), ("stop", 3)]
+    assert [group.handle(1, Regrouped(step, 0.1)) for step in (4, 5)] == [
+        Resized(1, 3, 4, 0.1, Cause("more")),
+        Resized(3, 2, 5, 0.1, Cause("fewer")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("end", "limit"),
+    [(Exited(-9), None), (Exited(None), None), (Ended(Outcome.COMPLETED), None), (Exited(1), 1)],
+)
+def test_a_split_trial_goes_on_without_a_follower_and_is_capped_only_if_that_has_failed(end, limit):
+    group, log = split_group(1, 2, least=2)
+    failed = group.handle(2, end)
+    assert (group.ending, failed and failed.limit, log.take()) == (
+        None,
+        limit,
+        [(Follow(()), 1), ("stop", 2)],
+    )
+
+
+@pytest.mark.parametrize(("end", "limit"), [(Exited(-9), 1), (Exited(None), None)])
+def test_a_split_trials_joiner_that_is_killed_caps_it_unless_its_worker_was_lost(end, limit):
+    group, _ = split_group(1)
+    group.resize([1, 2], Cause())
+    assert (group.handle(2, end).limit, group.wanted, group.ending) == (limit, [1], None)
+
+
+@pytest.mark.parametrize("has_trainer", [False, True])
+def test_a_later_loop_is_split_too_whatever_was_asked_at_the_end_of_the_first(has_trainer):
+    group, log = split_group(1, 2, 3)
+    group.resize([1, 2], Cause())
+    if has_trainer:
+        group.handle(1, Ready())
+        group.halt()
+    group.handle(1, LoopEnded())
+    assert (group.wanted, group.handle(1, Regrouped(9, 0.1))) == ([1], None)
+    group.handle(1, Splitting(ADDRESS))
+    log.clear()
+    group.resize([1, 4], Cause("again"))
+    group.handle(4, Ready())
+    assert log.take() == [("start", 4), (Follow((4,)), 1)]
+    assert group.handle(1, Regrouped(9, 0.1)) == Resized(1, 2, 9, 0.1, Cause("again"))
+
+
+def test_a_step_loop_that_follows_split_calls_gets_followers_of_its_own():
+    group, log = split_group(1, 2)
+    group.resize([1], Cause())
+    group.handle(1, Ready(ADDRESS))
+    assert group.handle(1, Regrouped(0, 0)) is None
+    group.resize([1, 3], Cause("loop"))
+    group.handle(3, Ready())
+    assert log.take()[-1] == (Regroup(1, 1, 2), 1)
+    assert group.handle(1, Regrouped(0, 0.1)) == Resized(1, 2, 0, 0.1, Cause("loop"))
+
+
+def test_a_split_trial_is_suspended_without_its_followers_and_resumes_with_new_ones():
+    group, log = split_group(1, 2)
+    group.suspend(is_optional=True)
+    group.handle(1, Suspended())
+    group.drop_followers()
+    assert log.take() == [(Suspend(is_optional=True), 1), (Follow(()), 1), ("stop", 2)]
+    group.resume([3])
+    group.handle(1, Resumed())
+    group.handle(3, Ready())
+    assert log.take() == [(Resume(), 1), ("start", 3), (Follow((3,)), 1)]
+    assert [group.handle(1, Regrouped(9, 0.1)) for _ in range(2)] == [None, None]  # it resumed on two

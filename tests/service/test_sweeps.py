@@ -173,7 +173,9 @@ def test_cancelling_ends_every_process_of_a_trial_and_frees_its_slots(service):
 
 
 def test_a_sweep_that_waits_for_slots_can_be_paused_and_cancelled(service):
-    blocker = service.submit("faults.py:by_name", {"kind": "hangs"}, workers={"min": service.slots})
+    blocker = service.submit(
+        "faults.py:by_name", {"kind": "hangs"}, workers={"min": service.slots}, priority=1000
+    )
     wait_state(blocker, "running")
     sweep = service.submit("plain.py:surroundings")
     wait_state(sweep.pause(), "paused")

@@ -106,7 +106,9 @@ def test_a_script_that_starts_again_has_only_the_second_runs_reports_and_verdict
 
 def test_an_exception_in_a_worker_is_in_the_trials_error(service, tmp_path):
     (tmp_path / "train.py").write_text(f"def train(trial): pass  # {tmp_path}")
-    blocker = service.submit("faults.py:by_name", {"kind": "hangs"}, workers={"min": service.slots})
+    blocker = service.submit(
+        "faults.py:by_name", {"kind": "hangs"}, workers={"min": service.slots}, priority=1000
+    )
     wait_for(lambda: service.client.cluster()["free_slots"] == 0)
     sweep = service.client.submit({"entrypoint": "train.py:train", "method": "grid"}, tmp_path)
     (service.home / f"storage/code/{sweep.spec['code']}.zip").write_text("damaged")

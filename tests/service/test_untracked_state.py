@@ -1,9 +1,9 @@
 """A trial that does not track all its state, on the running service."""
 
-from support import events, outcome, wait_for, wait_state
+from support import events, wait_for, wait_state
 
 
-def test_the_allocator_leaves_it_alone_and_a_pause_by_a_user_shows(service, tmp_path):
+def test_the_allocator_leaves_it_alone_and_a_pause_by_a_user_loses_nothing(service, tmp_path):
     go = tmp_path / "go"
     # Trials like those that test_last_trials.py slices, and whose last would grow.
     grid = {"parameters": {"steps": {"values": [250, 251]}, "lr": {"values": [1, 2, 3]}}, "run_cap": 4}
@@ -17,10 +17,6 @@ def test_the_allocator_leaves_it_alone_and_a_pause_by_a_user_shows(service, tmp_
     wait_state(paused, "paused").resume()
     go.touch()
     trials = sweep.wait(120).trials()
-    assert [trial.exact for trial in trials] == [False, True, True, True]
-    assert "`best`" in events(paused, "inexact")[0]["reason"]
-    assert (len(events(sweep, "paused")), events(sweep, "resized")) == (1, [])
-
-    rerun = paused.replay().wait(120)
-    assert (rerun.matched, outcome(rerun)) == (False, outcome(paused))
-    assert "the file best.json differs" in events(paused, "replayed")[0]["reason"]
+    assert [trial.exact for trial in trials] == [True] * 4
+    assert (len(events(paused, "paused")), events(sweep, "resized", "restarted")) == (1, [])
+    assert paused.replay().wait(120).matched

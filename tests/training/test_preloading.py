@@ -189,10 +189,10 @@ def test_a_killed_template_takes_its_trial_along_and_the_worker_is_lost(project)
         process = server.fork(project.launch())
         wait_for(lambda: any(isinstance(event, Output) for event in process.receive(1)))
         (template,) = templates(server)
-        (trial,) = template.children()
+        _, trial = template.children(recursive=True)
         template.kill()
         wait_for(lambda: Exited(None) in process.receive(1))
-        assert not trial.is_running()
+        wait_for(lambda: not trial.is_running())
 
 
 def test_preloading_and_caching_change_no_digest(project, tmp_path):

@@ -29,14 +29,14 @@ def allocate(
     passed_over: set[str] = set()
     while True:
         allocation, placement = _allocate(nodes, sweeps, models)
-        # A trial that waits for its model of GPU must not keep a share that other trials could use.
-        if not (busy := placement.busy_models):
+        # A trial that waits for its node or model of GPU must not keep a share that other trials could use.
+        if not (busy := placement.busy):
             allocation = replace(allocation, wanting=allocation.wanting | passed_over)
             return replace(allocation, changes=[*allocation.changes, *slicing.swaps(sweeps, allocation)])
         started = {start.trial for start in allocation.starts}
         passed_over |= {sweep for sweep, _ in busy}
         sweeps = [
-            replace(s, waiting=[w for w in s.waiting if w.id in started or (s.id, w.gpu_model) not in busy])
+            replace(s, waiting=[w for w in s.waiting if w.id in started or (s.id, w.needs) not in busy])
             for s in sweeps
         ]
 
@@ -73,7 +73,7 @@ def _allocate(
     grants = _Grants(total)
     granted = fair = grants.run(list(map(Claims, sweeps, sizings, most_starts)), immovable_first=False)
     immovable = any(
-        not t.movable and t.id not in claims.sizes for claims in fair for t in claims.sweep.running
+        not t.pausable and t.id not in claims.sizes for claims in fair for t in claims.sweep.running
     )
     if immovable:
         # Some trials hold more than their share and cannot be paused. Until they end, no sweep starts
@@ -125,9 +125,8 @@ class _Grants:
         for claims in sweeps:
             self._workers[claims] = 0
             for trial in claims.sweep.running:
-                if trial.pinned or (immovable_first and not trial.movable):
-                    held = len(trial.nodes)
-                    claims.sizes[trial.id] = min(held, trial.pinned or held) if trial.movable else held
+                if trial.pinned or (immovable_first and not trial.pausable):
+                    claims.sizes[trial.id] = claims.least_kept(trial)
                     self._take(claims, claims.sizes[trial.id], trial.places)
         self._share([(claims, claims.pins()) for claims in sweeps])
         self._share([(claims, claims.rest()) for claims in sweeps])

@@ -33,10 +33,15 @@ class Claims:
         room = math.inf if sweep.concurrency is None else max(0, sweep.concurrency - len(sweep.running))
         self._most_starts = int(min(most_starts, room))
 
+    def least_kept(self, trial: Running) -> int:
+        """How many of its workers a trial keeps in any case, if it goes on."""
+        held = len(trial.nodes)
+        return min(held, trial.pinned or self.sweep.min_workers) if trial.resizable else held
+
     def pins(self) -> Generator[Claim, bool, None]:
         """Claim the workers that pinned trials still lack, as far as there is room."""
         for trial in self.sweep.running:
-            while trial.pinned and trial.movable and self.sizes[trial.id] < trial.pinned:
+            while trial.pinned and trial.resizable and self.sizes[trial.id] < trial.pinned:
                 if not (yield Claim(1, False)):
                     break
                 self.sizes[trial.id] += 1
@@ -50,12 +55,17 @@ class Claims:
     def rest(self) -> Generator[Claim, bool, None]:
         """Claim workers for running trials, leading ones, waiting ones, new ones, and then for growth."""
         sweep = self.sweep
-        for trial in sorted(sweep.running, key=lambda trial: trial.movable):
+        for trial in sorted(sweep.running, key=lambda trial: trial.pausable):
             if trial.id not in self.sizes:
-                workers = sweep.min_workers if trial.movable else len(trial.nodes)
+                workers = self.least_kept(trial)
                 if (yield Claim(workers, True, _shared_places(trial, 0))):
                     self.sizes[trial.id] = workers
-        flexible = [t for t in sweep.running if t.movable and not t.pinned and t.id in self.sizes]
+        flexible = [t for t in sweep.running if t.resizable and not t.pinned and t.id in self.sizes]
+        for trial in flexible:  # one that has lost a follower, or was suspended, may have too few
+            if (least := min(sweep.min_workers, trial.max_workers or sweep.min_workers)) > self.sizes[
+                trial.id
+            ]:
+                yield from self._grow(trial, least)
         if len(self.sizes) == len(sweep.running) and (queue := self._queue()) is not None:
             for trial in flexible:
                 if (efficient := self.sizing.most_efficient_size(trial)) > sweep.min_workers:

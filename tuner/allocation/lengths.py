@@ -9,6 +9,7 @@ _TRIALS_REMEMBERED = 32
 _PAUSES_REMEMBERED = 5
 _PAUSE_SECONDS = 0.1  # until a pause has been measured
 _LIKE_LENGTH = 1.5  # trials whose lengths differ by no more than this factor are alike
+_MIN_ESTIMATED_SECONDS = 2.0  # shorter trials differ mostly by chance
 
 Params = Mapping[str, Any]
 
@@ -28,6 +29,7 @@ class Lengths:
     def __init__(self) -> None:
         self._paused: dict[str, Length] = {}
         self._completed: deque[Length] = deque(maxlen=_TRIALS_REMEMBERED)
+        self._reports: deque[int] = deque(maxlen=_TRIALS_REMEMBERED)  # of completed trials without a loop
         self._pauses: deque[float] = deque(maxlen=_PAUSES_REMEMBERED)
 
     @property
@@ -39,8 +41,26 @@ class Lengths:
         self._paused[trial] = length
         self._pauses.append(seconds)
 
-    def note_completion(self, length: Length) -> None:
+    def note_completion(self, length: Length, reports: int | None = None) -> None:
+        """`reports` is for a trial without a step loop, such as a script."""
         self._completed.append(length)
+        self._reports.extend([] if reports is None else [reports])
+
+    def estimate(self, seconds: float, reports: int, reported_after: float, params: Params) -> Length | None:
+        """Return the length of a trial without a step loop, if the completed ones tell it.
+
+        It has run for `seconds`, and made the last of its reports after `reported_after`.
+        """
+        if not self._reports:
+            return None
+        totals, expected = [each.steps for each in self._completed], self._reports[0]
+        if set(self._reports) == {expected} and max(2, expected / 4) <= reports <= expected:
+            total = reported_after * expected / reports
+        elif max(*totals, seconds) <= _LIKE_LENGTH * min(totals):
+            total = fmean(totals)
+        else:
+            return None
+        return Length(0, total, max(0, total - seconds), params) if total >= _MIN_ESTIMATED_SECONDS else None
 
     def forget(self, trial: str) -> None:
         self._paused.pop(trial, None)

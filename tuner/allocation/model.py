@@ -27,7 +27,8 @@ Places = tuple[Place, ...]
 class Running:
     id: str
     nodes: Nodes
-    movable: bool = True  # it is in its step loop and tracks all its state, so it can be resized or paused
+    resizable: bool = True
+    pausable: bool = True  # by checkpoint or in place
     pinned: int | None = None
     curve: Curve | None = None
     timed: bool = False  # at its present size
@@ -43,6 +44,7 @@ class Running:
     rejections: int = 0
     may_take_workers: bool = True
     leads: bool = False  # it is the best at its rung, so it may grow before new trials start
+    restartable: bool = True  # a pause ends its processes, so it may resume on another node
 
     @property
     def places(self) -> Places:
@@ -60,6 +62,12 @@ class Waiting:
     id: str
     pinned: int | None = None
     gpu_model: str | None = None  # it runs only on nodes with GPUs of this model
+    node: str | None = None  # on which it is suspended in place
+
+    @property
+    def needs(self) -> str | None:
+        """Why it cannot take just any free slot."""
+        return self.node or self.gpu_model
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +133,7 @@ class Budget:
     workers: int
     per_node: int  # the most workers that any node has room for
     most_starts: int  # of trials that are not running
-    immovable_first: bool  # trials outside their step loop keep their workers, whatever else is claimed
+    immovable_first: bool  # trials that cannot be paused keep their workers, whatever else is claimed
 
 
 @dataclass(frozen=True, slots=True)

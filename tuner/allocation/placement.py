@@ -24,6 +24,10 @@ class _Granted(NamedTuple):
     def gpu_model(self) -> str | None:
         return self.waiting.gpu_model if self.waiting else None
 
+    @property
+    def node(self) -> str | None:
+        return self.waiting.node if self.waiting else None
+
 
 class Placement:
     """The places of every running and starting trial.
@@ -38,7 +42,7 @@ class Placement:
         self.places: dict[str, Places] = {}  # of each running trial's workers, by trial id
         self.starts: list[tuple[Demand, Waiting | None, Places]] = []
         self.unplaced: set[str] = set()  # the GPU sweeps with a start that was granted, and has no room
-        self.busy_models: set[tuple[str, str]] = set()  # a sweep, and a model on which it can get no room
+        self.busy: set[tuple[str, str]] = set()  # a sweep, and a node or a model on which it can get no room
         self.evicted: set[str] = set()
         self.relocating: set[str] = set()
         self._nodes, self._sweeps = nodes, sweeps
@@ -50,9 +54,9 @@ class Placement:
                 for node, device in self.places[trial.id]:
                     self._rooms[node].take(claims.sweep.each, device)
         starts = [_Granted(claims.sweep, *start) for claims in sweeps for start in claims.starts]
-        starts.sort(key=lambda start: (_worker_size(start.sweep.each), start.gpu_model or ""), reverse=True)
-        for (per_worker, model), alike in groupby(starts, lambda start: (start.sweep.each, start.gpu_model)):
-            self._start(per_worker, model, list(alike))
+        starts.sort(key=lambda s: (_worker_size(s.sweep.each), s.node or "", s.gpu_model or ""), reverse=True)
+        for needs, alike in groupby(starts, lambda start: (start.sweep.each, start.gpu_model, start.node)):
+            self._start(*needs, list(alike))
         growing = [(c, t) for c in sweeps for t in c.sweep.running if t.id not in self.evicted]
         grown = [self._grow(claims, trial, claims.sizes.get(trial.id, 0)) for claims, trial in growing]
         if not all(grown):
@@ -62,22 +66,27 @@ class Placement:
                 if not self._grow(claims, trial, claims.sizes.get(trial.id, 0)):
                     self._relocate(claims, trial)
 
-    def _start(self, per_worker: Resources, model: str | None, starts: list[_Granted]) -> None:
-        groups = [_Group(nodes, self._rooms, per_worker) for nodes in self._node_groups(per_worker, model)]
+    def _start(
+        self, per_worker: Resources, model: str | None, home: str | None, starts: list[_Granted]
+    ) -> None:
+        """`home` is the node on which these trials are suspended. They may grow beyond it later."""
+        allowed = [[*self._nodes.keys() & {home}]] if home else self._node_groups(per_worker, model)
+        groups = [_Group(nodes, self._rooms, per_worker) for nodes in allowed]
         largest = max(
             (sum(self._nodes[node].room_for(per_worker) for node in group.nodes) for group in groups),
             default=0,
         )
         for index, (sweep, waiting, granted) in enumerate(starts):
             workers = max(sweep.min_workers, min(granted, largest)) if per_worker.gpus else granted
+            workers = max(1, min(granted, groups[0].room)) if home else workers
             if roomy := [group for group in groups if group.room >= workers]:
                 nodes = max(roomy, key=lambda group: group.most_on_one_node).take(workers)
                 self.starts.append((sweep, waiting, tuple(self._reserve(per_worker, n) for n in nodes)))
                 continue
             if places := self._make_room(per_worker, workers, [group.nodes for group in groups]):
                 self.starts.append((sweep, waiting, places))
-            elif places is None and model is not None:
-                self.busy_models.add((sweep.id, model))
+            elif places is None and (needed := home or model) is not None:
+                self.busy.add((sweep.id, needed))
             if per_worker.gpus:
                 self.unplaced |= {each.sweep.id for each in starts[index + bool(places) :]}
             return
@@ -99,7 +108,7 @@ class Placement:
             leaving = [(sweep.each, place) for sweep, trial in without for place in self.places[trial.id]]
             return eviction.find_room(self._rooms, groups, leaving, per_worker, workers)
 
-        movable = [(sweep, trial) for sweep, trial in smaller if trial.movable and not trial.pinned]
+        movable = [(sweep, trial) for sweep, trial in smaller if trial.pausable and not trial.pinned]
         if per_worker.gpus:  # fractions of several sizes could otherwise evict each other in a quick cycle
             movable = [(sweep, trial) for sweep, trial in movable if is_past_cooldown(trial)]
         if not (places := find(movable)):
@@ -119,7 +128,7 @@ class Placement:
         for sweep, trial in reversed(trials):
             held = self.places[trial.id]
             if (first := next((i for i, at in enumerate(held) if must_go(sweep.each, at)), None)) is not None:
-                self.places[trial.id] = held[:first] if first >= sweep.min_workers else ()
+                self.places[trial.id] = held[:first] if trial.resizable and first >= sweep.min_workers else ()
                 self._release(sweep.each, held[len(self.places[trial.id]) :])
                 self.evicted.add(trial.id)
 
@@ -135,6 +144,7 @@ class Placement:
         differs_from_plan = trial.curve and not trial.pinned and size != claims.sizing.size(trial, workers)
         if (
             differs_from_plan
+            and len(before) >= claims.sweep.min_workers
             and trial.curve
             and not helps(trial, trial.curve, size_on(nodes_of(before)), size)
         ):
@@ -144,7 +154,7 @@ class Placement:
         return len(places) == workers
 
     def _grow_into_free_slots(self, claims: Claims, trial: Running) -> None:
-        while trial.movable and not trial.pinned and self.places[trial.id]:
+        while trial.resizable and not trial.pinned and self.places[trial.id]:
             workers = claims.sizing.next_useful_size(trial, len(self.places[trial.id]))
             if workers is None or not self._grow(claims, trial, workers):
                 return
@@ -153,7 +163,7 @@ class Placement:
         """Pause a trial that cannot grow on its node, so that it restarts on a node that has room."""
         workers, per_worker = claims.sizes.get(trial.id, 0), claims.sweep.each
         is_stuck = self.places[trial.id] == trial.places and len(trial.nodes) < workers
-        if is_stuck and not trial.pinned and repays_a_restart(trial, workers):
+        if is_stuck and trial.restartable and not trial.pinned and repays_a_restart(trial, workers):
             node = max(self._nodes_for(trial, per_worker), key=lambda n: self._rooms[n].count(per_worker))
             if node not in trial.nodes and self._rooms[node].count(per_worker) >= workers:
                 for _ in range(workers):

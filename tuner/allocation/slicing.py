@@ -38,7 +38,7 @@ def swaps(sweeps: Sequence[Demand], allocation: Allocation) -> Iterator[Change]:
 
 
 def _to_pause(sweep: Demand, tail: Tail) -> tuple[list[Running], str]:
-    pausable = [t for t in sweep.running if t.movable and not t.pinned and t.id in tail.resume_seconds]
+    pausable = [t for t in sweep.running if t.pausable and not t.pinned and t.id in tail.resume_seconds]
     if not pausable or not _can_slice(sweep):
         return [], ""
     pausable.sort(key=lambda trial: tail.seconds_left[trial.id])
@@ -61,20 +61,27 @@ def _to_learn_lengths(sweep: Demand, tail: Tail, pausable: list[Running]) -> lis
 
 def _to_end_together(sweep: Demand, tail: Tail, pausable: list[Running]) -> list[Running]:
     running = [tail.seconds_left[trial.id] for trial in sweep.running]
-    waiting = [tail.seconds_left[trial.id] for trial in sweep.waiting] + [tail.new_seconds] * sweep.new
-    waiting.sort(reverse=True)
+    queued = [(tail.seconds_left[t.id], t.node) for t in sweep.waiting] + [
+        (tail.new_seconds, None)
+    ] * sweep.new
+    waiting = sorted((seconds for seconds, _ in queued), reverse=True)
     swap = tail.pause_seconds + fmean(tail.resume_seconds[trial.id] for trial in pausable)
     work = sum(running) + sum(waiting) + (len(running) - 1) * swap
     end = max(work / len(running), *running, waiting[0] + tail.pause_seconds)
     saving = (_end_without_swaps(running, waiting) - end) * _part_that_growth_leaves(sweep)
     if saving < max(_MIN_SAVING * end, _MIN_SAVING_IN_SWAPS * swap, _MIN_SAVING_SECONDS):
         return []
-    return [
-        trial
-        for trial, seconds in zip(pausable, waiting, strict=False)
-        if seconds + tail.pause_seconds + _LOOK_AHEAD_SECONDS >= end
-        and seconds > tail.seconds_left[trial.id] + tail.resume_seconds[trial.id] + tail.pause_seconds
-    ]
+    chosen: list[Running] = []
+    for seconds, node in sorted(queued, key=lambda each: -each[0]):
+        # A trial that is suspended in place needs a slot on its own node.
+        trial = next((t for t in pausable if t not in chosen and node in (None, t.nodes[0])), None)
+        if (
+            trial
+            and seconds + tail.pause_seconds + _LOOK_AHEAD_SECONDS >= end
+            and seconds > tail.seconds_left[trial.id] + tail.resume_seconds[trial.id] + tail.pause_seconds
+        ):
+            chosen.append(trial)
+    return chosen
 
 
 def _can_slice(sweep: Demand) -> bool:

@@ -109,6 +109,19 @@ def start_trial(
     add_event(session, trial, kind, reason, cluster_slots=cluster_slots, seconds_before=trial.seconds)
 
 
+def resume_in_place(session: Session, trial: TrialRow, workers: int, reason: str, cluster_slots: int) -> None:
+    trial.rung = trial.reason = None
+    move(session, trial, State.RUNNING)
+    trial.workers = workers
+    add_event(session, trial, "resumed", reason, cluster_slots=cluster_slots, seconds_before=trial.seconds)
+
+
+def note_no_longer_in_place(session: Session, trial: TrialRow, cause: str) -> None:
+    """The processes of a trial that was suspended in place are gone."""
+    trial.slots = 0
+    add_event(session, trial, "interrupted", f"{cause}; {how_it_goes_on(session, trial)}")
+
+
 def resumes(session: Session, trial: TrialRow) -> bool:
     """Whether its next run finds its reports and its folder. A trial that has run has `conditions`."""
     if trial.checkpoint or not trial.conditions:
@@ -129,7 +142,12 @@ def how_it_goes_on(session: Session, trial: TrialRow) -> str:
 
 
 def stop_trial(
-    session: Session, trial: TrialRow, state: State, reason: str, requeued: str = "interrupted"
+    session: Session,
+    trial: TrialRow,
+    state: State,
+    reason: str,
+    requeued: str = "interrupted",
+    **details: Any,
 ) -> None:
     """The trial has no workers from now on. `requeued` is the event for one that goes back to the queue."""
     trial.workers = trial.slots = 0
@@ -137,7 +155,7 @@ def stop_trial(
         trial.rung = trial.reason = None
     if trial.state is not state:
         move(session, trial, state)
-        add_event(session, trial, requeued if state is State.QUEUED else state.value, reason)
+        add_event(session, trial, requeued if state is State.QUEUED else state.value, reason, **details)
 
 
 def set_step(session: Session, trial_id: str, step: int) -> None:
@@ -211,7 +229,7 @@ def fail_sweep(session: Session, sweep_id: str, error: str) -> None:
 
 
 def requeue_abandoned(session: Session) -> Sequence[TrialRow]:
-    """Queue again the trials that an earlier engine was running when it stopped, and return them."""
+    """Queue again the trials that an earlier engine was running or had suspended, and return them."""
     trials = session.scalars(
         select(TrialRow).where((TrialRow.state == State.RUNNING) | (TrialRow.slots > 0))
     ).all()
@@ -219,4 +237,19 @@ def requeue_abandoned(session: Session) -> Sequence[TrialRow]:
         state = State.QUEUED if trial.state is State.RUNNING else trial.state
         reason = f"the service stopped; {how_it_goes_on(session, trial)}"
         stop_trial(session, trial, state, reason)
-    return trials
+    for trial in (suspended := _suspended_in_place(session)):
+        note_no_longer_in_place(session, trial, "the service stopped while the trial was suspended")
+    return [*trials, *(trial for trial in suspended if trial not in trials)]
+
+
+def _suspended_in_place(session: Session) -> list[TrialRow]:
+    """Those whose last event of that kind is followed by no start and no interruption."""
+    waits = TrialRow.state.in_([State.QUEUED, State.PAUSED])
+    events = select(TrialRow, EventRow.type, EventRow.details).join(
+        EventRow, EventRow.trial_id == TrialRow.id
+    )
+    in_place: dict[TrialRow, bool] = {}
+    for trial, kind, details in session.execute(events.where(waits).order_by(EventRow.id)):
+        if "in_place" in details or kind in ("resumed", "restarted", "interrupted"):
+            in_place[trial] = "in_place" in details
+    return [trial for trial in in_place if in_place[trial]]

@@ -7,6 +7,7 @@ import select
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -22,23 +23,27 @@ from pathlib import Path
 from tuner.errors import ServiceError
 from tuner.runtime import malloc, processes, variables
 from tuner.runtime.channel import STEP_COUNTER
+from tuner.runtime.forking import MAX_MESSAGE_BYTES
 from tuner.runtime.long_logs import OutputLimit
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import (
     FORK,
-    KILL,
     RELEASE,
-    TERMINATE,
     Command,
     Ended,
     Event,
     Exited,
+    Kill,
     Launch,
     Output,
     Progress,
+    Resume,
+    Resumed,
+    Suspend,
+    Suspended,
 )
 
-_MAX_EVENTS_AT_ONCE = 500
+_LENGTH = struct.Struct("!i")  # before each message of a `Connection`
 
 
 class ForkTemplate:
@@ -112,7 +117,7 @@ class ForkServer:
         return bool(waiting.poll(timeout and timeout * 1000))
 
     def fork(self, launch: Launch) -> "TrialProcess":
-        """The previous process must have been stopped."""
+        """The previous process must have ended, or have been suspended."""
         self.await_warm()
         program = b""
         if launch.preload or launch.program.has_own_process or variables.need_a_new_python(launch.program):
@@ -137,7 +142,10 @@ class TrialProcess:
     """One thread may be in `receive` while others send or stop."""
 
     def __init__(self, channel: socket.socket, launch: Launch, program: bytes) -> None:
-        self._channel = channel
+        self.runner = 0  # once the process is forked, the id of its parent
+        self.is_suspended = False
+        self.was_suspended = False  # so its fork server is free for other trials
+        self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._scratch = Path(tempfile.mkdtemp(prefix="tuner-"))
         ours, theirs = socket.socketpair()
         self._output, output = os.pipe()
@@ -145,25 +153,26 @@ class TrialProcess:
         counter = os.memfd_create("steps")
         os.write(counter, STEP_COUNTER.pack(-1))
         self._counter = mmap(counter, STEP_COUNTER.size)
-        descriptors = [theirs.detach(), output, counter]
+        descriptors = [theirs.detach(), output, counter, control.detach()]
         try:
             socket.send_fds(channel, [FORK + program], descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
         self._connection = Connection(ours.detach())
+        self._unread = bytearray()  # the start of a message
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._masker = Masker(launch.secrets.values(), launch.job)
         self._open = {self._connection.fileno(), self._output}
         self._limit = OutputLimit()
         self._step = -1
-        self._stop_request = TERMINATE if launch.program.has_own_process or launch.job.is_resumable else KILL
+        self._stop_request = Kill(has_grace=launch.program.has_own_process or launch.job.is_resumable)
         self._exit: Exited | None = None
-        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._reading, self._writing, self._ordering = (threading.Lock() for _ in range(3))
         self._write(replace(launch, scratch=self._scratch))
 
     def send(self, command: Command) -> None:
-        self._write(command)
+        self._order(command) if isinstance(command, Suspend | Resume) else self._write(command)
 
     def receive(self, timeout: float) -> list[Event]:
         """What has happened since the last call, in order. Waits up to `timeout` for anything to."""
@@ -171,54 +180,84 @@ class TrialProcess:
             if self._exit:
                 return [self._exit]
             waiting = select.poll()
-            for descriptor in (self._channel.fileno(), *self._open):
+            for descriptor in (self._control.fileno(), *self._open):
                 waiting.register(descriptor, select.POLLIN)
-            exited = self._channel.fileno() in dict(waiting.poll(timeout * 1000))
+            has_answered = self._control.fileno() in dict(waiting.poll(timeout * 1000))
+            answer = self._read_answer() if has_answered else None
+            exited = isinstance(answer, Exited)
             (step,) = STEP_COUNTER.unpack(self._counter)
             sent = self._read_events()
             events: list[Event] = [Progress(step)] if step != self._step else []
             self._step = step
             if any(isinstance(event, Ended) for event in sent):
-                self._stop_request = KILL
+                self._stop_request = Kill()
             # Output is read last and put first, so that all of it arrives before an `Ended`.
             is_last = exited or any(isinstance(event, Ended) for event in sent)
             masked = self._masker.stream(self._read_output(), is_last=is_last)
             if text := self._limit.take(masked, is_last=is_last):
                 events.append(Output(text))
             events += map(self._masker.event, sent)
-            if exited and len(sent) < _MAX_EVENTS_AT_ONCE:
-                events.append(self._collect())
-            return events
+            if isinstance(answer, Exited):
+                self._close(answer)
+            return [*events, answer] if answer else events
 
     def interrupt(self) -> None:
         """Have the process ended. `receive` goes on to give what it says meanwhile."""
-        if not self._exit:
-            with suppress(OSError):
-                self._channel.send(self._stop_request)
+        self._order(self._stop_request)
 
     def is_alive(self) -> bool:
-        waiting = select.poll()
-        waiting.register(self._channel, select.POLLIN)
-        return not waiting.poll(0) and not self._exit
+        with self._ordering:
+            if self._exit:
+                return False
+            waiting = select.poll()
+            waiting.register(self._control, select.POLLRDHUP)
+            return not waiting.poll(0)
 
     def stop(self) -> None:
         """Return once the process and all its descendants are gone."""
         self.interrupt()
         with self._reading:
-            if not self._exit:
-                self._collect()
+            while not self._exit:
+                if isinstance(answer := self._read_answer(), Exited):
+                    self._close(answer)
+
+    def _order(self, order: Kill | Suspend | Resume) -> None:
+        with self._ordering, suppress(OSError):
+            self._control.send(pickle.dumps(order))
 
     def _write(self, message: Launch | Command) -> None:
         with self._writing, suppress(OSError):  # if it is gone, `receive` will say so
             self._connection.send(message)
 
-    def _read_events(self) -> list[Event]:
-        events: list[Event] = []
+    def _read_answer(self) -> Event | None:
         try:
-            while len(events) < _MAX_EVENTS_AT_ONCE and self._connection.poll():
-                events.append(self._connection.recv())
-        except (EOFError, OSError):
-            self._open.discard(self._connection.fileno())
+            answer: int | Event = pickle.loads(self._control.recv(MAX_MESSAGE_BYTES))
+        except ConnectionResetError:  # the runner has left an order unread. Its own messages follow
+            return self._read_answer()
+        except EOFError:  # a runner that dies takes its child along
+            return Exited(None)
+        if isinstance(answer, int):
+            self.runner = answer
+            return None
+        if isinstance(answer, Suspended | Resumed):
+            self.is_suspended, self.was_suspended = isinstance(answer, Suspended), True
+        return answer
+
+    def _read_events(self) -> list[Event]:
+        """`Connection.recv` would block if the process were suspended in the middle of a message."""
+        events: list[Event] = []
+        unread, data = self._unread, b""
+        if self._connection.poll():
+            with suppress(OSError):
+                data = os.read(self._connection.fileno(), 2**20)  # more than a socket holds
+            unread += data
+            if not data:
+                self._open.discard(self._connection.fileno())
+        while len(unread) > _LENGTH.size and len(unread) >= (
+            end := _LENGTH.size + _LENGTH.unpack_from(unread)[0]
+        ):
+            events.append(pickle.loads(unread[_LENGTH.size : end]))
+            del unread[:end]
         return events
 
     def _read_output(self) -> str:
@@ -230,14 +269,12 @@ class TrialProcess:
             self._open.discard(self._output)
         return self._decoder.decode(data).replace("\0", "\ufffd")
 
-    def _collect(self) -> Exited:
-        code = b""
-        with suppress(ConnectionError):
-            code = self._channel.recv(16)
-        self._exit = Exited(int(code) if code else None)  # a fork server that dies takes its child along
+    def _close(self, exited: Exited) -> None:
+        with self._ordering:
+            self._exit = exited
+            self._control.close()
         with self._writing:
             self._connection.close()
         self._counter.close()
         os.close(self._output)
         shutil.rmtree(self._scratch, ignore_errors=True)
-        return self._exit

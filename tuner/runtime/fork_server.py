@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from tuner.runtime import forking, processes, sweep_template, variables
 from tuner.runtime.forking import MAX_MESSAGE_BYTES, Forker, Request
-from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Program
+from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Exited, NotSuspended, Program, Suspend
 from tuner.runtime.sweep_template import READY, Limit
 from tuner.runtime.trial_process import RunTrial
 
@@ -60,9 +60,8 @@ class _Server:
         request = self._forker.receive()
         if request.message.startswith(FORK):
             (self._run_in_template if request.program else self._forker.run)(request)
-        elif request.message.startswith(RELEASE):
+        else:
             self._limits.pop(hash(request.message.removeprefix(RELEASE)), None)
-        # Any other message asks to kill a child that has ended by itself.
 
     def _run_in_template(self, request: Request) -> None:
         """Return when the template has ended. One that meets an unsafe import is replaced, with a limit."""
@@ -70,29 +69,35 @@ class _Server:
             limit = self._limits.get(hash(request.program), Limit())
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
-                template = self._forker.fork(
+                template = forking.fork(
                     sweep_template.NAME, partial(self._be_template, request, limit, theirs)
                 )
             with ours:
-                if (progress := self._follow_imports(ours)) == READY:
+                if (progress := self._follow_imports(ours, request)) == READY:
                     request.close()
                     ours.send(READY)
                     failed = os.waitpid(template, 0)[1]
-                    processes.kill_descendants()
+                    forking.kill_all_but_runners()
                     if failed:  # the client may be waiting for an answer that only the template could give
                         os._exit(1)
                     return
             code = forking.kill(template)
+            forking.kill_all_but_runners()
             if progress is None or limit.imports == 0:
+                request.answer(Exited(code))
                 request.close()
-                self._forker.answer(code)
                 return
             self._limits[hash(request.program)] = pickle.loads(progress) if progress else Limit(0)
 
-    def _follow_imports(self, template: socket.socket) -> bytes | None:
+    def _follow_imports(self, template: socket.socket, request: Request) -> bytes | None:
         """Return the template's last message, or None if the client has asked to kill the trial."""
         last, channel = b"", self._forker.channel
-        while channel not in select.select([channel, template], [], [])[0]:
+        while channel not in (readable := select.select([channel, template, request.control], [], [])[0]):
+            if request.control in readable:
+                if not isinstance(request.order(), Suspend):
+                    break
+                request.answer(NotSuspended())
+                continue
             if not (message := template.recv(MAX_MESSAGE_BYTES)):
                 return last
             if (last := message) == READY or pickle.loads(last).note:

@@ -26,6 +26,7 @@ _HARMLESS_FILES = ("/dev/null", "/dev/urandom")
 python_draws = 0  # by the preloaded imports
 _python_state: Any = None  # of Python's generator, if the preloaded imports have drawn from it
 _temporary_folders: list[str] = []  # that the preloaded imports have made
+_unseeded: dict[int, random.Random] = {}  # the same, by their ids
 
 
 class Unsafe(Exception):
@@ -38,7 +39,7 @@ class Unsafe(Exception):
 def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
     global _python_state, python_draws
-    with _as_in_a_trial(program) as paths, _private_generators_renewed():
+    with _as_in_a_trial(program) as paths, _private_generators_noted():
         if not program.has_own_process:
             shadowing.unload_shadowed(program, paths)
             random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
@@ -114,31 +115,30 @@ def _as_in_a_trial(program: Program) -> Iterator[import_paths.ImportPaths]:
     os.chdir("/")
 
 
-@contextmanager
-def _private_generators_renewed() -> Iterator[None]:
-    """Each trial gets a new seed for each `random.Random()` that the block makes without one.
+def renew_private_generators() -> None:
+    """In a trial: give a new seed to each `random.Random()` that the preloaded imports made without one.
 
     Libraries draw names from those. With one name, a trial would load the rows that `datasets` has cached for
     another.
     """
-    unseeded: dict[int, random.Random] = {}
+    for generator in _unseeded.values():
+        random.Random.seed(generator)
+
+
+@contextmanager
+def _private_generators_noted() -> Iterator[None]:
     seed = random.Random.seed
 
     def noting(generator: random.Random, a: Any = None, version: int = 2) -> None:
-        unseeded.pop(id(generator), None)
-        unseeded.update({id(generator): generator} if a is None else {})
+        _unseeded.pop(id(generator), None)
+        _unseeded.update({id(generator): generator} if a is None else {})
         seed(generator, a, version)
-
-    def renew() -> None:
-        while unseeded:  # the trial's own forks are left as they are
-            seed(unseeded.popitem()[1])
 
     random.Random.seed = noting  # type: ignore[method-assign,assignment]
     try:
         yield
     finally:
         random.Random.seed = seed  # type: ignore[method-assign]
-    os.register_at_fork(after_in_child=renew)
 
 
 @dataclass(frozen=True)

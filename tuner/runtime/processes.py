@@ -27,6 +27,11 @@ def die_with_parent(parent: int, sent: signal.Signals) -> None:
         signal.raise_signal(sent)
 
 
+def outlive_parent() -> None:
+    """Undo `die_with_parent`."""
+    linux.call("prctl", _PR_SET_PDEATHSIG, 0)
+
+
 def set_name(name: str) -> None:
     """Set the process name that `top` shows. A forked process would otherwise have its parent's name."""
     linux.call("prctl", _PR_SET_NAME, name.encode())
@@ -77,11 +82,17 @@ def kill_orphans(own: Container[int]) -> None:
             os.waitpid(orphan, 0)  # this process now adopts the orphan's children
 
 
-def children() -> list[int]:
+def children(parents: Container[int] = ()) -> list[int]:
+    """Of these processes, or by default of this one."""
     # Not through psutil, because `tuner.gpu_check` must run with only the `train` extra.
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
+    found, parents = [], parents or [os.getpid()]
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
         with suppress(OSError):  # it has just ended, or belongs to another user
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(process.name))
+            if int(status(pid)[1]) in parents:
+                found.append(pid)
     return found
+
+
+def status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat after the name. The first two are the state and the parent."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

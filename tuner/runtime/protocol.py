@@ -140,8 +140,15 @@ class Program:
         return self.is_script and not self.is_elastic
 
 
-# Requests to a fork server. The first two are followed by a pickled `Program`. The last kills after a grace.
-FORK, RELEASE, KILL, TERMINATE = b"fork", b"release", b"kill", b"terminate"
+# Requests to a fork server. Each is followed by a pickled `Program`.
+FORK, RELEASE = b"fork", b"release"
+
+
+@dataclass(frozen=True)
+class Kill:
+    """To a trial's runner."""
+
+    has_grace: bool = False  # the trial first gets SIGTERM, and time to save its work
 
 
 @dataclass(frozen=True)
@@ -207,7 +214,19 @@ class Verdict:
     waits: bool = False  # there is no decision yet, so save a checkpoint and end
 
 
-Command = Regroup | Follow | Join | Halt | Save | Verdict
+@dataclass(frozen=True)
+class Suspend:
+    """To the leader's runner: stop all its processes where they are. It answers with `Suspended`."""
+
+    is_optional: bool = False  # it may answer with `NotSuspended`
+
+
+@dataclass(frozen=True)
+class Resume:
+    """To the runner of a suspended leader, which answers with `Resumed`."""
+
+
+Command = Regroup | Follow | Join | Halt | Save | Verdict | Suspend | Resume
 
 # Events
 
@@ -325,7 +344,7 @@ class AtRung:
     rung: int
     value: float
     is_feasible: bool
-    can_wait: bool = False  # it could be suspended here, and would lose nothing
+    can_wait: bool = False  # a checkpoint here would lose nothing
 
 
 @dataclass(frozen=True)
@@ -368,6 +387,13 @@ class Inexact:
 
 
 @dataclass(frozen=True)
+class RulesChanged:
+    """The trial has resumed from an earlier release's checkpoint, and now computes differently."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Warned:
     """A warning for the sweep. Its text is the same in all trials that have the same cause."""
 
@@ -394,6 +420,21 @@ class Declined:
 
     command: Regroup | Halt
     suspect: Suspect
+
+
+@dataclass(frozen=True)
+class Suspended:
+    """The leader and its descendants are stopped, and its worker can run another trial."""
+
+
+@dataclass(frozen=True)
+class NotSuspended:
+    """The leader goes on, because it is not yet forked, or holds a lock that other trials may need."""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The leader and its descendants run again."""
 
 
 @dataclass(frozen=True)
@@ -462,6 +503,7 @@ class Exited:
 Event = (
     Conditions
     | Inexact
+    | RulesChanged
     | Warned
     | Forked
     | Ready
@@ -481,6 +523,9 @@ Event = (
     | Kept
     | Suspect
     | Declined
+    | Suspended
+    | NotSuspended
+    | Resumed
     | Traced
     | LoopEnded
     | Blocked

@@ -63,6 +63,7 @@ def _run(run_trial: RunTrial, launch: Launch, channel: PipeChannel, parent: sock
     variables.apply(launch.program)
     if not launch.job.leads:
         os.environ["WANDB_MODE"] = "disabled"
+    preloading.renew_private_generators()
     preloading.restore_temporary_folders()
     folders = workdir.folders_of(launch)
     channel.write_to_storage(partial(workdir.prepare, launch, folders))

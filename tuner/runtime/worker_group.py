@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Protocol
 
 from tuner.runtime.protocol import (
@@ -24,12 +25,17 @@ from tuner.runtime.protocol import (
     Job,
     Join,
     LoopEnded,
+    NotSuspended,
     Outcome,
     Output,
     Ready,
     Regroup,
     Regrouped,
+    Resume,
+    Resumed,
     Splitting,
+    Suspend,
+    Suspended,
     Verdict,
     Waiting,
 )
@@ -55,6 +61,15 @@ class Processes(Protocol):
 
     def stop(self, process: int) -> None:
         """Kill the process, if it was ever started. The group ignores its later events."""
+
+
+class Phase(Enum):
+    """Of the leader's processes, as they are suspended in place and go on."""
+
+    RUNNING = auto()
+    STOPPING = auto()
+    STOPPED = auto()
+    RESUMING = auto()
 
 
 @dataclass(frozen=True)
@@ -107,6 +122,7 @@ class WorkerGroup:
     ) -> None:
         self.ending: Ended | None = None  # once this is set, every process has been told to stop
         self.wanted = list(wanted)
+        self.phase = Phase.RUNNING
         self._job = job
         self._processes = processes
         self._least = least
@@ -124,7 +140,8 @@ class WorkerGroup:
         self._generation = 0
         self._leader_ready: Ready | None = None
         self._splitting: Splitting | None = None
-        self._unanswered: deque[tuple[int, Cause]] = deque()  # the size and cause of each `Follow`
+        # The size and cause of each `Follow`, or None if it is outdated.
+        self._unanswered: deque[tuple[int, Cause] | None] = deque()
         self._leaders_calls: dict[str, bytes] | None = None
         self._leader_waits = len(wanted) > 1  # for a command, before its next step
         self._size_is_final = False
@@ -143,6 +160,33 @@ class WorkerGroup:
         self._fix_size()
         self._send(self._leader, Halt(is_optional))
         self._converge()
+
+    @property
+    def is_splitting(self) -> bool:
+        return self._splitting is not None
+
+    @property
+    def can_suspend(self) -> bool:
+        """True if no follower holds a part of the trial's state."""
+        return self.is_splitting or (self._members == [self._leader] and not self._forming)
+
+    def suspend(self, *, is_optional: bool) -> None:
+        """Have the leader stopped where it is. Until it runs again, the group does not change by itself."""
+        assert self.can_suspend
+        self.phase = Phase.STOPPING
+        self._send(self._leader, Suspend(is_optional))
+
+    def drop_followers(self) -> None:
+        """While the leader is stopped. This is not recorded as a resize."""
+        self.wanted, self._reported_size = [self._leader], 1
+        self._converge()
+        self._unanswered = deque(None for _ in self._unanswered)
+
+    def resume(self, followers: Sequence[int] = ()) -> None:
+        """Let the leader go on. These new processes join it as soon as they can."""
+        self.phase, self._reported_size = Phase.RESUMING, self._reported_size + len(followers)
+        self._send(self._leader, Resume())
+        self.resize([*self.wanted, *followers], Cause())
 
     def judge(self, pruned: bool, *, waits: bool = False) -> None:
         self._send(self._leader, Verdict(pruned, waits))
@@ -176,11 +220,16 @@ class WorkerGroup:
             case Ready():
                 self._ready.add(process)
             case Regrouped() if self._unanswered:
-                record = self._resized(*self._unanswered.popleft(), event)
+                asked = self._unanswered.popleft()
+                record = self._resized(*asked, event) if asked else None
             case Regrouped():
                 assert self._forming is not None
                 self._members, self._forming = self._forming, None
                 record = self._resized(len(self._members), self._forming_for, event)
+            case Suspended():
+                self.phase = Phase.STOPPED
+            case NotSuspended() | Resumed():
+                self.phase = Phase.RUNNING
             case Declined(Halt()):
                 self._size_is_final = False
             case Declined(command, suspect):
@@ -189,7 +238,8 @@ class WorkerGroup:
             case Waiting():
                 self._leader_waits = True
                 return record  # the leader waits here until the caller resizes or pauses it
-            case LoopEnded() if self._leader_ready and not self._leader_ready.address:
+            case LoopEnded() if not (self._leader_ready and self._leader_ready.address):
+                self._size_is_final = False  # a `Halt` has come too late, and another loop may follow
                 self._end_splitting()
             case LoopEnded():
                 self._members, self._forming = [self._leader], None
@@ -229,7 +279,7 @@ class WorkerGroup:
     def _handle_end(self, process: int, event: Ended | Exited) -> JoinFailed | None:
         ending = _explain(event) if isinstance(event, Exited) else event
         if self._splitting and process != self._leader:
-            return self._drop_follower(process, ending)
+            return self._drop_follower(process, event)
         worker_was_lost = isinstance(event, Exited) and event.code is None
         group = self._forming or self._members
         in_set_up = process not in self._members and process not in group
@@ -249,18 +299,22 @@ class WorkerGroup:
             return None
         return JoinFailed(ending.error or "", None if worker_was_lost else size)
 
-    def _drop_follower(self, process: int, ending: Ended) -> JoinFailed | None:
+    def _drop_follower(self, process: int, event: Ended | Exited) -> JoinFailed | None:
         """The leader computes the shards of a follower that is gone, so the trial goes on."""
-        has_joined = process in self._members
+        ending, has_joined = _explain(event) if isinstance(event, Exited) else event, process in self._members
         self.wanted = [each for each in self.wanted if each != process]
         self._wanted_for = Cause(ending.error or "a worker has left")
-        if ending.outcome is Outcome.LOST:
-            return None if has_joined else JoinFailed(ending.error or "", None)
-        return JoinFailed(ending.error or "", len(self.wanted))
+        if ending.outcome is not Outcome.FAILED and (has_joined or not ending.error):
+            return None
+        # A joiner that is killed may lack memory, and the next would too.
+        says_nothing_of_trial = (
+            event.code is None if isinstance(event, Exited) else ending.outcome is Outcome.LOST
+        )
+        return JoinFailed(ending.error or "", None if says_nothing_of_trial else len(self.wanted))
 
     def _end_splitting(self) -> None:
         self._splitting, self._reported_size = None, 1
-        self._unanswered = deque((1, cause) for _, cause in self._unanswered)  # the leader still answers
+        self._unanswered = deque(None for _ in self._unanswered)  # the leader still answers
         self.wanted, self._members = [self._leader], [self._leader]
 
     def _resized(self, size: int, cause: Cause, event: Regrouped) -> Resized | None:
@@ -288,6 +342,8 @@ class WorkerGroup:
         # Followers start only once the leader has reached its loop, so a function without one runs once.
         if self._size_is_final or (leader := self._leader_ready) is None or not leader.address:
             return
+        if self.phase is not Phase.RUNNING or (self._leader_waits and len(self.wanted) < (self._least or 1)):
+            return
         joiners = [process for process in self.wanted if process not in self._members]
         for process in joiners:
             if process not in self._started:
@@ -309,7 +365,7 @@ class WorkerGroup:
     def _converge_split(self, splitting: Splitting) -> None:
         """Followers leave at once, whatever the leader is doing. Joiners come in together."""
         job = replace(self._job, leads=False, leaders_device=splitting.device, splitting=splitting)
-        for process in sorted({*self.wanted} - self._started):
+        for process in sorted({*self.wanted} - self._started) if self.phase is Phase.RUNNING else ():
             self._started.add(process)
             self._processes.start(process, replace(job, process=process))
         all_are_ready = self._ready.issuperset(self.wanted[1:])

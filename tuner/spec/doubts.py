@@ -26,9 +26,6 @@ def of(spec: SweepSpec) -> Iterator[Doubt]:
             ("run_cap",),
             f"counts trials, so the last configuration gets {rest} of its {spec.repeats} repeats",
         )
-    if spec.promotes and spec.script_command and not spec.elastic:
-        effect = "a script cannot be paused, so one that misses a rung's cut is pruned at once"
-        yield ("early_terminate", "promote"), f"has no effect: {effect}"
     yield from _keys_without_effect(spec)
     names = [name for word in spec.script_command for name in macros.macro_names(word)]
     if spec.script_command and spec.parameters and not any(name.startswith("args") for name in names):

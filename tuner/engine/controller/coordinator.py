@@ -128,9 +128,9 @@ class Coordinator:
     async def next_result(self, sweep: str, lease: int) -> dict[str, Any]:
         """A lease's next result for Tune. The same result is returned until the scheduler has answered it."""
         found = self._sweeps[sweep].leases.get(lease) if sweep in self._sweeps else None
-        while found and not (found.finished or found.pruned):
-            await self._until(lambda: found.question or found.finished or found.pruned)
-            if question := found.question:
+        while found and found.lasts(lease):
+            await self._until(lambda: found.question or not found.lasts(lease))
+            if found.lasts(lease) and (question := found.question):
                 return question
         return {"done": True}
 
@@ -172,13 +172,13 @@ class Coordinator:
             sweep.pass_time(passed)
         refreshed = self._persistence.refresh(self._sweeps)
         for sweep in list(self._sweeps.values()):
-            if sweep.ended and not sweep.leases and sweep.id not in self._experiments:
+            if sweep.ended and not sweep.all_leases and sweep.id not in self._experiments:
                 del self._sweeps[sweep.id]
                 self._pool.end_sweep(sweep.id, working := self._persistence.working_directories(sweep))
                 self._spawn(remove_files(self._persistence.end_sweep(sweep)))
                 for directory in working:  # before an extension can start a trial
                     self._persistence.remove_local_files(directory)
-            for lease in sweep.leases.values():
+            for lease in sweep.all_leases:
                 self._apply_requests(sweep, lease)
             refreshed |= sweep.judge()
         sweeps = list(self._sweeps.values())
@@ -192,6 +192,7 @@ class Coordinator:
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
             self._follow_up(change)
         for sweep in sweeps:
+            sweep.prune_in_place()
             if removals := self._persistence.prune_suspended(sweep):
                 self._spawn(remove_files(removals))
                 self._woken.set()
@@ -202,8 +203,8 @@ class Coordinator:
 
     def _apply_requests(self, sweep: SweepState, lease: Lease) -> None:
         intent, before = sweep.intent(lease), lease.request
-        lease.ask(intent.request, intent.reason)
-        if lease.request is not before:
+        lease.ask(intent.request, intent.reason, must_end=sweep.is_out_of_time)
+        if lease.request is not before and not lease.is_suspended:
             log.info("A trial is to %s", lease.request, extra={"sweep": sweep.id, "trial": lease.trial_id})
         if lease.finished and sweep.ends_routinely(lease):
             self._release(lease)
@@ -219,7 +220,8 @@ class Coordinator:
 
     def _lease_states(self) -> object:
         """What the allocator must react to at once."""
-        return [(each.number, each.resizable, each.slots) for each in self._leases() if each.reservations]
+        holding = (each for each in self._leases() if each.reservations)
+        return [(each.number, each.resizable, each.pausable, each.slots) for each in holding]
 
     def _follow_up(self, change: Change) -> None:
         """Do what had to wait for the commit."""
@@ -229,6 +231,10 @@ class Coordinator:
                 lease, start.launch, self._pool, self._spawn, self._woken.set, self._leases
             )
             lease.start(start, processes, sweep.spec.workers.min)
+        if change.suspends:
+            log.info("A trial is suspended in place", extra={"sweep": sweep.id, "trial": lease.trial_id})
+            self._pool.suspend(sweep.note_suspended(lease))
+            self._woken.set()
         if trial and lease.end_is_saved:
             details = {"sweep": sweep.id, "trial": trial.id, "step": trial.step}
             log.info("A trial is %s", trial.state, extra=details)
@@ -248,17 +254,18 @@ class Coordinator:
 
     def _release(self, lease: Lease) -> None:
         self._pool.release(lease.reservations.values())
+        self._pool.forget(lease.leader)
         lease.reservations.clear()
 
     def _wind_down(self, deadline: float) -> None:
-        can_save = self._now < deadline and any(each.in_loop and not each.ending for each in self._leases())
+        can_save = self._now < deadline and any(each.can_save for each in self._leases())
         for lease in self._leases():
-            lease.ask(Request.PAUSE, SERVICE_STOPS)
+            lease.ask(Request.PAUSE, SERVICE_STOPS, must_end=True)
             if not can_save:
                 lease.end(Ended(Outcome.PAUSED))
 
     def _leases(self) -> list[Lease]:
-        return [lease for sweep in self._sweeps.values() for lease in sweep.leases.values()]
+        return [lease for sweep in self._sweeps.values() for lease in sweep.all_leases]
 
     def _clock(self) -> float:
         return self._now

@@ -22,7 +22,7 @@ from tuner.allocation.turns import TimeSlicer
 from tuner.engine.controller import tail
 from tuner.engine.controller.lease import Lease, Prompt
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.workers.pool import Pool
+from tuner.engine.workers.pool import Pool, Reservation
 from tuner.runtime.worker_group import Cause
 from tuner.states import Request, State
 
@@ -40,6 +40,7 @@ class Dispatcher:
         self._allocated_at = clock()
         self._numbers = itertools.count(1)
         self._loaded_by: object = None
+        self._keeping_gpus = 0  # the count of suspended trials that do
 
     def reallocate(self, sweeps: Sequence[SweepState]) -> None:
         """Move towards the allocator's answer as far as the free slots allow.
@@ -47,13 +48,17 @@ class Dispatcher:
         The answer may count on slots that other trials have yet to leave, so call this again when they have.
         """
         now, passed = self._clock(), self._clock() - self._allocated_at
+        for sweep in sweeps:
+            self._resume_on_kept_workers(sweep)
         self._note_loads([lease for sweep in sweeps for lease in sweep.leases.values() if not lease.ending])
         names = Counter(sweep.name for sweep in sweeps)
         demands = [
             _demand(sweep, now, self._models_to_keep(sweep), names[sweep.name] > 1) for sweep in sweeps
         ]
         demands = self._time_slicer.advance(passed, self._pool.capacity, demands, self._wanting)
-        plan = allocate(self._pool.nodes, demands, self._pool.gpu_models)
+        kept = [demand for sweep in sweeps if (demand := _kept_workers(sweep)).running]
+        self._keeping_gpus = sum(len(demand.running) for demand in kept)
+        plan = allocate(self._pool.nodes, [*demands, *kept], self._pool.gpu_models)
         self._allocated_at, self._wanting = now, plan.wanting
         by_id = {sweep.id: sweep for sweep in sweeps}
         # If there is not yet room for all starts, the sweep with the smallest share goes first.
@@ -64,9 +69,8 @@ class Dispatcher:
         for sweep in sweeps:
             for lease in sweep.leases.values():
                 if (change := changes.get(lease.number)) and not change.nodes:
-                    lease.preempted = change.reason
                     sweep.has_swapped |= change.is_swap
-                    lease.ask(Request.PAUSE, change.reason)
+                    lease.preempt(change.reason)
                 if sweep.intent(lease).pinned:  # the user's changes of size are no reversals
                     lease.reversals = Reversals()
                 lease.prompt = self._prompt(sweep, lease, change, plan)
@@ -112,7 +116,8 @@ class Dispatcher:
         if not sweep.to_create and awaited <= self._models_to_keep(sweep):
             return f"its trials wait for the model of GPU that they began on: {', '.join(sorted(awaited))}"
         need = f"{workers.min} x {workers.gpus:g} GPUs and {slots} slot{'s' * (slots > 1)}"
-        return f"it waits for other sweeps to free slots or GPUs: a trial needs {need}"
+        kept = ". Trials that are paused in place keep their GPUs until they end" * bool(self._keeping_gpus)
+        return f"it waits for other sweeps to free slots or GPUs: a trial needs {need}{kept}"
 
     def _note_loads(self, leases: Sequence[Lease]) -> None:
         nodes, held = self._pool.nodes, Counter[str]()
@@ -155,18 +160,46 @@ class Dispatcher:
 
     def _admit(self, sweep: SweepState, start: Start) -> None:
         places = places_of(start.nodes, start.devices)[: sweep.size_limit(start.trial)]
-        most = sweep.spec.max_concurrent
         is_leaving = start.trial and any(lease.trial_id == start.trial for lease in sweep.leases.values())
-        is_full = most and sum(bool(lease.reservations) for lease in sweep.leases.values()) >= most
-        if is_leaving or is_full or not self._pool.has_room(places, sweep.spec.workers.each):
+        if is_leaving or _is_full(sweep) or not self._pool.has_room(places, sweep.spec.workers.each):
+            return
+        if start.trial in sweep.suspended:
+            self._pool.resume((lease := sweep.suspended[start.trial]).leader)
+            self._resume(sweep, lease, self._pool.reserve(places[1:], sweep.kind, sweep.id), start.reason)
             return
         number, workers = next(self._numbers), self._pool.reserve(places, sweep.kind, sweep.id)
         model = (self._pool.gpu_models[places[0].node] or None) if sweep.kind.size.gpus else None
         sweep.leases[number] = Lease(
             number, start.trial, workers, start.reason, sweep.speeds, self._clock, model
         )
+        sweep.leases[number].has_own_timeouts = sweep.has_own_timeouts
         if sweep.state is not State.RUNNING:
             sweep.revision = None
+
+    def _resume_on_kept_workers(self, sweep: SweepState) -> None:
+        if sweep.suspended and sweep.spec.workers.gpus:
+            for trial_id in sweep.runnable:
+                if trial_id in sweep.suspended and not _is_full(sweep):
+                    self._resume(sweep, sweep.suspended[trial_id], [], "it has kept its GPU")
+
+    def _resume(self, sweep: SweepState, lease: Lease, followers: Sequence[Reservation], reason: str) -> None:
+        lease.resume(next(self._numbers), [lease.leader, *followers], reason, self._pool.capacity.cpus)
+        sweep.leases[lease.number], sweep.revision = sweep.suspended.pop(lease.trial_id or ""), None
+
+
+def _is_full(sweep: SweepState) -> bool:
+    most = sweep.spec.max_concurrent
+    return most is not None and sum(bool(lease.reservations) for lease in sweep.leases.values()) >= most
+
+
+def _kept_workers(sweep: SweepState) -> Demand:
+    """The workers that its suspended trials keep. They do not count towards the sweep's share."""
+    holding = [lease for lease in sweep.suspended.values() if lease.reservations]
+    running = [
+        Running(str(each.number), (each.leader.node,), False, False, devices=devices_of([each.leader.place]))
+        for each in holding
+    ]
+    return Demand(f"{sweep.id}, suspended", sweep.name, sweep.spec.workers.each, 1, 1, running)
 
 
 def _demand(sweep: SweepState, now: float, models_to_keep: set[str], shares_name: bool = False) -> Demand:
@@ -193,26 +226,32 @@ def _waiting(sweep: SweepState, models_to_keep: set[str]) -> Iterator[Waiting]:
     for trial_id in sweep.runnable:
         intent = sweep.intents[trial_id]
         model = intent.gpu_model if intent.gpu_model in models_to_keep else None
-        yield Waiting(trial_id, _pin(sweep, trial_id, intent.pinned), model)
+        if not (lease := sweep.suspended.get(trial_id)):
+            yield Waiting(trial_id, _pin(sweep, trial_id, intent.pinned), model)
+        elif not lease.keeps_worker:
+            yield Waiting(trial_id, _pin(sweep, trial_id, intent.pinned), node=lease.leader.node)
 
 
 def _running(sweep: SweepState, now: float) -> Iterator[Running]:
+    least = sweep.spec.workers.min
     for lease in sweep.leases.values():
         if not lease.leaving:
             nodes, trial_id = lease.nodes, lease.trial_id or ""
             yield Running(
                 str(lease.number),
                 nodes,
-                movable=sweep.may_change(lease),
+                resizable=sweep.may_change(lease),
+                pausable=lease.pausable,
+                restartable=lease.is_restartable,
                 pinned=_pin(sweep, trial_id, sweep.intent(lease).pinned),
                 max_workers=int(
-                    min(sweep.size_limit(trial_id), max(lease.reversals.max_workers, len(nodes)))
+                    min(sweep.size_limit(trial_id), max(lease.reversals.max_workers, len(nodes), least))
                 ),
                 curve=sweep.speeds.curve(trial_id, now),
                 timed=sweep.speeds.has_timed(trial_id, size_on(nodes)),
                 steps_left=lease.steps_left,
                 score=lease.score,
-                set_up_seconds=lease.set_up_seconds,
+                set_up_seconds=lease.join_seconds,
                 stall_seconds=lease.stall_seconds,
                 unchanged_seconds=now - lease.resized_at,
                 devices=devices_of(lease.places),

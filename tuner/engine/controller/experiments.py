@@ -110,7 +110,7 @@ class Experiments:
         is_idle = not any(lease.started for lease in sweep.leases.values())
         if experiment.failures >= _MAX_FAILURES and is_a_bug and is_idle and not sweep.ended:
             sweep.ended = True
-            for lease in sweep.leases.values():
+            for lease in sweep.all_leases:
                 lease.end(Ended(Outcome.CANCELLED))
             self._persistence.fail(sweep.id, f"its Tune experiment keeps failing: {error}")
         else:

@@ -52,6 +52,7 @@ class Change:
     sweep: SweepState
     lease: Lease
     new_number: int | None = None  # of the trial to create for it
+    suspends: bool = False  # in place
     trial: TrialRow | None = None
     start: Start | None = None
     removals: list[Removal] = field(default_factory=list)
@@ -206,13 +207,15 @@ class Persistence:
     def _record(self, session: Session, change: Change) -> None:
         sweep, lease = change.sweep, change.lease
         only_steps = all(isinstance(record, Progress) for record in lease.records)
-        if only_steps and not lease.finished and lease.slots == lease.saved_slots:
+        if only_steps and not (lease.finished or change.suspends) and lease.slots == lease.saved_slots:
             writes.set_step(session, lease.trial_id or "", lease.step)
             return
         trial = change.trial = queries.trial(session, lease.trial_id or "")
         named = [trial.checkpoint, *(each.checkpoint for each in lease.records if isinstance(each, Saved))]
         trial.slots = lease.slots
         recording.record(session, trial, sweep.spec, lease.records, lease.seconds)
+        if change.suspends:
+            recording.record_suspension(session, trial, sweep.spec, lease)
         if not lease.finished:  # only files that SQL has named may go: the leader may be writing the next one
             change.removals = [self._removal(trial, n) for n in named if n and n != trial.checkpoint]
             return
@@ -276,12 +279,12 @@ class Persistence:
 
 def _changes(sweep: SweepState) -> Iterable[Change]:
     number = sweep.created
-    for lease in sweep.leases.values():
+    for lease in sweep.all_leases:
         if lease.end_is_saved:
             continue
         if lease.started or lease.ending:
-            if lease.records or lease.finished or lease.slots != lease.saved_slots:
-                yield Change(sweep, lease)
+            if lease.records or lease.finished or lease.has_just_stopped or lease.slots != lease.saved_slots:
+                yield Change(sweep, lease, suspends=lease.has_just_stopped)
         elif lease.trial_id:
             yield Change(sweep, lease)
         elif number in sweep.suggestions:

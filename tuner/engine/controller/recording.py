@@ -8,19 +8,27 @@ from sqlalchemy.orm import Session
 from tuner.db import exactness, files, queries, replays, results, writes
 from tuner.db.tables import TrialRow, now
 from tuner.engine.controller import errors, judging
-from tuner.engine.controller.lease import SERVICE_STOPS, Judged, Lease, Record, VerdictsOutdated
+from tuner.engine.controller.lease import (
+    SERVICE_STOPS,
+    Judged,
+    Lease,
+    Record,
+    ResumedInPlace,
+    VerdictsOutdated,
+)
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.runtime.worker_group import JoinFailed, Resized
 from tuner.spec.sweep import SweepSpec
-from tuner.states import State
+from tuner.states import Request, State
 
 # A trial that loses a worker this often without getting as far as a checkpoint never will.
 MAX_LOSSES = 10
 # After this many, the cause may be the memory that its further workers take.
 _LOSSES_TO_STOP_GROWING = 3
 
-_UNTIL_TRACKED = "Until then, the allocator does not resize or pause such a trial"
+_UNTIL_TRACKED = "Until then, the allocator does not resize such a trial, and pauses it only in place"
+_KEEPS_GPU = "It keeps its GPU, where a stopped process keeps its memory"
 
 
 def record(
@@ -44,6 +52,8 @@ def record(
             case protocol.NotSplit(reason):
                 writes.add_event(session, trial, "not_split", reason)
                 writes.add_warning(session, trial.sweep_id, reason)
+            case protocol.RulesChanged(reason):
+                writes.add_event(session, trial, "rules_changed", reason)
             case protocol.Warned(text):
                 writes.add_warning(session, trial.sweep_id, text)
             case protocol.Conditions(values):
@@ -73,12 +83,29 @@ def record(
                 writes.add_event(session, trial, "join_failed", f"{errors.summary(error)}. {outcome}")
             case protocol.LoopEnded() if trial.workers > 1:
                 trial.workers, trial.alone_since = 1, now()
+            case ResumedInPlace(workers, reason, cluster_slots):
+                writes.resume_in_place(session, trial, workers, reason, cluster_slots)
             case Resized():
                 trial.workers = each.workers
                 reason = f"{each.before} -> {each.workers}: {each.cause.reason}"
                 details = {"stall_seconds": each.stall_seconds, "tune_iteration": each.cause.tune_iteration}
                 details["delay_seconds"] = time.monotonic() - each.cause.decided_at
                 writes.add_event(session, trial, "resized", reason, step=each.step, **details)
+
+
+def record_suspension(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease) -> None:
+    """For a trial that has been stopped in place."""
+    trial.seconds, state, kind, reason = lease.seconds, State.QUEUED, "paused", lease.reason
+    if lease.at_rung and lease.awaits_verdict:
+        trial.rung = lease.at_rung.rung
+        trial.reason = judging.why_suspended(session, trial, spec, trial.rung)
+    if lease.request is Request.RUN:
+        kind, reason = "suspended", trial.reason or ""
+    elif reason != lease.preempted:
+        state = State.PAUSED
+    reason += f". {_KEEPS_GPU}" * lease.keeps_worker
+    writes.stop_trial(session, trial, state, reason, kind, in_place=True)
+    trial.slots = lease.slots * lease.keeps_worker
 
 
 def record_end(
@@ -90,6 +117,8 @@ def record_end(
     if ended.checkpoint:
         _note_checkpoint(trial, ended.checkpoint, ended.reports)
     trial.digest = ended.digest
+    if lease.is_suspended and _record_end_of_suspended(session, trial, lease, ended):
+        return
     if ended.outcome is Outcome.LOST:
         trial.losses += not ended.excused
         if trial.losses < MAX_LOSSES:
@@ -129,7 +158,8 @@ def record_end(
         return
     trial.error = ended.error
     state = State(ended.outcome)
-    if state is State.PAUSED and lease.reason == lease.preempted and not ended.generation:
+    is_unasked = lease.reason == lease.preempted or lease.request is Request.RUN
+    if state is State.PAUSED and is_unasked and not ended.generation:
         state = State.QUEUED  # it resumes by itself, so it must never look as if a user had paused it
     writes.stop_trial(session, trial, state, reason, "paused")
     if not trial.is_rerun:
@@ -138,6 +168,20 @@ def record_end(
         replays.begin_next_segment(trial)
     elif trial.state.ended:
         replays.record_result(session, trial)
+
+
+def _record_end_of_suspended(session: Session, trial: TrialRow, lease: Lease, ended: Ended) -> bool:
+    """Returns whether nothing more is to be recorded. A trial that can go on keeps its state and its rung."""
+    if ended.outcome in (Outcome.LOST, Outcome.PAUSED) and not (ended.generation or ended.rung):
+        cause = errors.summary(ended.error) if ended.error else "its suspended processes were ended"
+        writes.note_no_longer_in_place(session, trial, cause)
+        return True
+    if trial.state is State.PAUSED and ended.outcome is not Outcome.CANCELLED:
+        writes.move(session, trial, State.QUEUED)
+    if ended.outcome is Outcome.PRUNED and not lease.pruned:
+        writes.prune_suspended(session, trial, f"it is suspended, and {lease.reason}")
+        return True
+    return False
 
 
 def _note_checkpoint(trial: TrialRow, name: str, reports: int | None) -> None:

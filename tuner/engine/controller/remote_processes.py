@@ -3,17 +3,30 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 
 from tuner.engine.controller import errors
 from tuner.engine.controller.lease import Lease
-from tuner.engine.workers.pool import Pool, Spawn
+from tuner.engine.workers.pool import Pool, Reservation, Spawn
 from tuner.engine.workers.worker import can_wait
-from tuner.runtime.protocol import Command, Ended, Event, Exited, Forked, Job, Launch, Outcome
+from tuner.runtime.protocol import (
+    Command,
+    Ended,
+    Event,
+    Exited,
+    Forked,
+    Job,
+    Launch,
+    Outcome,
+    Resume,
+    Suspended,
+)
 
 _PIP_OUTPUT_KEPT = 4000
+_CHECK_SUSPENDED_SECONDS = 3
 _COLOURS = re.compile(r"\x1b\[\d+m")
 
 
@@ -37,6 +50,8 @@ class RemoteProcesses:
         self._readers: dict[int, asyncio.Task[None]] = {}  # of the processes that may be running
         self._leader: int | None = None
         self._unsent: dict[int, list[Command]] = {}  # Ray may reorder calls, so commands wait for the fork
+        self._leader_runs = asyncio.Event()  # cleared while it is suspended, and so has nothing to say
+        self._leader_runs.set()
 
     def start(self, process: int, job: Job) -> None:
         self._unsent[process], self._leader = [], process if job.leads else self._leader
@@ -46,12 +61,15 @@ class RemoteProcesses:
         if process in self._unsent:
             self._unsent[process].append(command)
         else:
-            self._lease.reservations[process].worker.actor.send.remote(process, command)
+            self._reservation(process).worker.actor.send.remote(process, command)
+        if isinstance(command, Resume):
+            self._leader_runs.set()
 
     def stop(self, process: int) -> None:
         if process == self._leader and process in self._readers and process not in self._unsent:
             self._lease.stopping.add(process)  # its reader goes on, for its last output and its files
-            self._lease.reservations[process].worker.actor.interrupt.remote(process)
+            self._reservation(process).worker.actor.interrupt.remote(process)
+            self._leader_runs.set()
         elif reader := self._readers.pop(process, None):
             reader.cancel()
             self._lease.stopping.add(process)
@@ -60,18 +78,16 @@ class RemoteProcesses:
             self._pool.release(self._lease.process_stopped(process))
 
     async def _stop(self, process: int) -> None:
-        await self._pool.stop_process(self._lease.reservations[process])
+        await self._pool.stop_process(self._reservation(process))
         self._pool.release(self._lease.process_stopped(process))
         self._wake()
 
     async def _run(self, process: int, launch: Launch) -> None:
-        reservation = self._lease.reservations[process]
-        actor = (worker := reservation.worker).actor
+        reservation = self._reservation(process)
+        worker = reservation.worker
         while process in self._readers:
             try:
-                is_forked = process not in self._unsent
-                call = actor.receive.remote(process) if is_forked else actor.start.remote(process, launch)
-                events: list[Event] = await call
+                events = await self._next_events(reservation, launch)
                 if events and isinstance(events[-1], Exited):  # the worker has cleaned up, so needs no `stop`
                     del self._readers[process]
             except RayError as error:
@@ -85,6 +101,8 @@ class RemoteProcesses:
             if Forked() in events[:1]:
                 for command in self._unsent.pop(process):
                     self.send(process, command)
+            if Suspended() in events and not is_stopping:
+                self._leader_runs.clear()
             if worker.lost_because and events[-1:] == [Exited(None)]:  # the pool has closed the worker
                 events[-1] = Exited(None, worker.lost_because)
             for event in events:
@@ -93,6 +111,24 @@ class RemoteProcesses:
                 self._pool.release(self._lease.process_stopped(process))
             if not all(map(can_wait, events)):
                 self._wake()
+
+    async def _next_events(self, reservation: Reservation, launch: Launch) -> list[Event]:
+        process, worker = reservation.id, reservation.worker
+        events: list[Event]
+        if process in self._unsent:
+            events = await worker.actor.start.remote(process, launch)
+            return events
+        while not self._leader_runs.is_set() and launch.job.leads:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._leader_runs.wait(), _CHECK_SUSPENDED_SECONDS)
+            if not self._leader_runs.is_set() and not await worker.actor.is_alive.remote(process):
+                self._leader_runs.set()
+        async with worker.receivers:  # many suspended trials may end at once, and must not delay a heartbeat
+            events = await worker.actor.receive.remote(process)
+        return events
+
+    def _reservation(self, process: int) -> Reservation:
+        return self._lease.reservations.get(process, self._lease.leader)
 
 
 def _explain(error: RayError, lost_because: str | None) -> Event:

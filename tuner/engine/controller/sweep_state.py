@@ -1,11 +1,12 @@
 """An unfinished sweep in the coordinator's memory: a copy of its state in SQL, its limits and its leases."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from tuner.allocation.lengths import Lengths
+from tuner.allocation.lengths import Length, Lengths
 from tuner.allocation.speed import Speeds
 from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
@@ -15,6 +16,7 @@ from tuner.engine.controller.rungs import Rungs
 from tuner.engine.lag import Lag
 from tuner.engine.messages import Generation, Work
 from tuner.engine.workers.node import WorkerKind
+from tuner.engine.workers.pool import Reservation
 from tuner.runtime.protocol import Ended, Outcome
 from tuner.spec import durations
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
@@ -24,6 +26,10 @@ from tuner.states import Request, State
 _SAVING_SECONDS = 10.0
 # While trials are shorter than this, the searcher stays one suggestion ahead, unless it learns from results.
 _SHORT_TRIAL_SECONDS = 1.0
+
+# In an error's last line, or for a script that ends as `timeout` does, in its first.
+_TIMED_OUT = re.compile(r"(?i)(timed? ?out|alarm clock).*\Z|\Athe script exited with code 124\b")
+_OWN_TIMEOUT = "a timeout of its own ran out, perhaps while it was suspended"
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,9 @@ class SweepState:
         self.unfinished: set[int] = set()  # the trials' numbers, as of the last commit
         self.rungs: Rungs | None = None
         self.code = self.spec.code  # for new trials
-        self.leases: dict[int, Lease] = {}
+        self.leases: dict[int, Lease] = {}  # by number
+        self.suspended: dict[str, Lease] = {}  # by trial id, those that are suspended in place
+        self.has_own_timeouts = False  # one of its trials has failed of one, after it was suspended
         self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by trial number, from the searcher
         self.ending_generation = False
         self.problem: str | None = None  # why Tune or a PBT generation cannot go on
@@ -116,6 +124,33 @@ class SweepState:
             self._known_below = min(number + lag.until_seen(rungs + 1) for number, rungs in known.items())
         return before != self._reviewed_for or any(lease.at_rung is None for lease in asking)
 
+    @property
+    def all_leases(self) -> list[Lease]:
+        return [*self.leases.values(), *self.suspended.values()]
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return bool(self._overtime)
+
+    def note_suspended(self, lease: Lease) -> list[Reservation]:
+        """For a lease whose suspension in place is in SQL. Returns the reservation that it gives up."""
+        assert lease.trial_id is not None
+        self._keep_size_limit(lease)
+        self.suspended[lease.trial_id], self.revision = self.leases.pop(lease.number), None
+        return lease.note_suspended()
+
+    def prune_in_place(self) -> None:
+        """A suspended trial that can no longer go on runs once more, without a slot, to end as others do."""
+        for trial_id, lease in self.suspended.items():
+            waits = lease.is_stopped and lease.at_rung and self.intent(lease).request is Request.RUN
+            if waits and trial_id in self.intents and self._verdict(trial_id):
+                lease.answer(pruned=True)
+
+    def length_of(self, lease: Lease) -> Length | None:
+        if lease.has_had_loop or not lease.started:
+            return lease.length
+        return self.lengths.estimate(lease.own_seconds, lease.reports, lease.reported_after, lease.params)
+
     def pass_time(self, seconds: float) -> None:
         was_in_time = not self._overtime
         self.seconds += seconds if any(not lease.blocked for lease in self.leases.values()) else 0
@@ -138,14 +173,14 @@ class SweepState:
         if self._is_overdue(lease):
             return Intent(Request.CANCEL, "it ran out of time")
         if self._overtime:
-            can_save = lease.in_loop and self._overtime < _SAVING_SECONDS
+            can_save = lease.can_save and self._overtime < _SAVING_SECONDS
             return Intent(Request.PAUSE if can_save else Request.CANCEL, self._time_is_up)
         if intent.request is Request.RUN and lease.preempted:
             return replace(intent, request=Request.PAUSE, reason=lease.preempted)
         return intent
 
     def may_change(self, lease: Lease) -> bool:
-        """Whether the allocator may resize or pause the trial. Untracked state allows only a pinned size."""
+        """Whether the allocator may resize the trial. Untracked state allows only a pinned size."""
         return lease.resizable and (not lease.has_untracked_state or bool(self.intent(lease).pinned))
 
     def ending_to_record(self, lease: Lease) -> tuple[Ended, bool]:
@@ -156,6 +191,11 @@ class SweepState:
             limit = durations.display(self.spec.trial_timeout or 0)
             error = f"the trial ran for longer than its `trial_timeout` of {limit}"
             return Ended(Outcome.FAILED, error=error), False
+        if _may_have_timed_out_while_suspended(lease):
+            return Ended(Outcome.LOST, error=_OWN_TIMEOUT, excused=True), True
+        is_cut_off = lease.reason == self._time_is_up and ended.outcome is Outcome.CANCELLED
+        if is_cut_off and lease.is_suspended and lease.awaits_verdict:
+            return Ended(Outcome.PRUNED), False
         if ended.outcome is Outcome.PAUSED and self._overtime:
             return replace(ended, outcome=Outcome.CANCELLED, generation=None), False
         return ended, not ended.fails_every_trial
@@ -171,6 +211,7 @@ class SweepState:
         """For a lease whose end is in SQL."""
         self._trials_are_short = lease.seconds < _SHORT_TRIAL_SECONDS
         self._cannot_import |= bool(lease.ending and lease.ending.fails_every_trial)
+        self.has_own_timeouts |= _may_have_timed_out_while_suspended(lease)
         if not self.ends_routinely(lease):
             self.revision = None
         self._keep_size_limit(lease)
@@ -179,7 +220,7 @@ class SweepState:
         if lease.trial_id and lease.ending and lease.ending.rung:
             intent = intent or Intent(self.request, "", number=lease.trial_number, gpu_model=lease.gpu_model)
             self.intents[lease.trial_id] = replace(intent, rung=lease.ending.rung)
-        del self.leases[lease.number]
+        self.suspended.pop(lease.trial_id or "") if lease.is_suspended else self.leases.pop(lease.number)
 
     @property
     def runnable(self) -> list[str]:
@@ -187,6 +228,7 @@ class SweepState:
         if self.ended or self._overtime:
             return []
         busy = {lease.trial_id for lease in self.leases.values() if not (lease.preempted and lease.leaving)}
+        busy |= {trial_id for trial_id, lease in self.suspended.items() if not lease.is_stopped}
         ready = (name for name, i in self.intents.items() if i.request is Request.RUN and not i.generation)
         if not (rungs := self.rungs):
             return [trial_id for trial_id in ready if trial_id not in busy]
@@ -207,7 +249,7 @@ class SweepState:
         """The suspended trials that can no longer go on."""
         if not self.rungs or self.ended:
             return []
-        leased = {lease.trial_id for lease in self.leases.values()}
+        leased = {lease.trial_id for lease in self.all_leases}
         ready = (name for name, intent in self.intents.items() if intent.request is Request.RUN)
         return [name for name in ready if self._verdict(name) and name not in leased]
 
@@ -250,7 +292,8 @@ class SweepState:
             return None
         running = (intent for intent in self.intents.values() if intent.request is Request.RUN)
         held = {intent.number: intent.generation for intent in running if intent.generation}
-        if not held or self.runnable or self.to_create:
+        is_restarting = any(not lease.is_stopped for lease in self.suspended.values())
+        if not held or self.runnable or self.to_create or is_restarting:
             return None
         first = min(held.values())
         return Generation(first, tuple(number for number in held if held[number] == first))
@@ -298,6 +341,8 @@ class SweepState:
         self.lengths.forget(trial_id)
         if (length := lease.length) and outcome is Outcome.COMPLETED:
             self.lengths.note_completion(length)
+        elif outcome is Outcome.COMPLETED and not lease.has_had_loop and not lease.restarted:
+            self.lengths.note_completion(Length(0, lease.own_seconds, 0, lease.params), lease.reports)
         elif length and outcome is Outcome.PAUSED and lease.request is Request.PAUSE:
             self.lengths.note_pause(trial_id, length, lease.seconds_since_asked)
 
@@ -307,7 +352,7 @@ class SweepState:
     def _refresh_trial(self, session: Session, trial: TrialRow, leased: bool) -> Intent | None:
         request = trial.request.combined_with(self.request)
         reason = "on request" if request is trial.request else "with its sweep, on request"
-        if not leased:
+        if not leased and trial.id not in self.suspended:
             if trial.rung and self._overtime and request is not Request.CANCEL:
                 if trial.state is State.PAUSED:
                     writes.move(session, trial, State.QUEUED)
@@ -317,10 +362,10 @@ class SweepState:
                 reason = reason if request is Request.CANCEL else self._time_is_up
                 writes.stop_trial(session, trial, State.CANCELLED, reason)
                 return None
-            if request is Request.PAUSE:
-                writes.stop_trial(session, trial, State.PAUSED, reason)
-            elif trial.state is State.PAUSED:
-                writes.move(session, trial, State.QUEUED)
+        if not leased and request is Request.PAUSE and trial.state is not State.PAUSED:
+            writes.stop_trial(session, trial, State.PAUSED, reason)
+        elif not leased and request is Request.RUN and trial.state is State.PAUSED:
+            writes.move(session, trial, State.QUEUED)
         return Intent(
             request, reason, trial.pinned_workers, trial.generation, trial.number, trial.gpu_model, trial.rung
         )
@@ -353,6 +398,8 @@ class SweepState:
         if self.leases:
             if row.state is State.QUEUED:
                 writes.move(session, row, State.RUNNING)
+        elif self.suspended and (row.request is Request.CANCEL or not self.intents):
+            return  # it ends once their processes are gone
         elif row.request is Request.CANCEL:
             writes.move(session, row, State.CANCELLED)
             row.reason = None
@@ -360,3 +407,9 @@ class SweepState:
             writes.end_sweep(session, row, self._limit)
         elif row.request is Request.PAUSE and row.state is not State.PAUSED:
             writes.move(session, row, State.PAUSED)
+
+
+def _may_have_timed_out_while_suspended(lease: Lease) -> bool:
+    """A program's own clocks run on while it is stopped."""
+    ended = lease.ending if lease.was_suspended else None
+    return bool(ended and ended.outcome is Outcome.FAILED and _TIMED_OUT.search((ended.error or "").rstrip()))

@@ -19,19 +19,24 @@ def describe(sweep: SweepState, waiting: Sequence[Waiting], now: float) -> Tail 
         return None
     if any(lease.in_loop and not lease.last_step for lease in leases):
         return None
-    lengths = {lease.trial_id: length for lease in leases if (length := lease.length)}
+    lengths = {lease.trial_id: length for lease in leases if (length := sweep.length_of(lease))}
     if (typical := sweep.lengths.typical(lengths.values())) is None:
         return None
     # The first trials also import modules and load data for the rest, so the latest set-up may be shorter.
     latest = list(lengths.values())[-1].set_up if lengths else math.inf
     left, resumes, timeout = {}, {}, sweep.spec.trial_timeout or math.inf
     for trial in waiting:
+        if suspended := sweep.suspended.get(trial.id):
+            left[trial.id] = (sweep.length_of(suspended) or typical).left
+            continue
         length = lengths.get(trial.id) or sweep.lengths.at_pause(trial.id) or typical
         left[trial.id] = min(length.set_up, latest) + length.left
     for lease in leases:
         if length := lengths.get(lease.trial_id):
             left[str(lease.number)] = length.left
-            if lease.is_exact and lease.seconds + length.set_up + length.left < _PART_OF_TIMEOUT * timeout:
+            if not lease.is_restartable:  # it is suspended in place, if at all
+                resumes[str(lease.number)] = 0.0
+            elif lease.is_exact and lease.seconds + length.set_up + length.left < _PART_OF_TIMEOUT * timeout:
                 resumes[str(lease.number)] = min(length.set_up, latest)
         else:
             length = sweep.lengths.at_pause(lease.trial_id or "") or typical

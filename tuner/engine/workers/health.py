@@ -5,6 +5,7 @@ sides count checks and not seconds, so that an outage or a suspended machine is 
 """
 
 import asyncio
+from collections.abc import Container
 from contextlib import suppress
 
 import psutil
@@ -37,12 +38,18 @@ class StoppedProcesses:
         self.found: str | None = None
         self._times_seen: dict[object, int] = {}
 
-    def check(self, fork_server: int, runs_a_trial: bool) -> None:
-        """Call this once for each heartbeat. If a process stays stopped, this kills them all."""
+    def check(self, fork_server: int, runs_a_trial: bool, suspended: Container[int] = ()) -> None:
+        """Call this once for each heartbeat. If a process stays stopped, this kills them all.
+
+        `suspended` has the runners whose descendants are meant to be stopped.
+        """
         stopped = []
-        for process in _tree(fork_server, recursive=runs_a_trial):
+        meant: set[int] = set()
+        for process in tree(fork_server, recursive=runs_a_trial):  # parents come before their children
             with suppress(psutil.NoSuchProcess):
-                if process.status() == psutil.STATUS_STOPPED:
+                if (parent := process.ppid()) in suspended or parent in meant:
+                    meant.add(process.pid)
+                elif process.status() == psutil.STATUS_STOPPED:
                     stopped.append((process.pid, process.num_ctx_switches()))  # which change if it has run
         self._times_seen = {each: self._times_seen.get(each, 0) + 1 for each in stopped}
         if max(self._times_seen.values(), default=0) >= _STOPPED_HEARTBEATS:
@@ -50,13 +57,13 @@ class StoppedProcesses:
             kill_tree(fork_server)
 
 
-def kill_tree(fork_server: int) -> None:
-    for process in _tree(fork_server, recursive=True):
+def kill_tree(pid: int) -> None:
+    for process in tree(pid, recursive=True):
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
 
-def _tree(pid: int, recursive: bool) -> list[psutil.Process]:
+def tree(pid: int, recursive: bool) -> list[psutil.Process]:
     """Empty for the id 0, which a fork server has until it is ready."""
     with suppress(psutil.NoSuchProcess):
         if pid:

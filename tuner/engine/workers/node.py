@@ -1,5 +1,6 @@
 """The pool's record of one node: what trials have reserved, and what the workers hold in Ray."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from tuner.allocation.room import Room
@@ -7,6 +8,8 @@ from tuner.engine.messages import Actor
 from tuner.resources import Resources
 
 NOTHING = Resources(0)
+
+MAX_RECEIVERS = 6  # calls of one worker's `receive` at once
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class PooledWorker:
     has_started: bool = False
     lost_because: str | None = None
     sweep: str | None = None  # of its latest trial, whose imports it may have preloaded
+    running: set[int] = field(default_factory=set)  # the ids of its reservations
+    suspended: set[int] = field(default_factory=set)  # the ids of its processes that hold no slot
+    borrowed_cpus: int = 0  # that an idle worker with suspended processes holds in Ray in its place
+    receivers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_RECEIVERS))
+
+    @property
+    def held_cpus(self) -> int:
+        return self.kind.size.cpus - self.borrowed_cpus
 
 
 @dataclass(frozen=True)
@@ -67,8 +78,8 @@ class Node:
     @property
     def held(self) -> Resources:
         """What its workers and holders have asked Ray for."""
-        sizes = [worker.kind.size for worker in self.workers]
-        return Resources(sum(s.cpus for s in sizes), sum(int(s.gpus) for s in sizes) + len(self.holders))
+        gpus = sum(int(worker.kind.size.gpus) for worker in self.workers) + len(self.holders)
+        return Resources(sum(worker.held_cpus for worker in self.workers), gpus)
 
     @property
     def unheld(self) -> Resources:
@@ -78,6 +89,16 @@ class Node:
     def idle(self) -> list[PooledWorker]:
         return [worker for worker in self.workers if worker.idle_since]
 
+    @property
+    def unneeded(self) -> list[PooledWorker]:
+        """The idle workers that may be ended, since no suspended process would end with them."""
+        return [worker for worker in self.idle if not worker.suspended]
+
+    def cpus_to_borrow(self, size: Resources) -> int:
+        """The part of a new worker's CPUs that Ray cannot give, because workers that must stay hold them."""
+        lent = sum(worker.held_cpus for worker in self.idle if worker.suspended)
+        return max(0, min(size.cpus - self.unheld.cpus, size.cpus, lent))
+
     def reserve(self, size: Resources, device: int | None) -> None:
         self._taken.take(size, device)
 
@@ -86,7 +107,7 @@ class Node:
 
     def in_the_way(self, size: Resources, device: int | None) -> PooledWorker | None:
         """Return an idle worker that must end before Ray has room for a new one, if there is any."""
-        unheld, idle = self.unheld, self.idle
+        unheld, idle = self.unheld, self.unneeded
         gpus = size.gpus if device is None else device not in self.holders
         if gpus and unheld.gpus < gpus:
             # A shared GPU goes back to Ray with its last worker, so only if no trial has a part of it.

@@ -144,8 +144,10 @@ class Pool:
 
     def remove_idle(self, idle_seconds: float) -> None:
         for node in self._nodes.values():
-            for worker in node.idle:
-                if time.monotonic() - (worker.idle_since or 0) > idle_seconds:
+            for worker in node.unneeded:
+                # A resumed trial may be using this worker's slot, in a process of another worker.
+                is_lent = node.held.cpus - worker.held_cpus < node.reserved.cpus
+                if time.monotonic() - (worker.idle_since or 0) > idle_seconds and not is_lent:
                     self._remove(node, worker)
 
     def reserve(
@@ -155,18 +157,36 @@ class Pool:
         assert all((device is not None) == bool(kind.size.gpu_units) for _, device in places)
         for name, device in places:
             self._nodes[name].reserve(kind.size, device)
-        return [
-            Reservation(
-                next(self._ids), self._worker(self._nodes[name], kind, device, sweep), kind.size, name, device
-            )
-            for name, device in places
-        ]
+        reservations = []
+        for name, device in places:
+            worker = self._worker(self._nodes[name], kind, device, sweep)
+            worker.running.add(process := next(self._ids))
+            reservations.append(Reservation(process, worker, kind.size, name, device))
+        return reservations
 
     def release(self, reservations: Iterable[Reservation]) -> None:
         """Their processes must have stopped."""
         for reservation in reservations:
             self._nodes[reservation.node].release(reservation.size, reservation.device)
-            reservation.worker.idle_since = time.monotonic()
+            (worker := reservation.worker).running.discard(reservation.id)
+            worker.idle_since = None if worker.running else time.monotonic()
+
+    def suspend(self, reservations: Sequence[Reservation]) -> None:
+        """Free their slots. Their workers stay until `resume` or `forget`, and can run other trials."""
+        self.release(reservations)
+        for reservation in reservations:
+            reservation.worker.suspended.add(reservation.id)
+
+    def resume(self, reservation: Reservation) -> None:
+        """Give a suspended process any free slot of its node. Its worker may be running another trial."""
+        self.forget(reservation)
+        self._nodes[reservation.node].reserve(reservation.size, reservation.device)
+        reservation.worker.running.add(reservation.id)
+        reservation.worker.idle_since = None
+
+    def forget(self, reservation: Reservation) -> None:
+        """Its process is no longer suspended, if it ever was."""
+        reservation.worker.suspended.discard(reservation.id)
 
     def end_sweep(self, sweep: str, working_directories: Collection[Path]) -> None:
         """Free what the workers keep for a sweep. Any worker of a node can remove that node's cache."""
@@ -202,8 +222,9 @@ class Pool:
         can_fork = kind.size.cpus == 1 and not kind.requirements
         packages = {"pip": list(kind.requirements), "config": {"setup_timeout_seconds": _INSTALL_SECONDS}}
         holder = self._holder(node, device) if node and device is not None else None
+        borrowed = node.cpus_to_borrow(kind.size) if node else 0
         actor = _WorkerActor.options(
-            num_cpus=kind.size.cpus,
+            num_cpus=kind.size.cpus - borrowed,
             num_gpus=int(kind.size.gpus),
             max_concurrency=CONCURRENCY,
             scheduling_strategy=_on(node) if node else "DEFAULT",
@@ -216,7 +237,7 @@ class Pool:
             bool(kind.requirements),
             holder,
         )
-        worker = PooledWorker(actor, kind, device)
+        worker = PooledWorker(actor, kind, device, borrowed_cpus=borrowed)
         if node:
             node.workers.append(worker)
         self._spawn(self._watch(worker, node))

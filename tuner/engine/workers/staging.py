@@ -35,15 +35,18 @@ class Staging:
         self._root = backend.root if isinstance(backend, Folder) else Path(tempfile.mkdtemp(prefix="tuner-"))
         self._unpacked: list[Path] = []
         self._code_folders: dict[Path, Path] = {}  # by the key of the working directory
-        self._folders: Folders | None = None  # with a bucket: those of the latest trial
-        self._has_sent_folders = False  # of that trial, so the bucket has an archive to replace
+        self._folders: dict[Path, Folders] = {}  # with a bucket: of the trials on this disk, by their keys
+        self._archived: set[Path] = set()  # those of them for which the bucket has an archive to replace
 
     def diagnose_local(self) -> str | None:
         """Why the folder in which trials run cannot be used now, if that is a folder of the storage."""
         return None if self._is_bucket else self._backend.diagnose()
 
-    def prepare(self, launch: Launch) -> Launch:
-        """Turn the launch's keys in the storage into local paths. Raises `Outage` or OSError."""
+    def prepare(self, launch: Launch, others: Collection[Launch] = ()) -> Launch:
+        """Turn the launch's keys in the storage into local paths. Raises `Outage` or OSError.
+
+        `others` are earlier results of this, whose processes still need their files.
+        """
         job, root = launch.job, self._root
         assert job.folder is not None
         if reason := self.diagnose_local():
@@ -52,7 +55,7 @@ class Staging:
         self._code_folders[launch.code] = code
         cache, storage = _cache_folder(launch.code), None if self._is_bucket else root
         local = replace(launch, job=replace(job, folder=root / job.folder, storage=storage), code=code)
-        values = attempt(partial(self._fetch_and_unpack, launch, local), self._backend.diagnose)
+        values = attempt(partial(self._fetch_and_unpack, launch, local, others), self._backend.diagnose)
         shared = cache / "shared" if self._is_bucket else None
         return replace(local, cache=cache, shared_root=shared, sealed_secrets=None, secrets=values)
 
@@ -104,26 +107,30 @@ class Staging:
         if self._is_bucket:
             remove(self._root)
 
-    def _fetch_and_unpack(self, launch: Launch, local: Launch) -> dict[str, str]:
+    def _fetch_and_unpack(self, launch: Launch, local: Launch, others: Collection[Launch]) -> dict[str, str]:
         """Returns the sweep's secrets."""
         root, folder = self._root, self._key_of(local)
         if self._is_bucket:
-            if self._folders:  # its trial may run on another worker before it next runs here
-                keeping.discard(self._folders)
-            remove(root / "trials", root / "code")
+            in_use = {self._key_of(each) for each in others if each.job.leads}
+            for key in self._folders.keys() - in_use:  # it may run on another worker before it next runs here
+                keeping.discard(self._folders.pop(key))
+            self._archived &= in_use
+            remove(*(each for each in root.glob("trials/*") if each.relative_to(root) not in in_use))
+            remove(root / "code")
             if launch.archive and not (root / launch.code).exists():
                 self._download(launch.archive)
             if launch.job.checkpoint and launch.job.leads:
                 self._download(folder / launch.job.checkpoint)
             self._unpacked = [*(code for code in self._unpacked if code != launch.code), launch.code]
-            if len(self._unpacked) > _SWEEPS_KEPT:
+            if len(self._unpacked) > _SWEEPS_KEPT and not others:
                 unpacking.remove(root / self._unpacked.pop(0))
         packed = launch.archive and root / launch.archive
         unpacking.prepare(packed, root / launch.code, local.code, launch.entry_file, launch.origin)
         if self._is_bucket and launch.job.leads:
-            self._folders, self._has_sent_folders = workdir.folders_of(local), launch.resumes
+            self._folders[folder] = workdir.folders_of(local)
             if launch.resumes:
-                self._restore_folders(folder, self._folders)
+                self._archived.add(folder)
+                self._restore_folders(folder, self._folders[folder])
             elif launch.has_run:
                 self._backend.remove_folder(folder / layout.WORKING)
         return secrets.unseal(self._backend, launch.sealed_secrets) if launch.sealed_secrets else {}
@@ -140,8 +147,8 @@ class Staging:
 
     def _save_folders(self, launch: Launch) -> None:
         with tempfile.TemporaryFile(dir=self._root) as packed:
-            if transfer.pack(workdir.folders_of(launch), packed) or self._has_sent_folders:
-                self._has_sent_folders = True
+            if transfer.pack(workdir.folders_of(launch), packed) or self._key_of(launch) in self._archived:
+                self._archived.add(self._key_of(launch))
                 packed.seek(0)
                 self._backend.put(self._key_of(launch) / WORKING_TAR, packed)
 

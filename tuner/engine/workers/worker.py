@@ -1,4 +1,8 @@
-"""A worker: a Ray actor that holds CPUs and GPUs, and runs one trial process at a time."""
+"""A worker: a Ray actor that holds CPUs and GPUs, and starts one trial process at a time.
+
+It also has the processes of the trials that were suspended on it. One of those may go on in the slot of
+another worker of the node, while this one runs a later trial.
+"""
 
 import os
 import sys
@@ -17,6 +21,7 @@ from tuner.artifacts.outages import Outage, attempt
 from tuner.engine.messages import Actor
 from tuner.engine.workers import health
 from tuner.engine.workers.gpu_holder import visible_gpus
+from tuner.engine.workers.node import MAX_RECEIVERS
 from tuner.engine.workers.staging import Staging
 from tuner.resources import Resources
 from tuner.runtime import protocol, termination, workdir
@@ -35,8 +40,8 @@ from tuner.runtime.protocol import (
 )
 from tuner.settings import without_secrets
 
-# Calls in progress at once: `heartbeat`, `receive`, and the short ones.
-CONCURRENCY = 8
+# Calls in progress at once: of `receive`, and with `heartbeat` and the short ones.
+CONCURRENCY = MAX_RECEIVERS + 6
 
 # Events are sent in batches. A young trial is followed closely, and an older one within a second.
 _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.25, 0.9
@@ -67,6 +72,14 @@ class _Running:
     has_succeeded: bool = False
     exited: Exited | None = None  # a leader's, which is held back until its files are kept
     keeping: Future[Kept] | None = None
+    stopped: list[psutil.Process] = field(default_factory=list)  # when it was last suspended
+
+    def end(self) -> None:
+        """Return once its processes are gone. If their runner was killed, nothing else would end them."""
+        self.process.stop()
+        for process in self.stopped:
+            if process.is_running():
+                health.kill_tree(process.pid)
 
 
 class Worker:
@@ -94,7 +107,7 @@ class Worker:
         self._stopped_processes = health.StoppedProcesses()
         self._starting, self._lock = threading.Lock(), threading.Lock()
         self._last_id = 0  # no process with this id or a lower one may start
-        self._running: _Running | None = None
+        self._running: dict[int, _Running] = {}
 
     def await_warm(self) -> None:
         self._server.await_warm()
@@ -107,12 +120,13 @@ class Worker:
         if self._server.await_end(health.HEARTBEAT_SECONDS):
             self._server.await_warm()  # raises if it never started
             return self._stopped_processes.found or "a worker's fork server died"
-        self._stopped_processes.check(self._server.pid, runs_a_trial=self._running is not None)
-        with self._lock:  # if a process cannot be killed, `stop` holds this, and the heartbeat goes silent
-            running = self._running
-        since = running and running.interrupted_at
-        if running and since and time.monotonic() - since > _MAX_DYING_SECONDS and running.process.is_alive():
-            return "a trial's process could not be killed"
+        running = self._all()  # if a process cannot be killed, this waits, and the heartbeat goes silent
+        suspended = {each.process.runner for each in running if each.process.is_suspended}
+        self._stopped_processes.check(self._server.pid, bool(running), suspended)
+        for each in running:
+            since = each.interrupted_at
+            if since and time.monotonic() - since > _MAX_DYING_SECONDS and each.process.is_alive():
+                return "a trial's process could not be killed"
         return self._stopped_processes.found
 
     def start(self, process: int, launch: Launch) -> list[Event]:
@@ -123,13 +137,15 @@ class Worker:
             with self._starting:
                 if process <= self._last_id:  # it was stopped before this call ran
                     return [Exited(None)]
-                local = self._staging.prepare(replace(launch, job=replace(launch.job, host=self._host)))
+                here = replace(launch, job=replace(launch.job, host=self._host))
+                local = self._staging.prepare(here, [each.launch for each in self._all()])
             with self._lock:
                 if process > self._last_id:
-                    self._kill_process()
+                    for earlier in self._on_the_server():
+                        self._kill_process(earlier)
                     forked = attempt(lambda: self._server.fork(local), lambda: None)
-                    self._running = _Running(forked, local, launch.job.leads, saved={*launch.saved_files})
-                    self._last_id = process
+                    running = _Running(forked, local, launch.job.leads, saved={*launch.saved_files})
+                    self._running[process], self._last_id = running, process
         except Outage as outage:
             time.sleep(_OUTAGE_PAUSE_SECONDS)
             return [Blocked(str(outage))]
@@ -141,6 +157,9 @@ class Worker:
         if running := self._find(process):
             running.is_alone &= not isinstance(command, protocol.Regroup)
             running.process.send(command)
+
+    def is_alive(self, process: int) -> bool:
+        return bool((running := self._find(process)) and running.process.is_alive())
 
     def receive(self, process: int, most_silent_seconds: float = _MAX_SILENT_SECONDS) -> list[Event]:
         """The next batch of events. If the last is `Exited`, the process is gone and needs no `stop`."""
@@ -155,6 +174,8 @@ class Worker:
         else:
             events = self._publish(running, _next_batch(running, most_silent_seconds))
         events = [self._with_real_cause(event) for event in events]
+        if protocol.Suspended() in events:
+            running.stopped = health.tree(running.process.runner, recursive=True)[1:]
         outcomes = {event.outcome for event in events if isinstance(event, Ended)}
         running.has_succeeded |= bool(outcomes & {Outcome.COMPLETED, Outcome.PRUNED})
         if running.is_alone and outcomes:
@@ -167,24 +188,23 @@ class Worker:
     def interrupt(self, process: int) -> None:
         """Have a leader ended. `receive` then gives its last output, its files and its exit."""
         with self._lock:
-            if process == self._last_id and (running := self._running) and not running.interrupted_at:
+            if (running := self._running.get(process)) and not running.interrupted_at:
                 running.interrupted_at = time.monotonic()
                 running.process.interrupt()
 
     def stop(self, process: int) -> None:
         """Return once the process is gone and can no longer start."""
         with self._lock:
-            if process < self._last_id:
-                return
-            running, self._last_id = self._running, process
-            self._kill_process()
+            running, self._last_id = self._running.get(process), max(process, self._last_id)
+            if running:
+                self._kill_process(process)
         wait([running.keeping] if running and running.keeping else [])
 
     def end_sweep(self, code: Path) -> None:
         """Free the template and the cached results of the sweep whose code has this key in the storage."""
         local = self._staging.end_sweep(code)
         with self._lock:
-            if not self._running:  # another sweep's trial has replaced the template
+            if not self._on_the_server():  # another sweep's trial has replaced the template
                 self._server.release(local)
 
     def close(self) -> None:
@@ -197,9 +217,9 @@ class Worker:
             self.stop(process)
             return [exited]
         with self._lock:
-            if running is not self._running:
+            if process not in self._running:
                 return [exited]
-            running.process.stop()
+            running.end()
             arguments = running.launch, running.saved, running.unsent, not running.has_succeeded
             running.exited, running.keeping = exited, self._keeper.submit(self._staging.keep, *arguments)
         return self._await_files(process, running, _MIN_BATCH_SECONDS)
@@ -242,14 +262,21 @@ class Worker:
 
     def _find(self, process: int) -> _Running | None:
         with self._lock:
-            return self._running if process == self._last_id else None
+            return self._running.get(process)
 
-    def _kill_process(self) -> None:
-        if running := self._running:
-            running.process.stop()
-            if not running.launch.job.leads:
-                workdir.remove_followers_folder(running.launch, running.launch.job.process)
-        self._running = None
+    def _all(self) -> list[_Running]:
+        with self._lock:
+            return list(self._running.values())
+
+    def _on_the_server(self) -> list[int]:
+        """The process that keeps the fork server from starting another, if there is one."""
+        return [process for process, each in self._running.items() if not each.process.was_suspended]
+
+    def _kill_process(self, process: int) -> None:
+        running = self._running.pop(process)
+        running.end()
+        if not running.launch.job.leads:
+            workdir.remove_followers_folder(running.launch, running.launch.job.process)
 
 
 def _next_batch(running: _Running, most_silent_seconds: float) -> list[Event]:
