@@ -66,5 +66,3 @@ def test_repeats_run_each_configuration_of_the_plain_search_on_the_same_seeds(me
 
 def test_settings_that_fall_short_give_a_warning():
     assert "gets 2 of its 4 repeats" in load(repeats=4).warnings[0]
-    script = {"entrypoint": None, "program": "a.py", "early_terminate": HALVING | {"promote": True}}
-    assert "a script cannot be paused" in load(**script).warnings[0]

@@ -235,7 +235,7 @@ def logs(
 
 @app.command()
 def pause(id: AnyId, json: Json = False) -> None:
-    """Pause a sweep or a trial. It frees its slots after the current step."""
+    """Pause a sweep or a trial. It frees its slots, and later goes on where it was."""
     from tuner.cli import remote
 
     remote.request_state(id, "pause", json)

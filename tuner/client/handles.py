@@ -59,8 +59,8 @@ class Handle(ABC):
     def pause(self) -> Self:
         """Request a pause, and return without waiting for it.
 
-        A running trial saves a checkpoint after its current step, and then releases its workers. `state`
-        changes only after that. A script, or a function without `trial.steps`, runs to its end.
+        A running trial saves a checkpoint after its current step, or if it has none is suspended in place.
+        It then releases its slots, and `state` changes only after that.
 
         Returns:
             This object.

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import itertools
 import multiprocessing
 import os
 import signal
@@ -14,12 +15,14 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 # A thread or process that the function has left may never end. It is waited for while it writes.
 QUIET_SECONDS = 10.0
 _QUIET_BYTES = 2**20
 _EXIT_HOOK_SECONDS = 30
+# Both limits are counted in this many parts, so that a suspension of any length costs only one of them.
+_PARTS = 10
 
 
 def finish() -> None:
@@ -37,22 +40,25 @@ def finish() -> None:
         if child.pid and child.is_alive():
             with suppress(ProcessLookupError):
                 os.kill(child.pid, signal.SIGKILL)  # joblib's processes have no kill()
-    signal.signal(signal.SIGALRM, _give_up)
-    signal.setitimer(signal.ITIMER_REAL, _EXIT_HOOK_SECONDS, _EXIT_HOOK_SECONDS)
+    parts = itertools.count(1)
+    signal.signal(signal.SIGALRM, lambda *_: next(parts) % _PARTS or _give_up())
+    signal.setitimer(signal.ITIMER_REAL, _EXIT_HOOK_SECONDS / _PARTS, _EXIT_HOOK_SECONDS / _PARTS)
     atexit._run_exitfuncs()
     _flush_files()
     signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _give_up(*_: object) -> None:
+def _give_up() -> NoReturn:
     raise TimeoutError(f"the trial has ended, and this hook has had {_EXIT_HOOK_SECONDS} s")
 
 
 def _wait_for(tasks: Sequence[threading.Thread | BaseProcess]) -> None:
     while alive := [each for each in tasks if each.is_alive()]:
-        before, deadline = _bytes_written(), time.monotonic() + QUIET_SECONDS
-        for task in alive:
-            task.join(max(deadline - time.monotonic(), 0))
+        before = _bytes_written()
+        for _ in range(_PARTS):
+            deadline = time.monotonic() + QUIET_SECONDS / _PARTS
+            for task in alive:
+                task.join(max(deadline - time.monotonic(), 0))
         names = ", ".join(each.name for each in alive if each.is_alive())
         if names and _bytes_written() - before < _QUIET_BYTES:
             print(f"The function has ended, so what it left running is stopped: {names}", file=sys.stderr)

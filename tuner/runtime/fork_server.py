@@ -91,8 +91,9 @@ class _Server:
 
     def _follow_imports(self, template: socket.socket, request: Request) -> bytes | None:
         """Return the template's last message, or None if the client has asked to kill the trial."""
-        last, channel = b"", self._forker.channel
-        while channel not in (readable := select.select([channel, template, request.control], [], [])[0]):
+        last, channel = b"", self._forker.channel.fileno()
+        descriptors = [channel, template.fileno(), request.control]
+        while channel not in (readable := select.select(descriptors, [], [])[0]):
             if request.control in readable:
                 if not isinstance(request.order(), Suspend):
                     break

@@ -7,7 +7,7 @@ which a shell with job control would give up on.
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,9 +18,9 @@ _STOPPED, _ENDED = "Tt", "ZX"
 _AWAIT_STOP_SECONDS = 0.5
 
 
-def stop_descendants() -> list[int]:
-    """Returns the processes that this has stopped, which leaves out those that the program itself has."""
-    stopped: list[int] = []
+def stop_descendants() -> dict[int, bool]:
+    """Returns the processes that were not stopped before, and whether each has stopped by now."""
+    stopped: dict[int, bool] = {}
     known = {os.getpid()}
     # A process may start another until it has stopped, so its children are listed only then.
     while found := [pid for pid in processes.children(known) if pid not in known]:
@@ -30,19 +30,20 @@ def stop_descendants() -> list[int]:
         deadline = time.monotonic() + _AWAIT_STOP_SECONDS
         while any(_state(pid) not in _STOPPED + _ENDED for pid in running) and time.monotonic() < deadline:
             time.sleep(0.001)
-        stopped += [pid for pid in running if _state(pid) not in _ENDED]
+        stopped |= {pid: _state(pid) in _STOPPED for pid in running}
     return stopped
 
 
-def resume(stopped: Sequence[int]) -> None:
-    _send(stopped[::-1], signal.SIGCONT)
+def resume(stopped: Mapping[int, bool]) -> None:
+    _send([*stopped][::-1], signal.SIGCONT)
 
 
-def has_any_ended(stopped: Sequence[int]) -> bool:
-    return any(_state(pid) in _ENDED for pid in stopped)
+def has_any_ended(stopped: Mapping[int, bool]) -> bool:
+    """One that had not stopped may have been exiting already."""
+    return any(_state(pid) in _ENDED for pid in stopped if stopped[pid])
 
 
-def holds_a_lock_file(pids: Sequence[int]) -> bool:
+def holds_a_lock_file(pids: Iterable[int]) -> bool:
     """Other trials may wait for such a lock, as in `tuner.cached` and in the downloads of many libraries."""
     for pid in pids:
         with suppress(OSError):
@@ -59,7 +60,7 @@ def _state(pid: int) -> str:
     return "X"
 
 
-def _send(pids: Sequence[int], number: signal.Signals) -> None:
+def _send(pids: Iterable[int], number: signal.Signals) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):  # the second for a program such as sudo
             os.kill(pid, number)

@@ -42,7 +42,8 @@ def lacking(sweeps: Iterable[SweepState]) -> dict[WorkerKind, int]:
     counts: Counter[WorkerKind] = Counter()
     for sweep in sweeps:
         pins = [sweep.intent(lease).pinned for lease in sweep.leases.values()]
-        pins += [sweep.intents[trial_id].pinned for trial_id in sweep.runnable]
+        # A new node is of no use to a trial that is suspended in place.
+        pins += [sweep.intents[each].pinned for each in sweep.runnable if each not in sweep.suspended]
         pins += [None] * min(sweep.to_create, _MAX_REQUESTED)
         wanted = sum(pinned or sweep.spec.workers.min for pinned in pins[: sweep.spec.max_concurrent])
         counts[sweep.kind] += wanted - sum(len(lease.reservations) for lease in sweep.leases.values())

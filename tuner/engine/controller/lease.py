@@ -422,16 +422,17 @@ class Lease:
 
     def _review(self) -> None:
         """Take the next step towards a pause, or out of a suspension that is no longer wanted."""
-        if not (group := self._group) or self.ending or self.is_suspending:
+        if not (group := self._group) or self.ending:
             return
+        ends_itself = self.pruned or self.is_suspending
         pauses = self.request is Request.PAUSE
         is_to_wait = pauses or (self.awaits_verdict and self.can_wait_in_place)
         if group.phase is Phase.STOPPED:
-            if self.pruned or (self._must_end and self.can_save) or not (is_to_wait or self.is_suspended):
+            if ends_itself or (self._must_end and self.can_save) or not (is_to_wait or self.is_suspended):
                 self._go_on(())
             else:
                 group.drop_followers()
-        elif group.phase is not Phase.RUNNING or self.pruned or not is_to_wait:
+        elif group.phase is not Phase.RUNNING or ends_itself or not is_to_wait:
             return
         elif pauses and self.can_save and (self._is_halting or self._pauses_by_checkpoint()):
             if not self._is_halting:

@@ -114,18 +114,15 @@ class RemoteProcesses:
 
     async def _next_events(self, reservation: Reservation, launch: Launch) -> list[Event]:
         process, worker = reservation.id, reservation.worker
-        events: list[Event]
         if process in self._unsent:
-            events = await worker.actor.start.remote(process, launch)
-            return events
+            return list(await worker.actor.start.remote(process, launch))
         while not self._leader_runs.is_set() and launch.job.leads:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._leader_runs.wait(), _CHECK_SUSPENDED_SECONDS)
             if not self._leader_runs.is_set() and not await worker.actor.is_alive.remote(process):
                 self._leader_runs.set()
         async with worker.receivers:  # many suspended trials may end at once, and must not delay a heartbeat
-            events = await worker.actor.receive.remote(process)
-        return events
+            return list(await worker.actor.receive.remote(process))
 
     def _reservation(self, process: int) -> Reservation:
         return self._lease.reservations.get(process, self._lease.leader)
