@@ -19,6 +19,7 @@ x-ray: &ray
   RAY_USAGE_STATS_ENABLED: "0"
   RAY_USAGE_STATS_REPORT_URL: http://127.0.0.1:9/  # `ray start` reports once even when disabled
   RAY_worker_niceness: "0"
+  RAY_worker_oom_score_adjustment: "0"  # so that the kernel kills a trial before it kills an actor
   RAY_memory_monitor_refresh_ms: "0"  # it would end our actors, and the memory is in their forks
 
 x-store: &store

@@ -16,14 +16,14 @@ def node(room, machine=16, **keys):
     return NodeMemory(machine * GIB, int((machine - room) * GIB) - 256 * MIB, **keys)
 
 
-def holder(lease, used, need=0, status=Status.RUNNING, on="n", promise=()):
-    return Holder(lease, on, used * GIB, need * GIB, lease, status, promise)
+def holder(trial, used, need=0, status=Status.RUNNING, on="n", promise=()):
+    return Holder(trial, on, used * GIB, need * GIB, trial, status, promise)
 
 
 def starts(account, need, nodes=("n",), workers=1, slots=8):
     """The nodes of as many trials as can start."""
     free, found = dict.fromkeys(nodes, slots), []
-    while placed := account.place(need * GIB, workers, free, nodes):
+    while placed := account.place(need * GIB, workers, free, dict.fromkeys(nodes, slots)):
         account.add(placed, need * GIB)
         free = {name: count - placed.count(name) for name, count in free.items()}
         found.append("".join(placed))
@@ -31,7 +31,7 @@ def starts(account, need, nodes=("n",), workers=1, slots=8):
 
 
 def stopped(memory, *holders):
-    return list(Account({"n": memory}, holders).to_stop("n"))
+    return [each.trial for each in Account({"n": memory}, holders).to_stop("n")]
 
 
 def test_a_trial_counts_by_what_it_takes_or_will_need_whichever_is_more():
@@ -73,6 +73,7 @@ def test_when_memory_runs_out_suspended_trials_stop_first_and_then_the_newest():
     ]
     assert [stopped(node(room), *trials) for room in (13, 10, 7, 1)] == [[], [1], [1, 4], [1, 4, 3]]
     assert stopped(node(7), holder(1, 3), holder(2, 3), holder(3, 3, status=Status.ENDING)) == []
+    assert stopped(node(5), holder(1, 3), holder(2, 3), holder(3, 0, need=3)) == [2]
     assert stopped(node(7), holder(1, 3, need=9), holder(2, 3, need=9)) == []
 
 
@@ -92,6 +93,7 @@ def test_a_trial_that_may_not_fit_is_tried_only_on_the_largest_nodes():
     assert starts(Account(nodes, []), 30, "sl") == ["l"]
     assert starts(Account(nodes, []), 30, "s") == ["s"]
     assert starts(Account(nodes, []), 6, "sl", workers=2) == ["sl", "ll"]
+    assert starts(Account(nodes, []), 30, "sl", workers=2, slots=1) == ["sl"]
     assert starts(Account({}, []), 6, "sl") == ["s", "l"]
 
 
@@ -126,7 +128,7 @@ def test_a_rare_large_trial_does_not_set_the_need_of_the_others_and_old_ones_are
     def run(size, count):
         for name in itertools.islice(names, count):
             peaks.note({name: size * GIB})
-            peaks.note_ends([name])
+            peaks.note_end(name)
         return round(peaks.need() / GIB, 1)
 
     peaks.note({"large": 10 * GIB})
@@ -139,6 +141,6 @@ def test_each_kill_raises_the_trials_need_and_a_failed_trial_teaches_nothing():
     peaks.note_kill("a", 2 * GIB)
     assert (peaks.need("a"), peaks.need()) == (3 * GIB, pytest.approx(2.2 * GIB))
     peaks.note_kill("a", GIB)
-    assert peaks.need("a") == 4.5 * GIB
-    peaks.forget("a")
+    assert peaks.need("a") == 6 * GIB
+    peaks.note_end("a", has_failed=True)
     assert SMALL < peaks.need() < 2 * SMALL

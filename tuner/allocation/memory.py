@@ -6,7 +6,7 @@ always start. And any trial starts on one of the largest nodes once no other lar
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class NodeMemory:
 class Status(Enum):
     RUNNING = auto()
     PREEMPTED = auto()  # suspended, and waits only for slots
-    DORMANT = auto()  # suspended at a rung or by a user, so it may never be wanted again
+    DORMANT = auto()  # it waits at a rung or a user has paused it, so it may never be wanted again
     ENDING = auto()
 
 
@@ -53,11 +53,11 @@ class Status(Enum):
 class Holder:
     """One worker of a trial."""
 
-    lease: int
+    trial: int  # higher for one that started later
     node: str
     used: float
     need: float
-    since: float
+    since: float  # any number that rises with time
     status: Status = Status.RUNNING
     promise: tuple[float, ...] = ()  # the lowest is dropped first
 
@@ -99,19 +99,20 @@ class Account:
             taken = max(taken, awaited.need + sum(e.expected for e in holders if e.since >= awaited.since))
         return max(0, room - taken) // need
 
-    def place(self, need: float, workers: int, slots: Mapping[str, int], eligible: Collection[str]) -> Nodes:
+    def place(self, need: float, workers: int, free: Mapping[str, int], eligible: Mapping[str, int]) -> Nodes:
         """Return a node for each worker of a new trial, or ().
 
-        `slots` has the workers that each node has CPUs for now, in order of preference. `eligible` has all
-        the nodes on which the trial could ever run.
+        `free` has the count of workers that each node has slots for now, in order of preference. `eligible`
+        has that count for each empty node on which the trial may run.
         """
-        counts = {node: int(min(slots[node], self.count(node, need))) for node in slots if node in eligible}
-        if sum(counts.values()) < workers:
-            counts |= {
-                node: slots[node]
-                for node in self.largest(eligible) & counts.keys()
-                if self._is_vacant(node, need)
-            }
+        counts, lacking = {}, workers
+        for node in free:
+            if node in eligible and lacking:
+                counts[node] = int(min(free[node], self.count(node, need), lacking))
+                lacking -= counts[node]
+        if lacking:
+            largest = self.largest(eligible, workers)
+            counts |= {node: free[node] for node in counts if node in largest and self._is_vacant(node, need)}
         nodes = tuple(node for node, count in counts.items() for _ in range(min(count, workers)))[:workers]
         return nodes if len(nodes) == workers else ()
 
@@ -122,21 +123,23 @@ class Account:
         for node in nodes:
             self._holders[node].append(Holder(0, node, 0, need, math.inf))
 
-    def largest(self, nodes: Collection[str]) -> set[str]:
-        totals = {node: self._nodes[node].total for node in nodes if node in self._nodes}
+    def largest(self, eligible: Mapping[str, int], workers: int) -> set[str]:
+        """The nodes with the most memory, or all if those have too few slots for the trial."""
+        totals = {node: self._nodes[node].total for node in eligible if node in self._nodes}
         most = max(totals.values(), default=0)
-        return {node for node in nodes if totals.get(node, most) >= most * _AS_LARGE}
+        nodes = {node for node in eligible if totals.get(node, most) >= most * _AS_LARGE}
+        return nodes if sum(eligible[node] for node in nodes) >= workers else set(eligible)
 
     def is_overbooked(self, node: str) -> bool:
         active = (each.expected for each in self._holders[node] if each.status is not Status.DORMANT)
         return node in self._nodes and sum(active) > self._nodes[node].room
 
-    def to_stop(self, node: str) -> Iterator[int]:
-        """Yield leases: dormant ones for what the others will need, then others for what they take now."""
+    def to_stop(self, node: str) -> Iterator[Holder]:
+        """Yield trials: dormant ones for what the others will need, then others for what they take now."""
         memory, staying = self._nodes[node], [e for e in self._holders[node] if e.status is not Status.ENDING]
         while holder := _next_to_stop(memory, staying):
-            staying = [each for each in staying if each.lease != holder.lease]
-            yield holder.lease
+            staying = [each for each in staying if each.trial != holder.trial]
+            yield holder
 
     def _awaited_on(self, node: str) -> Awaited | None:
         return self._awaited if self._awaited and self._awaited.node == node else None
@@ -154,9 +157,10 @@ def _next_to_stop(memory: NodeMemory, holders: list[Holder]) -> Holder | None:
     if used <= memory.room:
         return None
     # The oldest trial goes on, so that some trial always gets to its end.
-    ordered = sorted(holders, key=lambda each: (each.status is Status.PREEMPTED, each.lease))
+    measured = (each for each in holders if each.used)
+    ordered = sorted(measured, key=lambda each: (each.status is Status.PREEMPTED, each.trial))
     large = [each for each in ordered if each.expected > SMALL]
-    if large and large[-1].lease != large[0].lease:
+    if large and large[-1].trial != large[0].trial:
         return large[-1]
     small = [each for each in ordered if each.expected <= SMALL]
     is_over_limit = used > memory.limit

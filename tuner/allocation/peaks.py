@@ -1,7 +1,7 @@
 """Learns how much memory one worker of a sweep needs, from the peaks of the sweep's trials."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from tuner.allocation.memory import SMALL
 
@@ -36,26 +36,23 @@ class Peaks:
             self._ended.discard(trial)
         self._update()
 
-    def note_ends(self, trials: Iterable[str]) -> None:
-        for trial in trials:
-            self._after_kills.pop(trial, None)
-            self._ended.update({trial} & self._peaks.keys())
-        for trial in [each for each in self._peaks if each in self._ended][:-TRIALS_REMEMBERED]:
-            self._ended.remove(trial)
-            del self._peaks[trial]
+    def note_end(self, trial: str, *, has_failed: bool = False) -> None:
+        """A failed trial may have taken any amount, so its peak is forgotten."""
+        self._after_kills.pop(trial, None)
+        if has_failed:
+            self._peaks.pop(trial, None)
+        self._ended = {*self._ended, trial} & self._peaks.keys()
+        for old in [each for each in self._peaks if each in self._ended][:-TRIALS_REMEMBERED]:
+            self._ended.remove(old)
+            del self._peaks[old]
         self._update()
 
     def note_kill(self, trial: str, reached: float, *, needs_whole_node: bool = False) -> None:
         """Each kill raises the trial's need, so after a few it runs alone."""
         self.note({trial: reached})
         self._has_run_out = True
-        raised = _AFTER_A_KILL * max(self._peaks[trial], self._after_kills.get(trial, 0), SMALL)
+        raised = max(_AFTER_A_KILL * max(self._peaks[trial], SMALL), 2 * self._after_kills.get(trial, 0))
         self._after_kills[trial] = math.inf if needs_whole_node else raised
-
-    def forget(self, trial: str) -> None:
-        """For a failed trial, which may have taken any amount."""
-        self._peaks.pop(trial, None)
-        self.note_ends([trial])
 
     def _update(self) -> None:
         """An unfinished trial may not be at its peak, so only those that have ended allow for rare ones."""

@@ -130,6 +130,10 @@ class ForkServer:
             with suppress(OSError):
                 self._channel.send(RELEASE + program)
 
+    def release_all(self) -> None:
+        for code in list(self._preloaded):
+            self.release(code)
+
     def close(self) -> None:
         self._channel.shutdown(socket.SHUT_WR)
         self.await_end()

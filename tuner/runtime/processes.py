@@ -32,6 +32,12 @@ def outlive_parent() -> None:
     linux.call("prctl", _PR_SET_PDEATHSIG, 0)
 
 
+def be_killed_first() -> None:
+    """When memory runs out, have the kernel kill this process or its descendants rather than the service."""
+    with suppress(OSError):  # some sandboxes refuse
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def set_name(name: str) -> None:
     """Set the process name that `top` shows. A forked process would otherwise have its parent's name."""
     linux.call("prctl", _PR_SET_NAME, name.encode())

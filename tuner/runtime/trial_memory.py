@@ -27,24 +27,27 @@ class _Measured(NamedTuple):
 class TrialMemory:
     """To give a PSS the kernel walks every page, which takes milliseconds for each GiB.
 
-    So it is read for a small share of the time. In between, changes of the resident size are added to it.
+    So it is read for a new tree, and then for one tree after another in a small share of the time. In
+    between, changes of the resident size are added to it.
     """
 
     def __init__(self) -> None:
         self._parents: dict[tuple[int, int], int] = {}  # by pid and inode, which differs if a pid is reused
         self._measured: dict[int, _Measured] = {}
+        self._measured_at: dict[int, float] = {}  # by ancestor
         self._measure_at = 0.0
 
     def read(self, ancestors: Mapping[int, int]) -> dict[int, int]:
         """Return the bytes that the descendants of each of these pids take, under the same keys."""
         trees = _descendants(self._read_parents() if ancestors else {}, ancestors.values())
-        began, spent = time.monotonic(), time.thread_time()
-        is_due = began >= self._measure_at
-        for ancestor, tree in trees.items():
-            if is_due or self._measured.keys().isdisjoint(tree):
-                self._measure(tree, ancestor)
-        if is_due:
-            self._measure_at = began + (time.thread_time() - spent) / _MAX_SHARE_OF_TIME
+        self._measured_at = {ancestor: self._measured_at.get(ancestor, 0.0) for ancestor in trees}
+        due = [
+            ancestor for ancestor, tree in trees.items() if tree and self._measured.keys().isdisjoint(tree)
+        ]
+        if trees and not due and time.monotonic() >= self._measure_at:
+            due = [min(trees, key=self._measured_at.__getitem__)]
+        for ancestor in due:
+            self._measure(trees[ancestor], ancestor)
         # The pages that a new fork starts with have been counted for its parent.
         pids = (pid for tree in trees.values() for pid in tree)
         self._measured = {pid: self._measured.get(pid) or _Measured(0, _resident(pid)) for pid in pids}
@@ -55,10 +58,12 @@ class TrialMemory:
         return max(0, before.own + _resident(pid) - before.resident)
 
     def _measure(self, pids: Iterable[int], forker: int) -> None:
-        _, inherited = _pss(forker)
+        began, (_, inherited) = time.thread_time(), _pss(forker)
         for pid in pids:
             pss, shared = _pss(pid)
             self._measured[pid] = _Measured(pss - min(shared, inherited), _resident(pid))
+        self._measured_at[forker] = now = time.monotonic()
+        self._measure_at = now + (time.thread_time() - began) / _MAX_SHARE_OF_TIME
 
     def _read_parents(self) -> dict[int, int]:
         """Only processes that are new, or whose parent has ended, are looked at."""

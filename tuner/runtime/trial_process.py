@@ -15,7 +15,16 @@ from mmap import mmap
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from tuner.runtime import exiting, missing_files, preloading, reports, termination, variables, workdir
+from tuner.runtime import (
+    exiting,
+    missing_files,
+    preloading,
+    processes,
+    reports,
+    termination,
+    variables,
+    workdir,
+)
 from tuner.runtime.channel import STEP_COUNTER, Channel, PipeChannel
 from tuner.runtime.protocol import Ended, Launch, Outcome
 from tuner.runtime.startup import tuner_hooks
@@ -32,6 +41,7 @@ def main(
     os.write(output, log)
     os.close(output)
     faulthandler.enable()
+    processes.be_killed_first()
     connection = Connection(control)
     launch: Launch = connection.recv()
     channel = PipeChannel(connection, mmap(counter, STEP_COUNTER.size), launch)

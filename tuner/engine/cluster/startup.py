@@ -38,6 +38,7 @@ _ENVIRONMENT = {
     "RAY_COLOR_PREFIX": "0",
     # Killing an actor would free none of a trial's memory, which is in a forked process.
     "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_worker_oom_score_adjustment": "0",  # by default the kernel would kill an actor as soon as a trial
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ROTATION_MAX_BYTES": str(2**22),  # of each of Ray's own logs. The default is 512 MiB
     "RAY_ROTATION_BACKUP_COUNT": "1",

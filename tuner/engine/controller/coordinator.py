@@ -21,6 +21,7 @@ from tuner.engine.controller import loading
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.experiments import Experiments
 from tuner.engine.controller.lease import SERVICE_STOPS, Lease
+from tuner.engine.controller.memory_watch import MemoryWatch
 from tuner.engine.controller.persistence import Change, Persistence, remove_files
 from tuner.engine.controller.remote_processes import RemoteProcesses
 from tuner.engine.controller.sweep_state import SweepState
@@ -28,7 +29,7 @@ from tuner.engine.messages import COORDINATOR, Actor, EngineConfig, Generation, 
 from tuner.engine.tune.drivers import Drivers, on_this_node
 from tuner.engine.workers.pool import Pool, await_warm
 from tuner.runtime.protocol import Ended, Outcome
-from tuner.states import Request
+from tuner.states import Request, State
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class Coordinator:
         self._experiments = Experiments(self._drivers, self._persistence, self._spawn, self._clock)
         self._sweeps: dict[str, SweepState] = {}
         self._woken = asyncio.Event()
+        self._memory = MemoryWatch(self._pool, self._sweeps.values(), self._spawn, self._woken.set)
         self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
@@ -187,6 +189,7 @@ class Coordinator:
             self._wind_down(self._stop_by)
         elif is_due or self._lease_states() != self._allocated_for:
             self._reallocate(sweeps)
+        self._memory.check()
         for sweep in sweeps:
             self._experiments.suggest(sweep)
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
@@ -228,7 +231,7 @@ class Coordinator:
         sweep, lease, trial = change.sweep, change.lease, change.trial
         if start := change.start:
             processes = RemoteProcesses(
-                lease, start.launch, self._pool, self._spawn, self._woken.set, self._leases
+                lease, start.launch, self._pool, self._spawn, self._woken.set, self._leases, self._memory
             )
             lease.start(start, processes, sweep.spec.workers.min)
         if change.suspends:
@@ -240,6 +243,8 @@ class Coordinator:
             log.info("A trial is %s", trial.state, extra=details)
             if trial.state.ended or trial.generation:  # under PBT it may go on with other parameters
                 sweep.speeds.forget(trial.id)
+            if trial.state.ended:
+                sweep.peaks.note_end(trial.id, has_failed=trial.state is State.FAILED)
         if change.removals or lease.end_is_saved:
             self._spawn(self._clean_up(change, lease.end_is_saved))
 

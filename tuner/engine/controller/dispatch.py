@@ -10,6 +10,7 @@ from tuner.allocation.model import (
     Allocation,
     Change,
     Demand,
+    Places,
     Running,
     Start,
     Waiting,
@@ -21,6 +22,7 @@ from tuner.allocation.reversals import Reversals
 from tuner.allocation.turns import TimeSlicer
 from tuner.engine.controller import tail
 from tuner.engine.controller.lease import Lease, Prompt
+from tuner.engine.controller.memory_admission import MemoryAdmission
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.workers.pool import Pool, Reservation
 from tuner.runtime.worker_group import Cause
@@ -35,7 +37,7 @@ class Dispatcher:
 
     def __init__(self, pool: Pool, clock: Callable[[], float], always_prompt: bool = False) -> None:
         self._pool, self._clock, self._always_prompt = pool, clock, always_prompt
-        self._time_slicer = TimeSlicer()
+        self._time_slicer, self._memory = TimeSlicer(), MemoryAdmission(pool)
         self._wanting: frozenset[str] = frozenset()
         self._allocated_at = clock()
         self._numbers = itertools.count(1)
@@ -55,6 +57,7 @@ class Dispatcher:
         demands = [
             _demand(sweep, now, self._models_to_keep(sweep), names[sweep.name] > 1) for sweep in sweeps
         ]
+        demands = self._memory.limit(sweeps, demands)
         demands = self._time_slicer.advance(passed, self._pool.capacity, demands, self._wanting)
         kept = [demand for sweep in sweeps if (demand := _kept_workers(sweep)).running]
         self._keeping_gpus = sum(len(demand.running) for demand in kept)
@@ -89,15 +92,15 @@ class Dispatcher:
             size = max(sweep.spec.workers.min, min(size or len(workers), most))
             places = (lease.places + self._pool.free_places(each, near=lease.nodes[0]))[:size]
             reason = "the allocation function chose this size"
-        if len(places) != len(workers) and self._pool.has_room(added := places[len(workers) :], each):
+        if len(places) != len(workers) and self._may_add(sweep, lease, added := places[len(workers) :]):
             workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind, sweep.id)]
             lease.resize(workers, Cause(reason, iteration, prompt.decided_at, not sweep.intent(lease).pinned))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:
             return f"its trials wait because {blocked[0]}"
-        if sweep.problem or sweep.leases:
-            return sweep.problem
+        if (problem := sweep.problem or self._memory.reasons.get(sweep.id)) or sweep.leases:
+            return problem
         if not (sweep.runnable or sweep.to_create):
             is_paused = any(intent.request is Request.PAUSE for intent in sweep.intents.values())
             return "it waits for its paused trials" if is_paused and sweep.request is Request.RUN else None
@@ -149,7 +152,7 @@ class Dispatcher:
             return None
         places = places_of(change.nodes, change.devices) if change else lease.places
         expected = plan.sizes[str(lease.number)]
-        if not self._pool.has_room(places[len(lease.nodes) :], sweep.spec.workers.each):
+        if not self._may_add(sweep, lease, places[len(lease.nodes) :]):
             return None
         old = lease.prompt  # its answer is still good if it asks the same
         is_same = old and (old.expected, old.places) == (expected, places)
@@ -158,14 +161,25 @@ class Dispatcher:
         )
         return Prompt(number, plan.budgets[sweep.id], expected, places, change.reason if change else "", at)
 
+    def _may_add(self, sweep: SweepState, lease: Lease, places: Places) -> bool:
+        has_slots = self._pool.has_room(places, sweep.spec.workers.each)
+        return has_slots and self._memory.may_grow(sweep, lease.trial_id, places)
+
     def _admit(self, sweep: SweepState, start: Start) -> None:
         places = places_of(start.nodes, start.devices)[: sweep.size_limit(start.trial)]
         is_leaving = start.trial and any(lease.trial_id == start.trial for lease in sweep.leases.values())
         if is_leaving or _is_full(sweep) or not self._pool.has_room(places, sweep.spec.workers.each):
             return
         if start.trial in sweep.suspended:
+            places = (
+                places
+                if self._memory.may_grow(sweep, start.trial, places[1:])
+                else places[: sweep.spec.workers.min]
+            )
             self._pool.resume((lease := sweep.suspended[start.trial]).leader)
             self._resume(sweep, lease, self._pool.reserve(places[1:], sweep.kind, sweep.id), start.reason)
+            return
+        if not (places := self._memory.place(sweep, start.trial, places)):
             return
         number, workers = next(self._numbers), self._pool.reserve(places, sweep.kind, sweep.id)
         model = (self._pool.gpu_models[places[0].node] or None) if sweep.kind.size.gpus else None

@@ -32,6 +32,7 @@ _SUSPEND_AGAIN_SECONDS = 0.25
 _SPLIT_JOIN_SECONDS = 1.0
 # Workers send their progress at least this often. In between, a trial is taken to go on at its last speed.
 _PROGRESS_SECONDS = 1.0
+_PEAK_RISE = 1.02  # a smaller rise is not worth a write to SQL
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Judged:
     rung: int
     value: float
     pruned: bool
+
+
+@dataclass(frozen=True)
+class PeakMemory:
+    size: int  # in bytes, of one worker
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class ResumedInPlace:
     cluster_slots: int
 
 
-Record = Event | Resized | JoinFailed | Judged | VerdictsOutdated | ResumedInPlace
+Record = Event | Resized | JoinFailed | Judged | PeakMemory | VerdictsOutdated | ResumedInPlace
 _NOT_RECORDED = (
     protocol.AtRung
     | protocol.Blocked
@@ -128,6 +134,9 @@ class Lease:
         self.restarted = False  # its trial had run before
         self.blocked: dict[int, str] = {}  # why each of these processes waits for the storage
         self.size_limit: int | None = None  # set when more workers have harmed the trial
+        self.memory: dict[int, int] = {}  # the bytes that each process takes, with its descendants
+        self.peak_memory = 0  # of any of them
+        self.ran_out_of_memory_alone = False
         self.prompt: Prompt | None = None
         self.prompt_after = 0.0
         self.pruned = False
@@ -394,6 +403,12 @@ class Lease:
         self.stopping.discard(process)
         self.blocked.pop(process, None)
         return [] if self._group and self._group.ending else [self.reservations.pop(process)]
+
+    def note_memory(self, process: int, size: int) -> None:
+        self.memory[process] = size
+        if size > self.peak_memory * _PEAK_RISE:
+            self.peak_memory = size
+            self.records.append(PeakMemory(size))
 
     def note_load(self, load: float, trials_have_changed: bool) -> None:
         """`load` is the fraction of the slots on the leader's node that other trials hold."""

@@ -1,4 +1,4 @@
-"""Reads from SQL what a Tune experiment or a trial needs in order to start."""
+"""Reads from SQL what a sweep, a Tune experiment or a trial needs in order to start."""
 
 import math
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from tuner.allocation import peaks
 from tuner.artifacts import layout
 from tuner.db import lineage, queries, replays, results
 from tuner.db.tables import ReportRow, TrialRow
@@ -20,6 +21,21 @@ from tuner.runtime.reports import SWEEP_VARIABLE
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+
+
+def sweep(session: Session, sweep_id: str) -> SweepState:
+    loaded = SweepState(queries.sweep(session, sweep_id))
+    latest = (
+        select(TrialRow.id, TrialRow.state, TrialRow.peak_memory)
+        .where(TrialRow.sweep_id == sweep_id, TrialRow.peak_memory.is_not(None))
+        .order_by(TrialRow.number.desc())
+        .limit(2 * peaks.TRIALS_REMEMBERED)
+    )
+    for trial_id, state, peak in reversed(session.execute(latest).all()):
+        loaded.peaks.note({trial_id: peak or 0})
+        if state.ended:
+            loaded.peaks.note_end(trial_id, has_failed=state is State.FAILED)
+    return loaded
 
 
 def history(session: Session, sweep: SweepState) -> History:

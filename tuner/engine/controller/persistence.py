@@ -271,7 +271,7 @@ class Persistence:
 
     def _load(self, sweep_id: str) -> SweepState | None:
         try:
-            return self.fence.read(lambda session: SweepState(queries.sweep(session, sweep_id)))
+            return self.fence.read(lambda session: loading.sweep(session, sweep_id))
         except ValidationError as error:
             self.fail(sweep_id, f"its stored file cannot be read: {error}")
             return None

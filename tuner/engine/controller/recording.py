@@ -12,6 +12,7 @@ from tuner.engine.controller.lease import (
     SERVICE_STOPS,
     Judged,
     Lease,
+    PeakMemory,
     Record,
     ResumedInPlace,
     VerdictsOutdated,
@@ -24,6 +25,8 @@ from tuner.states import Request, State
 
 # A trial that loses a worker this often without getting as far as a checkpoint never will.
 MAX_LOSSES = 10
+# The first time that it runs out of memory alone, the cause may be another program.
+_MAX_LOSSES_FOR_MEMORY = 2
 # After this many, the cause may be the memory that its further workers take.
 _LOSSES_TO_STOP_GROWING = 3
 
@@ -72,6 +75,8 @@ def record(
                 if not queries.has_event(session, trial.id, "batch_grown", step):
                     reason = f"{before} -> {size}: the noise scale is {noise_scale:,.0f} samples"
                     writes.add_event(session, trial, "batch_grown", reason, step=step, batch_size=size)
+            case PeakMemory(size):
+                trial.peak_memory = max(size, trial.peak_memory or 0)
             case Judged(rung, value, pruned):
                 writes.add_verdict(session, trial.id, rung, value, pruned)
             case VerdictsOutdated(rung):
@@ -121,14 +126,16 @@ def record_end(
         return
     if ended.outcome is Outcome.LOST:
         trial.losses += not ended.excused
-        if trial.losses < MAX_LOSSES:
+        if trial.losses < (_MAX_LOSSES_FOR_MEMORY if lease.ran_out_of_memory_alone else MAX_LOSSES):
             reason = f"{errors.summary(ended.error or '')}; {writes.how_it_goes_on(session, trial)}"
             if trial.losses >= _LOSSES_TO_STOP_GROWING and len(lease.reservations) > spec.workers.min:
                 lease.size_limit = spec.workers.min
                 reason += f", and will not grow past {spec.workers.min}"
             writes.stop_trial(session, trial, State.QUEUED, reason)
             return
-        ended = Ended(Outcome.FAILED, error=f"{ended.error} ({MAX_LOSSES} times, with no checkpoint between)")
+        ended = Ended(
+            Outcome.FAILED, error=f"{ended.error} ({trial.losses} times, with no checkpoint between)"
+        )
     if (
         ended.outcome is Outcome.PAUSED
         and lease.reason == SERVICE_STOPS

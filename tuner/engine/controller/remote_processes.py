@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
 
 from tuner.engine.controller import errors
 from tuner.engine.controller.lease import Lease
+from tuner.engine.controller.memory_watch import KILLED_BY_RAY, MemoryWatch
 from tuner.engine.workers.pool import Pool, Reservation, Spawn
 from tuner.engine.workers.worker import can_wait
 from tuner.runtime.protocol import (
@@ -44,9 +45,10 @@ class RemoteProcesses:
         spawn: Spawn,
         wake: Callable[[], None],
         leases: Callable[[], Iterable[Lease]],
+        memory: MemoryWatch,
     ) -> None:
         self._lease, self._launch, self._leases = lease, launch, leases
-        self._pool, self._spawn, self._wake = pool, spawn, wake
+        self._pool, self._spawn, self._wake, self._memory = pool, spawn, wake, memory
         self._readers: dict[int, asyncio.Task[None]] = {}  # of the processes that may be running
         self._leader: int | None = None
         self._unsent: dict[int, list[Command]] = {}  # Ray may reorder calls, so commands wait for the fork
@@ -88,10 +90,12 @@ class RemoteProcesses:
         while process in self._readers:
             try:
                 events = await self._next_events(reservation, launch)
+                events = await self._memory.with_real_cause(self._lease, reservation, events)
                 if events and isinstance(events[-1], Exited):  # the worker has cleaned up, so needs no `stop`
                     del self._readers[process]
             except RayError as error:
                 events = [_explain(error, worker.lost_because)]
+                events = await self._memory.with_real_cause(self._lease, reservation, events)
                 if process == self._leader:  # nothing more can be read from it
                     self._leader = None
                     if process in self._lease.stopping:
@@ -132,6 +136,8 @@ def _explain(error: RayError, lost_because: str | None) -> Event:
     if isinstance(error, RuntimeEnvSetupError):
         output = str(error).rpartition("lines of stdout:")[2][-_PIP_OUTPUT_KEPT:].strip("\n")
         return Ended(Outcome.FAILED, error=f"the sweep's `requirements` could not be installed:\n{output}")
+    if isinstance(error, OutOfMemoryError) or "running low on memory" in str(error):
+        return Exited(None, KILLED_BY_RAY)
     if isinstance(error, RayTaskError):
         return Exited(None, f"a worker raised an exception\n{_COLOURS.sub('', str(error)).rstrip()}")
     return Exited(None, lost_because)

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from tuner.allocation.lengths import Length, Lengths
+from tuner.allocation.peaks import Peaks
 from tuner.allocation.speed import Speeds
 from tuner.db import queries, writes
 from tuner.db.tables import SweepRow, TrialRow
@@ -60,6 +61,7 @@ class SweepState:
         self.seconds = row.seconds  # for which it has held workers
         self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
         self.lengths = Lengths()
+        self.peaks = Peaks(self.spec.workers.memory)
         self.has_swapped = False  # time-slicing has paused one of its trials
         self.intents: dict[str, Intent] = {}  # by trial id
         self.unfinished: set[int] = set()  # the trials' numbers, as of the last commit
@@ -256,6 +258,7 @@ class SweepState:
     def note_pruned(self, trial_id: str) -> None:
         self.unfinished.discard(self.intents.pop(trial_id).number)
         self.speeds.forget(trial_id)
+        self.peaks.note_end(trial_id)
         if not self.to_create:
             self.revision = None
 

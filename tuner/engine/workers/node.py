@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from tuner.allocation.memory import NodeMemory
 from tuner.allocation.room import Room
 from tuner.engine.messages import Actor
 from tuner.resources import Resources
@@ -52,6 +53,7 @@ class Node:
     name: str
     capacity: Resources
     hardware: Hardware = Hardware(NOTHING)
+    memory: NodeMemory | None = None  # as of its latest reading
     checks: int = 0  # of whether it is alive, which are under way
     withheld_gpus: int = 0  # of its capacity, which Ray has failed to give to a worker
     workers: list[PooledWorker] = field(default_factory=list)

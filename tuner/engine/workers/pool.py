@@ -15,11 +15,13 @@ import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tuner.allocation.memory import NodeMemory
 from tuner.allocation.model import Place, Places
 from tuner.artifacts.backends import Backend
 from tuner.engine.messages import Actor, EngineConfig
 from tuner.engine.workers import health
 from tuner.engine.workers.gpu_holder import GpuHolder
+from tuner.engine.workers.memory_meter import Reading
 from tuner.engine.workers.node import NOTHING, Hardware, Node, PooledWorker, WorkerKind
 from tuner.engine.workers.worker import CONCURRENCY, Worker
 from tuner.resources import Resources
@@ -32,6 +34,7 @@ _WorkerActor = ray.remote(Worker)
 _GpuHolderActor = ray.remote(GpuHolder)
 
 _CLOSE_SECONDS = 2
+_READ_SECONDS = 3
 _INSTALL_SECONDS = 4 * 3600  # for a sweep's `requirements`. Ray's own limit is 10 minutes
 _DEAD_NODE_LISTED_SECONDS = 5  # after a call to it has failed
 _GPU_WAIT_SECONDS, _GPU_WITHHELD_SECONDS = 120.0, 600.0
@@ -76,6 +79,25 @@ class Pool:
     @property
     def gpu_models(self) -> dict[str, str]:
         return {name: node.hardware.gpu_model for name, node in self._nodes.items()}
+
+    @property
+    def memory(self) -> dict[str, NodeMemory]:
+        return {name: node.memory for name, node in self._nodes.items() if node.memory}
+
+    async def read_memory(self, name: str, runners: Mapping[int, int]) -> Reading | None:
+        """None if no worker of the node answers."""
+        node = self._nodes.get(name)
+        if node and (worker := next((each for each in node.workers if each.has_started), None)):
+            with suppress(RayError, TimeoutError):
+                call = worker.actor.read_memory.remote(runners, self._config.settings.memory)
+                reading: Reading = await asyncio.wait_for(call, _READ_SECONDS)
+                node.memory = reading.node
+                return reading
+        return None
+
+    def end_idle_templates(self, name: str) -> None:
+        for worker in self._nodes[name].idle if name in self._nodes else ():
+            worker.actor.end_template.remote()
 
     def set_nodes(
         self, nodes: Mapping[str, Resources], hardware: Mapping[str, Hardware] | None = None

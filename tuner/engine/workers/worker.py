@@ -21,6 +21,7 @@ from tuner.artifacts.outages import Outage, attempt
 from tuner.engine.messages import Actor
 from tuner.engine.workers import health
 from tuner.engine.workers.gpu_holder import visible_gpus
+from tuner.engine.workers.memory_meter import MemoryMeter, Reading
 from tuner.engine.workers.node import MAX_RECEIVERS
 from tuner.engine.workers.staging import Staging
 from tuner.resources import Resources
@@ -103,6 +104,7 @@ class Worker:
         environment = {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}
         self._server = ForkServer(size.cpus, environment, templates.get(gpus))
         self._staging = Staging(backend)
+        self._meter = MemoryMeter()
         self._keeper = ThreadPoolExecutor(1)
         self._stopped_processes = health.StoppedProcesses()
         self._starting, self._lock = threading.Lock(), threading.Lock()
@@ -158,6 +160,14 @@ class Worker:
             running.is_alone &= not isinstance(command, protocol.Regroup)
             running.process.send(command)
 
+    def runner(self, process: int) -> int:
+        """The pid of the trial process's parent, or 0 if it has none yet."""
+        running = self._running.get(process)  # without the lock, which is held while a process dies
+        return running.process.runner if running else 0
+
+    def read_memory(self, runners: Mapping[int, int], setting: int | None) -> Reading:
+        return self._meter.read(runners, setting)
+
     def is_alive(self, process: int) -> bool:
         return bool((running := self._find(process)) and running.process.is_alive())
 
@@ -206,6 +216,12 @@ class Worker:
         with self._lock:
             if not self._on_the_server():  # another sweep's trial has replaced the template
                 self._server.release(local)
+
+    def end_template(self) -> None:
+        """Free the memory of the imports that were made for a sweep, unless a trial is using them."""
+        with self._lock:
+            if not self._on_the_server():
+                self._server.release_all()
 
     def close(self) -> None:
         if not self._server.await_end(0):  # if it is stopped, it would not notice this actor's end
