@@ -23,8 +23,8 @@ _MODULES = {
 def elastic(trial: "Trial", trainer: Trainer) -> Trainer:
     """Let a Lightning or Hugging Face Trainer be resized, paused and recovered, bit for bit.
 
-    This is `elastic: true` for a training function. Call it before `fit` or `train`, which then takes the
-    place of `trial.steps`.
+    This is `elastic: true` for a training function. Call it before `fit` or `train`, and do not call
+    `trial.steps`.
 
     Args:
         trial: The training function's argument.
@@ -35,7 +35,7 @@ def elastic(trial: "Trial", trainer: Trainer) -> Trainer:
 
     Raises:
         TrainingError: `trainer` is neither kind of Trainer, or the sweep has a training method that a Trainer
-            cannot use. `fit` or `train` raises it for a setting that cannot be resized exactly.
+            cannot use. `fit` or `train` raises it if the Trainer has several devices.
 
     Example:
         >>> def train(trial):

@@ -1,4 +1,4 @@
-"""Reports what a Lightning Trainer logs, and hands its `fit` to the trial if that is to be resized."""
+"""Reports what a Lightning Trainer logs, and hands its `fit` to the trial if that is elastic."""
 
 import functools
 import re
@@ -24,9 +24,9 @@ def connect(library: Any) -> None:
 
 def _create(create: Callable[..., None], trainer: Any, *args: Any, **options: Any) -> None:
     if (session := trainers.session) and session.is_automatic and session.awaits_trainer:
-        from tuner.integrations import lightning_limits
+        from tuner.integrations import lightning_loop
 
-        lightning_limits.check_options(session, options)
+        lightning_loop.check_options(session, options)
     create(trainer, *args, **options)
 
 
@@ -43,13 +43,9 @@ def _run(
     trainer.callbacks.append(reporting := callback())
     try:
         if (session := trainers.session) and trainer.state.fn == "fit":
-            if session.resizes(trainer):
-                from tuner.integrations import lightning_loop
+            from tuner.integrations import lightning_loop
 
-                return lightning_loop.fit(
-                    library, session, trainer, functools.partial(run, trainer), *args, **options
-                )
-            session.note_unresized(args[0])
+            return lightning_loop.fit(library, session, trainer, functools.partial(run, trainer), *args, **options)
         return run(trainer, *args, **options)
     finally:
         trainer.callbacks[:] = [each for each in trainer.callbacks if each is not reporting]

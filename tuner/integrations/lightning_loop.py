@@ -1,21 +1,19 @@
-"""Gives a Lightning Trainer the trial's batches, and runs its `training_step` once for each shard."""
+"""Lets the trial save a Lightning Trainer between the steps of its `fit`, and restore it."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.utils.data import DataLoader
+from torchmetrics import Metric, MetricCollection
 
-from tuner.errors import TrainingError
-from tuner.integrations import lightning_limits, lightning_logs, patching
-from tuner.training import seeding, tensor_lists
+from tuner.integrations import patching
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.loop import TrainerLoop
 from tuner.training.trainers.session import Session
+
+OLDEST, NEWEST = "2.4", "2.6"
 
 _ABRIDGED_EPOCHS, _ABRIDGED_VALIDATION_BATCHES = 3, 4
 # Below the library's package. Each process has its own objects of the classes in these modules.
@@ -30,19 +28,53 @@ _OPAQUE = (
 )
 
 
+def check_options(session: Session, options: Mapping[str, Any]) -> None:
+    """Lightning's own error for these would only name a missing package or GPU."""
+    strategy, devices = options.get("strategy", "auto"), options.get("devices")
+    if isinstance(strategy, str) and strategy not in ("auto", "single_device"):
+        session.refuse_devices(f"strategy={strategy!r}")
+    count = len(devices) if isinstance(devices, list | tuple) else devices
+    if str(count).isdigit() and int(str(count)) > 1:
+        session.refuse_devices(f"devices={devices!r}")
+
+
 def fit(
     library: Any, session: Session, trainer: Any, run: Callable[..., Any], module: Any, **options: Any
 ) -> Any:
-    lightning_limits.check_trainer(library, session, trainer, module)
-    if options.get("ckpt_path") and session.is_from_an_earlier_process(options["ckpt_path"]):
-        options["ckpt_path"] = None
-    if not session.job.leads:  # its loggers then do nothing
-        library.utilities.rank_zero_only.rank = 1
+    if not isinstance(trainer.strategy, library.strategies.SingleDeviceStrategy) or trainer.num_nodes > 1:
+        session.refuse_devices(f"{type(trainer.strategy).__name__} on {trainer.world_size} devices")
     if session.job.abridged:
         _abridge(trainer, session.job.abridged)
-    adapter = _Lightning(library, session, trainer, module)
-    with adapter.loop.running(), adapter.attached():
+    if not session.begin(trainer, _obstacle(library, trainer, module)):
+        session.track(module)
         return run(module, **options)
+    if options.get("ckpt_path") and session.is_from_an_earlier_process(options["ckpt_path"]):
+        options["ckpt_path"] = None
+    adapter, epochs = _Lightning(library, session, trainer, module), trainer.fit_loop.epoch_loop
+    run_epoch = epochs.run
+    with adapter.loop.running(), patching.replaced(epochs, run=lambda f: run_epoch(_Fetcher(adapter, f))):
+        return run(module, **options)
+
+
+def _obstacle(library: Any, trainer: Any, module: Any) -> str | None:
+    """Return why the Trainer cannot be saved, if its settings show that."""
+    timers = [each for each in trainer.callbacks if isinstance(each, library.callbacks.Timer)]
+    finders = (library.callbacks.LearningRateFinder, library.callbacks.BatchSizeFinder)
+    reasons = {
+        f"Lightning {library.__version__} is not among the tested versions, {OLDEST} to {NEWEST}": (
+            not patching.is_within(library.__version__, OLDEST, NEWEST)
+        ),
+        "it has a `max_time`": any(timer.time_remaining() is not None for timer in timers),
+        "its `val_check_interval` is a time": getattr(trainer, "_val_check_time_interval", None) is not None,
+        "it has `reload_dataloaders_every_n_epochs`": trainer.reload_dataloaders_every_n_epochs,
+        "its `training_step` takes `dataloader_iter`": (
+            "dataloader_iter" in inspect.signature(module.training_step).parameters
+        ),
+        "a callback searches for a learning rate or a batch size": (
+            any(isinstance(each, finders) for each in trainer.callbacks)
+        ),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def _abridge(trainer: Any, steps: int) -> None:
@@ -55,96 +87,19 @@ def _abridge(trainer: Any, steps: int) -> None:
 
 class _Lightning(Adapter):
     left_out = ("_metric_attributes", "_last_time_checked", "_last_val_time")
-    only_for_the_leader = ("_results", "_logged_metrics", "_progress_bar_metrics")
+    saved_whole = ("_results", "_logged_metrics", "_progress_bar_metrics")
     always_saved = ("dirpath",)  # of ModelCheckpoint. A logger gives each process a new version.
 
     def __init__(self, library: Any, session: Session, trainer: Any, module: Any) -> None:
-        self.model, self.loop = module, TrainerLoop(session, self)
+        self.model, self.trainer, self.loop = module, trainer, TrainerLoop(session, self)
         self.keeps_gradients = not module.automatic_optimization
-        self._library, self._session, self._trainer, self._module = library, session, trainer, module
+        self._library = library
         self._opaque = tuple(f"{library.__name__}.{name}" for name in _OPAQUE)
-        self._recorder = lightning_logs.Recorder(module)
-        self._prepared: tuple[Any, Any] | None = None  # the Trainer's batch on its device, and its versions
-        self._last_output: Any = None
-        self._has_computed = False  # an optimizer such as LBFGS runs a batch several times
-        self.done, self.fetched = False, 0  # Lightning uses these of its data fetcher
 
-    def attached(self) -> ExitStack:
-        stack, epochs = ExitStack(), self._trainer.fit_loop.epoch_loop
-        run, reset = epochs.run, epochs.val_loop.reset
-        stack.enter_context(patching.replaced(epochs, run=lambda fetcher: run(self)))
-        stack.enter_context(patching.replaced(epochs.val_loop, reset=lambda: self._reset_validation(reset)))
-        if self.loop.has_shards:
-            stack.enter_context(patching.replaced(epochs.automatic_optimization, _training_step=self._train))
-            to_device = self._trainer.strategy.batch_to_device
-            noting = lambda *args, **options: self._note_prepared(to_device(*args, **options))  # noqa: E731
-            stack.enter_context(patching.replaced(self._trainer.strategy, batch_to_device=noting))
-        return stack
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> tuple[Any, int, int]:
-        loop, trainer = self.loop, self._trainer
-        if not loop.has_started:
-            self._start()
-        if not (shards := loop.fetch(trainer.current_epoch)):
-            raise StopIteration
-        [batch] = loop.batches
-        self.done, self._prepared, self._has_computed = batch.ends_epoch, None, False
-        if loop.has_shards:
-            loop.seed("transfer", batch.position.step, len(batch.sizes) - 1)
-        return shards[0], loop.progress.batches_in_epoch - 1, 0
-
-    def teardown(self) -> None:
-        """Lightning calls this of its data fetcher."""
-
-    def global_step(self) -> int:
-        return int(self._trainer.global_step)
-
-    def is_opaque(self, obj: object) -> bool:
-        library, kind = self._library, type(obj)
-        # Subclasses of these only show things too.
-        shows = (library.loggers.Logger, library.callbacks.ProgressBar, library.strategies.Strategy)
-        return kind.__module__.startswith(self._opaque) or issubclass(kind, shows)
-
-    def has_private_state(self, obj: object) -> bool:
-        bases = (self._library.LightningModule, self._library.Callback)
-        is_own = type(obj).__module__.startswith(self._library.__name__)
-        return is_own or issubclass(type(obj), bases) or lightning_logs.is_metric(obj)
-
-    def is_replayed(self, obj: object) -> bool:
-        return lightning_logs.is_metric(obj)
-
-    def run_shard(self, shard: Any, batch: int, number: int, sizes: list[int], context: Any) -> Any:
-        trainer, module, (arguments, scale) = self._trainer, self._module, context
-        if number == len(sizes) - 1:
-            assert self._prepared is not None
-            shard = self._prepared[0]
-        else:
-            self.loop.seed("transfer", batch, number)
-            shard = module._on_before_batch_transfer(trainer.precision_plugin.convert_input(shard), 0)
-            with patching.replaced(module, _current_fx_name="batch_to_device"):
-                shard = module._apply_batch_transfer_handler(shard, trainer.strategy.root_device, 0)
-            self.loop.seed("shard", batch, number)
-        with self._recorder.recording() as calls, torch.enable_grad():
-            with patching.replaced(module, _current_fx_name="training_step"):
-                output = self._last_output = trainer.strategy.training_step(shard, *arguments)
-            loss = output.get("loss") if isinstance(output, Mapping) else output
-            if not isinstance(loss, Tensor):
-                return None, calls
-            loss = loss.float() if loss.element_size() < 4 else loss
-            module.backward(loss * (scale * sizes[number] / sum(sizes)))
-        return loss.detach(), calls
-
-    def _start(self) -> None:
-        trainer, fit_loop = self._trainer, self._trainer.fit_loop
-        loaders = fit_loop._combined_loader.flattened
-        if len(loaders) > 1 or not isinstance(trainer.train_dataloader, DataLoader):
-            self._session.refuse("training data that is not one DataLoader")
-        fit_loop._data_fetcher.teardown()  # it has started the loader's processes
-        fit_loop._data_fetcher = self
-        self.loader, self.optimizers = loaders[0], list(trainer.optimizers)
+    def start(self, fetcher: Any) -> None:
+        trainer = self.trainer
+        self.loaders = list(trainer.fit_loop._combined_loader.flattened)
+        self.optimizers, self.prefetches = list(trainer.optimizers), fetcher.length is None
         self.roots = {
             "trainer": trainer,
             "strategy": trainer.strategy,
@@ -154,67 +109,48 @@ class _Lightning(Adapter):
             "schedules": SimpleNamespace(configs=trainer.lr_scheduler_configs),
             "scaler": getattr(trainer.precision_plugin, "scaler", None),
         }
-        if math.isfinite(trainer.num_training_batches):
-            self.epoch_batches = trainer.num_training_batches
-        elif isinstance(trainer.limit_train_batches, int):
-            self.epoch_batches = trainer.limit_train_batches
         steps = trainer.estimated_stepping_batches
         self.last_step = int(steps) if 0 < steps < math.inf else None
-        self._recorder.watch(list(self._module.modules()))
-        self.loop.start(trainer.current_epoch)
+        self.loop.start(trainer.current_epoch, fetcher)
 
-    def _reset_validation(self, reset: Callable[[], None]) -> None:
-        """No loader may carry random state from one validation to the next."""
-        for loader in self._trainer.fit_loop.epoch_loop.val_loop._combined_loader.flattened:
-            if isinstance(loader, DataLoader):
-                vars(loader)["persistent_workers"] = False
-                if loader.generator:
-                    vars(loader)["generator"] = seeded = torch.Generator()
-                    seeded.manual_seed(seeding.derive("validation", self.global_step()))
-                    if getattr(loader.sampler, "generator", None):
-                        vars(loader.sampler)["generator"] = seeded
-        reset()
+    def global_step(self) -> int:
+        return int(self.trainer.global_step)
 
-    def _note_prepared(self, batch: Any) -> Any:
-        if self._trainer.training:
-            self._prepared = batch, _versions(batch)
-        return batch
+    def batches(self) -> Iterator[Any]:
+        return iter(self.trainer.fit_loop._data_fetcher)
 
-    def _train(self, arguments: dict[str, Any]) -> Any:
-        """Takes the place of one `training_step`. Its loss adds the batch's gradients in `backward`."""
-        trainer, loop, (shard, *rest) = self._trainer, self.loop, arguments.values()
-        assert self._prepared is not None
-        if _versions(shard) != self._prepared[1] and not self._has_computed:
-            raise TrainingError(
-                "a hook has changed the batch before `training_step`, and hooks see only one of its shards. "
-                "Change it in `on_after_batch_transfer` or `training_step`, or set `shards: 1`"
-            )
-        scaler = getattr(trainer.precision_plugin, "scaler", None)
-        scale = scaler.get_scale() if scaler else 1.0
-        results, gradients = loop.compute(0, (rest, scale))
-        self._has_computed = True
-        sizes, output = loop.batches[0].sizes, self._last_output
-        self._recorder.replay([calls for _, calls in results], sizes)
-        if losses := [
-            (loss, size) for (loss, _), size in zip(results, sizes, strict=True) if loss is not None
-        ]:
+    def other_data(self) -> list[Any]:
+        validation = self.trainer.fit_loop.epoch_loop.val_loop._combined_loader
+        return [] if validation is None else list(validation.flattened)
 
-            def add_gradients(factor: Tensor) -> None:
-                values, factor_ = list(gradients.values()), float(factor) / scale
-                scaled = values if factor_ == 1 else tensor_lists.multiply(values, factor_)
-                loop.weights.add_gradients(dict(zip(gradients, scaled, strict=True)))
-                gradients.clear()
+    def is_opaque(self, obj: object) -> bool:
+        library, kind = self._library, type(obj)
+        # Subclasses of these only show things too.
+        shows = (library.loggers.Logger, library.callbacks.ProgressBar, library.strategies.Strategy)
+        return kind.__module__.startswith(self._opaque) or issubclass(kind, shows)
 
-            loss = lightning_logs.weighted_mean(*zip(*losses, strict=True)).detach().requires_grad_()
-            loss.register_hook(add_gradients)
-            output = {**output, "loss": loss} if isinstance(output, Mapping) else loss
-        self._last_output = None
-        kind = trainer.fit_loop.epoch_loop.automatic_optimization.output_result_cls
-        return kind.from_training_step_output(output, trainer.accumulate_grad_batches)
+    def has_private_state(self, obj: object) -> bool:
+        bases = (self._library.LightningModule, self._library.Callback, Metric, MetricCollection)
+        is_own = type(obj).__module__.startswith(self._library.__name__)
+        return is_own or issubclass(type(obj), bases)
 
 
-def _versions(batch: Any) -> Any:
-    if isinstance(batch, Tensor):
-        return id(batch), batch._version
-    items = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
-    return [_versions(item) for item in items]
+class _Fetcher:
+    """Takes the place of Lightning's data fetcher for one epoch, and shares its attributes."""
+
+    __slots__ = ("__dict__", "_adapter", "_fetcher")
+
+    def __init__(self, adapter: _Lightning, fetcher: Any) -> None:
+        self._adapter, self._fetcher, self.__dict__ = adapter, fetcher, vars(fetcher)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._adapter.loop.has_started:
+            self._adapter.loop.begin_epoch(self._adapter.trainer.current_epoch)
+        else:
+            iter(self._fetcher)
+        return self
+
+    def __next__(self) -> Any:
+        if not self._adapter.loop.has_started:
+            self._adapter.start(self._fetcher)
+        return self._adapter.loop.take(is_exhausted=self._fetcher.done)

@@ -1,4 +1,4 @@
-"""Reports what a Hugging Face Trainer logs, and hands its `train` to the trial if that is to be resized."""
+"""Reports what a Hugging Face Trainer logs, and hands its `train` to the trial if that is elastic."""
 
 import functools
 import sys
@@ -10,7 +10,6 @@ from tuner.integrations import patching
 from tuner.runtime import reports, trainers
 
 _NO_EVALUATION = "The Trainer did not evaluate: give it an `eval_dataset`, and set `eval_strategy`"
-_ONE_DEVICE = "Remove that setting: the trial's workers share each batch."
 
 
 def connect(module: Any) -> None:
@@ -27,22 +26,18 @@ def _check_arguments(finish: Callable[[Any], None], arguments: Any) -> None:
     """The library's own error for these would only name a missing package or launcher."""
     if (session := trainers.session) and session.is_automatic and session.awaits_trainer:
         for name in (name for name in ("deepspeed", "fsdp") if getattr(arguments, name, None)):
-            session.refuse(f"`{name}`", _ONE_DEVICE)
+            session.refuse_devices(f"`{name}`")
     finish(arguments)
 
 
 def _train(train: Callable[..., Any], trainer: Any, *args: Any, **options: Any) -> Any:
     reports.send("claim", ["epoch"], None if _evaluates(trainer) else _NO_EVALUATION)
-    if (session := trainers.session) and session.resizes(trainer):
+    if session := trainers.session:
         from tuner.integrations import transformers_loop
 
         library, run = sys.modules["transformers"], functools.partial(train, trainer)
         return transformers_loop.train(library, session, trainer, run, *args, **options)
-    try:
-        return train(trainer, *args, **options)
-    finally:
-        if session:
-            session.note_unresized(trainer.model)
+    return train(trainer, *args, **options)
 
 
 def _load_best_model(load: Callable[[Any], None], trainer: Any) -> None:

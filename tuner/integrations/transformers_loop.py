@@ -1,18 +1,13 @@
-"""Gives a Hugging Face Trainer the trial's batches, and runs its `training_step` once for each shard."""
+"""Lets the trial save a Hugging Face Trainer between the steps of its `train`, and restore it."""
 
 import math
 import re
 import sys
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from tuner.integrations import patching
-from tuner.training import tensor_lists
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.loop import TrainerLoop
 from tuner.training.trainers.session import Session
@@ -21,7 +16,6 @@ OLDEST, NEWEST = "5.3", "5.27"
 
 _ABRIDGED_EPOCHS = 3
 _SAMPLED_ROWS = 32
-_IGNORED_LABEL = -100
 # Each process has its own objects of the classes in these modules, and of these classes.
 _OPAQUE_MODULES = ("accelerate.", "datasets.", "tokenizers", "transformers.integrations.integration_utils")
 _OPAQUE_CLASSES = {
@@ -41,62 +35,99 @@ def train(
     *args: Any,
     **options: Any,
 ) -> Any:
-    _check(library, session, trainer)
-    checkpoint = trainer.args.output_dir if resume_from_checkpoint is True else resume_from_checkpoint
+    arguments = trainer.args
+    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
+        session.refuse_devices("DeepSpeed" if trainer.is_deepspeed_enabled else "FSDP")
+    if arguments.world_size > 1 or arguments.n_gpu > 1 or trainer.is_model_parallel:
+        session.refuse_devices("several devices")
+    methods: dict[str, Any] = {}
+    if session.job.abridged and patching.is_within(library.__version__, OLDEST, NEWEST):
+        methods["set_initial_training_values"] = _short_epochs(trainer, session.job.abridged)
+    if not session.begin(trainer, _obstacle(library, trainer)):
+        session.track(trainer.model)
+        with patching.replaced(trainer, **methods):
+            return run(resume_from_checkpoint, *args, **options)
+    checkpoint = arguments.output_dir if resume_from_checkpoint is True else resume_from_checkpoint
     if checkpoint and session.is_from_an_earlier_process(checkpoint):
         resume_from_checkpoint = None
     adapter = _Transformers(library, session, trainer)
-    if not session.job.leads:  # it must start no logger. The user's callbacks keep their places.
-        callbacks = trainer.callback_handler.callbacks
-        callbacks[:] = [library.TrainerCallback() if adapter.is_opaque(each) else each for each in callbacks]
-    with adapter.loop.running(), adapter.attached():
+    with adapter.loop.running(), patching.replaced(trainer, _run_epoch=adapter.run_epoch, **methods):
         return run(resume_from_checkpoint, *args, **options)
 
 
-def _check(library: Any, session: Session, trainer: Any) -> None:
-    arguments, one_device = trainer.args, "Ask for one device: the trial's workers share each batch."
+def _obstacle(library: Any, trainer: Any) -> str | None:
+    """Return why the Trainer cannot be saved, if its settings show that."""
     if not patching.is_within(version := library.__version__, OLDEST, NEWEST):
-        session.refuse(f"transformers {version}", f"Versions {OLDEST} to {NEWEST} are tested.")
-    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-        session.refuse("DeepSpeed" if trainer.is_deepspeed_enabled else "FSDP", one_device)
-    if arguments.world_size > 1 or arguments.n_gpu > 1 or trainer.is_model_parallel:
-        session.refuse("several devices", one_device)
-    if arguments.auto_find_batch_size:
-        session.refuse("`auto_find_batch_size`", "More `shards` make a batch need less memory.")
-    if getattr(trainer.data_collator, "seed", None) is not None:
-        session.refuse("a collator that has a `seed`", "Remove that: the trial seeds each shard's collator.")
-    optimizer = str(getattr(arguments.optim, "value", arguments.optim))
+        return f"transformers {version} is not among the tested versions, {OLDEST} to {NEWEST}"
+    if trainer.args.auto_find_batch_size:
+        return "it has `auto_find_batch_size`"
+    optimizer = str(getattr(trainer.args.optim, "value", trainer.args.optim))
     if "lomo" in optimizer or "layerwise" in optimizer:
-        session.refuse(f"the optimizer {optimizer}, which steps during the backward pass,")
-    for name in ("_inner_training_loop", "_run_epoch"):
-        if getattr(type(trainer), name) is not getattr(library.Trainer, name):
-            session.refuse(f"its own `{name}`")
+        return f"the optimizer {optimizer} steps during the backward pass"
+    names = ("_inner_training_loop", "_run_epoch")
+    own = (name for name in names if getattr(type(trainer), name) is not getattr(library.Trainer, name))
+    return next((f"it has its own `{name}`" for name in own), None)
+
+
+def _short_epochs(trainer: Any, steps: int) -> Callable[[Any, Any], Any]:
+    plan, per_epoch = trainer.set_initial_training_values, math.ceil(steps / _ABRIDGED_EPOCHS)
+
+    def plan_short_epochs(arguments: Any, loader: Any) -> Any:
+        batches = min(per_epoch * arguments.gradient_accumulation_steps, plan(arguments, loader)[5])
+        arguments.max_steps, arguments.num_train_epochs = -1, _ABRIDGED_EPOCHS
+        for name in ("logging_steps", "eval_steps", "save_steps"):
+            setattr(arguments, name, per_epoch)
+        return plan(arguments, range(batches))
+
+    return plan_short_epochs
 
 
 class _Transformers(Adapter):
-    measures_shards = True
-    left_out = ("model_preparation_time",)
+    left_out = ("model_preparation_time", "ignore_data_skip", "get_resumed_dataloader", "_load_rng_state")
+    prefetches = True
 
     def __init__(self, library: Any, session: Session, trainer: Any) -> None:
         self.loop = TrainerLoop(session, self)
         self._library, self._session, self._trainer = library, session, trainer
-        self._run_epoch, self._get_batch_samples = trainer._run_epoch, trainer.get_batch_samples
-        self._training_step = trainer.training_step
-        self._epoch = self._skipped_epochs = self._next_batch = 0
+        self._run_epoch = trainer._run_epoch
+        self._skipped_epochs = 0
+        self._is_left_alone = False
 
-    def attached(self) -> ExitStack:
-        stack, trainer = ExitStack(), self._trainer
-        methods: dict[str, Any] = {
-            "_run_epoch": self._epoch_from_position,
-            "get_batch_samples": self._batches,
-        }
-        methods |= {"training_step": self._train} if self.loop.has_shards else {}
-        methods |= self._abridged(self._session.job.abridged) if self._session.job.abridged else {}
-        stack.enter_context(patching.replaced(trainer, _load_rng_state=lambda checkpoint: None, **methods))
-        return stack
+    def run_epoch(self, **options: Any) -> None:
+        """The Trainer counts its epochs from the first, though the trial may have resumed in a later one."""
+        trainer, batches, is_resumed = self._trainer, 0, False
+        if not self.loop.has_started and options["steps_trained_in_current_epoch"] and not self._is_left_alone:
+            self._is_left_alone = True
+            self._session.go_without_checkpoints("it resumes by itself in the middle of an epoch")
+        if self._is_left_alone:
+            self._run_epoch(**options)
+            return
+        if not self.loop.has_started:
+            first_step = self.global_step()
+            epoch, batches = self._start(options["epoch"], options["train_dataloader"])
+            self._skipped_epochs, is_resumed = epoch - options["epoch"], self.global_step() != first_step
+        epoch = options["epoch"] = options["epoch"] + self._skipped_epochs
+        if is_resumed:
+            self._finish_epoch(batches, options)
+        else:
+            self._run_epoch(**options | {"train_dataloader": _Epoch(self.loop, self._loader, epoch)})
+        if self._skipped_epochs and epoch + 1 >= trainer.state.num_train_epochs:
+            trainer.control.should_training_stop = True
 
     def global_step(self) -> int:
         return int(self._trainer.state.global_step)
+
+    def batches(self) -> Iterator[Any]:
+        return iter(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self._loader, "set_epoch"):
+            self._loader.set_epoch(epoch)
+
+    def other_data(self) -> list[Any]:
+        """Return the functions of `with_transform`."""
+        sets = (self._trainer.train_dataset, self._trainer.eval_dataset)
+        return [getattr(each, "_format_kwargs", None) for each in sets]
 
     def is_opaque(self, obj: object) -> bool:
         kind = type(obj)
@@ -109,104 +140,56 @@ class _Transformers(Adapter):
 
     def fingerprint(self) -> dict[str, int]:
         """Only numbers count. A text may be a path in this process's own folder."""
-        library, data = sys.modules.get("datasets"), self.loader.dataset
+        library, data = sys.modules.get("datasets"), self.loaders[0].dataset
         if not (library and isinstance(data, library.Dataset)):
             return {}
         rows = data.with_format("arrow")[list(range(0, len(data), len(data) // _SAMPLED_ROWS + 1))]
         numbers = (each.name for each in rows.schema if not re.search("string|binary|struct", str(each.type)))
         return {f"column {name!r}": zlib.crc32(repr(rows[name].to_pylist()).encode()) for name in numbers}
 
-    def measure(self, shard: Any) -> tuple[float | None, float | None]:
-        """Return the Trainer's count of the shard's labels, and the count by which its loss is weighted."""
-        items = self._get_batch_samples(iter([shard]), 1, self._trainer.args.device)[1]
-        labels = shard.get("labels") if isinstance(shard, Mapping) else None
-        if items is not None:
-            return float(items), float(items)
-        is_per_token = isinstance(labels, Tensor) and labels.dim() > 1 and not labels.is_floating_point()
-        return None, float(labels.ne(_IGNORED_LABEL).sum()) if is_per_token else None  # type: ignore[union-attr]
-
-    def run_shard(self, shard: Any, batch: int, number: int, sizes: list[int], context: Any) -> Any:
-        """A loss may be a mean, or a sum that is divided by `num_items_in_batch`. Multiplying both that count
-        and the loss by the shard's share gives the right gradient for either kind.
-        """
-        trainer, (shares, items) = self._trainer, context
-        share, extras = shares[number], (0.0, 0)
-        if number < len(sizes) - 1:  # the Trainer counts these for the last shard
-            seen = trainer.state.num_input_tokens_seen
-            trainer._track_num_input_tokens(shard)
-            extras = float(trainer.floating_point_ops(shard)), trainer.state.num_input_tokens_seen - seen
-        if not share:
-            return None, extras
-        backward, calls = trainer.accelerator.backward, []
-
-        def scaled_backward(loss: Tensor, **options: Any) -> None:
-            calls.append(loss)
-            backward((loss.float() if loss.element_size() < 4 else loss) * share, **options)
-
-        count = None if items is None else torch.tensor(items * share, device=trainer.args.device)
-        with patching.replaced(trainer.accelerator, backward=scaled_backward):
-            loss = self._training_step(self._wrapped_model, shard, count)
-        if not calls:  # a subclass has called `loss.backward()`
-            gradients = self.loop.weights.take_gradients()
-            scaled = tensor_lists.multiply(list(gradients.values()), share)
-            self.loop.weights.add_gradients(dict(zip(gradients, scaled, strict=True)))
-        return loss.detach() * share, extras
-
-    def _epoch_from_position(self, **options: Any) -> None:
-        """The Trainer counts its epochs from the first, though the trial may have resumed in a later one."""
-        trainer, loop = self._trainer, self.loop
-        if not loop.has_started:
-            self._start(options)
-        self._epoch = options["epoch"] = options["epoch"] + self._skipped_epochs
-        done = loop.progress.batches_in_epoch if loop.progress.epoch == self._epoch else 0
-        options |= {"epochs_trained": self._epoch, "steps_trained_in_current_epoch": done}
-        with patching.replaced(trainer.args, ignore_data_skip=False, dataloader_persistent_workers=False):
-            self._run_epoch(**options | {"resume_from_checkpoint": "" if done else None})
-        if self._epoch + 1 >= trainer.state.num_train_epochs:
-            trainer.control.should_training_stop = True
-
-    def _start(self, options: Mapping[str, Any]) -> None:
-        trainer, loader = self._trainer, options["train_dataloader"]
-        if options["steps_trained_in_current_epoch"]:
-            self._session.refuse("a `resume_from_checkpoint` from the middle of an epoch")
-        self.model, self._wrapped_model = trainer.model, options["model"]
-        self.loader = getattr(loader, "base_dataloader", loader)
+    def _start(self, epoch: int, loader: Any) -> tuple[int, int]:
+        trainer = self._trainer
+        self.model, self._loader = trainer.model, loader
+        self.loaders = [getattr(loader, "base_dataloader", loader)]
         self.optimizers = [getattr(trainer.optimizer, "optimizer", trainer.optimizer)]
         self.roots = {"trainer": trainer, "optimizers": self.optimizers, "scaler": trainer.accelerator.scaler}
         self.last_step = trainer.state.max_steps - trainer.state.global_step
-        self.loop.start(options["epoch"])
-        self._skipped_epochs = self.loop.progress.epoch - options["epoch"]
+        return self.loop.start(epoch)
 
-    def _batches(self, iterator: Any, count: int, device: torch.device) -> tuple[list[Any], Any]:
-        shards, self._next_batch = self.loop.fetch(self._epoch, count), 0
-        if not (self.loop.has_shards and shards):
-            return self._get_batch_samples(iter(shards), count, device)  # type: ignore[no-any-return]
-        counts = [items for of_batch in self.loop.measures for items, _ in of_batch]
-        return shards, None if None in counts else math.fsum(counts)
+    def _finish_epoch(self, batches: int, options: dict[str, Any]) -> None:
+        """The Trainer is told that it resumes, but its iterator and the generators are restored already."""
+        trainer, rest = self._trainer, _Batches(self.loop, self._loader)
+        options |= {"epochs_trained": options["epoch"], "steps_trained_in_current_epoch": batches}
+        with (
+            patching.replaced(trainer.args, ignore_data_skip=False),
+            patching.replaced(trainer, get_resumed_dataloader=lambda *_: rest, _load_rng_state=lambda _: None),
+            patching.replaced(sys.modules["transformers.trainer"], skip_first_batches=lambda *_: rest),
+        ):
+            self._run_epoch(**options | {"train_dataloader": rest, "resume_from_checkpoint": ""})
 
-    def _train(self, model: Any, shard: Any, items: float | None = None) -> Tensor:
-        trainer, loop, index = self._trainer, self.loop, self._next_batch
-        self._next_batch += 1
-        weights = [weight for _, weight in loop.measures[index]]
-        weights = weights if None not in weights and sum(weights) else loop.batches[index].sizes
-        results, gradients = loop.compute(index, ([weight / sum(weights) for weight in weights], items))
-        loop.weights.add_gradients(gradients)
-        if scaler := trainer.accelerator.scaler:
-            scaler.scale(torch.zeros((), device=trainer.args.device))  # it makes its state on first use
-        trainer.current_flos += sum(operations for _, (operations, _) in results)
-        trainer.state.num_input_tokens_seen += sum(tokens for _, (_, tokens) in results)
-        return torch.stack([loss for loss, _ in results if loss is not None]).sum()
 
-    def _abridged(self, steps: int) -> dict[str, Any]:
-        trainer, arguments = self._trainer, self._trainer.args
-        plan, per_epoch = trainer.set_initial_training_values, math.ceil(steps / _ABRIDGED_EPOCHS)
+class _Batches:
+    """The rest of an epoch."""
 
-        def plan_short_epochs(_: Any, loader: Any) -> Any:
-            batches = per_epoch * arguments.gradient_accumulation_steps
-            self.epoch_batches = min(batches, plan(arguments, loader)[5])
-            arguments.max_steps, arguments.num_train_epochs = -1, _ABRIDGED_EPOCHS
-            for name in ("logging_steps", "eval_steps", "save_steps"):
-                setattr(arguments, name, per_epoch)
-            return plan(arguments, range(self.epoch_batches))
+    def __init__(self, loop: TrainerLoop, loader: Any) -> None:
+        self._loop, self._loader = loop, loader
 
-        return {"set_initial_training_values": plan_short_epochs}
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return self._loop.take(is_exhausted=getattr(self._loader, "end_of_dataloader", False))
+
+
+class _Epoch:
+    """Takes the place of the Trainer's loader for one epoch."""
+
+    def __init__(self, loop: TrainerLoop, loader: Any, epoch: int) -> None:
+        self._loop, self._loader, self._epoch = loop, loader, epoch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._loop.begin_epoch(self._epoch)
+        return _Batches(self._loop, self._loader)

@@ -1,7 +1,8 @@
 """Seeds the global generators of Python, NumPy and torch from labels such as (seed, step, shard)."""
 
+import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,6 +42,22 @@ def preserved() -> Iterator[None]:
 def torch_state_hash() -> int:
     states = b"".join(generator.get_state().numpy().data for generator in torch_generators())
     return xxhash.xxh3_64_intdigest(states) >> 1
+
+
+def states() -> list[bytes]:
+    """Return the state of each global generator."""
+    of_torch = (generator.get_state().numpy().tobytes() for generator in torch_generators())
+    return [pickle.dumps(random.getstate()), pickle.dumps(np.random.get_state()), *of_torch]
+
+
+def set_states(saved: Mapping[int, bytes]) -> None:
+    """The keys are indices into `states()`."""
+    for index, load in enumerate((random.setstate, np.random.set_state)):
+        if index in saved:
+            load(pickle.loads(saved[index]))  # type: ignore[operator]
+    for index, generator in enumerate(torch_generators(), 2):
+        if index in saved:
+            generator.set_state(torch.frombuffer(bytearray(saved[index]), dtype=torch.uint8))
 
 
 def torch_generators() -> tuple[torch.Generator, ...]:

@@ -28,15 +28,18 @@ class Snapshots:
         methods: Strategies,
         data: dict[str, int],
         attributes: KeptAttributes | None = None,
-        structure: Structure | None = None,
     ) -> None:
         self._job = job
         self._tracked = tracked
         self._reporter = reporter
         self._methods = methods
         self._data = data
-        self.attributes, self.structure = attributes or Attributes(tracked), structure or Structure(tracked)
+        self.attributes, self.structure = attributes or Attributes(tracked), Structure(tracked)
         self._set_up = pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.folder else {}
+
+    def can_be_restored(self) -> bool:
+        """Return whether a new process could go on from a snapshot that is taken now."""
+        return self.structure.can_be_loaded()
 
     def without_frozen(self, shown: Snapshot) -> Snapshot:
         """Leave out of its "state" the weights that every process sets up for itself."""

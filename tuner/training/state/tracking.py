@@ -36,13 +36,6 @@ class Tracked:
         for name in names:
             del self._objects[name], vars(self.state)[name]
 
-    def replace(self, name: str, module: nn.Module, without: Iterable[str]) -> None:
-        """Only for after the loop."""
-        for dropped in without:
-            self._objects.pop(dropped, None)
-            vars(self.state).pop(dropped, None)
-        self._objects[name] = vars(self.state)[name] = module
-
     def freeze(self) -> None:
         """Index the parameters and buffers as the step loop starts. The modules' structure is then fixed."""
         for name, module in self.modules.items():
@@ -147,7 +140,7 @@ class Tracked:
         for name, saved in contents.items():
             if name in self._objects:
                 with _keeping_containers(self.optimizers):
-                    self._objects[name].load_state_dict(saved)
+                    self._objects[name].load_state_dict(_loadable(self._objects[name], saved))
             elif name in details["rebound"] or name not in self._initial_values:
                 setattr(self.state, name, saved)
             else:
@@ -209,6 +202,19 @@ def _keeping_containers(optimizers: list[Optimizer]) -> Iterator[None]:
         if old is not None and own[name] is not old:
             (update_groups if name == "param_groups" else restore_into)(old, own[name])
             own[name] = old
+
+
+def _loadable(obj: Any, state: Any) -> Any:
+    """A quantized weight's scales are saved under keys below its own, which its layer cannot load.
+
+    Such a weight is frozen, so set-up has made the same scales.
+    """
+    if isinstance(obj, nn.Module):
+        frozen = {name for name, p in obj.named_parameters(remove_duplicate=False) if not p.requires_grad}
+        for key in list(state):
+            if any(key[:end] in frozen for end, letter in enumerate(key) if letter == "."):
+                del state[key]
+    return state
 
 
 def _optimizers_in(obj: object) -> list[Optimizer]:

@@ -1,1 +1,1 @@
-"""Resizes a library's Trainer. The leader runs the real Trainer, and followers only compute shards for it."""
+"""Saves and restores a library's Trainer between two of its steps."""

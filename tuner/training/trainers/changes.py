@@ -1,7 +1,7 @@
 """Finds what has changed in the holders since some moment, to undo it or to repeat it in another process."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from tuner.errors import TrainingError
 from tuner.training.trainers import contents
 from tuner.training.trainers.contents import Contents
 from tuner.training.trainers.holders import SCALARS, WRAPPERS, Holder, Holders
@@ -62,11 +61,9 @@ class Found:
 class Baseline:
     """The holders' state when it was made, or when changes were last accepted."""
 
-    def __init__(
-        self, holders: Holders, depth: Depth, left_out: Collection[str] = (), only_data: bool = False
-    ) -> None:
-        self._holders, self._depth, self._left_out = holders, depth, left_out
-        self._tables = {h: dict(h.table) for h in holders.by_path.values() if h.is_data or not only_data}
+    def __init__(self, holders: Holders, depth: Depth) -> None:
+        self._holders, self._depth = holders, depth
+        self._tables = {holder: dict(holder.table) for holder in holders.by_path.values()}
         self._contents: dict[tuple[Holder, str], dict[Address, Contents]] = {}
         for holder, table in self._tables.items():
             for name in table:
@@ -85,7 +82,7 @@ class Baseline:
         seen = set()
         for (holder, name), parts in self._contents.items():
             for part in parts.values():
-                if part.has_changed() and name not in holder.left_out:
+                if part.has_changed():
                     found.edited.append((holder, name, part))
                     if id(part.obj) not in seen:
                         seen.add(id(part.obj))
@@ -98,22 +95,20 @@ class Baseline:
         for holder, name in {*found.rebound, *(each[:2] for each in found.edited)}:
             self._note_contents(holder, name)
 
-    def undo(self, found: Found) -> None:
+    def undo(self) -> None:
+        """A value that was too large to copy stays as it is, and goes on counting as changed."""
+        found = self.compare()
         for holder, name in found.rebound:
             old = self._tables[holder].get(name, _ABSENT)
             holder.delete(name) if old is _ABSENT else holder.set(name, old)
-        for holder, name, part in found.edited:
-            if part.has_changed() and not part.undo():
-                raise TrainingError(
-                    f"`{label(holder.path, name)}` is large, and is changed in the training step, which runs "
-                    "once for each shard. Make it a buffer, change it after the step, or set `shards: 1`"
-                )
+        for _, _, part in found.edited:
+            part.undo()
 
     def _compare_table(self, holder: Holder, old: dict[str, Any], found: Found) -> None:
         now, kept = dict(holder.table), []
         for name in [name for name in now | old if now.get(name, _ABSENT) is not old.get(name, _ABSENT)]:
             value = now.get(name, _ABSENT)
-            if self._is_watched(holder, name) and (self._is_named(value) or not self._is_opaque(value)):
+            if holder.has_state_in(name) and (self._is_named(value) or not self._is_opaque(value)):
                 kept.append(name)
                 kind, value = (Kind.DELETE, None) if value is _ABSENT else (Kind.SET, value)
                 found.changes.append(Change(kind, holder.path, name, value))
@@ -121,9 +116,6 @@ class Baseline:
         # The other changes are accepted, so that the next comparison is quick.
         before = {name: old[name] for name in kept if name in old}
         self._tables[holder] = {name: now[name] for name in now if name not in kept or name in old} | before
-
-    def _is_watched(self, holder: Holder, name: str) -> bool:
-        return name not in self._left_out and holder.has_state_in(name)
 
     def _is_named(self, value: Any) -> bool:
         return id(value) in self._holders.names
@@ -134,7 +126,7 @@ class Baseline:
     def _note_contents(self, holder: Holder, name: str) -> None:
         self._contents.pop((holder, name), None)
         value = holder.table.get(name)
-        if not is_a(value, _LEAVES) and self._is_watched(holder, name):
+        if not is_a(value, _LEAVES) and holder.has_state_in(name):
             limits = self._depth.copied_items, self._depth.copied_tensor_elements
             found = self._mutable_parts((holder.path, name), value)
             if parts := {address: Contents(obj, *limits) for address, obj in found}:
@@ -168,8 +160,7 @@ def look_up(holders: Holders, address: Address) -> Any:
     return obj
 
 
-def apply(holders: Holders, changes: Iterable[Change], *, adds_up: bool = False) -> None:
-    """With `adds_up`, what is appended follows what other changes have appended to the same list."""
+def apply(holders: Holders, changes: Iterable[Change]) -> None:
     for change in changes:
         if change.kind is Kind.SET:
             holders.by_path[change.holder].set(change.name, change.value)
@@ -179,8 +170,7 @@ def apply(holders: Holders, changes: Iterable[Change], *, adds_up: bool = False)
             contents.restore(change.target, change.value)
         else:
             sequence = change.target.setdefault(change.key[0], []) if change.key else change.target
-            if not adds_up:
-                contents.truncate(sequence, change.start)
+            contents.truncate(sequence, change.start)
             sequence.extend(change.value)
 
 

@@ -116,16 +116,14 @@ class Contents:
                 return [((key,), 0, list(value)) for key, value in new]
         return None
 
-    def undo(self) -> bool:
-        """Return False if that is impossible."""
+    def undo(self) -> None:
         if self.copy is not None:
             restore(self.obj, self.copy)
         elif self.appended():
             truncate(self.obj, self._summary)
         else:
-            return False
+            return
         self._summary = self._summarize()
-        return True
 
     def _summarize(self) -> Any:
         obj = self.obj

@@ -26,8 +26,10 @@ _Part = tuple[str, Any, bool]  # a path, an object, and whether that lies in a d
 
 _MAX_ITEMS = 64  # of a container. A longer one is taken for data.
 _MAX_HOLDERS = 20_000
-_WITH_PRIVATE_STATE = (optim.lr_scheduler.LRScheduler, amp.GradScaler)
+_WITH_PRIVATE_STATE = (optim.lr_scheduler.LRScheduler, amp.GradScaler, Sampler)
 _MODULE_FIELDS = objects.MODULE_FIELDS - {"training"}
+_LOADER_FIELDS = frozenset(vars(DataLoader([])))  # type: ignore[arg-type]
+_SAMPLING = ("sampler", "batch_sampler", "worker_init_fn")
 
 
 @dataclass(eq=False)
@@ -40,14 +42,14 @@ class Holder:
     is_users: bool
     has_private_state: bool
     is_data: bool  # it is a part of a dataset or a loader
-    is_replayed: bool = False
     left_out: set[str] = field(default_factory=set)
     only: set[str] | None = None
 
     def has_state_in(self, name: str) -> bool:
         if name in self.left_out or name.startswith("__") or not (self.only is None or name in self.only):
             return False
-        return self.has_private_state or not name.startswith("_")
+        is_shown = self.has_private_state or not name.startswith("_")
+        return is_shown or is_a(self.table.get(name), objects.GENERATORS)
 
     def set(self, name: str, value: Any) -> None:
         if isinstance(self.owner, CellType):
@@ -85,13 +87,15 @@ class _Cell(Mapping[str, Any]):
 class Holders:
     """Every process runs the same set-up, so a path names the same object in each.
 
+    With `only`, the holders are just those that can be reached from these objects.
+
     Attributes:
         by_path: The holders.
         named: They, and the other objects of which each process has its own, by path.
         iterators: The paths of the user's iterators, whose positions cannot be saved.
     """
 
-    def __init__(self, adapter: Adapter) -> None:
+    def __init__(self, adapter: Adapter, only: list[Any] | None = None) -> None:
         self.by_path: dict[str, Holder] = {}
         self.named: dict[Any, Any] = {}
         self.iterators: list[str] = []
@@ -99,12 +103,16 @@ class Holders:
         self._seen: dict[int, Any] = {}
         self._globals: set[str] = set()  # the names that the user's functions use
         self._tables: dict[int, tuple[str, dict[str, Any]]] = {}  # of global variables
-        # The layers get their usual names. The loader comes next, so that its parts count as data.
-        layers = adapter.model.named_modules(prefix="model")
-        in_layers = [part for path, layer in layers for part in self._visit(path, layer, False)]
-        self._walk([("loader", adapter.loader, True)])
-        self._walk([*((path, root, False) for path, root in adapter.roots.items()), *in_layers])
-        self._add_modules()
+        self._sampling: list[_Part] = []
+        self._dataset = objects.fields(adapter.loaders[0]).get("dataset")
+        if only is None:
+            self._walk_trainer()
+        data = [*adapter.loaders, *adapter.other_data()] if only is None else only
+        self._sampling += [(f"data[{index}]", each, True) for index, each in enumerate(data)]
+        while self._sampling:
+            parts, self._sampling = self._sampling, []
+            self._walk(parts)
+            self._add_modules()
         self.names = {id(obj): name for name, obj in self.named.items()}
 
     @property
@@ -115,9 +123,21 @@ class Holders:
         self.named[name], self.names[id(obj)] = obj, name
 
     def is_opaque(self, obj: object) -> bool:
-        is_ours = type(obj).__module__.startswith("tuner.")
-        is_loader = is_a(obj, (DataLoader, Sampler, ModuleType))
-        return is_ours or is_loader or objects.is_output(obj) or self._adapter.is_opaque(obj)
+        if type(obj).__module__.startswith("tuner.") or is_a(obj, (DataLoader, ModuleType)):
+            return True
+        return not is_a(obj, Sampler) and (objects.is_output(obj) or self._adapter.is_opaque(obj))
+
+    def _walk_trainer(self) -> None:
+        """Checkpoints hold paths, so the order is fixed: layers, the loader, the roots, and samplers last."""
+        adapter = self._adapter
+        layers = adapter.model.named_modules(prefix="model")
+        in_layers = [part for path, layer in layers for part in self._visit(path, layer, False)]
+        self._walk([("loader", adapter.loaders[0], True)])
+        self._walk([*((path, root, False) for path, root in adapter.roots.items()), *in_layers])
+        self._add_modules()
+        # A function that uses one of these may lie where the walk does not reach.
+        for _, variables in self._tables.values():
+            self._globals.update(name for name, value in variables.items() if is_a(value, objects.GENERATORS))
 
     def _walk(self, roots: list[_Part]) -> None:
         queue = deque(roots)
@@ -132,9 +152,7 @@ class Holders:
         return [(path + suffix, part, is_data) for suffix, part in self._enter(path, obj, is_data)]
 
     def _enter(self, path: str, obj: Any, is_data: bool) -> Iterator[tuple[str, Any]]:
-        if is_a(obj, objects.CONTAINERS) and (
-            obj is self._adapter.loader.dataset or self._adapter.is_opaque(obj)
-        ):
+        if is_a(obj, objects.CONTAINERS) and (obj is self._dataset or self._adapter.is_opaque(obj)):
             self.named[path] = obj
         elif is_a(obj, dict):
             items = dict.items(obj) if len(obj) <= _MAX_ITEMS else ()
@@ -154,12 +172,20 @@ class Holders:
                 )
                 yield from ((f".{n}", value) for n, value in vars(obj).items() if n.startswith("__"))
                 yield from ((f".__bases__[{i}]", base) for i, base in enumerate(obj.__bases__))
+        elif is_a(obj, DataLoader):
+            yield from self._enter_loader(path, obj)
         elif self.is_opaque(obj):
             self.named[path] = obj
-            if is_a(obj, DataLoader):
-                yield from ((f".{name}", getattr(obj, name, None)) for name in ("dataset", "collate_fn"))
         elif not is_a(obj, objects.CODE):
             yield from self._enter_object(path, obj, is_data)
+
+    def _enter_loader(self, path: str, loader: DataLoader[Any]) -> Iterator[tuple[str, Any]]:
+        table = objects.fields(loader)
+        own = {name for name in table if objects.is_users(loader) and name not in _LOADER_FIELDS}
+        holder = Holder(path, loader, table, False, True, True, only={"generator", *own})
+        parts = [*self._hold(holder), *((f".{name}", table.get(name)) for name in _SAMPLING)]
+        self._sampling += [(path + suffix, part, True) for suffix, part in parts]
+        yield from ((f".{name}", table.get(name)) for name in ("dataset", "collate_fn"))
 
     def _enter_function(self, path: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
         yield ".__wrapped__", vars(function).get("__wrapped__")
@@ -185,8 +211,9 @@ class Holders:
             return
         has_private_state = is_users or is_a(obj, _WITH_PRIVATE_STATE) or adapter.has_private_state(obj)
         holder = Holder(path, obj, objects.fields(obj), is_users, has_private_state, is_data)
-        holder.is_replayed = adapter.is_replayed(obj)
         holder.left_out |= {*adapter.left_out, *(_MODULE_FIELDS if is_a(obj, nn.Module) else ())}
+        if is_a(obj, Dataset):  # a new process fills these again
+            holder.left_out |= {name for name in holder.table if "cache" in name.lower()}
         if any(obj is optimizer for optimizer in adapter.optimizers):
             holder.left_out.add("state")
         yield from self._hold(holder)
@@ -196,7 +223,7 @@ class Holders:
     def _hold(self, holder: Holder) -> Iterator[tuple[str, Any]]:
         self.by_path[holder.path], self.named[holder.path] = holder, holder.owner
         for name, value in list(holder.table.items()):
-            if holder.has_state_in(name) and name not in self._adapter.only_for_the_leader:
+            if holder.has_state_in(name) and name not in self._adapter.saved_whole:
                 yield f".{name}", value
 
     def _add_modules(self) -> None:

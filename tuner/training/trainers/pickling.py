@@ -1,4 +1,4 @@
-"""Pickles changes for another process. Objects that it has already are referred to, and not copied."""
+"""Pickles changes for a process that resumes. Objects that it has already are referred to, and not copied."""
 
 import io
 import os
@@ -15,7 +15,7 @@ from tuner.training.trainers.changes import Address, Change
 from tuner.training.trainers.holders import SCALARS, Holders
 from tuner.training.untracked.objects import is_a
 
-# The tensors stay apart, because checkpoints and messages hold them more cheaply than a pickle does.
+# The tensors stay apart, because checkpoints hold them more cheaply than a pickle does.
 Packed = tuple[bytes, list[Tensor]]
 
 _NAMED, _ADDRESS, _TENSOR, _PATH, _OPAQUE = range(5)
@@ -94,6 +94,6 @@ class Pickling:
 
 def not_built_again(what: str) -> TrainingError:
     return TrainingError(
-        f"`{what}` is not what it was when the trial began. The code before training runs again in every "
-        "worker that joins or resumes, and must build the same objects each time"
+        f"`{what}` is not what it was when the trial began. The code before training runs again when a "
+        "trial resumes, and must build the same objects each time"
     )

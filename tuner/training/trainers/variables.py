@@ -1,32 +1,23 @@
 """A Trainer's state apart from its weights: counters, callbacks, and the user's attributes and variables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tuner.runtime.protocol import Suspect
 from tuner.training.trainers import changes
 from tuner.training.trainers.adapter import Adapter
-from tuner.training.trainers.changes import FOR_CHECKPOINTS, FOR_EVERY_STEP, Baseline, Change, Kind
+from tuner.training.trainers.changes import FOR_CHECKPOINTS, Baseline, Change, Kind
 from tuner.training.trainers.holders import Holders
 from tuner.training.trainers.pickling import Packed, Pickling, not_built_again
-from tuner.training.untracked import objects
 
 
 class Variables:
-    """Create it when the Trainer asks for its first batch.
+    """Create it before the Trainer takes its first batch. Only what changes after that is saved."""
 
-    Attributes:
-        recent: The state that followers have, and with which each shard begins.
-    """
-
-    def __init__(self, adapter: Adapter, holders: Holders, folder: str | None, has_shards: bool) -> None:
+    def __init__(self, adapter: Adapter, holders: Holders, folder: str | None) -> None:
         self.holders, self.pickling = holders, Pickling(holders, folder)
         self._always_saved = adapter.always_saved
         self._initial = Baseline(holders, FOR_CHECKPOINTS)
-        self._data = Baseline(holders, FOR_EVERY_STEP, only_data=True)
-        if has_shards:
-            self.recent = Baseline(holders, FOR_EVERY_STEP, adapter.only_for_the_leader)
 
     def holder_ids(self) -> set[int]:
         return {id(holder.owner) for holder in self.holders.by_path.values()}
@@ -42,56 +33,23 @@ class Variables:
         return {"changes": self._since_start()[0]}
 
     def load_state_dict(self, state: Mapping[Any, Any]) -> None:
-        self.apply(state["changes"])
-        self._data.accept(self._data.compare())
-
-    def for_followers(self) -> tuple[Packed | None, list[Change]]:
-        """Return the recent changes, and those of them that cannot be sent."""
-        found = self.recent.compare()
-        if not found.changes:
-            return None, []
-        result = self.pickling.pack_changes(found.changes, self.recent.addresses())
-        self.recent.accept(found)
-        return result
-
-    def accept_recent(self) -> None:
-        self.recent.accept(self.recent.compare())
-
-    def apply(self, packed: Packed) -> None:
-        found: list[Change] = self.pickling.unpack(packed)
+        found: list[Change] = self.pickling.unpack(state["changes"])
         for change in (change for change in found if change.holder not in self.holders.by_path):
             raise not_built_again(change.holder)
         changes.apply(self.holders, found)
 
+    def copy(self) -> Packed:
+        """Return the changes so far, in a form that later steps cannot alter."""
+        return _copied(self._since_start()[0])
+
     @contextmanager
-    def loading(
-        self, note_change: Callable[[str], None], suspect: Callable[[Suspect], None]
-    ) -> Iterator[None]:
-        """What a dataset stores in itself as it loads is a cache, unless it is a random generator.
-
-        `note_change` gets the names of the changes that other code has made to it.
-        """
-        found = self._data.compare()
-        for change in found.changes:
-            note_change(changes.label(change.holder, change.name))
-        self._data.accept(found)
+    def as_in(self, copy: Packed | None) -> Iterator[None]:
+        """Afterwards the variables are as they were at first."""
+        self._initial.undo()
+        if copy:
+            self.load_state_dict({"changes": _copied(copy)})
         yield
-        found = self._data.compare()
-        for holder, name in [*found.rebound, *(each[:2] for each in found.edited)]:
-            holder.left_out.add(name)
-            # The search for untracked state reads the user's own classes.
-            if not holder.is_users and objects.is_a(value := holder.table.get(name), objects.GENERATORS):
-                problem = "is a private random generator that loading draws from, and cannot be saved"
-                remedy = "Draw from the global generators, which are seeded for you"
-                suspect(
-                    Suspect(changes.label(holder.path, name), type(value).__name__, problem, remedy, True)
-                )
-        self._data.accept(found)
-
-    def hidden(self) -> list[Suspect]:
-        problem = "is an iterator, whose position cannot be saved"
-        remedy = "Make its items a part of the training dataset's samples"
-        return [Suspect(path, "iterator", problem, remedy) for path in self.holders.iterators]
+        self._initial.undo()
 
     def _since_start(self) -> tuple[Packed, list[Change]]:
         always = [
@@ -102,3 +60,7 @@ class Variables:
         ]
         found = always + self._initial.compare().changes
         return self.pickling.pack_changes(found, self._initial.addresses())
+
+
+def _copied(packed: Packed) -> Packed:
+    return packed[0], [tensor.to("cpu", copy=True) for tensor in packed[1]]
