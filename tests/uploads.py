@@ -20,7 +20,8 @@ from tuner.workspace import unpacking
 @contextmanager
 def three_workers():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
-    with fork_servers([environment | {"WANDB_ERROR_REPORTING": "false"}] * 3) as servers:
+    quiet = {"WANDB_ERROR_REPORTING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with fork_servers([environment | quiet] * 3) as servers:
         yield LocalCluster(servers)
 
 

@@ -49,6 +49,7 @@ def run_directly(tmp_path_factory):
         command = [sys.executable, "-c", RUN_EACH, SCRIPTS / script, json.dumps(cases)]
         settings = os.environ | {
             "OMP_NUM_THREADS": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
             "WANDB_MODE": "disabled",
             "WANDB_ERROR_REPORTING": "false",
         }

@@ -1,11 +1,14 @@
 """A Lightning script, unchanged, on real worker processes."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from trainer_runs import CHANGES, assert_equal, assert_same, result_of
 from tuner.metrics import Objective
 from tuner.runtime.protocol import Outcome
+from tuner.training.state import hashes
 from tuner.training.verify.local_cluster import Change
 
 SCRIPT = "with_lightning.py"
@@ -19,6 +22,19 @@ CASES = {
     "bf16": {"batch_norm": True, "trainer": {"precision": "bf16-mixed", "val_check_interval": 2}},
     "callbacks": {"callbacks": True, "stops_early": True, "trainer": {"max_epochs": 9}},
     "stream": {"stream": True, "trainer": {"max_steps": 12}},
+    "manual": {"manual": True},
+}
+RANDOM = {name: params | {"random": True} for name, params in CASES.items()}
+SPLIT = {name: CASES[name] for name in ("plain", "accumulating", "manual")} | {
+    "losses over the whole batch": {"whole_batch": True},
+    "two fits": {"twice": True},
+}
+NOT_SAVED = {
+    "`max_time`": {"trainer": {"max_time": "00:01:00:00"}},
+    "searches for a learning rate": {"finder": True, "plateau": True},
+    "`model.extra` is an iterator": {"iterator": True},
+    "`model.head` gains or loses": {"hook": True},
+    "Lightning 2.7.0rc1 is not among the tested": {"version": "2.7.0rc1"},
 }
 
 
@@ -29,36 +45,37 @@ def elastic(upload):
 
 @pytest.fixture(scope="module")
 def direct(run_directly):
-    return run_directly(SCRIPT, CASES | {"manual": {"manual": True}})
+    unsplit = {f"random {name}": params for name, params in RANDOM.items()}
+    return run_directly(SCRIPT, SPLIT | unsplit | NOT_SAVED)
 
 
 @pytest.mark.oldest
 @pytest.mark.parametrize("case", CASES)
-def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct, case):
-    run = elastic.run(CASES[case], {2: Change(1, restart=True), 6: Change(1, restart=True)}, shards=1)
-    assert_equal(result_of(run), direct[case])
-    assert (run.warnings, run.suspects, run.restarts) == ([], [], {2, 6})
+def test_with_one_shard_it_has_the_direct_runs_bits_even_if_paused(elastic, direct, case):
+    run = elastic.run(RANDOM[case], {3: Change(1, restart=True), 5: Change(1, restart=True)}, shards=1)
+    assert_equal(result_of(run), direct[f"random {case}"])
+    assert (run.warnings, run.restarts, (run.folder / "step-5.pt").exists()) == ([], {3, 5}, True)
 
 
-@pytest.mark.parametrize("case", ["plain", "accumulating", "stream"])
-def test_shards_compute_and_log_what_the_whole_batch_does(elastic, direct, case):
-    assert_equal(result_of(elastic.run(CASES[case])), direct[case], atol=1e-5, rtol=1e-5)
+@pytest.mark.parametrize("case", SPLIT)
+def test_on_two_workers_it_computes_and_logs_what_the_direct_run_does(elastic, direct, case):
+    run = elastic.run(SPLIT[case], workers=2)
+    assert_equal(result_of(run), direct[case], atol=1e-5, rtol=1e-5)
+    assert (run.warnings, run.bytes_sent > 0) == ([], True)
 
 
 @pytest.mark.oldest
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["plain", "accumulating", "bf16", "callbacks"])
 def test_resizes_and_pauses_change_nothing(elastic, case):
-    params = CASES[case] | {"random": True, "prints": True, "num_workers": int(case == "plain")}
+    params = RANDOM[case] | {"prints": True, "num_workers": int(case == "plain")}
     plain, changed = elastic.run(params), elastic.run(params, CHANGES)
     assert_same(changed, plain)
-    assert (len(changed.resizes), changed.warnings, changed.suspects) == (4, [], [])
+    assert (len(changed.resizes), changed.warnings) == (4, [])
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path, workers):
-    plain = elastic.run({"random": True})
-    params = {"random": True, "kill": str(tmp_path / "killed"), "kills_follower": workers == 3}
-    run = elastic.run(params, {2: Change(workers, restart=True)}, workers, crashes=1)
+def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path):
+    plain, params = elastic.run({"random": True}), {"random": True, "kill": str(tmp_path / "killed")}
+    run = elastic.run(params, {2: Change(2, restart=True)}, 2, crashes=1)
     assert_same(run, plain)
     assert run.crashes == 1
     assert [name for name in run.kept if ".ckpt" in name] == [name for name in plain.kept if ".ckpt" in name]
@@ -83,27 +100,18 @@ def test_each_validation_is_one_report_though_wandb_and_a_progress_bar_get_it_to
     assert len(run.metrics) == 7
 
 
-def test_an_error_on_a_follower_is_the_trials_error(elastic):
-    assert elastic.run({"raises": True}, workers=2).error.endswith("ValueError: a bad sample")
-
-
 def test_a_script_that_resumes_by_itself_from_outside_its_folder_is_told_so(elastic, tmp_path):
     run = elastic.run({"folder": str(tmp_path)}, {7: Change(1, restart=True)})
     assert "has resumed from a checkpoint outside the trial's folder" in run.error
 
 
-def test_manual_optimization_needs_one_shard(elastic, direct):
-    assert "With `shards: 1` it can still be paused" in elastic.run({"manual": True}).error
-    run = elastic.run({"manual": True}, {1: Change(1, restart=True), 6: Change(1, restart=True)}, shards=1)
-    assert_equal(result_of(run), direct["manual"])
-
-
-def test_a_second_fit_runs_on_one_worker_and_gives_the_trials_weights(elastic):
-    plain, run = elastic.run({"twice": True}), elastic.run({"twice": True}, CHANGES)
+def test_a_second_fit_is_resized_too_and_gives_the_trials_weights(elastic):
+    params = {"twice": True, "random": True}
+    plain, run = elastic.run(params), elastic.run(params, {7: Change(1, restart=True), 18: Change(2)})
     assert_same(run, plain)
     assert [report.step for report in run.reports if "val_loss" in report.metrics] == [5, 10, 15, 20, 25, 30]
-    assert "only a trial's first `fit`" in run.warnings[0]
-    assert run.ended.digest != elastic.run({}).ended.digest
+    assert (len(run.resizes), run.warnings) == (1, [])
+    assert run.ended.digest == hashes.digest({"model": SimpleNamespace(state_dict=result_of(run)["best"].copy)})
 
 
 @pytest.mark.parametrize(
@@ -112,51 +120,25 @@ def test_a_second_fit_runs_on_one_worker_and_gives_the_trials_weights(elastic):
         ({"strategy": "deepspeed_stage_2"}, "strategy='deepspeed_stage_2'"),
         ({"strategy": "fsdp"}, "strategy='fsdp'"),
         ({"devices": 2}, "devices=2"),
-        ({"max_time": "00:00:10:00"}, "`max_time`"),
-        ({"reload_dataloaders_every_n_epochs": 1}, "`reload_dataloaders_every_n_epochs`"),
     ],
 )
-def test_what_cannot_be_exact_is_refused_at_the_start(elastic, settings, cause):
+def test_several_devices_are_refused_at_the_start(elastic, settings, cause):
     run = elastic.run({"trainer": settings})
     assert (run.ended.outcome, run.reports) == (Outcome.FAILED, [])
     assert f"a Trainer with {cause} cannot be resized exactly" in run.error
     assert "remove `elastic: true`" in run.error
 
 
-def test_a_version_that_is_not_tested_is_refused(elastic):
-    assert (
-        "with Lightning 2.7.0rc1 cannot be resized exactly. Versions 2."
-        in elastic.run({"version": "2.7.0rc1"}).error
-    )
+@pytest.mark.parametrize("cause", NOT_SAVED)
+def test_what_cannot_be_saved_runs_as_it_does_directly_and_takes_no_checkpoint(elastic, direct, cause):
+    run = elastic.run(NOT_SAVED[cause], {2: Change(2), 6: Change(1, restart=True)})
+    assert_equal(result_of(run), direct[cause], atol=1e-5, rtol=1e-5)
+    assert (cause in "".join(run.warnings), len(run.resizes), run.inexact) == (True, 1, None)
+    assert not (run.folder / "step-6.pt").exists()
 
 
-def test_a_hook_that_edits_the_batch_is_refused(elastic):
-    assert "a hook has changed the batch" in elastic.run({"edits_batch": True}).error
-
-
-def test_a_sum_in_the_training_step_gives_a_warning_and_the_same_result_on_any_size(elastic):
-    plain = elastic.run({"counter": True})
-    assert_same(elastic.run({"counter": True}, CHANGES), plain)
-    assert [text.partition(" is changed in the training step")[0] for text in plain.warnings] == [
-        "`model.correct`"
-    ]
-
-
-@pytest.mark.parametrize(("option", "name"), [("iterator", "model.extra"), ("hook", "model.head")])
-def test_state_that_followers_cannot_get_is_named_and_the_leader_computes_alone(elastic, option, name):
-    run = elastic.run({option: True}, workers=2)
-    assert_same(run, elastic.run({option: True}))
-    assert [suspect.name for suspect in run.suspects] == [name]
-    paused = elastic.run({option: True}, {6: Change(1, restart=True)})
-    assert name in paused.inexact
-
-
-@pytest.mark.parametrize("shards", [1, 4])
-@pytest.mark.parametrize("name", ["generator", "shift"])
-def test_what_loading_changes_in_a_dataset_keeps_the_trial_from_pausing_unasked(elastic, name, shards):
-    run = elastic.run({"dataset": name}, {3: Change(1, restart=True, is_optional=True)}, shards=shards)
-    assert (run.checkpoint, run.output.count("$ python"), run.inexact) == ("final.pt", 1, None)
-    assert name in run.suspects[0].name
+def test_verify_finds_a_search_for_the_learning_rate_reproducible(elastic):
+    assert elastic.verify(NOT_SAVED["searches for a learning rate"], 6).reproducible
 
 
 def test_the_best_checkpoint_is_found_after_a_move_to_another_node(elastic, tmp_path):

@@ -20,6 +20,14 @@ CASES = {
     "own loss": {"own_loss": True, "stops_early": True, "arguments": {"num_train_epochs": 9}},
     "lora": {"lora": True, "arguments": {"bf16": True}},
     "stream": {"stream": True, "arguments": {"max_steps": 12}},
+    "seeded collator": {"seeded_collator": True},
+    "loader workers": {"seeded_collator": True, "arguments": {"dataloader_num_workers": 1}},
+}
+RANDOM = {name: params | {"random": True} for name, params in CASES.items()}
+SPLIT = ["language", "tagging", "own loss"]
+NOT_SAVED = {
+    "`auto_find_batch_size`": {"arguments": {"auto_find_batch_size": True}},
+    "transformers 5.99.0 is not among the tested": {"version": "5.99.0"},
 }
 
 
@@ -30,37 +38,37 @@ def elastic(upload):
 
 @pytest.fixture(scope="module")
 def direct(run_directly):
-    return run_directly(SCRIPT, CASES)
+    unsplit = {f"random {name}": params for name, params in RANDOM.items()}
+    return run_directly(SCRIPT, {name: CASES[name] for name in ("plain", *SPLIT)} | unsplit | NOT_SAVED)
 
 
 @pytest.mark.oldest
 @pytest.mark.parametrize("case", CASES)
-def test_with_one_shard_it_equals_the_direct_run_even_if_paused(elastic, direct, case):
-    run = elastic.run(CASES[case], {2: Change(1, restart=True), 6: Change(1, restart=True)}, shards=1)
-    assert_equal(result_of(run), direct[case])
-    assert (run.warnings, run.suspects, run.restarts) == ([], [], {2, 6})
+def test_with_one_shard_it_has_the_direct_runs_bits_even_if_paused(elastic, direct, case):
+    run = elastic.run(RANDOM[case], {5: Change(1, restart=True), 6: Change(1, restart=True)}, shards=1)
+    assert_equal(result_of(run), direct[f"random {case}"])
+    assert (run.warnings, run.restarts, (run.folder / "step-6.pt").exists()) == ([], {5, 6}, True)
 
 
-@pytest.mark.parametrize("case", ["language", "tagging", "own loss", "stream"])
+@pytest.mark.parametrize("case", SPLIT)
 @pytest.mark.oldest
-def test_shards_compute_what_the_whole_batch_does_for_every_kind_of_loss(elastic, direct, case):
-    assert_equal(result_of(elastic.run(CASES[case])), direct[case], atol=1e-5, rtol=1e-5)
+def test_on_two_workers_it_computes_what_the_direct_run_does(elastic, direct, case):
+    run = elastic.run(CASES[case], workers=2)
+    assert_equal(result_of(run), direct[case], atol=1e-5, rtol=1e-5)
+    assert (run.warnings, run.bytes_sent > 0) == ([], True)
 
 
 @pytest.mark.oldest
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["plain", "language", "lora"])
 def test_resizes_and_pauses_change_nothing(elastic, case):
-    params = CASES[case] | {"random": True}
-    plain, changed = elastic.run(params), elastic.run(params, CHANGES)
+    plain, changed = elastic.run(RANDOM[case]), elastic.run(RANDOM[case], CHANGES)
     assert_same(changed, plain)
-    assert (len(changed.resizes), changed.warnings, changed.suspects) == (4, [], [])
+    assert (len(changed.resizes), changed.warnings) == (4, [])
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path, workers):
-    plain = elastic.run({"random": True})
-    params, changes = {"random": True, "kill": str(tmp_path / "killed")}, {6: Change(workers, restart=True)}
-    run = elastic.run(params, changes, workers, crashes=1)
+def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path):
+    plain, params = elastic.run({"random": True}), {"random": True, "kill": str(tmp_path / "killed")}
+    run = elastic.run(params, {6: Change(2, restart=True)}, 2, crashes=1)
     assert_same(run, plain)
     assert (run.crashes, run.kept.keys()) == (1, plain.kept.keys())
 
@@ -87,11 +95,10 @@ def test_verify_runs_short_epochs(elastic):
     assert [run.run for run in result.runs] == ["resized", "resumed"]
 
 
-def test_frozen_weights_are_not_sent_and_only_the_final_checkpoint_has_them(elastic):
-    run = elastic.run({"lora": True}, {2: Change(2), 6: Change(2, restart=True)})
+def test_only_the_final_checkpoint_has_the_frozen_weights(elastic):
+    run = elastic.run({"lora": True}, {6: Change(1, restart=True)})
     weights = result_of(run)["weights"]
     frozen = max(each.nbytes for each in weights.values())
-    assert 0 < run.bytes_sent < frozen / 2
     assert (run.folder / "step-6.pt").stat().st_size < frozen / 10
     assert_equal(torch.load(run.folder / run.ended.checkpoint)["state"]["model"], weights)
 
@@ -101,17 +108,12 @@ def test_frozen_weights_are_not_sent_and_only_the_final_checkpoint_has_them(elas
     [
         ({"deepspeed": {"train_batch_size": 16}}, "`deepspeed`"),
         ({"fsdp": "full_shard"}, "`fsdp`"),
-        ({"auto_find_batch_size": True}, "`auto_find_batch_size`"),
     ],
 )
-def test_what_cannot_be_exact_is_refused_at_the_start(elastic, arguments, cause):
+def test_several_devices_are_refused_at_the_start(elastic, arguments, cause):
     run = elastic.run({"arguments": arguments})
     assert (run.ended.outcome, run.reports) == (Outcome.FAILED, [])
     assert f"a Trainer with {cause} cannot be resized exactly" in run.error
-
-
-def test_a_collator_with_a_generator_of_its_own_is_refused(elastic):
-    assert "a collator that has a `seed`" in elastic.run({"seeded_collator": True}).error
 
 
 def test_data_that_differs_in_a_new_process_is_an_error(elastic):
@@ -119,8 +121,11 @@ def test_data_that_differs_in_a_new_process_is_an_error(elastic):
     assert "the loader's column 'input_ids' is not what it was" in run.error
 
 
-def test_a_version_that_is_not_tested_is_refused(elastic):
-    assert "with transformers 4.57.6 cannot be resized exactly" in elastic.run({"version": "4.57.6"}).error
+@pytest.mark.parametrize("cause", NOT_SAVED)
+def test_what_cannot_be_saved_runs_as_it_does_directly_and_is_resized(elastic, direct, cause):
+    run = elastic.run(NOT_SAVED[cause], {2: Change(2)})
+    assert_equal(result_of(run), direct[cause], atol=1e-5, rtol=1e-5)
+    assert ([cause in text for text in run.warnings], len(run.resizes)) == ([True], 1)
 
 
 def test_a_trainer_that_never_evaluates_reports_its_loss_and_says_why_the_metric_is_missing(elastic):

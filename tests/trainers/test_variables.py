@@ -41,10 +41,10 @@ class Process(Adapter):
             calls += more
             return calls
 
-        self.model, self.optimizers, self.loader = Model(), [], DataLoader([0])
+        self.model, self.optimizers, self.loaders = Model(), [], [DataLoader([0])]
         self.callback = SimpleNamespace(count=count)
         self.roots = {"callback": self.callback}
-        self.variables = Variables(self, Holders(self), folder, has_shards=True)
+        self.variables = Variables(self, Holders(self), folder)
 
     def state(self):
         model = self.model
@@ -54,7 +54,7 @@ class Process(Adapter):
         others = vars(model.meter), model.dropout.p, model.dropout.training, getattr(model, "extra", None)
         return copy.deepcopy([*containers, *arrays, *others, self.callback.count()])
 
-    global_step = run_shard = None
+    global_step = batches = None
     is_opaque = has_private_state = staticmethod(lambda obj: False)
 
 
@@ -88,20 +88,17 @@ def edit(process, chance):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_followers_and_checkpoints_get_every_change_and_a_shards_changes_are_undone(seed):
-    chance, leader, follower = random.Random(seed), Process(), Process()
+def test_a_checkpoint_has_every_change_also_after_an_earlier_state_was_put_in_for_a_while(seed):
+    chance, first = random.Random(seed), Process()
     for _ in range(10):
-        edit(leader, chance)
-        packed, failed = leader.variables.for_followers()
-        follower.variables.apply((packed[0], [tensor.clone() for tensor in packed[1]]))
-        assert (follower.state(), failed) == (leader.state(), [])
-
-        edit(leader, chance)
-        leader.variables.recent.undo(leader.variables.recent.compare())
-        assert leader.state() == follower.state()
-
-        (resumed := Process()).variables.load_state_dict(leader.variables.state_dict())
-        assert resumed.state() == leader.state()
+        edit(first, chance)
+        earlier, earlier_state = first.variables.copy(), first.state()
+        edit(first, chance)
+        with (resumed := Process()).variables.as_in(earlier):
+            assert resumed.state() == earlier_state
+            edit(resumed, chance)
+        resumed.variables.load_state_dict(first.variables.state_dict())
+        assert resumed.state() == first.state()
 
 
 def test_paths_move_with_the_trials_folder():

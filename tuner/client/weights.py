@@ -32,8 +32,10 @@ def load_into(model: Any, checkpoint: dict[str, Any], name: str | None) -> None:
     saved = dicts[chosen]
     if saved.keys() != set(keys.values()):  # a copy would lose the versions that a state dict carries
         saved = {keys.get(_uncompiled(key), key): value for key, value in saved.items()}
+    from tuner.training.state.tracking import loadable
+
     try:
-        model.load_state_dict(saved)
+        model.load_state_dict(loadable(model, saved))
     except RuntimeError as error:
         raise InputError(
             f"the model does not fit the trial's {chosen!r}: build it from the trial's params. {error}"

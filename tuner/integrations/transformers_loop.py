@@ -46,7 +46,9 @@ def train(
     if not session.begin(trainer, _obstacle(library, trainer)):
         session.track(trainer.model)
         with patching.replaced(trainer, **methods):
-            return run(resume_from_checkpoint, *args, **options)
+            output = run(resume_from_checkpoint, *args, **options)
+        session.track(trainer.model)  # `model_init` makes a new one
+        return output
     checkpoint = arguments.output_dir if resume_from_checkpoint is True else resume_from_checkpoint
     if checkpoint and session.is_from_an_earlier_process(checkpoint):
         resume_from_checkpoint = None

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import lightning
@@ -15,9 +14,13 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from tuner.runtime import trainers
 
-options = defaultdict(bool, json.loads(sys.argv[1]) if sys.argv[1:] else {})
+class Options(dict):
+    def __missing__(self, name):
+        return False
+
+
+options = Options(json.loads(sys.argv[1]) if sys.argv[1:] else {})
 pl = pytorch_lightning if options["old_name"] else lightning.pytorch
 pl.__version__ = options["version"] or pl.__version__
 noise = 0.0
@@ -39,21 +42,6 @@ class Points(Dataset):
         return point + (torch.rand(6) / 10 if options["random"] else 0), self.labels[index]
 
 
-class PrivateNoise(Points):
-    def __init__(self, count, seed):
-        super().__init__(count, seed)
-        self.generator = torch.Generator().manual_seed(seed)
-
-    def __getitem__(self, index):
-        return self.points[index] + torch.rand(6, generator=self.generator), self.labels[index]
-
-
-class Counting(Points):
-    def __getitem__(self, index):
-        self.shift += 0.01
-        return self.points[index] + self.shift, self.labels[index]
-
-
 class Stream(IterableDataset):
     def __iter__(self):
         points = Points(67, 0)
@@ -62,8 +50,7 @@ class Stream(IterableDataset):
 
 class Data(pl.LightningDataModule):
     def setup(self, stage):
-        kind = {"generator": PrivateNoise, "shift": Counting}.get(options["dataset"], Points)
-        self.train, self.val = kind(67, 0), Points(40, 1)  # the last batch has one shard
+        self.train, self.val = Points(67, 0), Points(40, 1)  # the last batch has three rows
 
     def train_dataloader(self):
         if options["stream"]:
@@ -98,7 +85,7 @@ class Classifier(pl.LightningModule):
         self.scores = torchmetrics.MetricCollection(
             [kind("multiclass", num_classes=3) for kind in (torchmetrics.Precision, torchmetrics.Recall)]
         )
-        self.seen, self.correct = [], 0
+        self.seen, self.correct, self.lr = [], 0, options["lr"] or 0.1
         self.automatic_optimization = not options["manual"]
         if options["callbacks"]:
             self.body.requires_grad_(False)
@@ -113,17 +100,16 @@ class Classifier(pl.LightningModule):
         points, labels = batch
         logits = self(points + noise)
         loss = cross_entropy(logits, labels) * (1 + self.current_epoch / 10 + batch_idx / 100)
+        if options["whole_batch"]:
+            weights = torch.tensor([1.0, 2.0, 9.0])
+            loss = cross_entropy(logits, labels, weights) + cross_entropy(logits, labels, reduction="sum") / 20
+            loss = loss + cross_entropy(logits @ self(points.flip(1)).T, torch.arange(len(labels))) / 10
         if options["callbacks"]:
             loss = loss + (logits - self.teacher(self.body(points))).square().mean() / 10
         if options["iterator"]:
             loss = loss * (1 + next(self.extra) / 100)
-        if options["counter"]:
-            self.correct += int((logits.argmax(1) == labels).sum())
-        is_follower = bool(trainers.session) and not trainers.session.job.leads
-        if options["raises"] and is_follower:
-            raise ValueError("a bad sample")
-        if is_follower == options["kills_follower"]:
-            kill_once(self.global_step)
+        self.correct += int((logits.argmax(1) == labels).sum())
+        kill_once(self.global_step)
         self.train_f1(logits, labels)
         self.scores.update(logits, labels)
         self.seen.append(labels)
@@ -157,7 +143,7 @@ class Classifier(pl.LightningModule):
 
     def configure_optimizers(self):
         trained = [p for p in self.parameters() if p.requires_grad]
-        optimizer = torch.optim.SGD(trained, options["lr"] or 0.1, momentum=0.9)
+        optimizer = torch.optim.SGD(trained, self.lr, momentum=0.9)
         if options["plateau"]:
             schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)
             return [optimizer], [{"scheduler": schedule, "monitor": "val_loss"}]
@@ -195,10 +181,10 @@ class Changes(pl.Callback):
             teacher.data.lerp_(student.data, 0.1)
 
 
-class Faults(pl.Callback):
+class Edits(pl.Callback):
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        if options["edits_batch"]:
-            batch[0].mul_(2)
+        if options["whole_batch"]:
+            batch[0].sub_(batch[0].mean(0))
         if options["hook"] and trainer.global_step == 3:
             module.head.register_forward_hook(lambda layer, inputs, output: output * 2)
 
@@ -209,8 +195,9 @@ def build_trainer():
             options["folder"] or None, monitor="val_loss", mode=options["mode"] or "min", save_last=True
         ),
         pl.callbacks.EarlyStopping("val_loss", patience=2, min_delta=10 * options["stops_early"]),
-        Faults(),
+        Edits(),
         *[Changes()] * options["callbacks"],
+        *[pl.callbacks.LearningRateFinder(max_lr=0.1, num_training_steps=13)] * options["finder"],
     ]
     logger = pl.loggers.WandbLogger() if options["wandb"] else pl.loggers.CSVLogger(".")
     settings = {"max_epochs": 3, "logger": logger, "log_every_n_steps": 2} | (options["trainer"] or {})
@@ -227,7 +214,7 @@ def main(wrap=lambda trainer: trainer):
     last = {name: value.clone() for name, value in model.state_dict().items()}
     trainer.test(model, data, ckpt_path=None if options["twice"] else "best")
     result = {"last": last, "best": model.state_dict(), "logged": logged, "history": history}
-    torch.save(result | {"steps": trainer.global_step}, "result.pt")
+    torch.save(result | {"steps": trainer.global_step, "correct": model.correct}, "result.pt")
 
 
 def train(trial):

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -26,7 +25,13 @@ from transformers import (
 )
 from transformers.trainer_utils import get_last_checkpoint
 
-options = defaultdict(bool, json.loads(sys.argv[1]) if sys.argv[1:] else {})
+
+class Options(dict):
+    def __missing__(self, name):
+        return False
+
+
+options = Options(json.loads(sys.argv[1]) if sys.argv[1:] else {})
 if options["version"]:
     sys.modules["transformers"].__version__ = options["version"]
 
@@ -50,8 +55,14 @@ def pad(samples):
 
 
 class SeededCollator:
-    seed = 1
-    __call__ = staticmethod(pad)
+    def __init__(self):
+        self.generator = torch.Generator().manual_seed(1)
+
+    def __call__(self, samples):
+        batch = pad(samples)
+        batch["input_ids"][:, 1] = torch.randint(1, 30, (len(samples),), generator=self.generator)
+        batch["input_ids"][:, 2] = torch.randint(1, 30, (len(samples),))
+        return batch
 
 
 def build_model():

@@ -140,7 +140,7 @@ class Tracked:
         for name, saved in contents.items():
             if name in self._objects:
                 with _keeping_containers(self.optimizers):
-                    self._objects[name].load_state_dict(_loadable(self._objects[name], saved))
+                    self._objects[name].load_state_dict(loadable(self._objects[name], saved))
             elif name in details["rebound"] or name not in self._initial_values:
                 setattr(self.state, name, saved)
             else:
@@ -204,7 +204,7 @@ def _keeping_containers(optimizers: list[Optimizer]) -> Iterator[None]:
             own[name] = old
 
 
-def _loadable(obj: Any, state: Any) -> Any:
+def loadable(obj: Any, state: Any) -> Any:
     """A quantized weight's scales are saved under keys below its own, which its layer cannot load.
 
     Such a weight is frozen, so set-up has made the same scales.
