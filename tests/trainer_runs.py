@@ -33,5 +33,4 @@ def assert_same(run, plain):
     assert [(r.step, r.metrics) for r in run.reports] == [(r.step, r.metrics) for r in plain.reports]
     assert (run.ended.digest, run.ended.step) == (plain.ended.digest, plain.ended.step)
     assert len(run.ended.digest) == 64
-    assert run.inexact is None
-    assert "cannot be analysed" not in run.output
+    assert (run.inexact, run.failed_joins) == (None, [])

@@ -27,7 +27,9 @@ def test_it_computes_what_the_direct_run_does_and_resizes_and_a_pause_change_not
     plain, changed = elastic.run({"kind": kind}), elastic.run({"kind": kind}, CHANGES)
     assert_equal(result_of(plain), direct[kind], atol=1e-5, rtol=1e-4)
     assert_same(changed, plain)
-    assert (len(changed.resizes), changed.warnings) == (2, [])
+    assert (len(changed.resizes), changed.warnings, changed.bytes_sent > 0) == (2, [], True)
     assert (changed.folder / "step-3.pt").exists()
     if kind == "grpo":
-        assert Counter(step for step, *_ in set(result_of(plain)["trained_on"])) == dict.fromkeys(range(6), 16)
+        assert Counter(step for step, *_ in set(result_of(plain)["trained_on"])) == dict.fromkeys(
+            range(6), 16
+        )

@@ -68,9 +68,9 @@ def test_on_two_workers_it_computes_and_logs_what_the_direct_run_does(elastic, d
 @pytest.mark.parametrize("case", ["plain", "accumulating", "bf16", "callbacks"])
 def test_resizes_and_pauses_change_nothing(elastic, case):
     params = RANDOM[case] | {"prints": True, "num_workers": int(case == "plain")}
-    plain, changed = elastic.run(params), elastic.run(params, CHANGES)
+    plain, changed = (elastic.run(params, each, splits_batch_norm=True) for each in ({}, CHANGES))
     assert_same(changed, plain)
-    assert (len(changed.resizes), changed.warnings) == (4, [])
+    assert (len(changed.resizes), changed.warnings, changed.bytes_sent > 0) == (4, [], True)
 
 
 def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path):
@@ -111,7 +111,9 @@ def test_a_second_fit_is_resized_too_and_gives_the_trials_weights(elastic):
     assert_same(run, plain)
     assert [report.step for report in run.reports if "val_loss" in report.metrics] == [5, 10, 15, 20, 25, 30]
     assert (len(run.resizes), run.warnings) == (1, [])
-    assert run.ended.digest == hashes.digest({"model": SimpleNamespace(state_dict=result_of(run)["best"].copy)})
+    assert run.ended.digest == hashes.digest(
+        {"model": SimpleNamespace(state_dict=result_of(run)["best"].copy)}
+    )
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_on_two_workers_it_computes_what_the_direct_run_does(elastic, direct, ca
 def test_resizes_and_pauses_change_nothing(elastic, case):
     plain, changed = elastic.run(RANDOM[case]), elastic.run(RANDOM[case], CHANGES)
     assert_same(changed, plain)
-    assert (len(changed.resizes), changed.warnings) == (4, [])
+    assert (len(changed.resizes), changed.warnings, changed.bytes_sent > 0) == (4, [], True)
 
 
 def test_a_kill_changes_neither_the_result_nor_the_trainers_checkpoints(elastic, tmp_path):

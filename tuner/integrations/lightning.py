@@ -37,6 +37,8 @@ def _run(
     if any(
         type(each).__name__.endswith("Finder") and vars(each).get("_early_exit") for each in trainer.callbacks
     ):
+        if trainers.session:
+            trainers.session.worker.abridges_outside_loop = False
         return run(trainer, *args, **options)
     vars(trainer)[_IS_NEW] = {}
     reports.send("claim", _OWN_NAMES)
@@ -45,7 +47,9 @@ def _run(
         if (session := trainers.session) and trainer.state.fn == "fit":
             from tuner.integrations import lightning_loop
 
-            return lightning_loop.fit(library, session, trainer, functools.partial(run, trainer), *args, **options)
+            return lightning_loop.fit(
+                library, session, trainer, functools.partial(run, trainer), *args, **options
+            )
         return run(trainer, *args, **options)
     finally:
         trainer.callbacks[:] = [each for each in trainer.callbacks if each is not reporting]

@@ -45,6 +45,7 @@ def fit(
         session.refuse_devices(f"{type(trainer.strategy).__name__} on {trainer.world_size} devices")
     if session.job.abridged:
         _abridge(trainer, session.job.abridged)
+        session.worker.abridges_outside_loop = False
     if not session.begin(trainer, _obstacle(library, trainer, module)):
         session.track(module)
         return run(module, **options)

@@ -98,7 +98,11 @@ class _Transformers(Adapter):
     def run_epoch(self, **options: Any) -> None:
         """The Trainer counts its epochs from the first, though the trial may have resumed in a later one."""
         trainer, batches, is_resumed = self._trainer, 0, False
-        if not self.loop.has_started and options["steps_trained_in_current_epoch"] and not self._is_left_alone:
+        if (
+            not self.loop.has_started
+            and options["steps_trained_in_current_epoch"]
+            and not self._is_left_alone
+        ):
             self._is_left_alone = True
             self._session.go_without_checkpoints("it resumes by itself in the middle of an epoch")
         if self._is_left_alone:
@@ -164,7 +168,9 @@ class _Transformers(Adapter):
         options |= {"epochs_trained": options["epoch"], "steps_trained_in_current_epoch": batches}
         with (
             patching.replaced(trainer.args, ignore_data_skip=False),
-            patching.replaced(trainer, get_resumed_dataloader=lambda *_: rest, _load_rng_state=lambda _: None),
+            patching.replaced(
+                trainer, get_resumed_dataloader=lambda *_: rest, _load_rng_state=lambda _: None
+            ),
             patching.replaced(sys.modules["transformers.trainer"], skip_first_batches=lambda *_: rest),
         ):
             self._run_epoch(**options | {"train_dataloader": rest, "resume_from_checkpoint": ""})

@@ -16,7 +16,7 @@ from tuner.runtime.reports import MAX_METRICS
 
 _MAX_NAMES = 100_000
 # A Hugging Face Trainer logs these. They would differ in a replay.
-_TIMING = re.compile(r"[_/](runtime|\w+_per_second|model_preparation_time|mem_[cg]pu\w*)$")
+_TIMING = re.compile(r"([_/](runtime|\w+_per_second|model_preparation_time|mem_[cg]pu\w*)|\bstep_time)$")
 
 
 class Source(StrEnum):

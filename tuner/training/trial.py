@@ -20,7 +20,6 @@ from tuner.training.accumulation import AccumulationCheck
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
-from tuner.training.distributed.process_group import ProcessGroup
 from tuner.training.evaluation import Evaluator, Score
 from tuner.training.step import Step
 from tuner.training.step_iterator import StepIterator
@@ -208,7 +207,7 @@ class Trial:
         """
         step = self._completed_steps("trial.evaluate")
         with self._worker.methods.sync.evaluating():
-            return self._evaluator.evaluate(loader, fn, self._group, step)
+            return self._evaluator.evaluate(loader, fn, self._worker.group, step)
 
     def predict(self, loader: DataLoader[Any], fn: Score) -> dict[str, torch.Tensor]:
         """Collect per-sample values over a dataset, for a metric that is not a mean, such as F1 or AUC.
@@ -239,7 +238,7 @@ class Trial:
         """
         step = self._completed_steps("trial.predict")
         with self._worker.methods.sync.evaluating():
-            return self._evaluator.predict(loader, fn, self._group, step)
+            return self._evaluator.predict(loader, fn, self._worker.group, step)
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics, together with the number of completed steps.
@@ -295,11 +294,6 @@ class Trial:
         def __getattr__(self, name: str) -> Any:
             raise AttributeError(from_optuna.advice(name))
 
-    @property
-    def _group(self) -> ProcessGroup:
-        """A Trainer's callbacks run only on the leader."""
-        return ProcessGroup() if self._trainer_loop else self._worker.group
-
     def _receive(self, kind: str, *arguments: Any) -> None:
         """Handle a call of `tuner.report`, or one that the function has made to wandb or a Trainer."""
         if kind == "report":
@@ -327,7 +321,7 @@ class Trial:
         if self._step is not None:
             self._step._check_outside_shards(what)
         if self._trainer_loop:
-            return self._trainer_loop.completed_steps(what)
+            return self._trainer_loop.completed_steps()
         return self._worker.position.step
 
     def _run(

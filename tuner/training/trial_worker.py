@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -28,9 +27,9 @@ from tuner.runtime.protocol import (
     Ready,
     Regroup,
     Regrouped,
+    RulesChanged,
     Save,
     Saved,
-    Suspect,
     Traced,
     Waiting,
     Warned,
@@ -44,6 +43,7 @@ from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.eval_mode import EvalModeCheck
 from tuner.training.splitting.training import SplitTraining
 from tuner.training.state import hashes
+from tuner.training.state.attributes import Attributes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.kept import KeptStates
 from tuner.training.state.snapshots import Snapshots
@@ -77,7 +77,6 @@ class TrialWorker:
         self.methods = Strategies(self._context)
         self.position = Position()
         self.ending: Ended | None = None
-        self.compares_copies = True  # whether all workers are to have the same parameters
         self.splitting: SplitTraining | None = None
         self.abridges_outside_loop = True  # under `tuner verify`, the trial ends after the job's steps
         self._channel = channel
@@ -110,17 +109,10 @@ class TrialWorker:
         self.splitting = self.splitting or SplitTraining(self.job, self._channel, self._weights_updated)
 
     def enter_loop(
-        self,
-        loader: DataLoader[Any],
-        last_step: Callable[[], int | None],
-        by_epochs: bool,
-        for_trainer: Callable[[dict[str, int]], Snapshots] | None = None,
+        self, loader: DataLoader[Any], last_step: Callable[[], int | None], by_epochs: bool
     ) -> None:
-        """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group.
-
-        `for_trainer` makes a Trainer's snapshots, from the hashes of the loader.
-        """
-        if self.splitting and not for_trainer:  # `trial.steps` shares each step among the workers itself
+        """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
+        if self.splitting:  # `trial.steps` shares each step among the workers itself
             self.splitting.go_on_alone()
             self.splitting.stop()
             self.position, self._step_timer = Position(), StepTimer(1)
@@ -128,32 +120,24 @@ class TrialWorker:
         data = hashes.loader_fingerprint(loader)
         self.tracked.freeze()
         self.methods.attach()
-        ordinary = partial(Snapshots, self.job, self.tracked, self.reporter, self.methods)
-        snapshots = self._snapshots = self._kept.loop = (for_trainer or ordinary)(data)
+        attributes = Attributes(self.tracked)
+        snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data, attributes)
+        self._snapshots = self._kept.loop = snapshots
         if self.job.leads:
-            if self.job.checkpoint:
-                self._resume(snapshots, self._kept.resumed(self._checkpoints.load(self.job.checkpoint)))
+            self._resume(snapshots)
             if self.job.folder:  # a local run has no peers, and opens no port
-                self._rendezvous = None if for_trainer else Rendezvous.host(self.job.host)
+                self._rendezvous = Rendezvous.host(self.job.host)
                 watcher = Watcher(
                     self.tracked,
-                    snapshots.attributes,
+                    attributes,
                     snapshots.structure,
                     loader,
                     by_epochs=by_epochs,
-                    reads_loop=for_trainer is None,
                     has_shards=self.job.shards > 1,
                     announce=self._channel.send,
                 )
                 self._guard = Guard(watcher, self._channel.send, self._mark_inexact)
-            self._channel.set_step(self.position.step)
-            address = self._rendezvous.address if self._rendezvous else None
-            seconds = time.perf_counter() - self._created_at
-            self._channel.send(Ready(address, seconds, last_step(), data, environment.device_name(self.job)))
-            self.reporter.loop_begins()
-            self._carry_out(
-                self._halt_at_rung() or self._command(wait=self.job.waits_for_peers and not for_trainer)
-            )
+            self._begin_loop(last_step(), data, waits=self.job.waits_for_peers)
             return
         snapshots.check_same_data(self.job.leaders_data or {})
         joining.prepare(self.job, self.tracked)
@@ -164,6 +148,21 @@ class TrialWorker:
         self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
         self.position = snapshots.restore(self.group.all_to_all("joining", [None] * join.size, copy=True)[0])
         self.methods.reshard(join.size)
+
+    def enter_trainer_loop(self, snapshots: Snapshots, last_step: int | None) -> None:
+        """Restore a Trainer's state. Only the leader runs a Trainer."""
+        self.methods.attach()
+        self._snapshots = self._kept.loop = snapshots
+        self._resume(snapshots)
+        self._begin_loop(last_step, None, waits=False)
+
+    def _begin_loop(self, last_step: int | None, data: dict[str, int] | None, *, waits: bool) -> None:
+        self._channel.set_step(self.position.step)
+        address = self._rendezvous.address if self._rendezvous else None
+        seconds = time.perf_counter() - self._created_at
+        self._channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
+        self.reporter.loop_begins()
+        self._carry_out(self._halt_at_rung() or self._command(wait=waits))
 
     def step_begins(self, batch: Batch) -> None:
         """Called once the batch is loaded, which is also where the stall of a resize ends."""
@@ -198,10 +197,8 @@ class TrialWorker:
         if self.job.leads:
             self._channel.send(Warned(text))
 
-    def suspect(self, suspect: Suspect, *, is_lost_by_growth: bool = True) -> None:
-        """Note state that no checkpoint can hold."""
-        if self._guard:
-            self._guard.watcher.add(suspect, is_lost_by_growth)
+    def note_rules_changed(self, reason: str) -> None:
+        self._channel.send(RulesChanged(reason))
 
     def check_determinism(self) -> None:
         """Tell the service, once, if torch's settings no longer give the same bits in every run."""
@@ -360,8 +357,8 @@ class TrialWorker:
     def _halt_at_rung(self) -> Halt | None:
         def can_wait() -> bool:
             assert self._snapshots is not None
-            loses_state = not self._guard or self._guard.watcher.lost_by_pause()
-            return not loses_state and self._snapshots.structure.can_be_loaded()
+            loses_state = not self.job.folder or (self._guard and self._guard.watcher.lost_by_pause())
+            return not loses_state and self._snapshots.can_be_restored()
 
         self.reporter.await_verdicts(can_wait)
         return Halt() if self.reporter.pruned or self.reporter.suspended_at else None
@@ -391,7 +388,10 @@ class TrialWorker:
             command = self._channel.command(wait=False)
         return self._guard.review(command) if self._guard and command else command
 
-    def _resume(self, snapshots: Snapshots, snapshot: Snapshot) -> None:
+    def _resume(self, snapshots: Snapshots) -> None:
+        if not self.job.checkpoint:
+            return
+        snapshot = self._kept.resumed(self._checkpoints.load(self.job.checkpoint))
         if lost := snapshot["resume"].get("lost"):
             self._mark_inexact(f"it has resumed from a checkpoint that lacks {listed(lost)}")
         self.position = (snapshots.restore if self.job.inherited_at is None else snapshots.inherit)(snapshot)
@@ -455,7 +455,7 @@ class TrialWorker:
         self._step_timer = StepTimer(command.size)
         if command.size > command.keep:
             with self.methods.without_local_parts() if self.job.leads else nullcontext():
-                snapshot = self._snapshots.for_joiner(self.position) if self.job.leads else None
+                snapshot = self._snapshots.take(self.position) if self.job.leads else None
                 joiners = command.size - command.keep
                 self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
             self.methods.reshard(command.size)
@@ -470,7 +470,7 @@ class TrialWorker:
         if not self.job.leads or not self.job.folder:
             return None
         lost = [suspect.name for suspect in self._guard.watcher.lost_by_pause()] if self._guard else []
-        if is_required or self._snapshots.structure.can_be_loaded():
+        if is_required or self._snapshots.can_be_restored():
             return self._snapshots.take(self.position, lost)
         self._checkpoints.postpone()
         return None
@@ -498,7 +498,7 @@ class TrialWorker:
         raise Interrupted
 
     def _check_workers_agree(self) -> None:
-        if self.group.size == 1 or not self.compares_copies:
+        if self.group.size == 1:
             return
         ours = self.tracked.checksums(exclude=self.methods.sync.diverged_parameters())
         for theirs in self.group.all_gather(f"the check after step {self.position.step - 1}", ours):

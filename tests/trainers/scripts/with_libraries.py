@@ -65,11 +65,15 @@ def language_model(**options):
 
 def sft(model=None):
     settings, data = trl.SFTConfig(**SETTINGS), sentences(32, "text")
-    return trl.SFTTrainer(model or language_model(), settings, train_dataset=data, processing_class=tokenizer())
+    return trl.SFTTrainer(
+        model or language_model(), settings, train_dataset=data, processing_class=tokenizer()
+    )
 
 
 def qlora():
-    model = language_model(quantization_config=BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4"))
+    model = language_model(
+        quantization_config=BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    )
     return sft(get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=2)))
 
 
@@ -93,7 +97,9 @@ def grpo():
     """Each set of completions is used in two steps, so a pause can fall between them."""
     generation = {"num_generations": 4, "max_completion_length": 6, "num_iterations": 2}
     settings = trl.GRPOConfig(gradient_accumulation_steps=2, **generation, **SETTINGS)
-    return CountingGRPO(language_model(), reward, settings, sentences(8, "prompt"), processing_class=tokenizer())
+    return CountingGRPO(
+        language_model(), reward, settings, sentences(8, "prompt"), processing_class=tokenizer()
+    )
 
 
 def negatives():

@@ -102,7 +102,9 @@ class Classifier(pl.LightningModule):
         loss = cross_entropy(logits, labels) * (1 + self.current_epoch / 10 + batch_idx / 100)
         if options["whole_batch"]:
             weights = torch.tensor([1.0, 2.0, 9.0])
-            loss = cross_entropy(logits, labels, weights) + cross_entropy(logits, labels, reduction="sum") / 20
+            loss = (
+                cross_entropy(logits, labels, weights) + cross_entropy(logits, labels, reduction="sum") / 20
+            )
             loss = loss + cross_entropy(logits @ self(points.flip(1)).T, torch.arange(len(labels))) / 10
         if options["callbacks"]:
             loss = loss + (logits - self.teacher(self.body(points))).square().mean() / 10

@@ -73,7 +73,9 @@ class Model(pl.LightningModule):
         self.layer, self.seen = torch.nn.Linear(1, 1), []
 
     def train_dataloader(self):
-        self.data = Buffered() if "stream" in kind else Predicted(self.layer) if kind == "predicted" else Numbers()
+        self.data = (
+            Buffered() if "stream" in kind else Predicted(self.layer) if kind == "predicted" else Numbers()
+        )
         workers = {"num_workers": 2, "worker_init_fn": seed_worker}
         options = {
             "shuffled": {"shuffle": True},

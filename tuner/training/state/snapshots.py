@@ -8,7 +8,7 @@ from tuner.runtime.protocol import Job
 from tuner.runtime.reporting import Reporter
 from tuner.training.data.sampling import Position
 from tuner.training.state import pbt_restore
-from tuner.training.state.attributes import Attributes, KeptAttributes
+from tuner.training.state.attributes import KeptAttributes
 from tuner.training.state.checkpoints import Snapshot
 from tuner.training.state.structure import Structure
 from tuner.training.state.tracking import Tracked
@@ -27,14 +27,14 @@ class Snapshots:
         reporter: Reporter,
         methods: Strategies,
         data: dict[str, int],
-        attributes: KeptAttributes | None = None,
+        attributes: KeptAttributes,
     ) -> None:
         self._job = job
         self._tracked = tracked
         self._reporter = reporter
         self._methods = methods
         self._data = data
-        self.attributes, self.structure = attributes or Attributes(tracked), Structure(tracked)
+        self.attributes, self.structure = attributes, Structure(tracked)
         self._set_up = pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.folder else {}
 
     def can_be_restored(self) -> bool:
@@ -63,9 +63,6 @@ class Snapshots:
                 "methods": self._methods.state_dict(),
             },
         }
-
-    def for_joiner(self, position: Position) -> Snapshot:
-        return self.take(position)
 
     def check_same_data(self, hashes: dict[str, int]) -> None:
         """Raise unless this process's loader has these hashes, which are the leader's or a checkpoint's."""

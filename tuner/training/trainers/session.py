@@ -53,7 +53,11 @@ class Session:
 
     def begin(self, trainer: object, obstacle: str | None) -> bool:
         """A Trainer begins to train. Returns whether it is to be saved, which `obstacle` rules out."""
-        if self._has_trained or self.worker.has_entered_loop or not (self.is_automatic or trainer is self._trainer):
+        if (
+            self._has_trained
+            or self.worker.has_entered_loop
+            or not (self.is_automatic or trainer is self._trainer)
+        ):
             return False
         self._has_trained = True
         if obstacle:

@@ -35,7 +35,9 @@ class TrainerSnapshots(Snapshots):
         self, session: Session, adapter: Adapter, variables: Variables, loading: Loading, epoch: int
     ) -> None:
         worker, holders, first = session.worker, variables.holders, adapter.loaders[0]
-        data = hashes.loader_fingerprint(first) | adapter.fingerprint() if isinstance(first, DataLoader) else {}
+        data = (
+            hashes.loader_fingerprint(first) | adapter.fingerprint() if isinstance(first, DataLoader) else {}
+        )
         super().__init__(worker.job, worker.tracked, worker.reporter, worker.methods, data, variables)
         self.epoch = epoch
         self.obstacle: str | None = None

@@ -19,12 +19,6 @@ class Variables:
         self._always_saved = adapter.always_saved
         self._initial = Baseline(holders, FOR_CHECKPOINTS)
 
-    def holder_ids(self) -> set[int]:
-        return {id(holder.owner) for holder in self.holders.by_path.values()}
-
-    def ids(self) -> set[int]:
-        return self.holder_ids()
-
     def unsaveable(self) -> Iterator[tuple[str, Any]]:
         for change in self._since_start()[1]:
             yield changes.label(change.holder, change.name), change.value

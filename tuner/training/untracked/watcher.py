@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from tuner.runtime.protocol import Suspect
 from tuner.training import tensor_lists
 from tuner.training.state import hashes
-from tuner.training.state.attributes import KeptAttributes
+from tuner.training.state.attributes import Attributes
 from tuner.training.state.structure import Structure
 from tuner.training.state.tracking import Tracked
 from tuner.training.untracked import advice, objects, user_code, watches
@@ -29,8 +29,6 @@ _FIRST_STEPS_CHECKED = 2
 class Watcher:
     """Create it as the step loop begins. `announce` is called once for each suspect.
 
-    Without `reads_loop`, the loop is a library's, and only the loader's code is analysed.
-
     Attributes:
         seconds: The time that it has taken so far.
     """
@@ -38,12 +36,11 @@ class Watcher:
     def __init__(
         self,
         tracked: Tracked,
-        attributes: KeptAttributes,
+        attributes: Attributes,
         structure: Structure,
         loader: DataLoader[Any],
         *,
         by_epochs: bool,
-        reads_loop: bool = True,
         has_shards: bool,
         announce: Callable[[Suspect], None],
     ) -> None:
@@ -53,8 +50,7 @@ class Watcher:
         self.seconds = 0.0
         self._tracked, self._attributes, self._structure = tracked, attributes, structure
         self._announce, self._has_shards = announce, has_shards
-        self._frames, self._reads_loop = Frames(), reads_loop
-        self._added: dict[Suspect, bool] = {}  # whether each affects training on other workers
+        self._frames = Frames()
         self._steps = 0
         self._check_at, self._seconds_at_check = 0.0, 0.0
         self._checks_shard = False
@@ -85,9 +81,6 @@ class Watcher:
     @property
     def first_suspect(self) -> Suspect | None:
         return next(iter(self.suspects.values()), None)
-
-    def add(self, suspect: Suspect, is_lost_by_growth: bool) -> None:
-        self._added[self._note(suspect.name, suspect, per_worker=is_lost_by_growth)] = is_lost_by_growth
 
     def shard_begins(self) -> None:
         if self._checks_shard:
@@ -128,9 +121,7 @@ class Watcher:
 
     def _choose(self, loader: DataLoader[Any], by_epochs: bool) -> list[Watch]:
         try:
-            return watches.from_code(
-                self._tracked, self._kept, loader, self._frames, by_epochs, self._reads_loop
-            )
+            return watches.from_code(self._tracked, self._kept, loader, self._frames, by_epochs)
         except Exception as error:  # no fault in this analysis may fail a trial
             cause = str(error) if isinstance(error, user_code.Unreadable) else repr(error)
             print(
@@ -141,7 +132,7 @@ class Watcher:
 
     def _all_changes(self) -> list[tuple[Suspect, bool]]:
         unsaveable = [self._note(n, advice.for_unsaveable(n, v)) for n, v in self._attributes.unsaveable()]
-        return self._changes() + [(suspect, True) for suspect in unsaveable] + list(self._added.items())
+        return self._changes() + [(suspect, True) for suspect in unsaveable]
 
     def _changes(self) -> list[tuple[Suspect, bool]]:
         """Return what differs from the start of the loop, and whether each affects training."""

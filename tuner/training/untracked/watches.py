@@ -33,7 +33,6 @@ def from_code(
     loader: DataLoader[Any],
     frames: Frames,
     by_epochs: bool,
-    reads_loop: bool,
 ) -> list[Watch]:
     """`kept` holds the ids of the objects that checkpoints have.
 
@@ -43,8 +42,7 @@ def from_code(
     interpreter = Interpreter(Effects(memory, tracked), frames)
     interpreter.run_loader(loader, frames.name_of(loader) or "loader")
     last_step = [flow.IS_LAST, flow.ENDS_EPOCH] if by_epochs else [flow.IS_LAST]
-    if reads_loop:
-        interpreter.run_frames(user_code.frames(), frozenset(last_step))
+    interpreter.run_frames(user_code.frames(), frozenset(last_step))
     memory.reach(Sink.DATA, _changes_to(loader, memory))
     reaching = {sink: memory.reaching(sink) for sink in Sink}
     from_data = {source for source in reaching[Sink.DATA] if _is_no_cache(source.place, memory)}
