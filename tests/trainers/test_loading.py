@@ -1,4 +1,4 @@
-"""A Trainer keeps its own loaders, and a resumed trial gets the batches and random numbers of a direct run."""
+"""A Trainer keeps its own loaders, and a resumed trial gets a direct run's batches and random numbers."""
 
 import pytest
 

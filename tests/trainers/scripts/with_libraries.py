@@ -26,7 +26,12 @@ from transformers import (
     set_seed,
 )
 
-WORDS = ["<pad>", "<end>", "<unknown>", *"one two three four five six seven eight nine".split()]
+WORDS = [
+    "<pad>",
+    "<end>",
+    "<unknown>",
+    *["one", "two", "three", "four", "five", "six", "seven", "eight", "nine"],
+]
 SIZES = {"vocab_size": len(WORDS), "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 SETTINGS = {
     "output_dir": "out",

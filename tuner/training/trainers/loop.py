@@ -67,7 +67,7 @@ class TrainerLoop:
             self._iterator = self._adapter.batches()
 
     def take(self, *, is_exhausted: bool) -> Any:
-        """Return the epoch's next batch, or raise StopIteration. The trial may first resize, save or pause."""
+        """Return the next batch, or raise StopIteration. The trial may first resize, save or pause."""
         self.completed_steps()
         if self._is_saving and self._has_stepped and not (is_exhausted and self._loading.batches):
             self._has_stepped = False

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 MODEL = "model"
 
 _WITHOUT_CHECKPOINTS = (
-    "the Trainer is not saved in checkpoints, because {}. It is paused in place, and after a crash it repeats "
-    "its steps since the start or its last checkpoint"
+    "the Trainer is not saved in checkpoints, because {}. It is paused in place, and after a crash it "
+    "repeats its steps since the start or its last checkpoint"
 )
 _RULES_CHANGED = (
-    "an earlier release saved this Trainer. From here on its training step gets whole batches, in the order of "
-    "its own loader, so the rest of this epoch may repeat or omit samples"
+    "an earlier release saved this Trainer. From here on its training step gets whole batches, in the order "
+    "of its own loader, so the rest of this epoch may repeat or omit samples"
 )
 
 
