@@ -386,6 +386,9 @@ class TrialWorker:
             else:
                 self._channel.send(Regrouped(self.position.step, 0.0))
             command = self._channel.command(wait=False)
+        loop = self._kept.loop
+        if isinstance(command, Halt) and self.splitting and loop and not loop.can_be_restored():
+            return None  # the Trainer leaves its loop next, and is then paused in place
         return self._guard.review(command) if self._guard and command else command
 
     def _resume(self, snapshots: Snapshots) -> None:

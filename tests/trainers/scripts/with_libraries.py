@@ -26,12 +26,7 @@ from transformers import (
     set_seed,
 )
 
-WORDS = [
-    "<pad>",
-    "<end>",
-    "<unknown>",
-    *["one", "two", "three", "four", "five", "six", "seven", "eight", "nine"],
-]
+WORDS = ["<pad>", "<end>", "<unknown>", *"abcdefghi"]
 SIZES = {"vocab_size": len(WORDS), "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 SETTINGS = {
     "output_dir": "out",

@@ -50,7 +50,7 @@ class Stream(IterableDataset):
 
 class Data(pl.LightningDataModule):
     def setup(self, stage):
-        self.train, self.val = Points(67, 0), Points(40, 1)  # the last batch has three rows
+        self.train, self.val = Points(68, 0), Points(40, 1)  # the last batch has two shards
 
     def train_dataloader(self):
         if options["stream"]:
