@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from alembic.script import ScriptDirectory
 from sqlalchemy import select
@@ -23,6 +24,7 @@ from tuner.spec.sweep import SweepSpec
 
 FORMATS = sorted(path.parent.name for path in HOMES.glob("*/tuner.sql"))
 WITH_FILES = [(name, sweep) for name in FORMATS for sweep in stored.read(name, "undisturbed.json")]
+OLDER_TRAINERS = [(name, kind) for name in ("0005-files", "0006") for kind in ("lightning", "transformers")]
 
 
 def restore(name, home):
@@ -122,7 +124,7 @@ def test_a_stored_home_goes_on_as_if_nothing_had_happened(later_homes, name):
 
 
 @pytest.mark.isolated
-@pytest.mark.parametrize(("name", "kind"), WITH_FILES)
+@pytest.mark.parametrize(("name", "kind"), [each for each in WITH_FILES if each not in OLDER_TRAINERS])
 def test_a_paused_trial_goes_on_with_the_files_that_it_had(later_homes, tmp_path, name, kind):
     sweep = later_homes[name, kind]
     paused = sweep.trials()[-1]
@@ -135,6 +137,27 @@ def test_a_paused_trial_goes_on_with_the_files_that_it_had(later_homes, tmp_path
     assert paused.refresh().exact
     if kind == "own":
         assert "deleted.txt exists: False" in paused.logs()
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize(("name", "kind"), OLDER_TRAINERS)
+def test_a_trainer_that_an_earlier_release_paused_goes_on_with_its_own_loader(
+    later_homes, tmp_path, name, kind
+):
+    sweep = later_homes[name, kind]
+    [paused], [before] = sweep.trials(), stored.read(name, "undisturbed.json")[kind]
+    [after] = stored.results(sweep.resume().wait(200), tmp_path)
+    assert (after["state"], after["digest"]) == ("completed", before["digest"]), paused.logs()
+    assert after["files"].keys() == before["files"].keys()
+    found = events(paused, "resumed", "restarted", "rules_changed")
+    assert [(event["type"], event["step"]) for event in found] == [("resumed", 6), ("rules_changed", 6)]
+    old, weights = (np.array(each["files"]["out/weights.txt"].split(), float) for each in (before, after))
+    assert (len(weights), list(weights[:6])) == (12, list(old[:6]))
+    # With a momentum of 0.5, these are the means of the last six batches, of 8 rows from 0 to 31.
+    moves = -np.diff(weights)
+    means = (moves[5:] - moves[4:-1] / 2) / 2
+    assert all((means >= 3.5) & (means <= 27.5))
+    assert sum(means[2:]) * 8 == sum(range(32))
 
 
 def test_a_newer_home_is_refused_untouched(tmp_path):
