@@ -5,8 +5,8 @@ import random
 import sys
 from pathlib import Path
 
+import bitsandbytes  # noqa: F401
 import torch
-import trl
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from sentence_transformers import (
@@ -17,14 +17,15 @@ from sentence_transformers import (
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import (
-    AutoModel,
-    AutoModelForCausalLM,
     BertConfig,
+    BertModel,
     BitsAndBytesConfig,
     LlamaConfig,
+    LlamaForCausalLM,
     PreTrainedTokenizerFast,
     set_seed,
 )
+from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 WORDS = ["<pad>", "<end>", "<unknown>", *"abcdefghi"]
 SIZES = {"vocab_size": len(WORDS), "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
@@ -59,15 +60,13 @@ def tokenizer():
 
 def language_model(**options):
     config = LlamaConfig(hidden_size=64, pad_token_id=0, eos_token_id=1, bos_token_id=None, **SIZES)
-    AutoModelForCausalLM.from_config(config).save_pretrained("base")
-    return AutoModelForCausalLM.from_pretrained("base", **options)
+    LlamaForCausalLM(config).save_pretrained("base")
+    return LlamaForCausalLM.from_pretrained("base", **options)
 
 
 def sft(model=None):
-    settings, data = trl.SFTConfig(**SETTINGS), sentences(32, "text")
-    return trl.SFTTrainer(
-        model or language_model(), settings, train_dataset=data, processing_class=tokenizer()
-    )
+    settings, data = SFTConfig(**SETTINGS), sentences(32, "text")
+    return SFTTrainer(model or language_model(), settings, train_dataset=data, processing_class=tokenizer())
 
 
 def qlora():
@@ -78,11 +77,11 @@ def qlora():
 
 
 def dpo():
-    settings, data = trl.DPOConfig(**SETTINGS), sentences(32, "prompt", "chosen", "rejected")
-    return trl.DPOTrainer(language_model(), args=settings, train_dataset=data, processing_class=tokenizer())
+    settings, data = DPOConfig(**SETTINGS), sentences(32, "prompt", "chosen", "rejected")
+    return DPOTrainer(language_model(), args=settings, train_dataset=data, processing_class=tokenizer())
 
 
-class CountingGRPO(trl.GRPOTrainer):
+class CountingGRPO(GRPOTrainer):
     def compute_loss(self, model, inputs, *args, **options):
         rows = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], 1).tolist()
         trained_on.extend((self.state.global_step, *row) for row in rows)
@@ -96,7 +95,7 @@ def reward(completions, **others):
 def grpo():
     """Each set of completions is used in two steps, so a pause can fall between them."""
     generation = {"num_generations": 4, "max_completion_length": 6, "num_iterations": 2}
-    settings = trl.GRPOConfig(gradient_accumulation_steps=2, **generation, **SETTINGS)
+    settings = GRPOConfig(gradient_accumulation_steps=2, **generation, **SETTINGS)
     return CountingGRPO(
         language_model(), reward, settings, sentences(8, "prompt"), processing_class=tokenizer()
     )
@@ -104,7 +103,7 @@ def grpo():
 
 def negatives():
     config = BertConfig(hidden_size=16, hidden_dropout_prob=0, attention_probs_dropout_prob=0, **SIZES)
-    AutoModel.from_config(config).save_pretrained("base")
+    BertModel(config).save_pretrained("base")
     tokenizer().save_pretrained("base")
     model = SentenceTransformer(str(Path("base").resolve()), device="cpu")
     settings = SentenceTransformerTrainingArguments(batch_sampler="no_duplicates", **SETTINGS)
