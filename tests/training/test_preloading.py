@@ -11,8 +11,22 @@ import pytest
 
 from exactness import RESIZES_AND_RESTARTS
 from support import wait_for
+from tuner.engine.workers.health import StoppedProcesses
 from tuner.runtime.macros import DEFAULT_COMMAND
-from tuner.runtime.protocol import Exited, Job, Launch, Outcome, Output
+from tuner.runtime.protocol import (
+    Conditions,
+    Exited,
+    Job,
+    Launch,
+    NotSuspended,
+    Outcome,
+    Output,
+    Reported,
+    Resume,
+    Resumed,
+    Suspend,
+    Suspended,
+)
 from tuner.training.verify.local_cluster import LocalCluster, fork_servers
 
 pytestmark = pytest.mark.slow
@@ -284,3 +298,59 @@ def test_a_script_beside_a_module_named_like_a_standard_one_gets_its_own(project
         f"import {project.library()}, shlex\nprint(f'mine={{shlex.mine}}')"
     )
     assert project.run(entrypoint="train.py", command=DEFAULT_COMMAND).reports[0].metrics == {"mine": 1}
+
+
+def next_event(process, *kinds):
+    return wait_for(lambda: [event for event in process.receive(0.1) if isinstance(event, kinds)])[0]
+
+
+def test_a_suspended_trial_outlasts_its_template_and_is_not_taken_for_a_stuck_one(
+    project, servers, site, tmp_path
+):
+    project.write("import json, signal", "print('running'); signal.pause()")
+    next_event(process := servers[0].fork(project.launch()), Output)
+    process.send(Suspend())
+    next_event(process, Suspended)
+    (template,), other = templates(servers[0]), Project(site, servers, tmp_path / "other")
+    other.write("import json")
+    assert (other.run().ended.outcome, template.is_running()) == (Outcome.COMPLETED, False)
+    watcher = StoppedProcesses()
+    for _ in range(5):
+        watcher.check(servers[0].pid, runs_a_trial=True, suspended={process.runner})
+    process.send(Resume())
+    assert (watcher.found, next_event(process, Resumed, Exited)) == (None, Resumed())
+    process.stop()
+
+
+def test_a_trial_is_not_suspended_during_its_templates_imports_or_unasked_while_it_holds_a_lock(
+    project, servers, tmp_path
+):
+    go = tmp_path / "go"
+    library = project.library(f"import time\nwhile not os.path.exists({str(go)!r}): time.sleep(0.01)")
+    body = "fcntl.flock(file := open('data.lock', 'w'), fcntl.LOCK_EX); print('locked'); signal.pause()"
+    project.write(f"import fcntl, signal, {library}", body)
+    process = servers[0].fork(project.launch())
+
+    def answer(command):
+        process.send(command)
+        return next_event(process, Suspended, NotSuspended)
+
+    assert answer(Suspend()) == NotSuspended()
+    go.touch()
+    next_event(process, Output)
+    assert [answer(Suspend(is_optional=True)), answer(Suspend())] == [NotSuspended(), Suspended()]
+    process.stop()
+
+
+def test_a_trial_that_is_suspended_in_the_middle_of_a_message_finishes_it_later(project, servers):
+    body = "trial.report({f'{n:0250}': n for n in range(1000)}); signal.pause()"
+    project.write("import os, signal, time", f"while not os.path.exists('go'): time.sleep(0.01)\n{body}")
+    next_event(process := servers[0].fork(project.launch()), Conditions)
+    (project.code / "go").touch()
+    wait_for(process._connection.poll)  # the report is more than a socket holds by default
+    process.send(Suspend())
+    wait_for(lambda: psutil.Process(process.runner).children()[0].status() == psutil.STATUS_STOPPED)
+    before = next_event(process, Suspended, Reported)  # on a machine with large sockets, it was sent whole
+    process.send(Resume())
+    assert len((before if isinstance(before, Reported) else next_event(process, Reported)).metrics) == 1000
+    process.stop()
