@@ -71,7 +71,7 @@ def test_the_wait_for_a_thread_lasts_while_the_trial_writes(monkeypatch, written
     thread = Mock()
     thread.name = "saving"
     exiting._wait_for([thread])
-    assert thread.join.call_count == joins
+    assert thread.join.call_count == joins * exiting._PARTS
 
 
 @pytest.mark.parametrize("preload", [True, False])
