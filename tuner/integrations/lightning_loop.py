@@ -118,7 +118,7 @@ class _Lightning(Adapter):
         return int(self.trainer.global_step)
 
     def batches(self) -> Iterator[Any]:
-        return iter(self.trainer.fit_loop._data_fetcher)
+        return iter(self.trainer.fit_loop._data_fetcher)  # type: ignore[no-any-return]
 
     def other_data(self) -> list[Any]:
         validation = self.trainer.fit_loop.epoch_loop.val_loop._combined_loader

@@ -124,7 +124,7 @@ class _Transformers(Adapter):
         return int(self._trainer.state.global_step)
 
     def batches(self) -> Iterator[Any]:
-        return iter(self._loader)
+        return iter(self._loader)  # type: ignore[no-any-return]
 
     def set_epoch(self, epoch: int) -> None:
         if hasattr(self._loader, "set_epoch"):

@@ -54,7 +54,7 @@ def set_states(saved: Mapping[int, bytes]) -> None:
     """The keys are indices into `states()`."""
     for index, load in enumerate((random.setstate, np.random.set_state)):
         if index in saved:
-            load(pickle.loads(saved[index]))  # type: ignore[operator]
+            load(pickle.loads(saved[index]))
     for index, generator in enumerate(torch_generators(), 2):
         if index in saved:
             generator.set_state(torch.frombuffer(bytearray(saved[index]), dtype=torch.uint8))

@@ -124,13 +124,14 @@ class Loading:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        original, pid = _MapDatasetFetcher.fetch, os.getpid()
+        original: Callable[..., Any] = _MapDatasetFetcher.fetch
+        pid = os.getpid()
 
         def fetch(fetcher: Any, indices: Any) -> Any:
             is_ours = id(fetcher.dataset) in self._fetched_from and os.getpid() == pid
             return self._fetch(lambda: original(fetcher, indices)) if is_ours else original(fetcher, indices)
 
-        _MapDatasetFetcher.fetch = fetch  # type: ignore[method-assign, assignment]
+        _MapDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
         self._begin_span()
         try:
             yield
