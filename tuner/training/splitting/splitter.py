@@ -166,15 +166,16 @@ class Splitter:
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Gradient caching repeats such a call with gradients, and must get the same dropout."""
-        before = seeding.torch_state_hash() if module.training else None
+        before = seeding.torch_state_hash() if module.training and not modes.obstacle() else None
         result = self._original(module, *args, **kwargs)
         if before is not None and before != seeding.torch_state_hash():
             self._drawn_from.append(before)
         return result
 
     def _split(self, module: nn.Module, layers: Sequence[nn.Module], flags: list[bool], given: Any) -> Any:
-        seed = seeding.torch_state_hash()
-        self._check_surroundings(module, layers, seed)
+        self._check_surroundings(module, layers)
+        if (seed := seeding.torch_state_hash()) in self._drawn_from:
+            raise Refused("repeats the random numbers of a call without gradients", covers_layers=True)
         definitions: list[Any] = []
         arguments, inputs = pickling.flatten(given, definitions)
         sizes = Counter(len(each) for each in inputs if each.dim())
@@ -245,15 +246,13 @@ class Splitter:
         self.tally.imports |= description.imports
         return result
 
-    def _check_surroundings(self, module: nn.Module, layers: Sequence[nn.Module], seed: int) -> None:
+    def _check_surroundings(self, module: nn.Module, layers: Sequence[nn.Module]) -> None:
         if pickling.is_compiled(module):
             raise Refused("is compiled, and compiled code may differ between workers", covers_layers=True)
         if not self._allows_batch_norm and any(map(check.uses_batch_statistics, layers)):
             raise Refused(_BATCH_NORM, covers_layers=True)
         if obstacle := modes.obstacle():
             raise Refused(f"is called under {obstacle}", covers_layers=True)
-        if seed in self._drawn_from:
-            raise Refused("repeats the random numbers of a call without gradients", covers_layers=True)
 
     def _settings_now(self, module: nn.Module) -> int | None:
         known = self._known[module]

@@ -14,6 +14,7 @@ from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Follow, Job, NotSplit, Regrouped, Splitting
 from tuner.training import environment
 from tuner.training.distributed.rendezvous import Rendezvous
+from tuner.training.splitting import modes
 from tuner.training.splitting.followers import Followers
 from tuner.training.splitting.splitter import Splitter, Tally
 from tuner.training.state import hashes
@@ -124,7 +125,7 @@ class SplitTraining:
 
     def _note_call(self, module: nn.Module) -> None:
         self._first_call_at = self._first_call_at or time.perf_counter()
-        if not self._has_optimizer:  # the program may update the weights by hand
+        if not self._has_optimizer and not modes.obstacle():  # the program may update the weights by hand
             weight = next(each for each in module.parameters() if each.requires_grad)
             now = 0 if nn.parameter.is_lazy(weight) else hashes.on_device([weight])[0]
             if self._checksums.get(module, 0) not in (0, now):
