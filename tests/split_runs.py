@@ -9,8 +9,8 @@ from tuner.training.splitting.splitter import Splitter
 
 
 @contextmanager
-def splitting(shards=4, allows_batch_norm=False):
-    splitter = Splitter(shards, allows_batch_norm, Followers(), lambda module: None)
+def splitting(shards=4, states_shards=False):
+    splitter = Splitter(shards, states_shards, Followers(), lambda module: None)
     with splitter.installed():
         yield splitter
 

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from uploads import three_workers
 
@@ -7,3 +8,12 @@ from uploads import three_workers
 def local_cluster():
     with three_workers() as cluster:
         yield cluster
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On a busy machine, threads that wait for each other make small operations many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)

@@ -1,9 +1,11 @@
 """The ways in which programs call their models. Each gives what it gives without splitting."""
 
 import copy
+import dataclasses
 import gc
 import itertools
 import threading
+import warnings
 import weakref
 
 import pytest
@@ -192,7 +194,68 @@ def mask_with_as_many_rows_as_the_batch():
     return gradients(model, model(torch.randn(8, 8, 4), torch.ones(8, 8).tril()).sum())
 
 
-@case("fewer than 4 rows")
+@case("changes an attribute")
+def cache_that_grows_with_a_later_batch():
+    def forward(self, x):
+        self.longest = max(self.longest, x.shape[1])
+        return self.net(x) / self.longest
+
+    of_sum(model := wrapped(forward, longest=3), 10, 3, 4)
+    return [*of_sum(model, 10, 5, 4), model.longest]
+
+
+@case("affect each other")
+def branch_for_a_short_batch():
+    of_sum(model := wrapped(lambda self, x: self.net(x) * (2 if len(x) < 4 else 1)), 16, 4)
+    return of_sum(model, 6, 4)
+
+
+@case("by the values in a tensor")
+def rare_branch():
+    model = wrapped(lambda self, x: self.net(x / x.max() if x.max() > 50 else x))
+    return gradients(model, sum(model(torch.randn(10, 4) * scale).square().sum() for scale in (1, 100)))
+
+
+@case("by the values in a tensor")
+def mean_over_the_longest_rows_length():
+    def forward(self, x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(self.net(x), lengths, batch_first=True)
+        return nn.utils.rnn.pad_packed_sequence(packed, batch_first=True)[0].mean(1)
+
+    model, batches = wrapped(forward), torch.tensor([[5, 5, 5, 5], [5, 4, 2, 2]])
+    return gradients(model, sum(model(torch.randn(4, 5, 4), each).square().sum() for each in batches))
+
+
+@case("by the values in a tensor")
+def lengths_as_a_list():
+    model = wrapped(lambda self, x, lengths: self.net(x[:, : max(lengths.tolist())]).mean(1))
+    return gradients(model, model(torch.randn(4, 5, 4), torch.full((4,), 5)).sum())
+
+
+@case()
+def distribution_that_validates_its_arguments():
+    return of_sum(wrapped(lambda self, x: torch.distributions.Normal(self.net(x), 1).log_prob(x)))
+
+
+@dataclasses.dataclass
+class Result:
+    mean: torch.Tensor
+
+
+@case()
+def result_of_the_users_own_class():
+    result = (model := wrapped(lambda self, x: Result(self.net(x))))(torch.randn(10, 4))
+    assert type(result) is Result
+    return gradients(model, result.mean.sum())
+
+
+@case("a tracer")
+def traced():
+    with warnings.catch_warnings(action="ignore"):  # torch has deprecated it
+        return torch.jit.trace(net(), x := torch.randn(10, 4)).forward(x)
+
+
+@case("4 rows or more")
 def small_batch():
     return of_sum(net(), 3, 4)
 
@@ -290,8 +353,8 @@ def test_the_users_own_error_is_raised_as_it_is():
         net()(torch.randn(10, 5))
 
 
-def test_an_output_that_begins_to_depend_on_the_batch_is_caught_by_a_later_check():
-    model = wrapped(lambda self, x: self.net(x - x.mean(0) if x.min() > 50 else x))
+def test_rows_that_begin_to_affect_each_other_are_caught_by_a_later_check():
+    model = wrapped(lambda self, x: self.net(x - (x.mean(0) - 50).relu()))
     with splitting() as splitter:
         for _ in range(16):
             model(torch.randn(10, 4))
@@ -323,3 +386,14 @@ def test_a_model_that_the_program_drops_is_freed():
         del model
         gc.collect()
         assert weight() is None
+
+
+@pytest.mark.parametrize(
+    ("rows", "states_shards", "shards"), [(16, False, 2), (16, True, 4), (4096, False, 4)]
+)
+def test_a_call_with_little_arithmetic_gets_two_shards_unless_more_are_stated(rows, states_shards, shards):
+    model = wrapped(lambda self, x: self.net(x), net=nn.Linear(512, 512))
+    with splitting(states_shards=states_shards) as splitter:
+        model(torch.randn(rows, 512))
+        ((_, _, kinds),) = splitter.state_dict({id(model): "model"}).values()
+    assert [kind["shards"] for kind in kinds.values()] == [shards]

@@ -12,6 +12,7 @@ from tuner.training.verify.local_cluster import Change
 from uploads import Project
 
 SPLIT = [name for name in objectives.OBJECTIVES if name != "batch_norm"]
+STATED = {"splits_batch_norm": True}  # or such small models would get only two shards
 WITH_JSON = {"elastic": True, "command": ["python", "${program}", "${args_json}"]}
 
 
@@ -39,7 +40,7 @@ def script(local_cluster, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(script):
-    return script.run({"names": SPLIT, "dropout": 0.2})
+    return script.run({"names": SPLIT, "dropout": 0.2}, **STATED)
 
 
 def test_without_dropout_a_script_gives_the_direct_runs_weights(script):
@@ -53,7 +54,7 @@ def test_without_dropout_a_script_gives_the_direct_runs_weights(script):
 
 @pytest.mark.parametrize("workers", [2, 3])
 def test_with_dropout_any_number_of_workers_gives_the_same_bits(script, alone, workers):
-    run = script.run({"names": SPLIT, "dropout": 0.2}, workers=workers)
+    run = script.run({"names": SPLIT, "dropout": 0.2}, workers=workers, **STATED)
     assert_same_bits(weights_of(run), weights_of(alone))
     assert (run.ended.digest, len(run.ended.digest), run.warnings) == (alone.ended.digest, 64, [])
     assert run.bytes_sent > alone.bytes_sent == 0
@@ -61,7 +62,7 @@ def test_with_dropout_any_number_of_workers_gives_the_same_bits(script, alone, w
 
 def test_resizes_change_no_bit(script, alone):
     changes = {step: Change([2, 3, 1, 3][step // 4 % 4]) for step in range(2, alone.ended.step - 8, 4)}
-    run = script.run({"names": SPLIT, "dropout": 0.2}, changes)
+    run = script.run({"names": SPLIT, "dropout": 0.2}, changes, **STATED)
     assert_same_bits(weights_of(run), weights_of(alone))
     assert {each.step: each.workers for each in run.resizes} == {
         s: each.workers for s, each in changes.items()
@@ -69,7 +70,7 @@ def test_resizes_change_no_bit(script, alone):
 
 
 def test_killed_followers_change_no_bit_and_restart_nothing(script, alone):
-    run = script.run({"names": SPLIT, "dropout": 0.2, "kills": [3, 32]}, workers=3)
+    run = script.run({"names": SPLIT, "dropout": 0.2, "kills": [3, 32]}, workers=3, **STATED)
     assert_same_bits(weights_of(run), weights_of(alone))
 
 
@@ -77,7 +78,7 @@ def test_stated_shards_give_batch_norm_the_same_statistics_on_any_workers(projec
     shutil.copy(objectives.__file__, project.folder / "train.py")
     params = {"names": ["batch_norm"], "dropout": 0.2}
     project.submit(**WITH_JSON)
-    one, three = (project.run(params, workers=n, splits_batch_norm=True) for n in (1, 3))
+    one, three = (project.run(params, workers=n, **STATED) for n in (1, 3))
     assert_same_bits(weights_of(three), weights_of(one))
     assert weights_of(three)["batch_norm"][0]["1.num_batches_tracked"] == objectives.STEPS
     assert (three.bytes_sent > 0, three.warnings) == (True, [])

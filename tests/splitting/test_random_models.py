@@ -56,8 +56,8 @@ def keep(layer, x):
     return x
 
 
-def keep_if_large(layer, x):
-    if x.shape[0] and float(layer.gate.detach()) != 0:
+def keep_if_open(layer, x):
+    if layer.gate != 0:
         layer.kept.append(x.square().mean())
     return x * (1 + layer.gate)
 
@@ -111,7 +111,7 @@ UNSAFE = [
     of(lambda layer, x: x * layer.level.add_(x.mean().detach()).cos()),
     of(lambda layer, x: x * random.uniform(0.5, 1)),
     of(lambda layer, x: x * np.random.uniform(0.5, 1)),
-    *map(of, (normalized_gradient, count, count_globally, keep, keep_if_large, clamp_weight)),
+    *map(of, (normalized_gradient, count, count_globally, keep, keep_if_open, clamp_weight)),
 ]
 
 

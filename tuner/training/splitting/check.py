@@ -1,8 +1,8 @@
 """Tests whether a call may be split. The user's objects and random generators stay as they were.
 
-The call must change nothing, and each output must have entries for each row of the batch. Changing other
-rows must leave a row's outputs the same, bit for bit. And shards must give the whole call's outputs and
-gradients, to rounding.
+The call must change nothing, and must not branch on a tensor's values. Each output must have entries for
+each row of the batch. Changing other rows must leave a row's outputs the same, bit for bit. And shards must
+give the whole call's outputs and gradients, to rounding.
 """
 
 import io
@@ -19,12 +19,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tuner.runtime import reports
 from tuner.training import seeding, tensor_lists
+from tuner.training.data.sharding import cut
 from tuner.training.splitting import replica as replicas
 from tuner.training.splitting.pickling import Description, Flat
 from tuner.training.splitting.refusals import NotYet, Refused
 from tuner.training.splitting.replica import Graphs, Output, Plan, Replica, rows_of, shard_of
 from tuner.training.splitting.split_call import join_gradients
-from tuner.training.splitting.watching import Watch, dim_of_rows
+from tuner.training.splitting.watching import Conversions, Watch, dim_of_rows
 from tuner.training.state import hashes
 
 NOT_BY_ROWS = "returns something that is not one result for each row, such as a loss"
@@ -34,52 +35,71 @@ _COUPLED = "lets the rows of a batch affect each other"
 _TOLERANCES, _LOW_PRECISION_TOLERANCES = (1e-4, 0.03), (0.05, 0.25)
 # Small, so that a gradient which the module adds by itself, as for an auxiliary loss, stands out.
 _GRADIENT_NORM = 2**-6
+# Each shard starts every operation again, and has a gradient of its own for every weight. These are the
+# costs of that on a processor, as the flops of a forward pass that add as much time to a step.
+_FLOPS_OF_AN_OPERATION, _FLOPS_OF_A_WEIGHT = 1e6, 75
+_MAX_COST_OF_A_SHARD = 0.03  # of the call. Above it, two shards are used
 
 
 def check(
-    module: nn.Module, description: Description, plan: Plan, inputs: list[Tensor], parts: Sequence[slice]
-) -> list[int]:
-    """Return the dimension along which each output has the rows, or raise `Refused`."""
+    module: nn.Module,
+    description: Description,
+    plan: Plan,
+    inputs: list[Tensor],
+    shards: int,
+    may_use_fewer: bool,
+) -> tuple[int, list[int]]:
+    """Return the number of shards, and the dimension along which each output has the rows.
+
+    Raises:
+        Refused: The call may not be split.
+    """
     with _without_other_effects():
-        test = _Test(description, plan, inputs, parts)
-        test.check_first_shard(module)
-        return test.check_rows()
+        test = _Test(description, plan, [each.detach().clone() for each in inputs])
+        watch = test.check_first_shard(module, parts := cut(test.total, shards))
+        trained = sum(each.numel() for each in description.tensors if each.requires_grad)
+        cost = watch.operations * _FLOPS_OF_AN_OPERATION + trained * _FLOPS_OF_A_WEIGHT
+        if may_use_fewer and cost > _MAX_COST_OF_A_SHARD * watch.flops * len(parts):
+            shards = 2
+        return shards, test.check_rows(cut(test.total, shards))
 
 
 class _Test:
-    def __init__(
-        self, description: Description, plan: Plan, inputs: list[Tensor], parts: Sequence[slice]
-    ) -> None:
-        self._description, self._plan, self._inputs, self._parts = description, plan, inputs, parts
-        self._total = parts[-1].stop
+    def __init__(self, description: Description, plan: Plan, inputs: list[Tensor]) -> None:
+        self._description, self._plan, self._inputs = description, plan, inputs
+        self.total = len(inputs[plan.is_cut.index(True)])
         self._weights = list(filter(replicas.is_weight, description.tensors))
         self._generator = torch.Generator().manual_seed(0)
 
-    def check_first_shard(self, module: nn.Module) -> None:
+    def check_first_shard(self, module: nn.Module, parts: Sequence[slice]) -> Watch:
         """The cheapest test comes first. Only after it may the user's own module be called."""
         description, plan = self._description, self._plan
         replica = Replica(description.module + description.rest, replicas.tensors_for_replica(description))
-        inputs = shard_of(self._inputs, plan, self._parts[0])
-        with Watch(self._weights):
-            output = Graphs(replica, plan).forward(0, inputs)
+
+        def run(called: nn.Module, definitions: list[Any]) -> tuple[Flat, Watch]:
+            pairs = zip(shard_of(self._inputs, plan, parts[0]), plan.needs_gradient, strict=True)
+            arguments = Flat(plan.arguments, [each.detach().requires_grad_(flag) for each, flag in pairs])
+            with plan.modes.applied(), replicas.seeded(0), Watch(self._weights) as watch, Conversions(watch):
+                return replicas.call(called, definitions, arguments), watch
+
+        output, watch = run(replica.module, replica.definitions)
         replica.check_unchanged()
-        if not any(output.needs_gradient) or any(each.dim() == 0 for each in output.tensors):
+        if not any(each.requires_grad for each in output.tensors) or not all(map(Tensor.dim, output.tensors)):
             raise Refused(NOT_BY_ROWS)
+        if watch.reads_values:
+            raise Refused("chooses a branch or a shape by the values in a tensor, as `if` or `item` does")
         statistics = [description.tensors[index].data for index in description.statistics]
         before = [each.clone() for each in statistics]
-        inputs = [
-            each.detach().requires_grad_(flag) for each, flag in zip(inputs, plan.needs_gradient, strict=True)
-        ]
         try:
-            with Watch(self._weights), plan.modes.applied(), replicas.seeded(plan.seed, 0):
-                own = replicas.call(module, description.definitions, Flat(plan.arguments, inputs))
+            own, _ = run(module, description.definitions)
         finally:
             tensor_lists.copy(statistics, before)
         if hashes.on_device(own.tensors) != hashes.on_device(output.tensors):
             raise Refused("gives other results when it is copied, or each time that it is called")
+        return watch
 
-    def check_rows(self) -> list[int]:
-        plan, total = self._plan, self._total
+    def check_rows(self, parts: Sequence[slice]) -> list[int]:
+        plan, total = self._plan, self.total
         graphs = Graphs(self._replica_without_zeros(), plan)
         with Watch(self._weights) as watch:
             whole = graphs.forward(0, self._inputs)
@@ -91,7 +111,7 @@ class _Test:
         is_low = bool(watch.dtypes & {torch.float16, torch.bfloat16}) or not whole.tensors[0].is_cpu
         for_outputs, for_gradients = _LOW_PRECISION_TOLERANCES if is_low else _TOLERANCES
         gradients, dims = [], []
-        for number, rows in enumerate(self._parts):
+        for number, rows in enumerate(parts):
             with Watch(self._weights, watch.drawn, rows, total):
                 part = graphs.forward(number, shard_of(self._inputs, plan, rows))
                 dims = self._dims(whole, part, rows)
@@ -103,7 +123,7 @@ class _Test:
                     raise Refused(_COUPLED, covers_layers=True)
         graphs.replica.check_unchanged()
         summed, floor = (
-            join_gradients(gradients, self._inputs, self._parts, graphs),
+            join_gradients(gradients, self._inputs, parts, graphs),
             _norm(expected.values()) / 100,
         )
         if summed.keys() != expected.keys() or not all(
@@ -117,17 +137,17 @@ class _Test:
         self, graphs: Graphs, whole: Output, dims: list[int], drawn: list[Tensor]
     ) -> None:
         """The halves are scattered, so that no grouping of rows goes unseen."""
-        order = torch.randperm(self._total - 2, generator=self._generator, device="cpu").add(2).tolist()
+        order = torch.randperm(self.total - 2, generator=self._generator, device="cpu").add(2).tolist()
         halves = [0, *order[::2]], [1, *order[1::2]]
 
         def checksums(output: Output, rows: list[int]) -> list[int]:
             pairs = zip(output.tensors, dims, strict=True)
             return hashes.on_device(
-                [t.movedim(dim, 0).unflatten(0, (self._total, -1))[rows] for t, dim in pairs]
+                [t.movedim(dim, 0).unflatten(0, (self.total, -1))[rows] for t, dim in pairs]
             )
 
         for kept, changed in (halves, halves[::-1]):
-            with Watch(self._weights, drawn) if drawn else Watch(self._weights):
+            with Watch(self._weights, drawn):
                 output = graphs.forward(0, self._with_other_rows(changed, kept))
             is_alike = [each.shape for each in output.tensors] == [each.shape for each in whole.tensors]
             if not is_alike or checksums(output, kept) != checksums(whole, kept):
@@ -176,7 +196,7 @@ class _Test:
 
     def _dims(self, whole: Output, part: Output, rows: slice) -> list[int]:
         dims = [
-            dim_of_rows(*pair, rows, self._total) for pair in zip(whole.tensors, part.tensors, strict=False)
+            dim_of_rows(*pair, rows, self.total) for pair in zip(whole.tensors, part.tensors, strict=False)
         ]
         if part.data != whole.data or None in dims:
             raise Refused(NOT_BY_ROWS)

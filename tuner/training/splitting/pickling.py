@@ -198,6 +198,7 @@ class _ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _class(self, kind: type) -> Any:
         """Without cloudpickle's tracking id, unpickling makes a new class and leaves the user's alone."""
         make, arguments, (members, slots), *rest = cloudpickle.cloudpickle._dynamic_class_reduce(kind)
+        members.pop("__slotnames__", None)  # pickling an instance adds it
         if issubclass(kind, nn.Module):
             members = {
                 name: value if self._is_read(name) or _is_class_field(name, value) else _LeftOut(name)

@@ -6,7 +6,7 @@ its workers.
 
 import os
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -27,11 +27,13 @@ from tuner.training.splitting.refusals import NotCopied, NotYet, Refused
 from tuner.training.splitting.replica import Graphs, Plan, Replica
 from tuner.training.splitting.split_call import SplitCall
 
-_CHECKED_CALLS, _CALLS_BETWEEN_CHECKS = (16, 256), 1024  # of each kind, besides its first
+_SECOND_CHECK, _CALLS_BETWEEN_CHECKS = 16, 512  # of each kind, besides its first
 # A check costs three steps. A module that needs one after another is not worth splitting.
 _MAX_KINDS, _MAX_CHANGES, _CALLS_AFTER_A_CHANGE = 16, 3, 16
-_MAX_REPLICAS = 4
-_SMALLEST_LAYER = 0.01  # of the outermost module's weight matrices
+_CHECKED_SIZES = _MAX_REPLICAS = 4
+_MIN_ROWS = 4  # `cut` gives a shard two, since one would change what `squeeze` does
+# In place of a module that is refused, a part of it is split only if it has this share of its size.
+_SMALLEST_BLOCK, _SMALLEST_LAYER = 0.005, 0.05
 
 _BATCH_NORM = (
     "has BatchNorm, through which the rows of a batch affect each other. To give each shard its own "
@@ -44,8 +46,10 @@ class _Kind:
     """The calls of one module that have like arguments, with the same layers in training."""
 
     refusal: tuple[str, bool] | None = None
+    shards: int = 0
     dims: list[int] = field(default_factory=list)
     settings: int | None = None  # a hash of the module when it was last checked
+    rows: list[int] = field(default_factory=list)  # the batch sizes that were checked
     calls: int = 0
     checked_at: int = 0
     changes: int = 0  # of the settings, each soon after the last
@@ -66,21 +70,30 @@ class Tally:
 
     split: int = 0
     whole: int = 0
-    reasons: list[str] = field(default_factory=list)  # the first is the one to tell
+    reasons: list[str] = field(default_factory=list)  # the first is that of the largest part that ran whole
     imports: set[str] = field(default_factory=set)
+    _largest: int = 0
+
+    def add_reason(self, module: nn.Module, reason: str, size: int) -> None:
+        place, self._largest = 0 if size > self._largest else len(self.reasons), max(size, self._largest)
+        if (text := f"`{type(module).__name__}` {reason}") not in self.reasons:
+            self.reasons.insert(place, text)
 
 
 class Splitter:
     def __init__(
         self,
         shards: int,
-        allows_batch_norm: bool,
+        states_shards: bool,
         followers: Followers,
         note_call: Callable[[nn.Module], None],
     ) -> None:
-        """`note_call` is given each outermost module that is called for training."""
+        """`note_call` is given each outermost module that is called for training.
+
+        With `states_shards`, BatchNorm is split too, and a small call is not given fewer shards.
+        """
         self.tally = Tally()
-        self._shards, self._allows_batch_norm = shards, allows_batch_norm
+        self._shards, self._states_shards = shards, states_shards
         self._followers, self._note_call = followers, note_call
         self._known: WeakKeyDictionary[nn.Module, _Known] = WeakKeyDictionary()
         self._original = nn.Module.__call__
@@ -134,30 +147,29 @@ class Splitter:
         try:
             if modes.is_in_backward_pass():  # this repeats a call, and must draw what that has drawn
                 return self._original(module, *args, **kwargs)
+            if obstacle := modes.obstacle():
+                self.tally.add_reason(module, f"is called under {obstacle}", 0)
+                return self._original(module, *args, **kwargs)
             if not torch.is_grad_enabled():
                 return self._call_without_gradients(module, args, kwargs)
-            layers = list(module.modules())
-            flags = [each.requires_grad for layer in layers for each in _own_parameters(layer)]
-            size = sum(map(_matrix_entries, layers))
+            layers, flags, size = _survey(module)
             if any(flags) and outermost is None:
                 self._note_call(module)
-            if any(flags) and self._shards > 1 and size >= (outermost or 0) * _SMALLEST_LAYER:
+                self.tally.whole += size
+            smallest = (outermost or 0) * (_SMALLEST_BLOCK if len(layers) > 1 else _SMALLEST_LAYER)
+            if any(flags) and self._shards > 1 and size >= smallest:
                 try:
                     result = self._split(module, layers, flags, (args, kwargs))
-                    self.tally.split += size or 1
+                    self.tally.split, self.tally.whole = (
+                        self.tally.split + (size or 1),
+                        self.tally.whole - size,
+                    )
                     return result
                 except NotYet:
                     pass
                 except Refused as refused:
-                    reason = f"`{type(module).__name__}` {refused.reason}"
-                    if refused.covers_layers:
-                        self.tally.reasons.insert(
-                            0 if size > self.tally.whole else len(self.tally.reasons), reason
-                        )
-                        self.tally.whole += size
-                    else:
-                        self.tally.reasons.append(reason)
-                        self._is_open, self._outermost = True, outermost or size or 1
+                    self._is_open, self._outermost = not refused.covers_layers, outermost or size or 1
+                    self.tally.add_reason(module, refused.reason, 0 if self._is_open and layers[1:] else size)
             return self._original(module, *args, **kwargs)
         finally:
             self._is_open, self._outermost = True, outermost
@@ -166,7 +178,7 @@ class Splitter:
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Gradient caching repeats such a call with gradients, and must get the same dropout."""
-        before = seeding.torch_state_hash() if module.training and not modes.obstacle() else None
+        before = seeding.torch_state_hash() if module.training else None
         result = self._original(module, *args, **kwargs)
         if before is not None and before != seeding.torch_state_hash():
             self._drawn_from.append(before)
@@ -178,11 +190,8 @@ class Splitter:
             raise Refused("repeats the random numbers of a call without gradients", covers_layers=True)
         definitions: list[Any] = []
         arguments, inputs = pickling.flatten(given, definitions)
-        sizes = Counter(len(each) for each in inputs if each.dim())
-        if not sizes:
-            raise Refused("is not given a batch of tensors")
-        if len(parts := cut(rows := sizes.most_common(1)[0][0], self._shards)) < 2:
-            raise Refused("is given a batch of fewer than 4 rows")
+        if not (rows := next((len(each) for each in inputs if each.dim() and len(each) >= _MIN_ROWS), 0)):
+            raise Refused(f"is not given a tensor of {_MIN_ROWS} rows or more")
         is_cut = [each.dim() > 0 and len(each) == rows for each in inputs]
         plan = Plan(arguments, is_cut, [each.requires_grad for each in inputs], Modes.current(), seed)
         layouts = [(each.dtype, each.dim()) for each in inputs]
@@ -197,7 +206,7 @@ class Splitter:
         while not kind.refusal:
             try:
                 description = pickling.describe(module, known.names, definitions)
-                return self._split_checked(module, known, kind, description, plan, inputs, parts)
+                return self._split_checked(module, known, kind, description, plan, inputs, rows)
             except NotCopied as missing:
                 if missing.names() <= known.names:
                     kind.refusal = f"reads `{missing}` in a way that a copy cannot follow", False
@@ -220,7 +229,7 @@ class Splitter:
         description: Description,
         plan: Plan,
         inputs: list[Tensor],
-        parts: list[slice],
+        rows: int,
     ) -> Any:
         identity = replica.identity(description)
         settings = _hash(*identity[:2])
@@ -228,19 +237,18 @@ class Splitter:
             kind.changes = kind.changes + 1 if kind.calls - kind.checked_at < _CALLS_AFTER_A_CHANGE else 0
             if kind.changes >= _MAX_CHANGES:
                 raise Refused("reads an attribute, a buffer or a variable that keeps changing")
-        if (
-            kind.settings != settings
-            or kind.calls in _CHECKED_CALLS
-            or kind.calls % _CALLS_BETWEEN_CHECKS == 0
-        ):
-            kind.dims = check.check(
-                module, description, plan, [each.detach().clone() for each in inputs], parts
-            )
+        is_new_size = rows not in kind.rows and len(kind.rows) < _CHECKED_SIZES
+        is_due = kind.calls == _SECOND_CHECK or kind.calls % _CALLS_BETWEEN_CHECKS == 0
+        if kind.settings != settings or is_new_size or is_due:
+            choice = kind.shards or self._shards, not kind.shards and not self._states_shards
+            kind.shards, kind.dims = check.check(module, description, plan, inputs, *choice)
             kind.settings, kind.checked_at = settings, kind.calls
+            kind.rows += [rows] * is_new_size
         copy = next((each for other, _, each in known.replicas if other == identity), None)
         if copy is None:
             copy = Replica(description.module + description.rest, replica.tensors_for_replica(description))
             known.replicas.append((identity, description.tensors, copy))
+        parts = cut(rows, kind.shards)
         result = SplitCall(description, Graphs(copy, plan), inputs, parts, kind.dims, self._followers).run()
         kind.calls += 1
         self.tally.imports |= description.imports
@@ -249,10 +257,8 @@ class Splitter:
     def _check_surroundings(self, module: nn.Module, layers: Sequence[nn.Module]) -> None:
         if pickling.is_compiled(module):
             raise Refused("is compiled, and compiled code may differ between workers", covers_layers=True)
-        if not self._allows_batch_norm and any(map(check.uses_batch_statistics, layers)):
+        if not self._states_shards and any(map(check.uses_batch_statistics, layers)):
             raise Refused(_BATCH_NORM, covers_layers=True)
-        if obstacle := modes.obstacle():
-            raise Refused(f"is called under {obstacle}", covers_layers=True)
 
     def _settings_now(self, module: nn.Module) -> int | None:
         known = self._known[module]
@@ -264,17 +270,19 @@ class Splitter:
             return None
 
 
-def _own_parameters(layer: nn.Module) -> Iterator[nn.Parameter]:
-    return (each for each in layer._parameters.values() if each is not None)
+def _survey(module: nn.Module) -> tuple[list[nn.Module], list[bool], int]:
+    """Return its layers, whether each parameter is trained, and the entries of its weight matrices.
 
-
-def _matrix_entries(layer: nn.Module) -> int:
-    """A measure of a layer's arithmetic. An embedding has none, but a large gradient in each shard."""
-    if isinstance(layer, nn.Embedding):
-        return 0
-    return sum(
-        each.numel() for each in _own_parameters(layer) if not nn.parameter.is_lazy(each) and each.dim() > 1
-    )
+    Those stand for its arithmetic. An embedding has none, but would have a large gradient in each shard.
+    """
+    layers, flags, size = list(module.modules()), [], 0
+    for layer in layers:
+        for each in layer._parameters.values():
+            if each is not None:
+                flags.append(each.requires_grad)
+                if not isinstance(layer, nn.Embedding) and not nn.parameter.is_lazy(each) and each.dim() > 1:
+                    size += each.numel()
+    return layers, flags, size
 
 
 def _hash(data: bytes, *rest: Any) -> int:

@@ -14,7 +14,6 @@ from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Follow, Job, NotSplit, Regrouped, Splitting
 from tuner.training import environment
 from tuner.training.distributed.rendezvous import Rendezvous
-from tuner.training.splitting import modes
 from tuner.training.splitting.followers import Followers
 from tuner.training.splitting.splitter import Splitter, Tally
 from tuner.training.state import hashes
@@ -44,7 +43,7 @@ class SplitTraining:
         self._created_at, self._first_call_at = time.perf_counter(), 0.0
         self._steps = self._step = self._steps_not_split = 0
         self._unanswered: list[float] = []  # for each `Follow`: the time in exchanges until then
-        self._has_called = self._has_optimizer = self._has_told = False
+        self._has_called = self._has_optimizer = self._has_told = self._has_split = False
         self._reason: str | None = None
         self._called_at: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
         self._checksums: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
@@ -73,6 +72,7 @@ class SplitTraining:
         self._step = step
         tally, self._splitter.tally = self._splitter.tally, Tally()
         is_split = tally.split > tally.whole
+        self._has_split |= is_split
         self._steps_not_split = 0 if is_split else self._steps_not_split + 1
         self._reason = tally.reasons[0] if tally.reasons and not is_split else None
         if self._steps_not_split >= _STEPS_BEFORE_TELLING:
@@ -106,9 +106,11 @@ class SplitTraining:
 
     def finish(self) -> None:
         self._answer()
-        if not self._first_call_at and self._job.leads:
+        self._reason = self._reason or next(iter(self._splitter.tally.reasons), None)
+        if not (self._first_call_at or self._reason) and self._job.leads:
             self._channel.send(NotSplit(_NO_MODEL))
-        self._tell()
+        elif not self._has_split and not self._splitter.tally.split:
+            self._tell()
 
     def _tell(self) -> None:
         if self._reason and not self._has_told and self._job.leads:
@@ -125,7 +127,7 @@ class SplitTraining:
 
     def _note_call(self, module: nn.Module) -> None:
         self._first_call_at = self._first_call_at or time.perf_counter()
-        if not self._has_optimizer and not modes.obstacle():  # the program may update the weights by hand
+        if not self._has_optimizer:  # the program may update the weights by hand
             weight = next(each for each in module.parameters() if each.requires_grad)
             now = 0 if nn.parameter.is_lazy(weight) else hashes.on_device([weight])[0]
             if self._checksums.get(module, 0) not in (0, now):

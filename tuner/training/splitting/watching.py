@@ -1,14 +1,21 @@
 """Watches the tensor operations of a module's test runs."""
 
+import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from tuner.training.splitting.refusals import Refused
 from tuner.training.splitting.replica import rows_of
+from tuner.training.untracked import user_code
+
+_ON_THE_WAY_HERE = (__name__, "torch._", "torch.utils._", "torch.overrides")
 
 
 class Watch(TorchDispatchMode):
@@ -17,6 +24,10 @@ class Watch(TorchDispatchMode):
     Attributes:
         drawn: The results of this run's random operations.
         dtypes: Those of all results.
+        operations: Their number.
+        flops: Those of matrix products, convolutions and attention.
+        reads_values: A tensor's values have chosen a shape or a branch. Another batch might then do what no
+            test has seen. A library may still ask a question, as whether a mask is needed.
     """
 
     def __init__(
@@ -30,6 +41,8 @@ class Watch(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.drawn: list[Tensor] = []
         self.dtypes: set[torch.dtype] = set()
+        self.operations = self.flops = 0
+        self.reads_values = False
         self._storages = {_storage(each) for each in weights} - {0}
         self._earlier, self._rows, self._total = iter(earlier), rows, total
 
@@ -51,6 +64,15 @@ class Watch(TorchDispatchMode):
                 args = [0.0 if name == rate else value for name, value in zip(names, args, strict=False)]
                 kwargs, is_random = kwargs | ({rate: 0.0} if rate in kwargs else {}), False
         result = func(*args, **kwargs)
+        self.operations += 1
+        if torch.Tag.data_dependent_output in func.tags:
+            self.reads_values |= not isinstance(result, bool) or _is_asked_by_user()
+        elif func is torch.ops.aten.index.Tensor:
+            self.reads_values |= any(each is not None and each.dtype == torch.bool for each in args[1])
+        elif torch.Tag.dynamic_output_shape in func.tags or "pack_padded" in func.name():
+            self.reads_values = True
+        if count := flop_registry.get(func.overloadpacket):
+            self.flops += count(*args, **kwargs, out_val=result)
         if isinstance(result, Tensor):
             self.dtypes.add(result.dtype)
             if is_random:
@@ -68,6 +90,18 @@ class Watch(TorchDispatchMode):
             result.copy_(rows_of(earlier, dim, self._rows, self._total))
 
 
+class Conversions(TorchFunctionMode):
+    """Tells a `Watch` of the reads that are no tensor operations."""
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()
+        self._watch = watch
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._watch.reads_values |= func in (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+        return func(*args, **kwargs or {})
+
+
 def dim_of_rows(whole: Tensor, part: Tensor, rows: slice, total: int) -> int | None:
     """Return the only dimension in which `part` is smaller than `whole`, if that is by its share of rows."""
     differing = [
@@ -76,6 +110,12 @@ def dim_of_rows(whole: Tensor, part: Tensor, rows: slice, total: int) -> int | N
     if whole.dim() != part.dim() or len(differing) != 1 or whole.shape[differing[0]] % total:
         return None
     return differing[0] if rows_of(whole, differing[0], rows, total).shape == part.shape else None
+
+
+def _is_asked_by_user() -> bool:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    asker = next(name for name in modules if not name.startswith(_ON_THE_WAY_HERE))
+    return asker == "__main__" or user_code.is_users(asker)
 
 
 def _is_dropout(name: str, names: Sequence[str]) -> bool:
