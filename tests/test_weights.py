@@ -37,3 +37,13 @@ def test_a_checkpoint_without_its_frozen_weights_fits_only_a_model_that_has_the_
     assert torch.equal(same.bias, source.bias)
     with pytest.raises(InputError, match="the model's weight is not the trial's"):
         weights.load_into(other, {"state": {"model": {"bias": source.bias}}, "frozen": frozen}, None)
+
+
+@pytest.mark.slow
+def test_weights_load_into_a_model_with_4_bit_layers():
+    from bitsandbytes.nn import Linear4bit
+
+    source, target = (nn.Sequential(Linear4bit(64, 64).to("cpu"), nn.Linear(64, 1)) for _ in range(2))
+    assert "0.weight.absmax" in (state := source.state_dict())
+    weights.load_into(target, {"state": {"model": state}}, None)
+    assert torch.equal(target[1].weight, source[1].weight)
