@@ -46,7 +46,13 @@ def elastic(upload):
 @pytest.fixture(scope="module")
 def direct(run_directly):
     unsplit = {f"random {name}": params for name, params in RANDOM.items()}
-    return run_directly(SCRIPT, SPLIT | unsplit | NOT_SAVED)
+    return run_directly(SCRIPT, SPLIT | unsplit)
+
+
+@pytest.fixture(scope="module")
+def not_saved(run_directly):
+    """Apart from the others, because the oldest Lightning's own search for a learning rate fails."""
+    return run_directly(SCRIPT, NOT_SAVED)
 
 
 @pytest.mark.oldest
@@ -132,9 +138,9 @@ def test_several_devices_are_refused_at_the_start(elastic, settings, cause):
 
 
 @pytest.mark.parametrize("cause", NOT_SAVED)
-def test_what_cannot_be_saved_runs_as_it_does_directly_and_takes_no_checkpoint(elastic, direct, cause):
+def test_what_cannot_be_saved_runs_as_it_does_directly_and_takes_no_checkpoint(elastic, not_saved, cause):
     run = elastic.run(NOT_SAVED[cause], {2: Change(2), 6: Change(1, restart=True)})
-    assert_equal(result_of(run), direct[cause], atol=1e-5, rtol=1e-5)
+    assert_equal(result_of(run), not_saved[cause], atol=1e-5, rtol=1e-5)
     assert (cause in "".join(run.warnings), len(run.resizes), run.inexact) == (True, 1, None)
     assert not (run.folder / "step-6.pt").exists()
 

@@ -94,7 +94,7 @@ class Model(pl.LightningModule):
 
     def training_step(self, batch, index):
         self.seen.append((torch.cat(batch) if kind == "two loaders" else batch) + noise())
-        if kind == "changed stream":
+        if kind == "changed stream" and self.global_step == 5:
             self.data.offset += 1
         return self.layer(self.seen[-1].float()[:, None]).sin().mean()
 

@@ -71,11 +71,15 @@ class Loading:
         self._epoch.draws[0] = dict(self._in_replay)
         self._open()
 
-    def take(self) -> Any:
-        """Return the next batch, or raise StopIteration."""
+    def find_obstacle(self) -> str | None:
         if self._read_lazily and (found := self._read_lazily.compare().changes):
             name = changes.label(found[0].holder, found[0].name)
             self.obstacle = f"`{name}`, which its training data reads, changes in the middle of an epoch"
+        return self.obstacle
+
+    def take(self) -> Any:
+        """Return the next batch, or raise StopIteration."""
+        self.find_obstacle()
         self._epoch.prefetched = {}
         batch = self._next()
         self._epoch.batches += 1

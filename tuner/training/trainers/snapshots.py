@@ -127,7 +127,7 @@ class TrainerSnapshots(Snapshots):
             pickle.dumps(self._loading.state_dict()["prefetched"])
         except Exception:  # an object's own `__reduce__` may raise anything
             return "its batches cannot be pickled"
-        return self._loading.obstacle or lasting_state(self._adapter, self._variables)
+        return self._loading.find_obstacle() or lasting_state(self._adapter, self._variables)
 
     def _without(self, frozen: dict[int, int], snapshot: Snapshot) -> Snapshot:
         indices = {id(self._weights.parameters[index]): index for index in frozen}
