@@ -44,6 +44,7 @@ def test_weights_load_into_a_model_with_4_bit_layers():
     from bitsandbytes.nn import Linear4bit
 
     source, target = (nn.Sequential(Linear4bit(64, 64).to("cpu"), nn.Linear(64, 1)) for _ in range(2))
-    assert "0.weight.absmax" in (state := source.state_dict())
+    state = source.state_dict()
+    assert "0.weight.absmax" in state
     weights.load_into(target, {"state": {"model": state}}, None)
     assert torch.equal(target[1].weight, source[1].weight)
