@@ -59,7 +59,7 @@ def download_model() -> None:
 
 
 def plain(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
-    gpt = _Script("Plain transformer", Path(__file__).with_name("gpt.py"), {"steps": 10**6}, 200)
+    gpt = _Script("Plain transformer", Path(__file__).with_name("gpt.py"), {"steps": 10**6}, 150)
     with arena.service() as service:
         for script in (_plain_cnn(arena), gpt):
             yield from _beside_direct_run(service, script, abridged)
@@ -67,8 +67,8 @@ def plain(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
 
 def trainers(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
     cnn, text = (_EXAMPLES / name / "train.py" for name in ("lightning_cnn", "transformers_text"))
-    scripts = [_Script("Lightning example", cnn, _fashion(arena), 80, {"shards": 4})]
-    scripts += [] if abridged else [_Script("Hugging Face example", text, {"epochs": 99}, 8)]
+    scripts = [_Script("Lightning example", cnn, _fashion(arena), 60, {"shards": 4})]
+    scripts += [] if abridged else [_Script("Hugging Face example", text, {"epochs": 99}, 6)]
     with arena.service() as service:
         for script in scripts:
             yield from _beside_direct_run(service, script, abridged)
@@ -117,14 +117,14 @@ def _beside_direct_run(service: Service, script: _Script, abridged: bool) -> Ite
             grown = _resize(trial, 2)
         yield from compare("two workers")
         with direct.stopped():
-            shrunk, grown_again = _resize(trial, 1), _resize(trial, 2)
+            _resize(trial, 1)
+            grown_again = _resize(trial, 2)
         if len(resizes := _resizes(trial)) != 3:
             raise RuntimeError(f"the trial did not keep the sizes that it was given: {resizes}")
     for figure, value in (
         ("from the decision to grow until the first step, on a new worker, s", grown["delay_seconds"]),
         ("the same, on a worker that has made its imports, s", grown_again["delay_seconds"]),
         ("stall to grow, ms", 1000 * grown["stall_seconds"]),
-        ("stall to shrink, ms", 1000 * shrunk["stall_seconds"]),
     ):
         yield f"{script.name}: {figure}", value
 

@@ -11,6 +11,7 @@ from contest.journal import Journal
 from serving import wait_for
 
 _TURN_SECONDS = 1.0
+_LAST_TURN_SECONDS = 0.2  # for a side that has made its steps, so that it misses no heartbeat
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,11 @@ def in_turns(ours: Contender, theirs: Contender, steps: int) -> tuple[list[float
     first = max(len(each.step_seconds()) for each in (ours, theirs)) + 1
     timed = slice(first, first + steps)
 
-    def enough_after_a_turn_each() -> bool:
-        with theirs.stopped():
-            time.sleep(_TURN_SECONDS)
-        with ours.stopped():
-            time.sleep(_TURN_SECONDS)
-            return all(len(each.step_seconds()) >= timed.stop for each in (ours, theirs))
+    def has_enough_after_turn(running: Contender, other: Contender) -> bool:
+        with other.stopped():
+            has_enough = len(running.step_seconds()) >= timed.stop
+            time.sleep(_LAST_TURN_SECONDS if has_enough else _TURN_SECONDS)
+        return has_enough
 
-    wait_for(enough_after_a_turn_each, 600, every=0)
+    wait_for(lambda: has_enough_after_turn(ours, theirs) & has_enough_after_turn(theirs, ours), 600, every=0)
     return ours.step_seconds()[timed], theirs.step_seconds()[timed]
