@@ -1,6 +1,6 @@
 """Fractions of a GPU that is only declared to Ray. The trials end as they are imported."""
 
-from support import wait_for
+from support import events, first_trial, wait_for, wait_state
 
 TRIAL = """
 import os, pathlib, time
@@ -35,3 +35,19 @@ def test_three_thirds_share_a_gpu_until_a_whole_trial_gets_it_and_their_errors_s
     first = next(event for event in thirds.events() if event["type"] == "failed")
     assert "3 trials shared it, with 3 workers: raise `workers.gpus` (now 0.33)" in first["reason"]
     assert ([trial.exact for trial in trials], len(thirds.warnings)) == ([False] * 4, 1)
+
+
+def test_a_trial_that_is_paused_in_place_keeps_its_gpu_from_other_sweeps(service, tmp_path):
+    (hold := tmp_path / "hold").touch()
+    (code := tmp_path / "train.py").write_text(TRIAL.format(hold=str(hold)))
+    spec = {"entrypoint": "train.py:train", "method": "grid", "workers": {"gpus": 1}}
+    trial = first_trial(service.client.submit(spec, code))
+    wait_for(trial.logs)
+    wait_state(trial.pause(), "paused")
+    other = service.client.submit(spec, code)
+    assert wait_for(lambda: other.refresh().reason).endswith("paused in place keep their GPUs until they end")
+    assert service.client.cluster()["gpus_in_use"] == 1
+    hold.unlink()
+    trial.resume().wait(120)
+    assert [event["type"] for event in trial.events()] == ["started", "paused", "resumed", "failed"]
+    assert other.wait(120).trials()[0].data["started_at"] > events(trial, "resumed")[0]["time"]
