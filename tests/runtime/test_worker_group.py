@@ -26,6 +26,7 @@ from tuner.runtime.protocol import (
 from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
 
 ADDRESS = ("127.0.0.1", 1)
+READY = Ready(ADDRESS, set_up_seconds=5)
 SUSPECT = Suspect("best", "float", "is not tracked", "Track it")
 
 
@@ -46,11 +47,11 @@ class Log(list):
         return taken
 
 
-def group_of(*processes, least=1):
+def group_of(*processes, least=1, leader_says=READY):
     log = Log()
     group = WorkerGroup(Job(0, 0, {}, 4), processes, log, least, lambda: log.now)
     for process in processes:
-        group.handle(process, Ready(ADDRESS, set_up_seconds=5))
+        group.handle(process, leader_says if process == processes[0] else Ready())
     if len(processes) > 1:
         assert group.handle(processes[0], Regrouped(0, 0.1)) is None  # forming the first group is no resize
     log.clear()
@@ -212,14 +213,7 @@ def test_a_trial_starts_without_a_failed_follower_only_if_it_has_its_least_size(
 
 def split_group(*processes, least=1):
     """Its leader splits its models' calls, and its followers have joined."""
-    log = Log()
-    group = WorkerGroup(Job(0, 0, {}, 4), processes, log, least, lambda: log.now)
-    group.handle(processes[0], Splitting(ADDRESS))
-    for process in processes[1:]:
-        group.handle(process, Ready())
-    assert len(processes) == 1 or group.handle(processes[0], Regrouped(0, 0.1)) is None
-    log.clear()
-    return group, log
+    return group_of(*processes, least=least, leader_says=Splitting(ADDRESS))
 
 
 def test_the_followers_of_a_split_trial_come_in_together_and_leave_at_once():

@@ -8,10 +8,9 @@ def test_it_is_not_resized_and_is_sliced_and_paused_in_place_so_it_loses_nothing
     # Trials like those that test_last_trials.py slices, and whose last would grow.
     grid = {"parameters": {"steps": {"values": [250, 251]}, "lr": {"values": [1, 2, 3]}}, "run_cap": 4}
     sweep = service.submit("paced.py:forgetful", {"go": str(go)}, **grid)
-    wait_for(lambda: sum(trial.step > 25 for trial in sweep.trials()) == 4)
-    (warning,) = sweep.refresh().warnings
+    (warning,) = wait_for(lambda: sweep.refresh().warnings)
     assert "state = trial.track(best=best)" in warning
-    assert events(sweep, "paused")[0]["reason"].endswith("so that the sweep ends sooner")
+    assert wait_for(lambda: events(sweep, "paused"))[0]["reason"].endswith("so that the sweep ends sooner")
 
     paused = sweep.trials()[0].pause()
     wait_state(paused, "paused").resume()

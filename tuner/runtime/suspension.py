@@ -15,7 +15,7 @@ from tuner.runtime import processes
 
 _STOPPED, _ENDED = "Tt", "ZX"
 # A process that waits for a disk stops only afterwards.
-_AWAIT_STOP_SECONDS = 0.5
+_AWAIT_STOP_SECONDS = 2.0
 
 
 def stop_descendants() -> dict[int, bool]:

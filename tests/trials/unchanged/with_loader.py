@@ -15,7 +15,8 @@ class Noisy(Dataset):
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 4))
-for x in paced(DataLoader(Noisy(), shuffle=True, num_workers=2), sys.argv[1]):
+loader = DataLoader(Noisy(), shuffle=True, num_workers=2, persistent_workers=True)
+for x in paced(loader, sys.argv[1]):
     (loss := (model(x) - x).square().mean()).backward()
     with torch.no_grad():
         for weight in model.parameters():

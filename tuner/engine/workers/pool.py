@@ -230,7 +230,11 @@ class Pool:
 
     def _worker(self, node: Node, kind: WorkerKind, device: int | None, sweep: str | None) -> PooledWorker:
         """An idle worker of this kind. Failing that, a new one, which replaces idle ones of other kinds."""
-        if idle := [each for each in node.idle if (each.kind, each.device) == (kind, device)]:
+        # One that has borrowed its CPUs is of use only while its lender holds them.
+        usable = (
+            each for each in node.idle if not each.borrowed_cpus or node.held.cpus >= node.reserved.cpus
+        )
+        if idle := [each for each in usable if (each.kind, each.device) == (kind, device)]:
             # Prefer one that has this sweep's imports, and then one that has no other sweep's.
             worker = min(idle, key=lambda each: (each.sweep != sweep, each.sweep is not None))
         else:
