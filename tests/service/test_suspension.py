@@ -82,6 +82,7 @@ def test_a_second_sweep_gets_its_share_from_scripts_which_then_go_on_where_they_
     (tmp_path / "go").touch()
     trials = first.wait(120).trials()
     assert {(trial.state, len(pids(trial))) for trial in trials} == {("completed", 1)}
+    wait_for(lambda: len(service.processes("ray::Worker")) <= service.slots)
 
 
 CLIMBS = """if True:

@@ -213,6 +213,9 @@ class Pool:
     def end_sweep(self, sweep: str, working_directories: Collection[Path]) -> None:
         """Free what the workers keep for a sweep. Any worker of a node can remove that node's cache."""
         for node in self._nodes.values():
+            for worker in node.unneeded:
+                if worker.sweep == sweep and not worker.held_cpus:
+                    self._remove(node, worker)  # it is one more than the node has slots for
             started = [worker for worker in node.workers if worker.has_started]
             for worker in [worker for worker in started if worker.sweep == sweep] or started[:1]:
                 worker.sweep = None if worker.sweep == sweep else worker.sweep
