@@ -210,6 +210,26 @@ def branch_for_a_short_batch():
     return of_sum(model, 6, 4)
 
 
+@case("affect each other")
+def coefficient_that_starts_at_zero():
+    model = wrapped(lambda self, x, mix: self.net(x + mix * x.mean(0)))
+    return gradients(
+        model, sum(model(torch.randn(10, 4), torch.tensor(mix)).square().sum() for mix in (0.0, 0.5))
+    )
+
+
+@case("computed from it")
+def gradient_of_a_returned_feature():
+    model = wrapped(lambda self, x: (features := self.net(x), self.head(features)), head=net())
+    features, logits = model(torch.randn(10, 4))
+    return torch.autograd.grad(logits.sum(), features)
+
+
+@case()
+def vectorized_jacobian():
+    return torch.autograd.functional.jacobian(net(), torch.randn(4, 4), vectorize=True)
+
+
 @case("by the values in a tensor")
 def rare_branch():
     model = wrapped(lambda self, x: self.net(x / x.max() if x.max() > 50 else x))
@@ -359,7 +379,8 @@ def test_rows_that_begin_to_affect_each_other_are_caught_by_a_later_check():
         for _ in range(16):
             model(torch.randn(10, 4))
         output = model(x := torch.randn(10, 4) + 100)
-    assert (torch.equal(output, model(x)), len(splitter.tally.reasons)) == (True, 1)
+    assert torch.equal(output, model(x))
+    assert "16 calls were split before" in splitter.tally.reasons[0]
 
 
 def test_a_resumed_trial_makes_the_checks_that_an_undisturbed_one_would(monkeypatch):

@@ -5,10 +5,11 @@ each row of the batch. Changing other rows must leave a row's outputs the same, 
 give the whole call's outputs and gradients, to rounding.
 """
 
+import dataclasses
 import io
 import pickle
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
@@ -20,6 +21,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from tuner.runtime import reports
 from tuner.training import seeding, tensor_lists
 from tuner.training.data.sharding import cut
+from tuner.training.splitting import pickling
 from tuner.training.splitting import replica as replicas
 from tuner.training.splitting.pickling import Description, Flat
 from tuner.training.splitting.refusals import NotYet, Refused
@@ -86,6 +88,10 @@ class _Test:
         replica.check_unchanged()
         if not any(each.requires_grad for each in output.tensors) or not all(map(Tensor.dim, output.tensors)):
             raise Refused(NOT_BY_ROWS)
+        if _is_any_computed_from_another(_tensors_in(pickling.unflatten(*output, replica.definitions))):
+            raise Refused(
+                "returns a tensor and one that is computed from it, whose gradients would not be linked"
+            )
         if watch.reads_values:
             raise Refused("chooses a branch or a shape by the values in a tensor, as `if` or `item` does")
         statistics = [description.tensors[index].data for index in description.statistics]
@@ -101,6 +107,10 @@ class _Test:
     def check_rows(self, parts: Sequence[slice]) -> list[int]:
         plan, total = self._plan, self.total
         graphs = Graphs(self._replica_without_zeros(), plan)
+        self._inputs = [
+            self._without_zeros(each) if each.is_floating_point() and not (is_cut and each.any()) else each
+            for each, is_cut in zip(self._inputs, plan.is_cut, strict=True)
+        ]
         with Watch(self._weights) as watch:
             whole = graphs.forward(0, self._inputs)
         of_outputs = self._random_gradients(whole, torch.float16 in watch.dtypes)
@@ -167,18 +177,21 @@ class _Test:
         raise NotYet
 
     def _replica_without_zeros(self) -> Replica:
-        """A weight that starts at zero would hide what lies behind it."""
         description = self._description
-        tensors = replicas.tensors_for_replica(description)
-        for index, tensor in enumerate(tensors):
-            if tensor.requires_grad and not tensor.all():
-                filled = torch.where(tensor == 0, self._noise_like(tensor) / 32, tensor)
-                tensors[index] = filled.detach().requires_grad_()
+        tensors = [
+            self._without_zeros(each).requires_grad_() if each.requires_grad else each
+            for each in replicas.tensors_for_replica(description)
+        ]
         replica = Replica(description.module + description.rest, tensors)
         for layer in filter(uses_batch_statistics, replica.module.modules()):  # the sweep allows these
             vars(layer)["forward"] = _copy
         replica.accept_state()
         return replica
+
+    def _without_zeros(self, tensor: Tensor) -> Tensor:
+        """A weight or a coefficient that starts at zero would hide what lies behind it."""
+        tensor = tensor.detach()
+        return tensor if tensor.all() else torch.where(tensor == 0, self._noise_like(tensor) / 32, tensor)
 
     def _random_gradients(self, output: Output, may_underflow: bool) -> list[Tensor | None]:
         def draw(tensor: Tensor) -> Tensor:
@@ -222,6 +235,29 @@ def _without_other_effects() -> Iterator[None]:
             raise Refused("prints when it is called")
         if draws() != before:
             raise Refused("draws from Python's or NumPy's random generator")
+
+
+def _tensors_in(result: Any) -> list[Tensor]:
+    """Those that a program may take from a result. A cache of keys and values is only passed on."""
+    if isinstance(result, Tensor):
+        return [result]
+    fields = vars(result) if dataclasses.is_dataclass(result) and hasattr(result, "__dict__") else result
+    items = (
+        fields.values() if isinstance(fields, Mapping) else fields if isinstance(fields, list | tuple) else ()
+    )
+    return [tensor for each in items for tensor in _tensors_in(each)]
+
+
+def _is_any_computed_from_another(tensors: Sequence[Tensor]) -> bool:
+    edges = {(each.grad_fn, each.output_nr) for each in tensors if each.grad_fn}
+    seen, waiting = set(), [edge for node, _ in edges for edge in node.next_functions]
+    while waiting and len(edges) > 1:
+        if (edge := waiting.pop()) in edges:
+            return True
+        if (node := edge[0]) and node not in seen:
+            seen.add(node)
+            waiting += node.next_functions
+    return False
 
 
 def _copy(tensor: Tensor) -> Tensor:

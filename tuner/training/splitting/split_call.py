@@ -88,6 +88,8 @@ class SplitCall:
         return pickling.unflatten(outputs[0].data, attached, description.definitions)
 
     def backward(self, of_outputs: Sequence[Tensor | None]) -> dict[int, Tensor]:
+        of_outputs = [each if each is None else each.to_dense() for each in of_outputs]
+
         def of_shards(numbers: range) -> dict[int, list[Tensor | None]]:
             return {n: [None if g is None else g.clone() for g in self._cut(of_outputs, n)] for n in numbers}
 
@@ -103,6 +105,7 @@ class SplitCall:
         self._own, self._remote = range(len(self._parts)), {}  # for another backward pass
         return join_gradients(found, self._inputs, self._parts, self._graphs)
 
+    @torch.enable_grad()
     def backward_with_graph(self, of_outputs: Sequence[Tensor | None]) -> dict[int, Tensor]:
         """For a gradient penalty or the like. The leader runs the shards again, on the user's own tensors."""
         tensors = [
@@ -192,7 +195,11 @@ class _Joined(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *of_outputs: Tensor | None) -> Any:
-        found = (ctx.call.backward_with_graph if torch.is_grad_enabled() else ctx.call.backward)(of_outputs)
+        is_batched = any(
+            each is not None and torch._C._functorch.is_legacy_batchedtensor(each) for each in of_outputs
+        )
+        needs_graph = torch.is_grad_enabled() or is_batched
+        found = (ctx.call.backward_with_graph if needs_graph else ctx.call.backward)(of_outputs)
         return None, None, None, *map(found.get, range(ctx.count))
 
 

@@ -35,6 +35,10 @@ _MIN_ROWS = 4  # `cut` gives a shard two, since one would change what `squeeze` 
 # In place of a module that is refused, a part of it is split only if it has this share of its size.
 _SMALLEST_BLOCK, _SMALLEST_LAYER = 0.005, 0.05
 
+_ONLY_SOMETIMES = (
+    " for some values. {calls} calls were split before a check found that, so the result may differ from a "
+    "direct run's. With `shards: 1` nothing is split"
+)
 _BATCH_NORM = (
     "has BatchNorm, through which the rows of a batch affect each other. To give each shard its own "
     "statistics, as DDP does, state `shards` in the sweep"
@@ -241,7 +245,12 @@ class Splitter:
         is_due = kind.calls == _SECOND_CHECK or kind.calls % _CALLS_BETWEEN_CHECKS == 0
         if kind.settings != settings or is_new_size or is_due:
             choice = kind.shards or self._shards, not kind.shards and not self._states_shards
-            kind.shards, kind.dims = check.check(module, description, plan, inputs, *choice)
+            try:
+                kind.shards, kind.dims = check.check(module, description, plan, inputs, *choice)
+            except Refused as refused:
+                if refused.covers_layers and kind.settings == settings and not is_new_size:
+                    refused.reason += _ONLY_SOMETIMES.format(calls=kind.calls)
+                raise
             kind.settings, kind.checked_at = settings, kind.calls
             kind.rows += [rows] * is_new_size
         copy = next((each for other, _, each in known.replicas if other == identity), None)
