@@ -218,6 +218,12 @@ def coefficient_that_starts_at_zero():
     )
 
 
+@case("affect each other")
+def gaps_filled_with_the_batchs_mean():
+    of_sum(model := wrapped(lambda self, x: self.net(x.where(~x.isnan(), x.nanmean(0)))))
+    return gradients(model, model(torch.randn(10, 4).log()).square().sum())
+
+
 @case("computed from it")
 def gradient_of_a_returned_feature():
     model = wrapped(lambda self, x: (features := self.net(x), self.head(features)), head=net())
@@ -374,7 +380,7 @@ def test_the_users_own_error_is_raised_as_it_is():
 
 
 def test_rows_that_begin_to_affect_each_other_are_caught_by_a_later_check():
-    model = wrapped(lambda self, x: self.net(x - (x.mean(0) - 50).relu()))
+    model = wrapped(lambda self, x: self.net(x - (x.roll(1, 0) - 50).relu()))
     with splitting() as splitter:
         for _ in range(16):
             model(torch.randn(10, 4))

@@ -101,6 +101,7 @@ class ForkServer:
                 self._process = _start(theirs, threads, environment)
         self._warming = threading.Lock()
         self._preloaded: dict[Path, bytes] = {}  # each pickled program, by its folder
+        self._latest = b""  # the program whose template is running
         self.pid = 0  # known once it has imported torch
 
     def await_warm(self) -> None:
@@ -119,9 +120,14 @@ class ForkServer:
     def fork(self, launch: Launch) -> "TrialProcess":
         """The previous process must have ended, or have been suspended."""
         self.await_warm()
-        program = b""
-        if launch.preload or launch.program.has_own_process or variables.need_a_new_python(launch.program):
-            program = self._preloaded[launch.code] = pickle.dumps(launch.program)
+        program = pickle.dumps(launch.program)
+        # A follower of split calls needs few of the program's imports, so it waits for no new template.
+        preloads = launch.preload and (not launch.job.splitting or program == self._latest)
+        if preloads or launch.program.has_own_process or variables.need_a_new_python(launch.program):
+            self._preloaded[launch.code] = program
+        else:
+            program = b""
+        self._latest = program
         return TrialProcess(self._channel, launch, program)
 
     def release(self, code: Path) -> None:

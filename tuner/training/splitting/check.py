@@ -113,6 +113,7 @@ class _Test:
         ]
         with Watch(self._weights) as watch:
             whole = graphs.forward(0, self._inputs)
+        reductions = list(watch.reductions)
         of_outputs = self._random_gradients(whole, torch.float16 in watch.dtypes)
         with watch:
             expected = join_gradients(
@@ -122,9 +123,13 @@ class _Test:
         for_outputs, for_gradients = _LOW_PRECISION_TOLERANCES if is_low else _TOLERANCES
         gradients, dims = [], []
         for number, rows in enumerate(parts):
-            with Watch(self._weights, watch.drawn, rows, total):
+            with Watch(self._weights, watch.drawn, rows, total) as of_part:
                 part = graphs.forward(number, shard_of(self._inputs, plan, rows))
                 dims = self._dims(whole, part, rows)
+                # A mean over the rows, say, may matter only for other values than these.
+                for first, second in zip(reductions, of_part.reductions, strict=False):
+                    if first[::2] == second[::2] and first[1] != second[1]:
+                        raise Refused(_COUPLED, covers_layers=True)
                 pairs = list(zip(of_outputs, dims, strict=True))
                 own = [None if each is None else rows_of(each, dim, rows, total) for each, dim in pairs]
                 gradients.append(graphs.backward({number: own}))

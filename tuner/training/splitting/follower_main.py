@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tuner.runtime import collector
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Ended, Job, Outcome, Ready, Splitting
 from tuner.training import joining, tensor_lists
@@ -19,9 +20,10 @@ from tuner.training.splitting.replica import Graphs, Replica
 
 def run(job: Job, leader: Splitting, channel: Channel) -> Ended:
     joining.check_device(job)
-    for name in leader.imports:
-        with suppress(ImportError):  # it may be a module that a library makes by itself
-            importlib.import_module(name)
+    with collector.paused():
+        for name in leader.imports:
+            with suppress(ImportError):  # it may be a module that a library makes by itself
+                importlib.import_module(name)
     try:
         link = Rendezvous(leader.address).open_link(job.process, torch.device(job.device))
         channel.send(Ready())

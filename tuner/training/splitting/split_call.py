@@ -14,7 +14,6 @@ from torch import Tensor
 from tuner.training import tensor_lists
 from tuner.training.data.sharding import owned_shards
 from tuner.training.distributed import reduction
-from tuner.training.distributed.reduction import Subtree
 from tuner.training.splitting import pickling
 from tuner.training.splitting.followers import Follower, Followers
 from tuner.training.splitting.pickling import Description
@@ -111,7 +110,8 @@ class SplitCall:
         tensors = [
             each.view_as(each) if is_weight(each) else each.clone() for each in self._description.tensors
         ]
-        replica, found = Replica(self._replica.data, tensors), []
+        replica = Replica(self._replica.data, tensors)
+        found: dict[int, Tensor] = {}
         inputs = [each.view_as(each) for each in self._inputs]
         wanted = {key: each for key, each in enumerate([*replica.tensors, *inputs]) if each.requires_grad}
         for number, rows in enumerate(self._parts):
@@ -125,10 +125,10 @@ class SplitCall:
                 create_graph=True,
                 allow_unused=True,
             )
-            found.append(
-                Subtree(number, 1, {k: s for k, s in zip(wanted, sums, strict=True) if s is not None})
-            )
-        return reduction.total(found)
+            for key, each in zip(wanted, sums, strict=True):
+                if each is not None:
+                    found[key] = found[key] + each if key in found else each
+        return found
 
     def _share(
         self, order: Callable[[Follower, range, dict[int, int]], None], compute: Callable[[range], Result]

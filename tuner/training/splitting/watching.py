@@ -15,6 +15,21 @@ from tuner.training.splitting.refusals import Refused
 from tuner.training.splitting.replica import rows_of
 from tuner.training.untracked import user_code
 
+_REDUCTIONS = {
+    "sum",
+    "nansum",
+    "mean",
+    "prod",
+    "max",
+    "min",
+    "amax",
+    "amin",
+    "std",
+    "var",
+    "var_mean",
+    "std_mean",
+}
+_REDUCTIONS |= {"median", "nanmedian", "logsumexp", "linalg_vector_norm"}
 _ON_THE_WAY_HERE = (__name__, "torch._", "torch.utils._", "torch.overrides")
 
 
@@ -26,6 +41,7 @@ class Watch(TorchDispatchMode):
         dtypes: Those of all results.
         operations: Their number.
         flops: Those of matrix products, convolutions and attention.
+        reductions: Each one's operation, and the shapes of its input and its result.
         reads_values: A tensor's values have chosen a shape or a branch. Another batch might then do what no
             test has seen. A library may still ask a question, as whether a mask is needed.
     """
@@ -42,6 +58,7 @@ class Watch(TorchDispatchMode):
         self.drawn: list[Tensor] = []
         self.dtypes: set[torch.dtype] = set()
         self.operations = self.flops = 0
+        self.reductions: list[tuple[Any, torch.Size, torch.Size]] = []
         self.reads_values = False
         self._storages = {_storage(each) for each in weights} - {0}
         self._earlier, self._rows, self._total = iter(earlier), rows, total
@@ -65,6 +82,9 @@ class Watch(TorchDispatchMode):
                 kwargs, is_random = kwargs | ({rate: 0.0} if rate in kwargs else {}), False
         result = func(*args, **kwargs)
         self.operations += 1
+        if func.overloadpacket.__name__ in _REDUCTIONS:
+            first = result[0] if isinstance(result, tuple) else result
+            self.reductions += [(func, args[0].shape, first.shape)] * first.is_floating_point()
         if torch.Tag.data_dependent_output in func.tags:
             self.reads_values |= not isinstance(result, bool) or _is_asked_by_user()
         elif func is torch.ops.aten.index.Tensor:
