@@ -319,7 +319,7 @@ def report_in_the_call():
 
 @case("prints")
 def print_in_the_call():
-    return of_sum(wrapped(lambda self, x: print(x.norm()) or self.net(x)))
+    return of_sum(wrapped(lambda self, x: print(len(x)) or self.net(x)))
 
 
 @pytest.mark.parametrize("name", CASES)
