@@ -39,5 +39,5 @@ def test_what_cannot_work_is_refused(keys, message):
 def test_a_stored_sweep_still_knows_whether_it_has_stated_shards(keys, is_stated):
     spec = SweepSpec.model_validate(ELASTIC | keys)
     stored = SweepSpec.model_validate(spec.to_json())
-    assert stored.launch(Job(0, 0, {}, stored.shards), Path()).job.splits_batch_norm is is_stated
+    assert stored.launch(Job(0, 0, {}, stored.shards), Path()).job.states_shards is is_stated
     assert stored.shards == stored.workers.max == 4

@@ -12,7 +12,7 @@ from tuner.training.verify.local_cluster import Change
 from uploads import Project
 
 SPLIT = [name for name in objectives.OBJECTIVES if name != "batch_norm"]
-STATED = {"splits_batch_norm": True}  # or such small models would get only two shards
+STATED = {"states_shards": True}  # or such small models would get only two shards
 WITH_JSON = {"elastic": True, "command": ["python", "${program}", "${args_json}"]}
 
 

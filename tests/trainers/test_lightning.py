@@ -74,7 +74,7 @@ def test_on_two_workers_it_computes_and_logs_what_the_direct_run_does(elastic, d
 @pytest.mark.parametrize("case", ["plain", "accumulating", "bf16", "callbacks"])
 def test_resizes_and_pauses_change_nothing(elastic, case):
     params = RANDOM[case] | {"prints": True, "num_workers": int(case == "plain")}
-    plain, changed = (elastic.run(params, each, splits_batch_norm=True) for each in ({}, CHANGES))
+    plain, changed = (elastic.run(params, each, states_shards=True) for each in ({}, CHANGES))
     assert_same(changed, plain)
     assert (len(changed.resizes), changed.warnings, changed.bytes_sent > 0) == (4, [], True)
 

@@ -23,7 +23,7 @@ def script_of(case):
 @pytest.mark.parametrize("case", CASES)
 def test_resizes_and_pauses_change_nothing(upload, case):
     elastic, params = upload(script_of(case), elastic=True), CASES[case] | {"random": True}
-    plain, changed = (elastic.run(params, each, device=GPU, splits_batch_norm=True) for each in ({}, CHANGES))
+    plain, changed = (elastic.run(params, each, device=GPU, states_shards=True) for each in ({}, CHANGES))
     assert_same(changed, plain)
     assert (len(changed.resizes), changed.warnings, changed.suspects) == (4, [], [])
     assert "could not be warmed up" not in changed.output

@@ -68,7 +68,7 @@ class Job:
     passed_rung: int = 0  # the highest at which that trial was told to go on
     process: int = 0  # tells a trial's followers apart
     splitting: "Splitting | None" = None  # for a follower that computes shards of the leader's calls
-    splits_batch_norm: bool = False  # each shard of such a call may have statistics of its own
+    states_shards: bool = False  # the sweep does, so each such call has that many, also under BatchNorm
 
     @property
     def stated_names(self) -> list[str]:

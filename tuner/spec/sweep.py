@@ -247,7 +247,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         objectives = tuple(metric.objective for metric in self.objectives)
         labels = {"WANDB_PROJECT": self.project, "WANDB_ENTITY": self.entity}
         for_wandb = {name: label for name, label in labels.items() if label and _WANDB_LABEL.fullmatch(label)}
-        job = replace(job, splits_batch_norm="shards" in self.model_fields_set)
+        job = replace(job, states_shards="shards" in self.model_fields_set)
         return Launch(
             replace(job, is_resumable=self.resumable, objectives=objectives),
             self.target,

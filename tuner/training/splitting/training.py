@@ -38,7 +38,7 @@ class SplitTraining:
         self.is_announced, self.size = False, 1
         self.followers = Followers(self._answer)
         self._job, self._channel, self._step_ended = job, channel, step_ended
-        self._splitter = Splitter(job.shards, job.splits_batch_norm, self.followers, self._note_call)
+        self._splitter = Splitter(job.shards, job.states_shards, self.followers, self._note_call)
         self._rendezvous: Rendezvous | None = None
         self._created_at, self._first_call_at = time.perf_counter(), 0.0
         self._steps = self._step = self._steps_not_split = 0
