@@ -116,14 +116,10 @@ def _beside_direct_run(service: Service, script: _Script, abridged: bool) -> Ite
         with direct.stopped():
             grown = _resize(trial, 2)
         yield from compare("two workers")
-        with direct.stopped():
-            _resize(trial, 1)
-            grown_again = _resize(trial, 2)
-        if len(resizes := _resizes(trial)) != 3:
+        if len(resizes := _resizes(trial)) != 1:
             raise RuntimeError(f"the trial did not keep the sizes that it was given: {resizes}")
     for figure, value in (
         ("from the decision to grow until the first step, on a new worker, s", grown["delay_seconds"]),
-        ("the same, on a worker that has made its imports, s", grown_again["delay_seconds"]),
         ("stall to grow, ms", 1000 * grown["stall_seconds"]),
     ):
         yield f"{script.name}: {figure}", value

@@ -161,7 +161,9 @@ class Splitter:
                 self._note_call(module)
                 self.tally.whole += size
             smallest = (outermost or 0) * (_SMALLEST_BLOCK if len(layers) > 1 else _SMALLEST_LAYER)
-            if any(flags) and self._shards > 1 and size >= smallest:
+            if _is_lightning_wrapper(module, size):
+                self._is_open, self._outermost = True, size
+            elif any(flags) and self._shards > 1 and size >= smallest:
                 try:
                     result = self._split(module, layers, flags, (args, kwargs))
                     self.tally.split, self.tally.whole = (
@@ -292,6 +294,15 @@ def _survey(module: nn.Module) -> tuple[list[nn.Module], list[bool], int]:
                 if not isinstance(layer, nn.Embedding) and not nn.parameter.is_lazy(each) and each.dim() > 1:
                     size += each.numel()
     return layers, flags, size
+
+
+def _is_lightning_wrapper(module: nn.Module, size: int) -> bool:
+    """If one child has all the weights, that is split. A follower then need not import Lightning."""
+    is_lightning = size > 0 and hasattr(type(module), "training_step")
+    children = module.children() if is_lightning else ()
+    return any(
+        not isinstance(each, nn.ModuleList | nn.ModuleDict) and _survey(each)[2] == size for each in children
+    )
 
 
 def _hash(data: bytes, *rest: Any) -> int:
