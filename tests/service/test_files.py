@@ -95,11 +95,11 @@ def test_each_trial_reads_its_own_best_file_and_equal_large_files_are_stored_onc
     assert [path.name for path in project.iterdir()] == ["train.py"]
 
 
-@pytest.mark.parametrize("command", [None, ["sh", "-c", "python train.py; echo done"]])
-def test_a_cancelled_script_saves_its_work_and_keeps_it(service, project, tmp_path, command):
-    trial = first_trial(
-        submit(service, project, SAVES_WHEN_STOPPED, **{"command": command} if command else {})
-    )
+@pytest.mark.parametrize(
+    "keys", [{}, {"command": ["sh", "-c", "python train.py; echo done"]}, {"elastic": True}]
+)
+def test_a_cancelled_script_saves_its_work_and_keeps_it(service, project, tmp_path, keys):
+    trial = first_trial(submit(service, project, SAVES_WHEN_STOPPED, **keys))
     wait_for(lambda: trial.refresh().metrics)
     trial.cancel().wait(60)
     assert downloaded(trial, tmp_path / "got") == {"last.pt": "stopped", "model/weights": "trained"}

@@ -95,9 +95,10 @@ PROJECT = {
             def __init__(self):
                 super().__init__()
                 self.layer, self.seen = torch.nn.Linear(4, 4), 0
+                self.shift = torch.nn.Parameter(torch.randn(9)[1::2], requires_grad=False)
             def forward(self, batch):
                 assert isinstance(batch, Batch)
-                return Batch(self.layer(batch.x).tanh() * settings.SCALE)
+                return Batch(self.layer(batch.x + self.shift).tanh() * settings.SCALE)
     """,
     "train.py": """
         import torch, layers, settings
@@ -109,8 +110,8 @@ PROJECT = {
                 result = model(layers.Batch(torch.randn(8, 4)))
                 assert type(result) is layers.Batch
                 result.x.square().sum().backward()
-                for weight in model.parameters():
-                    weight.data -= 0.01 * weight.grad
+                for weight in model.layer.parameters():
+                    weight.data = weight.data - 0.01 * weight.grad
                     weight.grad = None
             trial.report(size=model.layer.weight.norm())
     """,

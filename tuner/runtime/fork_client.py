@@ -176,7 +176,8 @@ class TrialProcess:
         self._open = {self._connection.fileno(), self._output}
         self._limit = OutputLimit()
         self._step = -1
-        self._stop_request = Kill(has_grace=launch.program.has_own_process or launch.job.is_resumable)
+        runs_script = launch.program.is_script and launch.job.leads
+        self._stop_request = Kill(has_grace=runs_script or launch.job.is_resumable)
         self._exit: Exited | None = None
         self._reading, self._writing, self._ordering = (threading.Lock() for _ in range(3))
         self._write(replace(launch, scratch=self._scratch))

@@ -331,7 +331,9 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
 
     def _check_resumable(self) -> None:
         if self.elastic:
-            message = "cannot be combined with `elastic`, under which the service saves the checkpoints"
+            message = (
+                "cannot be combined with `elastic`, under which the service saves a Trainer's checkpoints"
+            )
             raise InvalidKeyError("resumable", message=f"{message}: remove one of them")
         if self.workdir == "shared":
             message = "needs `workdir: trial`, or each trial would resume from another's checkpoint"

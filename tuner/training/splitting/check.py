@@ -21,6 +21,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from tuner.runtime import reports
 from tuner.training import seeding, tensor_lists
 from tuner.training.data.sharding import cut
+from tuner.training.distributed import reduction
 from tuner.training.splitting import pickling
 from tuner.training.splitting import replica as replicas
 from tuner.training.splitting.pickling import Description, Flat
@@ -121,7 +122,7 @@ class _Test:
             )
         is_low = bool(watch.dtypes & {torch.float16, torch.bfloat16}) or not whole.tensors[0].is_cpu
         for_outputs, for_gradients = _LOW_PRECISION_TOLERANCES if is_low else _TOLERANCES
-        gradients, dims = [], []
+        summed: dict[int, Tensor] = {}
         for number, rows in enumerate(parts):
             with Watch(self._weights, watch.drawn, rows, total) as of_part:
                 part = graphs.forward(number, shard_of(self._inputs, plan, rows))
@@ -132,15 +133,13 @@ class _Test:
                         raise Refused(_COUPLED, covers_layers=True)
                 pairs = list(zip(of_outputs, dims, strict=True))
                 own = [None if each is None else rows_of(each, dim, rows, total) for each, dim in pairs]
-                gradients.append(graphs.backward({number: own}))
+                gradients = graphs.backward({number: own})
+            summed = reduction.add(summed, join_gradients([gradients], self._inputs, parts, graphs))
             for found, each, dim in zip(part.tensors, whole.tensors, dims, strict=True):
                 if not _is_close(found, rows_of(each, dim, rows, total), for_outputs, _norm([each]) / total):
                     raise Refused(_COUPLED, covers_layers=True)
         graphs.replica.check_unchanged()
-        summed, floor = (
-            join_gradients(gradients, self._inputs, parts, graphs),
-            _norm(expected.values()) / 100,
-        )
+        floor = _norm(expected.values()) / 100
         if summed.keys() != expected.keys() or not all(
             _is_close(summed[key], each, for_gradients, floor) for key, each in expected.items()
         ):
@@ -163,7 +162,7 @@ class _Test:
 
         for kept, changed in (halves, halves[::-1]):
             with Watch(self._weights, drawn):
-                output = graphs.forward(0, self._with_other_rows(changed, kept))
+                output = Graphs(graphs.replica, self._plan).forward(0, self._with_other_rows(changed, kept))
             is_alike = [each.shape for each in output.tensors] == [each.shape for each in whole.tensors]
             if not is_alike or checksums(output, kept) != checksums(whole, kept):
                 raise Refused(_COUPLED, covers_layers=True)

@@ -64,10 +64,10 @@ def _carry_out(order: Order, replicas: dict[int, Replica], calls: dict[int, Grap
     return outputs
 
 
-def _placed(value: Tensor, needs_gradient: bool, strides: tuple[int, ...] | None, offset: int) -> Tensor:
+def _placed(value: Tensor, needs_gradient: bool, layout: tuple[tuple[int, ...], int] | None) -> Tensor:
     """Kernels choose their order of summing by a tensor's strides and alignment."""
-    if strides is not None:
-        start = offset // value.element_size()
+    if layout:
+        strides, start = layout[0], layout[1] // value.element_size()
         length = 1 + sum((size - 1) * stride for size, stride in zip(value.shape, strides, strict=True))
         value = value.new_empty(start + length).as_strided(value.shape, strides, start).copy_(value)
     return value.detach().requires_grad_(needs_gradient)

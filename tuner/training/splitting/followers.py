@@ -11,12 +11,10 @@ from torch import Tensor
 
 from tuner.training.distributed.link import Link
 from tuner.training.distributed.process_group import TrafficStats
-from tuner.training.splitting.replica import Plan, Replica, plain
+from tuner.training.splitting.replica import Plan, Replica, layout, plain
 
 if TYPE_CHECKING:
     from tuner.training.splitting.split_call import SplitCall
-
-ALIGNMENT = 64
 
 _OTHER_BITS = (
     "it computed other bits than the first worker. Its processor may be of another kind, or the program may "
@@ -27,8 +25,7 @@ _OTHER_BITS = (
 @dataclass(frozen=True)
 class NewReplica:
     data: bytes
-    # Of each tensor: whether it needs a gradient, its strides, and its address modulo `ALIGNMENT`.
-    layouts: list[tuple[bool, tuple[int, ...] | None, int]]
+    layouts: list[tuple[bool, tuple[tuple[int, ...], int] | None]]  # of each tensor, after `requires_grad`
 
 
 @dataclass(frozen=True)
@@ -119,7 +116,7 @@ class Follower:
         changed: Iterable[int] = [i for i, checksum in checksums.items() if sent.checksums.get(i) != checksum]
         if not sent.checksums:
             new, changed = (
-                NewReplica(replica.data, list(map(_layout, replica.tensors))),
+                NewReplica(replica.data, [(each.requires_grad, layout(each)) for each in replica.tensors]),
                 range(len(replica.tensors)),
             )
         sent.checksums, self._owes_answer = checksums, True
@@ -164,13 +161,3 @@ class Followers:
         for link in (each.link for each in self.members if each.link):
             traffic.sent, link.bytes_moved = traffic.sent + link.bytes_moved, 0
         return traffic
-
-
-def _layout(tensor: Tensor) -> tuple[bool, tuple[int, ...] | None, int]:
-    """Only a weight lies in the user's memory, which may be a part of a larger tensor or of a file."""
-    is_unusual = not tensor.is_sparse and (tensor.data_ptr() % ALIGNMENT or not tensor.is_contiguous())
-    return (
-        (tensor.requires_grad, tensor.stride(), tensor.data_ptr() % ALIGNMENT)
-        if is_unusual
-        else (tensor.requires_grad, None, 0)
-    )

@@ -20,7 +20,7 @@ from tuner.training.splitting.pickling import Description, Flat
 from tuner.training.splitting.refusals import Refused
 from tuner.training.state import hashes
 
-CHANGES_STATE = "changes an attribute, a buffer or a variable when it is called"
+_ALIGNMENT = 64
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -32,6 +32,12 @@ def plain(tensor: Tensor) -> Tensor:
     return tensor.detach().as_subclass(Tensor)
 
 
+def layout(tensor: Tensor) -> tuple[tuple[int, ...], int] | None:
+    """Return the strides and the misalignment of a tensor that is a part of another, or of a file."""
+    offset = 0 if tensor.is_sparse else tensor.data_ptr() % _ALIGNMENT
+    return (tensor.stride(), offset) if offset or not (tensor.is_sparse or tensor.is_contiguous()) else None
+
+
 def constants(description: Description) -> list[int]:
     """Return the checksums of the tensors that are settings."""
     tensors = enumerate(description.tensors)
@@ -40,7 +46,7 @@ def constants(description: Description) -> list[int]:
 
 def identity(description: Description) -> tuple[Any, ...]:
     """Equal for two descriptions that one replica can serve, as long as their tensors exist."""
-    weights = [(id(each), each.data_ptr()) for each in description.tensors if is_weight(each)]
+    weights = [(id(each), layout(each)) for each in description.tensors if is_weight(each)]
     return description.module, constants(description), description.rest, weights
 
 
@@ -59,12 +65,26 @@ class Replica:
         self.accept_state()
 
     def accept_state(self) -> None:
-        self._described = pickling.describe(self.module, None)
-        self._identity = identity(self._described)
+        self._state, self._held = self._current_state()
 
     def check_unchanged(self) -> None:
-        if identity(pickling.describe(self.module, None)) != self._identity:
-            raise Refused(CHANGES_STATE)
+        if self._current_state()[0] != self._state:
+            raise Refused("changes an attribute, a buffer or a variable when it is called")
+
+    def share_weights(self, description: Description) -> None:
+        """The program may have given a weight new memory, by assigning its `data`."""
+        pairs = zip(self.tensors, description.tensors, strict=True)
+        if moved := [
+            (own, each) for own, each in pairs if is_weight(each) and own.data_ptr() != each.data_ptr()
+        ]:
+            for own, each in moved:
+                own.data = plain(each)
+            self.accept_state()
+
+    def _current_state(self) -> tuple[Any, Description]:
+        """The description keeps the tensors alive, so that no other gets the id of one."""
+        found = pickling.describe(self.module, None)
+        return (identity(found), [each.data_ptr() for each in found.tensors if is_weight(each)]), found
 
 
 def call(module: nn.Module, definitions: list[Any], arguments: Flat) -> Flat:

@@ -259,6 +259,7 @@ class Splitter:
         if copy is None:
             copy = Replica(description.module + description.rest, replica.tensors_for_replica(description))
             known.replicas.append((identity, description.tensors, copy))
+        copy.share_weights(description)
         parts = cut(rows, kind.shards)
         result = SplitCall(description, Graphs(copy, plan), inputs, parts, kind.dims, self._followers).run()
         kind.calls += 1
