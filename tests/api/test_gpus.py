@@ -45,7 +45,8 @@ def test_the_cluster_shows_who_holds_how_much_of_its_gpus(api, client):
     assert ('1.3 <span class="quiet">of 2</span>' in page, ">0.3</td>" in page) == (True, True)
     assert "tuner_gpus_in_use 1.3" in api.http.get("/metrics").text
     lines = run(api, "cluster").stdout.splitlines()
-    assert (lines[:2], lines[4].split()[-2:]) == (
+    assert lines[2].startswith("Memory: ")
+    assert (lines[:2], lines[5].split()[-2:]) == (
         ["Slots: 8 of 8 in use", "GPUs: 1.3 of 2 in use"],
         ["6", "0.3"],
     )

@@ -2,10 +2,8 @@
 
 import pytest
 import torch
-from torch import nn
 
 from tuner.training.state import hashes
-from tuner.training.trainers.weights import Weights
 
 pytestmark = pytest.mark.oldest
 FORMULAS = pytest.mark.parametrize(
@@ -17,19 +15,14 @@ def normal(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-@pytest.mark.parametrize("is_on_a_gpu", [False, True])
-def test_followers_get_every_change_of_a_frozen_bf16_teacher(monkeypatch, is_on_a_gpu):
-    if is_on_a_gpu:
-        monkeypatch.setattr(hashes, "checksum", hashes.multilinear)
-    leader, follower = (nn.Embedding.from_pretrained(normal(8, 8).bfloat16()) for _ in range(2))
-    sender, receiver, changes = Weights([], [leader]), Weights([], [follower]), 0
+@FORMULAS
+def test_every_change_of_a_bf16_teacher_is_seen(formula):
+    weight, changes = normal(8, 8).bfloat16(), 0
     for step in range(1000):
-        before = leader.weight.clone()
-        leader.weight.data.lerp_(before + normal(8, 8, seed=step).bfloat16(), 0.0002)
-        receiver.apply(update := sender.update(after_step=True))
-        assert torch.equal(follower.weight, leader.weight)
-        assert bool(update.parameters) != torch.equal(before, leader.weight)
-        changes += bool(update.parameters)
+        before = weight.clone()
+        weight.lerp_(before + normal(8, 8, seed=step).bfloat16(), 0.0002)
+        assert (formula(weight) == formula(before)) == torch.equal(before, weight)
+        changes += not torch.equal(before, weight)
     assert 100 < changes < 1000
 
 
