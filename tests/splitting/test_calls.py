@@ -10,6 +10,7 @@ import weakref
 
 import pytest
 import torch
+import torchmetrics
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -130,6 +131,15 @@ def attribute_that_the_call_does_not_read():
     model = wrapped(lambda self, x: self.net(x), lock=threading.Lock())
     for step in range(6):
         model.step = step
+        found = of_sum(model)
+    return found
+
+
+@case()
+def metric_that_the_call_does_not_use():
+    model = wrapped(lambda self, x: self.net(x), accuracy=torchmetrics.Accuracy("multiclass", num_classes=4))
+    for _ in range(6):
+        model.accuracy(torch.randn(10, 4), torch.randint(4, (10,)))
         found = of_sum(model)
     return found
 

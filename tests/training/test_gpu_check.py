@@ -51,11 +51,11 @@ def test_it_passes_on_processors(checkout):
 def test_a_planted_fault_fails_it_from_the_step_that_it_affects(checkout):
     """The fault gives a resumed trial a fresh optimizer."""
     path = checkout / "tuner/training/trial_worker.py"
-    restoring = "self._kept.resumed(self._checkpoints.load(self.job.checkpoint)))\n"
+    restoring = "else snapshots.inherit)(snapshot)\n"
     source = path.read_text()
     assert restoring in source
     path.write_text(
-        source.replace(restoring, f"{restoring}{' ' * 16}self.tracked.optimizers[0].state.clear()\n")
+        source.replace(restoring, f"{restoring}{' ' * 8}self.tracked.optimizers[0].state.clear()\n")
     )
     code, output = check(checkout, "--device", "cpu", "--only", "cnn", "fp32", "all_reduce")
     assert code == 1

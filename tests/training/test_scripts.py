@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -103,8 +104,8 @@ def test_a_script_reports_in_every_way_in_order_and_its_output_is_the_log(run_sc
         {"val/acc": 0.5, "loss": -math.inf},
         {"NUMBER": 7, "SEED": 11},
     ]
-    for text in ("name is a; $(b)\nepoch=3\n", "half a line, ", "accuracy=1"):
-        assert text in result.output
+    assert "accuracy=1" in result.output  # from another pipe, so it may come anywhere
+    assert re.search(r"name is a; \$\(b\).*epoch=3.*half a line, ", result.output, re.DOTALL)
     assert "val/acc" not in result.output
     assert (tmp_path / "trial/files/model.txt").read_text() == "a; $(b)"
 

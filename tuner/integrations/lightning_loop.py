@@ -2,11 +2,10 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
-
-from torchmetrics import Metric, MetricCollection
 
 from tuner.integrations import patching
 from tuner.training.trainers.adapter import Adapter
@@ -131,7 +130,8 @@ class _Lightning(Adapter):
         return kind.__module__.startswith(self._opaque) or issubclass(kind, shows)
 
     def has_private_state(self, obj: object) -> bool:
-        bases = (self._library.LightningModule, self._library.Callback, Metric, MetricCollection)
+        library, metrics = self._library, sys.modules["torchmetrics"]  # Lightning imports it
+        bases = (library.LightningModule, library.Callback, metrics.Metric, metrics.MetricCollection)
         is_own = type(obj).__module__.startswith(self._library.__name__)
         return is_own or issubclass(type(obj), bases)
 

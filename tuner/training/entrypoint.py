@@ -17,7 +17,6 @@ from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
 from tuner.training import environment, runner, script, seeding
 from tuner.training.distributed.process_group import PeerLost
-from tuner.training.splitting import follower_main
 from tuner.training.trial_worker import TrialWorker
 
 _MAX_ERROR_LENGTH = 50_000
@@ -30,6 +29,8 @@ def run(launch: Launch, channel: Channel) -> Ended:
     train = None
     try:
         if leader := launch.job.splitting:
+            from tuner.training.splitting import follower_main
+
             import_paths.of(launch.program).add()
             with environment.applied(launch.job):
                 return follower_main.run(launch.job, leader, channel)

@@ -15,6 +15,7 @@ from tuner.runtime import collector, fork_server
 
 # The first optimizer imports torch._dynamo, which takes seconds.
 _PRELOADED = ("torch._dynamo", "torch.optim", "tuner.training.entrypoint")
+_PRELOADED_FOR_ELASTIC = ("tuner.training.splitting.training", "tuner.training.splitting.follower_main")
 
 
 def main() -> None:
@@ -28,7 +29,7 @@ def import_torch() -> None:
     with collector.paused():
         from tuner.training import environment
 
-        for name in _PRELOADED:
+        for name in (*_PRELOADED, *_PRELOADED_FOR_ELASTIC):
             with suppress(ModuleNotFoundError):
                 importlib.import_module(name)
     environment.look_up()

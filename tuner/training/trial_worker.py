@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch.utils.data import DataLoader
@@ -41,7 +41,6 @@ from tuner.training.data.sampling import Position
 from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
 from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.eval_mode import EvalModeCheck
-from tuner.training.splitting.training import SplitTraining
 from tuner.training.state import hashes
 from tuner.training.state.attributes import Attributes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
@@ -53,6 +52,9 @@ from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.selection import Strategies
 from tuner.training.untracked.guard import Guard, listed
 from tuner.training.untracked.watcher import Watcher
+
+if TYPE_CHECKING:
+    from tuner.training.splitting.training import SplitTraining
 
 _STEPS_BETWEEN_CHECKS = 64
 
@@ -106,6 +108,8 @@ class TrialWorker:
 
     def start_splitting(self) -> None:
         """From here on, the calls of the program's models may be split."""
+        from tuner.training.splitting.training import SplitTraining  # `gpu_check` runs without cloudpickle
+
         self.splitting = self.splitting or SplitTraining(self.job, self._channel, self._weights_updated)
 
     def enter_loop(

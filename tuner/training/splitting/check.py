@@ -187,7 +187,7 @@ class _Test:
             for each in replicas.tensors_for_replica(description)
         ]
         replica = Replica(description.module + description.rest, tensors)
-        for layer in filter(uses_batch_statistics, replica.module.modules()):  # the sweep allows these
+        for layer in filter(uses_batch_statistics, _layers(replica.module)):  # the sweep allows these
             vars(layer)["forward"] = _copy
         replica.accept_state()
         return replica
@@ -262,6 +262,13 @@ def _is_any_computed_from_another(tensors: Sequence[Tensor]) -> bool:
             seen.add(node)
             waiting += node.next_functions
     return False
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """`modules` hashes each one. A metric's hash reads its state, which would then count as a setting."""
+    yield module
+    for child in module._modules.values():
+        yield from () if child is None else _layers(child)
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -188,11 +188,13 @@ class _ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
         for name, value in vars(module).items():
             if name in _MODULE_FIELDS:
                 if (value or value is False) and name in _FIELDS_OF_A_CALL:
-                    fields[name] = dict(module._buffers) if name == "_buffers" else value
+                    fields[name] = value
             elif self._is_read(name) or hasattr(kind, name):
                 fields[name] = value
             else:
                 left_out.append(name)
+        fields["_buffers"] = {name: value for name, value in module._buffers.items() if self._is_read(name)}
+        left_out += (name for name in module._buffers if not self._is_read(name))
         return _new_module, (kind,), (fields, left_out), None, None, _fill_module
 
     def _class(self, kind: type) -> Any:
@@ -279,7 +281,7 @@ def _new_module(kind: type[nn.Module]) -> nn.Module:
 
 def _fill_module(module: nn.Module, state: tuple[dict[str, Any], list[str]]) -> None:
     fields, left_out = state
-    buffers = _Buffers(fields.get("_buffers", ()))
+    buffers = _Buffers(fields["_buffers"])
     buffers.left_out = frozenset(left_out)
     vars(module).update(fields, _buffers=buffers)
 
