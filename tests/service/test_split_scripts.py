@@ -35,9 +35,9 @@ def test_a_trial_that_loses_its_follower_goes_on_and_grows_again(service, tmp_pa
 
     def followers():
         ours = {each.laddr for each in leader.net_connections() if each.status == "ESTABLISHED"}
-        return [each.pid for each in psutil.net_connections() if each.raddr in ours]
+        return [each.pid for each in psutil.net_connections() if each.raddr in ours and each.pid]
 
-    wait_for(lambda: trial.refresh().workers == 2 and len(followers()) == 1)
+    wait_for(lambda: trial.refresh().bytes_sent)
     earlier = len(events(trial, "resized"))
     os.kill(followers()[0], signal.SIGKILL)
     wait_for(lambda: len(events(trial, "resized")) >= earlier + 2)

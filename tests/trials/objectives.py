@@ -172,7 +172,7 @@ def killer(at_calls):
             import psutil
 
             ours = {each.laddr for each in psutil.Process().net_connections() if each.status == "ESTABLISHED"}
-            peers = (each.pid for each in psutil.net_connections() if each.raddr in ours)
+            peers = (each.pid for each in psutil.net_connections() if each.raddr in ours and each.pid)
             os.kill(next(peers), signal.SIGKILL)
 
     return kill
