@@ -28,7 +28,7 @@ from tuner.training.splitting.replica import Graphs, Plan, Replica
 from tuner.training.splitting.split_call import SplitCall
 
 _SECOND_CHECK, _CALLS_BETWEEN_CHECKS = 16, 512  # of each kind, besides its first
-# A check costs three steps. A module that needs one after another is not worth splitting.
+# A check costs four steps. A module that needs one after another is not worth splitting.
 _MAX_KINDS, _MAX_CHANGES, _CALLS_AFTER_A_CHANGE = 16, 3, 16
 _CHECKED_SIZES = _MAX_REPLICAS = 4
 _MIN_ROWS = 4  # `cut` gives a shard two, since one would change what `squeeze` does
