@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.runtime import processes
 from tuner.runtime.machine_memory import read_counts
 
 _PROC = Path("/proc")
@@ -88,7 +89,7 @@ def _descendants(parents: Mapping[int, int], ancestors: Iterable[int]) -> dict[i
 
 
 def _parent(pid: int) -> int:
-    return int((_PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return int(processes.status(pid)[1])
 
 
 def _resident(pid: int) -> int:

@@ -16,7 +16,7 @@ from torch import Tensor
 from tuner.training import tensor_lists
 
 # The alignments of torch's allocators. Some kernels round differently on memory with another alignment.
-_CPU_ALIGNMENT, _GPU_ALIGNMENT = 64, 512
+CPU_ALIGNMENT, _GPU_ALIGNMENT = 64, 512
 
 _LARGE_TENSOR_BYTES = 2**18  # below this size, a copy costs less than an extra message
 _MAX_LARGE_TENSORS = 1024
@@ -30,7 +30,7 @@ class Packed(NamedTuple):
     large_tensors: list[Tensor]
 
 
-def aligned(length: int, alignment: int = _CPU_ALIGNMENT) -> int:
+def aligned(length: int, alignment: int = CPU_ALIGNMENT) -> int:
     return -(-length // alignment) * alignment
 
 
@@ -116,7 +116,7 @@ class _Pickler(pickle.Pickler):
                 return _large_tensor_placeholder, (len(self.large_tensors) - 1, layout)
         if value.device.type != self._device.type:
             return NotImplemented
-        alignment = _CPU_ALIGNMENT if value.is_cpu else _GPU_ALIGNMENT
+        alignment = CPU_ALIGNMENT if value.is_cpu else _GPU_ALIGNMENT
         start, self.length = self.length, self.length + aligned(value.nbytes, alignment)
         self.tensors.append(value.detach() if value.requires_grad else value)
         self.places.append((start, layout))

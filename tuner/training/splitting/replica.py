@@ -14,13 +14,12 @@ from torch import Tensor, nn
 from tuner.training import seeding
 from tuner.training.distributed import reduction
 from tuner.training.distributed.reduction import Subtree
+from tuner.training.distributed.serialization import CPU_ALIGNMENT
 from tuner.training.splitting import pickling
 from tuner.training.splitting.modes import Modes
 from tuner.training.splitting.pickling import Description, Flat
 from tuner.training.splitting.refusals import Refused
 from tuner.training.state import hashes
-
-_ALIGNMENT = 64
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -34,7 +33,7 @@ def plain(tensor: Tensor) -> Tensor:
 
 def layout(tensor: Tensor) -> tuple[tuple[int, ...], int] | None:
     """Return the strides and the misalignment of a tensor that is a part of another, or of a file."""
-    offset = 0 if tensor.is_sparse else tensor.data_ptr() % _ALIGNMENT
+    offset = 0 if tensor.is_sparse else tensor.data_ptr() % CPU_ALIGNMENT
     return (tensor.stride(), offset) if offset or not (tensor.is_sparse or tensor.is_contiguous()) else None
 
 
