@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, environment
 from tuner.spec import loading, reader
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These commands install the package or start a service, which the test has already done.
 NOT_RUN = ("make ", "pip ", "source ", "tuner serve", "tuner --install-completion")
 
@@ -21,16 +21,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        "docs/tutorial.md",
-        "docs/scripts.md",
-        "docs/sdk.md",
-        "docs/cli.md",
-        "docs/rest.md",
-        "docs/migrating.md",
-    ],
+    "name", ["README.md", "docs/tutorial.md", "docs/scripts.md", "docs/clients.md", "docs/rest.md"]
 )
 def test_a_pages_examples_run_in_order(service, tmp_path, name):
     """A block that starts with a file name is written to that file.
