@@ -26,7 +26,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 import tuner
-from tuner.runtime.fork_client import ForkServer
+from tuner.forking.fork_client import ForkServer
 from tuner.runtime.protocol import Job, Launch, Outcome
 from tuner.spec.loading import load_methods
 from tuner.training.verify.local_cluster import LocalCluster

@@ -11,9 +11,9 @@ from sqlalchemy import insert
 
 import browser
 from serving import Service, show
-from tuner.db import requests
 from tuner.db.database import Database
 from tuner.db.tables import EventRow, ReportRow, TrialRow, now
+from tuner.db.writing import requests
 from tuner.spec import loading, sampling
 from tuner.states import State
 

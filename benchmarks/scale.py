@@ -16,9 +16,9 @@ from sqlalchemy import insert, text
 
 from postgres import Postgres
 from serving import Service, wait_for
-from tuner.db import requests
 from tuner.db.database import Database
 from tuner.db.tables import EventRow, ReportRow, TrialRow
+from tuner.db.writing import requests
 from tuner.spec import loading
 from tuner.states import State
 

@@ -18,7 +18,7 @@ from tuner.runtime.protocol import Ended, Job, Launch, Outcome
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
-from tuner.training.step_timer import StepTimer
+from tuner.training.worker.step_timer import StepTimer
 
 TICK = 0.05
 

@@ -11,7 +11,7 @@ from tuner import home_lock
 from tuner.artifacts import secrets
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database
-from tuner.runtime import caching
+from tuner.runtime.caching import cached
 from tuner.service import file_modes, supervisor
 from tuner.settings import Settings
 
@@ -94,7 +94,7 @@ def test_a_log_that_is_moved_aside_is_private(settings, monkeypatch):
 
 def test_no_cached_result_is_loaded_from_another_users_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
-    with caching.folder_set(tmp_path), pytest.raises(tuner.TrainingError, match="belongs to another user"):
+    with cached.folder_set(tmp_path), pytest.raises(tuner.TrainingError, match="belongs to another user"):
         tuner.cached(lambda: 1)()
 
 

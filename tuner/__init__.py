@@ -26,12 +26,12 @@ if TYPE_CHECKING:
         UnreachableError,
         WaitTimeoutError,
     )
-    from tuner.runtime.caching import cached
-    from tuner.runtime.reports import report
+    from tuner.reporting.reports import report
+    from tuner.runtime.caching.cached import cached
     from tuner.states import State
     from tuner.training.loader import prepare_data_loader
     from tuner.training.local import LocalResult, run_local
-    from tuner.training.step import Step
+    from tuner.training.loop.step import Step
     from tuner.training.trial import Trial
 
 __all__ = [
@@ -67,13 +67,13 @@ _MODULES = {
     "LocalResult": "tuner.training.local",
     "Report": "tuner.client.trial",
     "State": "tuner.states",
-    "Step": "tuner.training.step",
+    "Step": "tuner.training.loop.step",
     "Sweep": "tuner.client.sweep",
     "SweepTrial": "tuner.client.trial",
     "Trial": "tuner.training.trial",
-    "cached": "tuner.runtime.caching",
+    "cached": "tuner.runtime.caching.cached",
     "prepare_data_loader": "tuner.training.loader",
-    "report": "tuner.runtime.reports",
+    "report": "tuner.reporting.reports",
     "run": "tuner.client.running",
     "run_local": "tuner.training.local",
 } | {name: "tuner.errors" for name in __all__ if name.endswith("Error")}

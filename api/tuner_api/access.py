@@ -15,7 +15,7 @@ from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
-from tuner.db import sign_outs, tokens
+from tuner.db.access import sign_outs, tokens
 from tuner.db.tables import TokenRow
 from tuner.errors import AuthenticationError, ForbiddenError
 from tuner_api.context import Context, Service

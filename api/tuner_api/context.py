@@ -7,7 +7,7 @@ from fastapi import Depends, Query, Request
 
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database
-from tuner.db.queries import Window
+from tuner.db.reading.queries import Window
 from tuner_api.waiters import Waiters
 
 MAX_LIMIT = 1000

@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tuner.db import queries
 from tuner.db.database import Database, is_outage
+from tuner.db.reading import queries
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.states import State
 from tuner_api import views

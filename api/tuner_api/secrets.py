@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from tuner.artifacts import secrets
 from tuner.artifacts.secrets import Sealed
-from tuner.db import queries
+from tuner.db.reading import queries
 from tuner.db.tables import SweepRow
 from tuner.errors import ConflictError
 from tuner_api.context import Context

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from sqlalchemy.orm import Session
 
 from tuner import machine, metrics
-from tuner.db import overview, queries, ranking
+from tuner.db.reading import overview, queries, ranking
 from tuner.db.tables import EventRow, SweepRow, TrialRow
 from tuner.resources import Gpus, Resources, plain_gpus
 from tuner.spec.sweep import Workers

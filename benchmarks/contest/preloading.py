@@ -11,7 +11,7 @@ from pathlib import Path
 import tuner
 from contest.running import Arena
 from serving import Service, grid, wait_for
-from tuner.runtime import sweep_template
+from tuner.forking import sweep_template
 from tuner.spec.loading import load
 
 _IMPORTS = "import pandas, scipy.stats, sklearn.ensemble"

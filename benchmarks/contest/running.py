@@ -15,7 +15,8 @@ import tuner
 from contest.journal import Journal
 from contest.plans import CORES, ETA, Plan
 from serving import Service, wait_for
-from tuner.runtime import malloc, processes
+from tuner.forking import malloc
+from tuner.runtime import processes
 
 OURS = "Elastic Tuner"
 FEWER_SHARDS = {f"`shards: {shards}`": shards for shards in (1, 2)}

@@ -20,7 +20,7 @@ from contest.plans import CORES
 from contest.running import Arena
 from contest.turns import Contender, in_turns
 from serving import Service, times, wait_for
-from tuner.runtime import malloc
+from tuner.forking import malloc
 
 _EXAMPLES = Path(__file__).parent.parent.parent / "examples"
 _MAIN = 'if __name__ == "__main__":'

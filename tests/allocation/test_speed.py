@@ -1,7 +1,7 @@
 import pytest
 
 from tuner.allocation.speed import Size, Speeds
-from tuner.training.step_timer import StepTimer
+from tuner.training.worker.step_timer import StepTimer
 
 
 def speeds_after(*timings, min_workers=1):

@@ -13,8 +13,10 @@ import httpx
 import pytest
 
 from tuner.artifacts.layout import Storage
-from tuner.db import fencing, queries, results, writes
+from tuner.db import fencing
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow, now
+from tuner.db.writing import results, writes
 from tuner.resources import Resources
 from tuner.runtime.protocol import Reported
 from tuner.spec.policies import Metric

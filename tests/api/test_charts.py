@@ -8,9 +8,10 @@ from itertools import combinations
 
 import pytest
 
-from tuner.db import queries, results
-from tuner.db.overview import Move
+from tuner.db.reading import queries
+from tuner.db.reading.overview import Move
 from tuner.db.tables import EventRow, now
+from tuner.db.writing import results
 from tuner.metrics import Counted
 from tuner.runtime.protocol import Reported
 from tuner.spec.sweep import SweepSpec

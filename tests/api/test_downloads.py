@@ -23,8 +23,9 @@ from tuner.artifacts.layout import Storage
 from tuner.cli import output, watching
 from tuner.cli.app import app
 from tuner.client import downloading
-from tuner.db import queries, requests, writes
 from tuner.db.database import Database
+from tuner.db.reading import queries
+from tuner.db.writing import requests, writes
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import State

@@ -7,8 +7,9 @@ import pytest
 
 import tuner
 from tuner.cli import again
-from tuner.db import queries, results, writes
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow
+from tuner.db.writing import results, writes
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.errors import ConflictError
 from tuner.runtime.protocol import Reported

@@ -7,8 +7,8 @@ import pytest
 
 import tuner
 from support import command
-from tuner.db import writes
 from tuner.db.tables import EngineRow
+from tuner.db.writing import writes
 from tuner.states import State
 
 MARKUP = "<img src=x onerror=alert(1)>"

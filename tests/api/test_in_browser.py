@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 import tuner
-from tuner.db import queries, results, writes
+from tuner.db.reading import queries
+from tuner.db.writing import results, writes
 from tuner.runtime.protocol import Reported
 from tuner.spec.policies import Metric
 from tuner.states import State

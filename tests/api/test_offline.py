@@ -13,8 +13,8 @@ from sqlalchemy import text
 import tuner
 from tuner import home_lock
 from tuner.artifacts import layout
-from tuner.db import requests, writes
 from tuner.db.database import Database
+from tuner.db.writing import requests, writes
 from tuner.settings import Settings
 from tuner.spec import loading
 

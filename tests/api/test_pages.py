@@ -6,8 +6,9 @@ import pytest
 from sqlalchemy import event
 
 from tuner.artifacts import layout
-from tuner.db import queries, results
+from tuner.db.reading import queries
 from tuner.db.tables import EventRow, now
+from tuner.db.writing import results
 from tuner.runtime.protocol import Reported
 from tuner.states import State
 
@@ -48,7 +49,7 @@ def test_sweeps_are_searched_and_filtered_and_an_empty_list_says_how_to_begin(ap
 
 def test_a_search_finds_an_id_only_by_four_or_more_of_its_first_characters(api, monkeypatch):
     ids = ["1abcdef01000", "abcdef010001", "fedcba987654"]
-    monkeypatch.setattr("tuner.db.requests.new_id", iter(ids).__next__)
+    monkeypatch.setattr("tuner.db.writing.requests.new_id", iter(ids).__next__)
     for name in ("resnet 2", "resnet 3", "resnet 1000"):
         api.submit(name=name)
     for words, expected in (("resnet 1", [2]), ("1000", [2]), ("ABCD", [1]), (ids[0], [0])):

@@ -5,7 +5,8 @@ import math
 import pytest
 
 import tuner
-from tuner.db import queries, results, retention, writes
+from tuner.db.reading import queries, retention
+from tuner.db.writing import results, writes
 from tuner.errors import ConflictError, InputError, SpecError
 from tuner.runtime.protocol import Reported
 from tuner.spec.sweep import SweepSpec

@@ -6,8 +6,9 @@ import pytest
 
 import tuner
 from tuner import errors
-from tuner.db import queries, results
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow
+from tuner.db.writing import results
 from tuner.runtime.protocol import Reported
 from tuner.states import State
 

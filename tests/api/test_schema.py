@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tuner.db import queries, results, writes
+from tuner.db.reading import queries
+from tuner.db.writing import results, writes
 from tuner.runtime.protocol import Reported
 from tuner.states import State
 

@@ -18,7 +18,8 @@ from tensorboard.plugins.hparams import metadata
 import tuner
 from support import command
 from tuner.artifacts import layout
-from tuner.db import queries, results
+from tuner.db.reading import queries
+from tuner.db.writing import results
 from tuner.runtime.protocol import Reported
 from tuner.states import State
 

@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from tuner.db import queries, writes
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow, EventRow, now
+from tuner.db.writing import writes
 from tuner.states import State
 from tuner_api.charts.figure import labels
 

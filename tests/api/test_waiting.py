@@ -17,7 +17,9 @@ import tuner
 from support import wait_for
 from tuner.artifacts.layout import Storage
 from tuner.client import handles
-from tuner.db import notifications, queries, writes
+from tuner.db import notifications
+from tuner.db.reading import queries
+from tuner.db.writing import writes
 from tuner.states import State
 from tuner_api.app import create_app
 from tuner_api.server import Server

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.isolated
 # The process that imports torch for the GPU's worker never finishes.
 HOLD = """
 import os, signal, sys
-if "tuner.training.fork_main" in sys.orig_argv and os.environ["CUDA_VISIBLE_DEVICES"]:
+if "tuner.training.process.fork_main" in sys.orig_argv and os.environ["CUDA_VISIBLE_DEVICES"]:
     signal.pause()
 """
 

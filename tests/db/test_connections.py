@@ -7,8 +7,9 @@ import psutil
 import pytest
 from sqlalchemy import text
 
-from tuner.db import queries, requests
 from tuner.db.database import Database
+from tuner.db.reading import queries
+from tuner.db.writing import requests
 from tuner.spec import loading
 
 

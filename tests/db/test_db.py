@@ -11,11 +11,12 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import MetaData, func, select, text
 from sqlalchemy import Table as Reflected
 
-from tuner.db import queries, ranking, requests, results, retention, writes
 from tuner.db.database import Database
+from tuner.db.reading import queries, ranking, retention
 from tuner.db.tables import Table
+from tuner.db.writing import requests, results, writes
 from tuner.errors import ConflictError, InputError, ServiceError
-from tuner.runtime import long_logs
+from tuner.forking import long_logs
 from tuner.runtime.protocol import Reported
 from tuner.spec import loading
 from tuner.spec.policies import Metric

@@ -8,11 +8,12 @@ from sqlalchemy import event, text
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from support import wait_for
-from tuner.db import queries, requests
 from tuner.db.database import Database, is_outage
 from tuner.db.fencing import Fence, claim
 from tuner.db.polling import Poller
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow
+from tuner.db.writing import requests
 from tuner.errors import ServiceError
 from tuner.spec import loading
 

@@ -8,8 +8,9 @@ from alembic.config import Config
 from sqlalchemy import MetaData, select, text
 from sqlalchemy import Table as Reflected
 
-from tuner.db import queries, requests, writes
+from tuner.db.reading import queries
 from tuner.db.tables import Table
+from tuner.db.writing import requests, writes
 from tuner.spec import loading
 from tuner.spec.sweep import SweepSpec
 

@@ -2,8 +2,10 @@
 
 import pytest
 
-from tuner.db import exactness, lineage, queries, replays, requests, writes
+from tuner.db.derived import replays
+from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
+from tuner.db.writing import exactness, lineage, requests, writes
 from tuner.engine.controller import recording
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.loading import start

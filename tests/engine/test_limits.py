@@ -2,8 +2,9 @@
 
 import pytest
 
-from tuner.db import queries, requests, writes
 from tuner.db.database import Database
+from tuner.db.reading import queries
+from tuner.db.writing import requests, writes
 from tuner.engine.cluster import autoscaling
 from tuner.engine.controller import recording
 from tuner.engine.controller.dispatch import Dispatcher

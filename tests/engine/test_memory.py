@@ -11,7 +11,7 @@ import pytest
 
 from tuner.allocation.memory import NodeMemory
 from tuner.allocation.speed import Size
-from tuner.db import requests, writes
+from tuner.db.writing import requests, writes
 from tuner.engine.controller import loading, memory_watch, recording
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Start

@@ -1,7 +1,8 @@
 import pytest
 
-from tuner.db import queries, requests, writes
 from tuner.db.database import Database
+from tuner.db.reading import queries
+from tuner.db.writing import requests, writes
 from tuner.engine.controller import recording
 from tuner.engine.controller.loading import start
 from tuner.runtime.protocol import Conditions, Progress, Reported, Saved, Stored

@@ -5,9 +5,9 @@ import re
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from tuner.reporting.metric_parser import MetricParser
+from tuner.reporting.pattern_advice import pattern_for
 from tuner.runtime import macros
-from tuner.runtime.metric_parser import MetricParser
-from tuner.runtime.pattern_advice import pattern_for
 from tuner.spec.policies import Metric
 
 

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import tuner
-from tuner.runtime import caching
+from tuner.runtime.caching import cached
 
 ARGS = argparse.Namespace(rows=1, lr=0.1)
 
@@ -23,7 +23,7 @@ ARGS = argparse.Namespace(rows=1, lr=0.1)
 @pytest.fixture
 def calls(tmp_path):
     """Each call of `counted` adds a character to this file."""
-    with caching.folder_set(tmp_path / "cache"):
+    with cached.folder_set(tmp_path / "cache"):
         yield tmp_path / "calls"
 
 
@@ -63,7 +63,7 @@ def test_no_caller_sees_anothers_changes(calls):
 def test_neither_the_result_nor_the_trials_draws_depend_on_who_computed_it(tmp_path):
     def run(seed, folder, loads=True):
         random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
-        with caching.folder_set(folder):
+        with cached.folder_set(folder):
             result = loads and as_lists(counted(tmp_path / "calls"))
         return result, (random.random(), np.random.rand(), torch.rand(1).item())
 

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tuner.runtime.leading_imports import LeadingImports
+from tuner.runtime.imports.leading_imports import LeadingImports
 
 OWN = {
     "own_plain.py": "import csv",

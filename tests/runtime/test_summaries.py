@@ -8,13 +8,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from tuner.db import requests, results, warm_start, writes
 from tuner.db.database import Database
+from tuner.db.reading import warm_start
+from tuner.db.writing import requests, results, writes
 from tuner.engine.controller import loading as starting
 from tuner.errors import TunerError
-from tuner.runtime import logged
+from tuner.reporting import logged
+from tuner.reporting.reporter import Reporter
 from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Verdict, Warned
-from tuner.runtime.reporting import Reporter
 from tuner.spec import loading
 
 LOSSES = [math.nan, 0.5, 0.2, 0.2, 0.9, math.nan, 0.3]

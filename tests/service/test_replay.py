@@ -8,8 +8,8 @@ import torch
 
 import on_gpu
 from support import Service, events, local_outcome, outcome
-from tuner.db import queries
 from tuner.db.database import Database
+from tuner.db.reading import queries
 from tuner.errors import ConflictError, NotFoundError
 
 

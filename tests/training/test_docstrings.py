@@ -4,14 +4,17 @@ import doctest
 
 import pytest
 
-from tuner.runtime import caching, reports
-from tuner.training import loader, local, step, trial, values
+from tuner.reporting import reports
+from tuner.runtime.caching import cached
+from tuner.training import loader, local, trial
+from tuner.training.loop import step
+from tuner.training.state import values
 from tuner_workloads import digits
 
 
 @pytest.mark.parametrize(
     "module",
-    [caching, digits, loader, local, reports, step, trial, values],
+    [cached, digits, loader, local, reports, step, trial, values],
     ids=lambda module: module.__name__,
 )
 def test_the_examples_in_docstrings_are_correct(module):

@@ -50,7 +50,7 @@ def test_it_passes_on_processors(checkout):
 @pytest.mark.isolated
 def test_a_planted_fault_fails_it_from_the_step_that_it_affects(checkout):
     """The fault gives a resumed trial a fresh optimizer."""
-    path = checkout / "tuner/training/trial_worker.py"
+    path = checkout / "tuner/training/worker/trial_worker.py"
     restoring = "else snapshots.inherit)(snapshot)\n"
     source = path.read_text()
     assert restoring in source

@@ -6,7 +6,7 @@ from torch import nn
 
 import tuner
 from tuner.runtime.protocol import Job
-from tuner.training import joining, warm_up
+from tuner.training.joining import preparing, warm_up
 from tuner.training.state.tracking import Tracked
 
 CPU = torch.device("cpu")
@@ -76,4 +76,4 @@ def test_only_a_lack_of_memory_stops_the_joiner(monkeypatch, capsys):
 def test_a_joiner_with_another_gpu_model_is_refused():
     job = Job(0, 0, {}, 4, leads=False, leaders_device="NVIDIA A100")
     with pytest.raises(tuner.TrainingError, match="the first worker's is a NVIDIA A100"):
-        joining.prepare(job, set_up())
+        preparing.prepare(job, set_up())

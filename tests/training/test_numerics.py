@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader
 
 import tuner
 from tuner.runtime.protocol import NUMERICS
-from tuner.training import seeding
 from tuner.training.data.sharding import ShardAssignment, cut
 from tuner.training.distributed import reduction, serialization
+from tuner.training.reproducibility import seeding
 
 
 def test_golden_cuts():

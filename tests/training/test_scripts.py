@@ -12,9 +12,9 @@ import pytest
 
 import tuner
 from support import wait_for
+from tuner.forking.fork_client import ForkServer
+from tuner.reporting.metric_parser import MetricParser
 from tuner.runtime import macros, workdir
-from tuner.runtime.fork_client import ForkServer
-from tuner.runtime.metric_parser import MetricParser
 from tuner.runtime.protocol import MAX_LOG_LENGTH, Job, Launch, Outcome, Reported, Verdict
 
 PARAMS = {"lr": 1e-5, "on": True, "off": False, "name": "a b; $(x) ${program}", "net": {"sizes": [1, 2]}}

@@ -5,10 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from tuner.runtime import exiting
+from tuner.forking import exiting
 from tuner.runtime.protocol import Job, Launch, Outcome
 
-IMPATIENT = "import tuner.runtime.exiting as exiting; exiting.QUIET_SECONDS = 0.1"
+IMPATIENT = "import tuner.forking.exiting as exiting; exiting.QUIET_SECONDS = 0.1"
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from typing import TypeVar
 from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
-from tuner.db import queries
 from tuner.db.database import Database, is_outage
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow, now
 from tuner.errors import ServiceError
 from tuner.resources import Resources

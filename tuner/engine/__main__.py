@@ -15,8 +15,8 @@ from queue import Empty, SimpleQueue
 
 from tuner.engine.cluster import actor_template, ray_logs, startup
 from tuner.errors import TunerError
+from tuner.forking.fork_client import ForkTemplate
 from tuner.runtime import collector, processes
-from tuner.runtime.fork_client import ForkTemplate
 from tuner.service import logs
 from tuner.settings import Settings, without_secrets
 

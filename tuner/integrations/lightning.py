@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.integrations import patching
-from tuner.runtime import reports, trainers
+from tuner.reporting import reports
+from tuner.runtime import trainers
 
 _OWN_NAMES = ("epoch", "trainer/global_step")  # WandbLogger adds these to every row
 # For each name, whether it was logged since the last report. It is on the Trainer, so that it is saved.

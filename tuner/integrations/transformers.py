@@ -7,7 +7,8 @@ from itertools import takewhile
 from typing import Any
 
 from tuner.integrations import patching
-from tuner.runtime import reports, trainers
+from tuner.reporting import reports
+from tuner.runtime import trainers
 
 _NO_EVALUATION = "The Trainer did not evaluate: give it an `eval_dataset`, and set `eval_strategy`"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.integrations import wandb_calls
-from tuner.runtime import reports
+from tuner.reporting import reports
 
 _LOCAL_MODES = ("disabled", "offline", "dryrun")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import TrainingError
-from tuner.runtime import logged, reports, series
+from tuner.reporting import logged, reports, series
 
 _run_numbers = itertools.count(1)
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Self
 
 from tuner.errors import TrainingError
 from tuner.integrations import wandb_calls
-from tuner.runtime import reports
+from tuner.reporting import reports
 
 _DEFAULTS_FILE = Path("config-defaults.yaml")
 # A script that goes on without what these fetch would compute something else.

@@ -9,11 +9,11 @@ from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import NUMERICS
-from tuner.training import seeding
 from tuner.training.data import batches, collate, sampling, sharding
 from tuner.training.data.batches import Feed, check_loader, open_feed
 from tuner.training.data.sampling import Position
 from tuner.training.data.sharding import Cutting, RankAssignment
+from tuner.training.reproducibility import seeding
 
 # A prepared loader that an earlier release pickled names classes of these modules by their former paths.
 _MOVED = {"order": sampling, "feeds": batches, "sharding": sharding, "collating": collate}

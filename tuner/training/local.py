@@ -9,11 +9,12 @@ from typing import Any, BinaryIO
 
 from tuner.errors import InputError
 from tuner.metrics import Metrics
-from tuner.runtime import caching
+from tuner.runtime.caching import cached
 from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict, Warned
 from tuner.spec.loading import load_methods
-from tuner.training import environment, runner, seeding
-from tuner.training.trial_worker import TrialWorker
+from tuner.training.process import runner
+from tuner.training.reproducibility import environment, seeding
+from tuner.training.worker.trial_worker import TrialWorker
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def run_local(
         deterministic=deterministic,
         repeat=repeat,
     )
-    with environment.applied(job), seeding.preserved(), caching.folder_set(None):
+    with environment.applied(job), seeding.preserved(), cached.folder_set(None):
         ended = runner.run(train, TrialWorker(job, channel))
     return LocalResult(
         [r.metrics for r in channel.reports], ended.digest, [r.step for r in channel.reports], channel.files

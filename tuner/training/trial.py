@@ -14,17 +14,17 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
-from tuner.runtime import reports
-from tuner.training import from_optuna, tracing
-from tuner.training.accumulation import AccumulationCheck
+from tuner.reporting import reports
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
-from tuner.training.evaluation import Evaluator, Score
-from tuner.training.step import Step
-from tuner.training.step_iterator import StepIterator
-from tuner.training.trial_worker import TrialWorker
-from tuner.training.values import TrackedState
+from tuner.training.loop import from_optuna, tracing
+from tuner.training.loop.accumulation import AccumulationCheck
+from tuner.training.loop.evaluation import Evaluator, Score
+from tuner.training.loop.step import Step
+from tuner.training.loop.step_iterator import StepIterator
+from tuner.training.state.values import TrackedState
+from tuner.training.worker.trial_worker import TrialWorker
 
 if TYPE_CHECKING:
     from tuner.training.trainers.loop import TrainerLoop

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from tuner.db import overview
-from tuner.db.overview import TrialSummary
-from tuner.db.ranking import Configuration, Ranked
+from tuner.db.reading import overview
+from tuner.db.reading.overview import TrialSummary
+from tuner.db.reading.ranking import Configuration, Ranked
 from tuner.db.tables import EventRow, TrialRow
 from tuner.states import State
 from tuner_api.charts.figure import (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.db.overview import TrialSummary
+from tuner.db.reading.overview import TrialSummary
 from tuner_api.charts import scales
 from tuner_api.charts.curves import CROSSES, markers, summary
 from tuner_api.charts.figure import Figure, axis, empty, figure, labels, left_out, link, sentences, undrawable

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Any, NamedTuple
 
-from tuner.db.ranking import Configuration
+from tuner.db.reading.ranking import Configuration
 from tuner_api.charts.curves import CROSSES, summary_of_means
 from tuner_api.charts.figure import NOT_FINITE, Figure, axis, empty, figure, left_out, link, sentences
 from tuner_api.insight.leaderboard import Leaderboard

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from tuner.db import overview, queries
-from tuner.db.overview import Move
+from tuner.db.reading import overview, queries
+from tuner.db.reading.overview import Move
 from tuner.spec import durations
 from tuner_api.charts.figure import (
     Figure,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.db.overview import TrialSummary
+from tuner.db.reading.overview import TrialSummary
 from tuner.metrics import display
 from tuner.spec import domains
 from tuner.spec.space import Leaf

@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import Session
 
-from tuner.db import overview
+from tuner.db.reading import overview
 from tuner.states import State
 from tuner_api import views
 

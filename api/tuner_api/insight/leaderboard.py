@@ -9,8 +9,8 @@ from typing import Any, cast
 
 from sqlalchemy.orm import Session
 
-from tuner.db import overview, queries, ranking
-from tuner.db.overview import TrialSummary
+from tuner.db.reading import overview, queries, ranking
+from tuner.db.reading.overview import TrialSummary
 from tuner.db.tables import TrialRow
 from tuner.metrics import EncodedMetrics, encode_value
 from tuner.spec.space import Leaf

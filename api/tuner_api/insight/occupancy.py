@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby, pairwise
 
-from tuner.db.overview import Move
+from tuner.db.reading.overview import Move
 
 _SIZE_EVENTS = ("started", "resumed", "restarted", "resized")
 

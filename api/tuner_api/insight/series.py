@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
-from tuner.db import overview
+from tuner.db.reading import overview
 from tuner_api.insight.lru_cache import LruCache
 
 _MAX_BUCKETS = 200

@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tuner.db import overview, queries
+from tuner.db.reading import overview, queries
 from tuner.db.tables import now
 from tuner.spec import durations
 from tuner_api import views

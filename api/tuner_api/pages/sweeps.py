@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tuner.db import extensions, overview, queries
+from tuner.db.reading import extensions, overview, queries
 from tuner.db.tables import now
 from tuner.errors import ConflictError, InputError
 from tuner.spec import durations, loading

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from sqlalchemy.orm import Session
 
-from tuner.db import overview, queries
+from tuner.db.reading import overview, queries
 from tuner.db.tables import TrialRow
 from tuner.errors import InputError
 from tuner.spec.sweep import SweepSpec, Workers

@@ -7,8 +7,10 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from tuner.artifacts import layout
-from tuner.db import forks, queries, replays, requests, reruns, retries
+from tuner.db.derived import forks, replays, reruns
+from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
+from tuner.db.writing import requests, retries
 from tuner.errors import ConflictError
 from tuner_api import secrets, views
 from tuner_api.access import Authorised

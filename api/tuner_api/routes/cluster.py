@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from tuner.db import queries
+from tuner.db.reading import queries
 from tuner.errors import ServiceError
 from tuner_api import views
 from tuner_api.context import Service

@@ -13,7 +13,7 @@ from starlette.types import Message
 
 from tuner.artifacts import archive, layout
 from tuner.artifacts.layout import Storage
-from tuner.db import queries
+from tuner.db.reading import queries
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.spec import entry_check
 from tuner.spec.loading import Loaded

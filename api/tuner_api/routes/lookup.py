@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 
-from tuner.db import lookup
+from tuner.db.reading import lookup
 from tuner.states import State
 from tuner_api import views
 from tuner_api.context import Service

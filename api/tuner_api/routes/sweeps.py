@@ -8,7 +8,8 @@ from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.artifacts import layout
-from tuner.db import queries, ranking, requests, warm_start
+from tuner.db.reading import queries, ranking, warm_start
+from tuner.db.writing import requests
 from tuner.errors import Mistake, SpecError
 from tuner.runtime import pickled_function
 from tuner.spec import loading

@@ -5,7 +5,7 @@ from datetime import datetime
 from fastapi import APIRouter, Depends
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner.db import tokens
+from tuner.db.access import tokens
 from tuner_api import views
 from tuner_api.access import require_admin
 from tuner_api.context import Service

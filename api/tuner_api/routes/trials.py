@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from tuner.artifacts import file_names, layout
-from tuner.db import overview, queries, requests
+from tuner.db.reading import overview, queries
+from tuner.db.writing import requests
 from tuner.errors import NotFoundError
 from tuner.states import Request
 from tuner_api import downloads, folders, views

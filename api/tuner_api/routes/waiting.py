@@ -10,7 +10,7 @@ from fastapi import Request
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
-from tuner.db import queries
+from tuner.db.reading import queries
 from tuner.db.tables import SweepRow, TrialRow
 from tuner_api.context import Context, Service
 

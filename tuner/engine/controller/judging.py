@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from sqlalchemy.orm import Session
 
-from tuner.db import queries, writes
+from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
+from tuner.db.writing import writes
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.rungs import Result, Rungs
 from tuner.metrics import display

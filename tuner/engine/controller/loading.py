@@ -10,14 +10,16 @@ from sqlalchemy.orm import Session
 
 from tuner.allocation import peaks
 from tuner.artifacts import layout
-from tuner.db import lineage, queries, replays, results
+from tuner.db.derived import replays
+from tuner.db.reading import queries
 from tuner.db.tables import ReportRow, TrialRow
+from tuner.db.writing import lineage, results
 from tuner.engine.controller.lease import Judged, Start
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import History, Observation, RungScore, RungValue
 from tuner.metrics import decode
+from tuner.reporting.reports import SWEEP_VARIABLE
 from tuner.runtime.protocol import Job
-from tuner.runtime.reports import SWEEP_VARIABLE
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State

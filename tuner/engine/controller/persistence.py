@@ -19,11 +19,12 @@ from sqlalchemy.orm import Session
 from tuner.artifacts import layout, outages
 from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import Storage
-from tuner.db import exactness, files, lineage, queries, retention, writes
 from tuner.db.database import Database
 from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
+from tuner.db.reading import queries, retention
 from tuner.db.tables import TrialRow
+from tuner.db.writing import exactness, files, lineage, writes
 from tuner.engine.controller import judging, loading, recording
 from tuner.engine.controller.lease import Lease, Start
 from tuner.engine.controller.sweep_state import SweepState

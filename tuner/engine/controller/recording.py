@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from tuner.db import exactness, files, queries, replays, results, writes
+from tuner.db.derived import replays
+from tuner.db.reading import queries
 from tuner.db.tables import TrialRow, now
+from tuner.db.writing import exactness, files, results, writes
 from tuner.engine.controller import errors, judging
 from tuner.engine.controller.lease import (
     SERVICE_STOPS,

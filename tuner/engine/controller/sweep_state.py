@@ -9,8 +9,9 @@ from sqlalchemy.orm import Session
 from tuner.allocation.lengths import Length, Lengths
 from tuner.allocation.peaks import Peaks
 from tuner.allocation.speed import Speeds
-from tuner.db import queries, writes
+from tuner.db.reading import queries
 from tuner.db.tables import SweepRow, TrialRow
+from tuner.db.writing import writes
 from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.rungs import Rungs

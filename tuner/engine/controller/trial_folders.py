@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session
 
 from tuner.artifacts import layout, secrets
 from tuner.artifacts.backends import Backend, Folder
-from tuner.db import files, queries
+from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
+from tuner.db.writing import files
 from tuner.runtime import workdir
 from tuner.runtime.protocol import Job, Launch
 from tuner.spec.sweep import SweepSpec

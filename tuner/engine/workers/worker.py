@@ -24,9 +24,9 @@ from tuner.engine.workers.gpu_holder import visible_gpus
 from tuner.engine.workers.memory_meter import MemoryMeter, Reading
 from tuner.engine.workers.node import MAX_RECEIVERS
 from tuner.engine.workers.staging import Staging
+from tuner.forking.fork_client import ForkServer, TrialProcess
 from tuner.resources import Resources
 from tuner.runtime import protocol, termination, workdir
-from tuner.runtime.fork_client import ForkServer, TrialProcess
 from tuner.runtime.protocol import (
     Blocked,
     Command,

@@ -11,11 +11,11 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from tuner.errors import TrainingError
-from tuner.training import seeding
 from tuner.training.data import loader_class
 from tuner.training.data.collate import CutAndCollate, LoadTask, ShardDataset, init_loader_process
 from tuner.training.data.sampling import Position, SampleOrder, with_positions
 from tuner.training.data.sharding import Cutting, ShardAssignment
+from tuner.training.reproducibility import seeding
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from tuner.training import seeding
 from tuner.training.data.sampling import Position
 from tuner.training.data.sharding import Cutting
+from tuner.training.reproducibility import seeding
 
 Collate = Callable[[Any], Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
-from tuner.training import seeding
+from tuner.training.reproducibility import seeding
 
 _BATCHES = [object(), object(), object()]
 

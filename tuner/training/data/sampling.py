@@ -12,7 +12,7 @@ from torch.utils import data
 
 from tuner.errors import TrainingError
 from tuner.runtime.generators import Label
-from tuner.training import seeding
+from tuner.training.reproducibility import seeding
 
 T = TypeVar("T")
 

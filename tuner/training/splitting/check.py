@@ -18,10 +18,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tuner.runtime import reports
-from tuner.training import seeding, tensor_lists
+from tuner.reporting import reports
+from tuner.training import tensor_lists
 from tuner.training.data.sharding import cut
 from tuner.training.distributed import reduction
+from tuner.training.reproducibility import seeding
 from tuner.training.splitting import pickling
 from tuner.training.splitting import replica as replicas
 from tuner.training.splitting.pickling import Description, Flat

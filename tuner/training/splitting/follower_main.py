@@ -11,15 +11,16 @@ from torch import Tensor
 from tuner.runtime import collector
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Ended, Job, Outcome, Ready, Splitting
-from tuner.training import joining, tensor_lists
+from tuner.training import tensor_lists
 from tuner.training.distributed.link import Link
 from tuner.training.distributed.rendezvous import Rendezvous
+from tuner.training.joining import preparing
 from tuner.training.splitting.followers import Order
 from tuner.training.splitting.replica import Graphs, Replica
 
 
 def run(job: Job, leader: Splitting, channel: Channel) -> Ended:
-    joining.check_device(job)
+    preparing.check_device(job)
     with collector.paused():
         for name in leader.imports:
             with suppress(ImportError):  # it may be a module that a library makes by itself

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tuner.training import seeding
 from tuner.training.distributed import reduction
 from tuner.training.distributed.reduction import Subtree
 from tuner.training.distributed.serialization import CPU_ALIGNMENT
+from tuner.training.reproducibility import seeding
 from tuner.training.splitting import pickling
 from tuner.training.splitting.modes import Modes
 from tuner.training.splitting.pickling import Description, Flat

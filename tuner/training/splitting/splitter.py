@@ -17,8 +17,8 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from tuner.training import seeding
 from tuner.training.data.sharding import cut
+from tuner.training.reproducibility import seeding
 from tuner.training.splitting import check, modes, pickling, replica
 from tuner.training.splitting.followers import Followers
 from tuner.training.splitting.modes import Modes

@@ -12,8 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import Follow, Job, NotSplit, Regrouped, Splitting
-from tuner.training import environment
 from tuner.training.distributed.rendezvous import Rendezvous
+from tuner.training.reproducibility import environment
 from tuner.training.splitting.followers import Followers
 from tuner.training.splitting.splitter import Splitter, Tally
 from tuner.training.state import hashes

@@ -15,9 +15,9 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset
 
 from tuner.training.state.tracking import Tracked, update_groups
+from tuner.training.state.values import restore_into
 from tuner.training.untracked import objects
 from tuner.training.untracked.objects import is_a
-from tuner.training.values import restore_into
 
 Key = tuple[str, str]  # the path of an object, and the name of its attribute
 

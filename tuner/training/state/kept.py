@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from tuner.reporting.summaries import Summaries
 from tuner.runtime.protocol import Job
-from tuner.runtime.summaries import Summaries
 from tuner.training.state.checkpoints import Snapshot, SnapshotCopy
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked

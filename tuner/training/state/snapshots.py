@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from tuner.errors import TrainingError
+from tuner.reporting.reporter import Reporter
 from tuner.runtime.protocol import Job
-from tuner.runtime.reporting import Reporter
 from tuner.training.data.sampling import Position
 from tuner.training.state import pbt_restore
 from tuner.training.state.attributes import KeptAttributes

@@ -11,10 +11,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from tuner.errors import TrainingError
-from tuner.training import unsupported
-from tuner.training.state import hashes
+from tuner.training.state import hashes, unsupported
 from tuner.training.state.buffers import Buffers
-from tuner.training.values import TrackedState, restore_into, signature
+from tuner.training.state.values import TrackedState, restore_into, signature
 
 
 class Tracked:

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from tuner.training.state import hashes
+from tuner.training.state.values import restore_into
 from tuner.training.untracked import objects
 from tuner.training.untracked.objects import is_a
-from tuner.training.values import restore_into
 
 _MAX_ARRAY_ELEMENTS, _SAMPLES = 2**16, 256
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from tuner.errors import TrainingError
-from tuner.training import seeding
+from tuner.training.reproducibility import seeding
 from tuner.training.trainers import changes
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.changes import FOR_EVERY_STEP, Baseline

@@ -8,8 +8,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
-from tuner.training import seeding
 from tuner.training.data.sampling import Position
+from tuner.training.reproducibility import seeding
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import Snapshot
 from tuner.training.state.snapshots import Snapshots

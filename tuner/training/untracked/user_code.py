@@ -40,7 +40,9 @@ def is_users(module: str | None) -> bool:
 def frames() -> list[FrameType]:
     """Return the user's frames that are running the step loop, the innermost first."""
     found, frame = [], inspect.currentframe()
-    while frame is not None and (module := frame.f_globals.get("__name__")) != "tuner.training.runner":
+    while (
+        frame is not None and (module := frame.f_globals.get("__name__")) != "tuner.training.process.runner"
+    ):
         if is_users(module):
             found.append(frame)
         frame = frame.f_back

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tuner.forking.fork_client import ForkServer, ForkTemplate, TrialProcess
 from tuner.metrics import Counted
 from tuner.runtime import workdir
-from tuner.runtime.fork_client import ForkServer, ForkTemplate, TrialProcess
 from tuner.runtime.protocol import (
     Blocked,
     Command,

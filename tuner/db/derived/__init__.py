@@ -1,0 +1,1 @@
+"""New sweeps that are made from the trials of others."""

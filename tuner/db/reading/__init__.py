@@ -1,0 +1,1 @@
+"""Queries, and what is worked out from their results. Nothing here writes."""

@@ -1,0 +1,1 @@
+"""Changes to sweeps and trials."""

@@ -1,0 +1,263 @@
+"""Numbers a trial's reports, so that a repeated one can be dropped, and waits for a verdict at each rung."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, replace
+from typing import Any
+
+from tuner.errors import TrainingError
+from tuner.metrics import Counted, Metrics, Objective, are_equal
+from tuner.reporting import logged
+from tuner.reporting.repeated_reports import RepeatedReports
+from tuner.reporting.sources import Source, Sources
+from tuner.reporting.summaries import Summaries
+from tuner.runtime.channel import Channel
+from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Warned
+
+_IGNORED_UNDER_PBT = (
+    "population-based training compares and copies the trials' latest states, so a trial counts by its last "
+    "`{}`, and not by the summary that wandb.define_metric asks for"
+)
+
+
+class Reporter:
+    """`keep_state` is called as soon as the trial gives the value by which it now counts."""
+
+    def __init__(self, job: Job, channel: Channel, keep_state: Callable[[], None] = lambda: None) -> None:
+        self.pruned = False
+        self.suspended_at: int | None = None  # a rung
+        self.summaries = Summaries(job.objectives or [Objective(job.metric)] if job.metric else [])
+        self._counted: dict[str, Counted] = {}  # as last sent
+        self._keep_state = keep_state
+        self._broken: set[str] = set()  # the constraints that its last values break
+        self._is_in_loop = False
+        self._unjudged: list[AtRung] = []
+        self.reports = 0
+        self.with_metric = 0
+        self._latest: Metrics = {}  # each name's last report
+        self.generation: int | None = None  # reached, but the trial has not yet paused there
+        self.sources = Sources(job.metric, self._send)
+        self._step = 0
+        self._steps_are_counted = False
+        self._trainer_step = self._earlier_trainers_steps = 0
+        self._hint = ""  # why the metric may be missing
+        self._job = job
+        self._channel = channel
+        self._repeated = RepeatedReports(job.earlier_reports, job.earlier_steps)
+        self._go_on_from_earlier_reports()
+
+    def count_steps(self, steps: int) -> None:
+        """Give the steps that the training loop has completed. Without a loop, wandb's `step` is used."""
+        if steps:
+            self._step, self._steps_are_counted = steps, True
+
+    def report(
+        self,
+        metrics: Metrics,
+        source: Source = Source.REPORT,
+        added: Metrics | None = None,
+        *,
+        is_final: bool = False,
+    ) -> None:
+        """`added` holds the training strategies' own metrics. The user's take precedence."""
+        if own := self.sources.own_part(source, metrics):
+            own |= {name: value for name, value in (added or {}).items() if name not in metrics}
+            self._send(own, is_final=is_final)
+
+    def receive(self, kind: str, *arguments: Any) -> None:
+        """Handle a call that the user's code has made to wandb, or that a Trainer makes."""
+        if kind == "log":
+            self.summaries.unset(arguments[0])
+            self.sources.log(*arguments)
+            self._note_if_best(self.sources.row)  # the row may be reported only after further training
+        elif kind == "trainer":
+            self._report_for_trainer(*arguments)
+        elif kind == "claim":
+            self.sources.claim_for_trainer(arguments[0])
+            self._hint = next(iter(arguments[1:]), self._hint) or ""
+        elif kind == "model_loaded":  # its evaluation takes the place of the last, until another comes
+            by_last_report = self._latest.keys() - self.summaries.counted().keys()
+            self.summaries.set({name: arguments[0][name] for name in by_last_report & arguments[0].keys()})
+            self._send_summaries()
+        elif kind == "mute":
+            self.sources.is_muted = arguments[0]
+        elif kind == "summary":
+            self.sources.summarize(*arguments)
+            self.summaries.set(*arguments)
+            self._send_summaries()
+        elif kind == "define_metric":
+            self._define_metric(*arguments)
+
+    def loop_begins(self) -> None:
+        self._is_in_loop = True
+        self._send_summaries()  # a fork's stored reports do not tell what wandb was asked for
+
+    def loop_ends(self) -> None:
+        """A trial that has finished its training is not judged by its last step."""
+        self._is_in_loop, self._unjudged = False, []
+
+    def await_verdicts(self, can_wait: Callable[[], bool]) -> None:
+        """Call this between steps. A trial then ends in the same state, whether or not it has had to wait."""
+        while self._unjudged and not self.pruned:
+            at = replace(self._unjudged[0], can_wait=can_wait())
+            # Tune's pruners are asked with the report. This one is stored already, so SQL drops it.
+            again = Reported(at.index, self.step, {self._job.metric or "": at.value}, at.rung)
+            self._channel.send(at if self._job.sends_at_rung else again)
+            verdict = self._channel.verdict()
+            if verdict.waits:
+                self.suspended_at = self._unjudged[0].rung
+                return
+            self.pruned = verdict.pruned
+            del self._unjudged[0]
+
+    def flush(self) -> None:
+        """Report what waits when a program stops and will go on later. SQL has the metric's summary."""
+        self.sources.end_row()
+        if summary := self.sources.other_summaries():
+            self._send(summary, is_final=True)
+
+    def finish(self, returned: Metrics) -> None:
+        """Report what waits for the trial's end, and what it has returned unless it has just reported that.
+
+        A trial that has ended is not pruned by its result.
+        """
+        self.sources.end_row()
+        if self.pruned or not self._job.leads:
+            return
+        final = self.sources.final()
+        known, given = self._latest | final, self._repeated.last_dropped() | returned
+        final |= {name: value for name, value in given.items() if not are_equal(value, known.get(name))}
+        self.summaries.unset(returned)
+        if final:
+            self._send(self.sources.within_limit(final), is_final=True)
+        self._send_summaries()
+        if self._job.metric not in returned and (warning := self.sources.disagreement()):
+            self._channel.send(Warned(warning))
+
+    def check_metric_was_reported(self) -> None:
+        if self._job.metric and not self.with_metric:
+            never = f"the trial never reported the sweep's metric, {self._job.metric!r}"
+            raise TrainingError(f"{never}. It reported {self.listed}")
+
+    @property
+    def step(self) -> int:
+        return max(self._step, self._trainer_step)
+
+    @property
+    def listed(self) -> str:
+        names = ", ".join(map(repr, sorted(self._latest)[:20])) or "nothing"
+        return f"{names}. {self._hint}" if self._hint else names
+
+    def state_dict(self) -> dict[str, Any]:
+        counts: dict[str, Any] = {
+            "reports": self.reports,
+            "with_metric": self.with_metric,
+            "generation": self.generation,
+        }
+        counts |= {"trainer_step": self._trainer_step}
+        judging = {"broken": sorted(self._broken), "unjudged": list(map(astuple, self._unjudged))}
+        counts |= judging | {"summaries": self.summaries.state_dict()}
+        counts |= {"latest": dict(self._latest), "logged": logged.latest.state_dict()}
+        return counts | {"sources": self.sources.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.reports, self.with_metric = state["reports"], state["with_metric"]
+        self.generation = state["generation"]
+        self._latest = dict.fromkeys(state.get("names", ()), math.nan) | state.get("latest", {})
+        if "logged" in state:
+            logged.latest.load_state_dict(state["logged"])
+        self._trainer_step = state.get("trainer_step", 0)
+        self._broken = set(state.get("broken", ()))
+        self._unjudged = [AtRung(*each) for each in state.get("unjudged", ()) if self._job.rungs]
+        if "summaries" in state:
+            self.summaries.load_state_dict(state["summaries"])
+        if "sources" in state:
+            self.sources.load_state_dict(state["sources"])
+        else:  # the trial began when there was no other source
+            self.sources.reserve_metric(Source.REPORT)
+
+    def _report_for_trainer(self, metrics: Metrics, step: int) -> None:
+        """A second Trainer counts its steps from 0 again."""
+        if step < self._trainer_step - self._earlier_trainers_steps:
+            self._earlier_trainers_steps = self._trainer_step
+        self._trainer_step = self._earlier_trainers_steps + step
+        self.sources.claim_for_trainer(())
+        self.summaries.unset(own := self.sources.own_part(Source.TRAINER, metrics))
+        if own.keys() - {"epoch"}:
+            self._send(self.sources.within_limit(own))
+
+    def _define_metric(self, name: str, kinds: list[str], overwrite: bool) -> None:
+        self.summaries.define(name, kinds, overwrite)
+        if self._job.generations and self.summaries.undefine_best() and self._job.leads:
+            self._channel.send(Warned(_IGNORED_UNDER_PBT.format(self._job.metric)))
+        self._send_summaries()
+
+    def _go_on_from_earlier_reports(self) -> None:
+        """A rung that they reach, and that has no verdict yet, is asked at with the next report."""
+        job = self._job
+        for metrics, step in zip(job.earlier_reports, job.earlier_steps, strict=True):
+            self._step = step
+            self.summaries.note_if_best(metrics)
+            report = self._count(metrics, is_stored=True)
+            if report.rung and report.rung > job.passed_rung:
+                self._unjudged.append(self._at_rung(report))
+        if self._step:
+            os.environ[logged.FIRST_STEP_VARIABLE] = str(self._step + 1)
+        if job.metric and job.earlier_value is not None and not self.with_metric:
+            self.sources.summarize({job.metric: job.earlier_value})  # only `run.summary` has given it
+
+    def _send(self, metrics: Metrics, step: int | None = None, *, is_final: bool = False) -> None:
+        if self.pruned or not self._job.leads:
+            return
+        given_step = self._step if self._steps_are_counted else self._trainer_step or step
+        if not is_final and self._repeated.drops(metrics, given_step):
+            return
+        for name in sorted(self.summaries.derived_names & metrics.keys()):
+            source = f"was computed from `{name.rpartition('.')[0]}` until the trial reported it itself"
+            self._channel.send(Warned(f"`{name}` {source}. From then on, the reported value counts"))
+        if step is not None and 0 <= step < 2**63 and not self._steps_are_counted:
+            self._step = step
+        report = self._count(metrics)
+        self._note_if_best(report.metrics)
+        if is_final:
+            self._channel.send(replace(report, rung=None, rung_value=None))
+        elif report.rung and not (self._job.sends_at_rung or self._unjudged):
+            self._channel.send(report)
+            self.pruned = self._channel.verdict().pruned
+        else:
+            self._unjudged += [self._at_rung(report)] if report.rung else []
+            self._channel.send(replace(report, rung=None, rung_value=None))
+            if not self._is_in_loop:
+                self.await_verdicts(lambda: False)
+
+    def _count(self, metrics: Metrics, *, is_stored: bool = False) -> Reported:
+        self._note_bounds(metrics)
+        metrics = self.summaries.add(metrics, self.step, is_stored=is_stored)
+        rung = value = None
+        if self._job.metric in metrics:
+            self.with_metric += 1
+            if self.with_metric in self._job.rungs:
+                rung, value = self.with_metric, self.summaries.rung_value()
+            if self.with_metric in self._job.generations:
+                self.generation = self.with_metric
+        self._latest |= metrics
+        self._counted, self.reports = self.summaries.counted(), self.reports + 1
+        return Reported(self.reports - 1, self.step, metrics, rung, counted=self._counted, rung_value=value)
+
+    def _at_rung(self, report: Reported) -> AtRung:
+        value = report.metrics[self._job.metric or ""] if report.rung_value is None else report.rung_value
+        return AtRung(report.index, report.rung or 0, value, not self._broken)
+
+    def _send_summaries(self) -> None:
+        if self._job.leads and not self.pruned and (counted := self.summaries.counted()) != self._counted:
+            self._counted = counted
+            self._channel.send(Summarized(self.reports, counted))
+
+    def _note_if_best(self, metrics: Metrics) -> None:
+        if self._job.leads and not self.pruned and self.summaries.note_if_best(metrics):
+            self._keep_state()
+
+    def _note_bounds(self, metrics: Metrics) -> None:
+        for bound in (bound for bound in self._job.bounds if bound.name in metrics):
+            (self._broken.add if bound.excess(metrics[bound.name]) else self._broken.discard)(bound.name)

@@ -1,0 +1,1 @@
+"""`tuner.cached`, its keys and its files."""

@@ -1,0 +1,1 @@
+"""Runs a trial that is a program, and reads its output."""

@@ -1,0 +1,80 @@
+"""Runs a Python script in a fork of the process that has made its imports, as `python script.py` would."""
+
+import ctypes
+import faulthandler
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from tuner.runtime import generators
+from tuner.runtime.imports import preloading
+from tuner.runtime.imports.import_paths import modules_in
+from tuner.runtime.startup import tuner_hooks
+
+_AT_START = {name.partition(".")[0] for name in sys.modules}
+
+
+def is_possible(first_on_path: Sequence[str]) -> bool:
+    """Return whether a fork would save any import, and would find the same modules as a new Python."""
+    libraries = {name.partition(".")[0] for name in sys.modules} - _AT_START - sys.stdlib_module_names
+    return bool(libraries) and not any(modules_in(Path(each)) & sys.modules.keys() for each in first_on_path)
+
+
+def start(
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    first_on_path: Sequence[str],
+    stdout: int,
+    stderr: int,
+) -> int:
+    """`arguments` begins with the script. Returns the process's id."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.dup2(stdout, 1)
+        os.dup2(stderr, 2)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        faulthandler.disable()
+        os.environ.update(environment)
+        sys.path[:0] = first_on_path
+        tuner_hooks.install_for_script()
+        generators.seed_unseeded(tuner_hooks.seed(), preloading.python_draws)
+        _exit(_run(arguments))
+    finally:
+        os._exit(1)
+
+
+def run_as_main(arguments: Sequence[str]) -> None:
+    """`arguments` begins with the script."""
+    path = Path(arguments[0]).absolute()
+    sys.argv[:] = arguments
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", str(path))
+    vars(module).update(__file__=str(path), __loader__=loader, __cached__=None, __annotations__={})
+    vars(module).update(__builtins__=sys.modules["builtins"])
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+
+
+def _run(arguments: Sequence[str]) -> int:
+    try:
+        run_as_main(arguments)
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        return 1
+    return 0
+
+
+def _exit(code: int) -> None:
+    """End as Python does: wait for threads, call exit handlers, and close the files that are still open."""
+    ctypes.pythonapi.Py_Exit(code)

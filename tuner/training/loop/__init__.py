@@ -1,0 +1,1 @@
+"""The steps and the evaluation of a `trial.steps` loop."""

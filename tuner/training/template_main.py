@@ -1,8 +1,0 @@
-"""The program of a sweep template that imports torch itself, under the sweep's environment variables."""
-
-from tuner.runtime import sweep_template
-from tuner.training import entrypoint, fork_main
-
-if __name__ == "__main__":
-    fork_main.import_torch()
-    sweep_template.main_in_new_python(lambda _: entrypoint.run)

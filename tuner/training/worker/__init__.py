@@ -1,0 +1,1 @@
+"""This process as one of a trial's workers."""

@@ -1,0 +1,519 @@
+"""This process as one of a trial's workers: joining, resizing, pausing and ending, all between steps."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+from torch.utils.data import DataLoader
+
+from tuner.errors import TrainingError
+from tuner.reporting.reporter import Reporter
+from tuner.runtime.channel import Channel, check_file_name
+from tuner.runtime.protocol import (
+    BatchGrown,
+    Called,
+    Command,
+    Communicated,
+    Ended,
+    Follow,
+    Halt,
+    Inexact,
+    Job,
+    Join,
+    LoopEnded,
+    Outcome,
+    Ready,
+    Regroup,
+    Regrouped,
+    RulesChanged,
+    Save,
+    Saved,
+    Traced,
+    Waiting,
+    Warned,
+)
+from tuner.training.data.batches import Batch
+from tuner.training.data.sampling import Position
+from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
+from tuner.training.distributed.rendezvous import Rendezvous
+from tuner.training.joining import preparing, warm_up
+from tuner.training.reproducibility import environment
+from tuner.training.state import hashes
+from tuner.training.state.attributes import Attributes
+from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
+from tuner.training.state.kept import KeptStates
+from tuner.training.state.snapshots import Snapshots
+from tuner.training.state.tracking import Tracked
+from tuner.training.strategies.base import StrategyContext
+from tuner.training.strategies.selection import Strategies
+from tuner.training.untracked.guard import Guard, listed
+from tuner.training.untracked.watcher import Watcher
+from tuner.training.worker import files
+from tuner.training.worker.eval_mode import EvalModeCheck
+from tuner.training.worker.step_timer import StepTimer
+
+if TYPE_CHECKING:
+    from tuner.training.splitting.training import SplitTraining
+
+_STEPS_BETWEEN_CHECKS = 64
+
+_LEFT_ALONE = (
+    "one worker left the step loop while the others went on. `break` only on values that all "
+    "share, such as step.loss or an evaluation, and never on the clock"
+)
+
+_BEST_OF_ONE_REPLICA = "under local SGD, the weights that are kept for the best report are one replica's"
+
+
+class Interrupted(BaseException):
+    """Unwinds the user's function when this worker's part is over. `except Exception` lets it through."""
+
+
+class TrialWorker:
+    def __init__(self, job: Job, channel: Channel) -> None:
+        self.job = job
+        self.tracked = Tracked()
+        self.reporter = Reporter(job, channel, self._keep_best)
+        self._context = StrategyContext(job, self.tracked, ProcessGroup())
+        self.methods = Strategies(self._context)
+        self.position = Position()
+        self.ending: Ended | None = None
+        self.splitting: SplitTraining | None = None
+        self.abridges_outside_loop = True  # under `tuner verify`, the trial ends after the job's steps
+        self._channel = channel
+        self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
+        self._kept = KeptStates(job, self.tracked, self.reporter.summaries)
+        self._snapshots: Snapshots | None = None  # from the start of the loop
+        self._rendezvous: Rendezvous | None = None
+        self._stalled_since: float | None = None
+        self._old_group: ProcessGroup | None = None
+        self._created_at = time.perf_counter()
+        self._step_timer = StepTimer(1)
+        self._failure: BaseException | None = None
+        self._has_all_parts = self._awaits_followers = self._has_waited = False
+        self._records_calls = job.leads and job.device != "cpu" and job.folder is not None
+        self._recorder: warm_up.CallRecorder | None = None
+        self._is_inexact = False
+        self._eval_mode = EvalModeCheck(self.tracked)
+        self._guard: Guard | None = None  # of a leader that can be resized or paused, during the loop
+
+    @property
+    def group(self) -> ProcessGroup:
+        return self._context.group
+
+    @property
+    def has_entered_loop(self) -> bool:
+        return self._snapshots is not None
+
+    def start_splitting(self) -> None:
+        """From here on, the calls of the program's models may be split."""
+        from tuner.training.splitting.training import SplitTraining  # `gpu_check` runs without cloudpickle
+
+        self.splitting = self.splitting or SplitTraining(self.job, self._channel, self._weights_updated)
+
+    def enter_loop(
+        self, loader: DataLoader[Any], last_step: Callable[[], int | None], by_epochs: bool
+    ) -> None:
+        """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
+        if self.splitting:  # `trial.steps` shares each step among the workers itself
+            self.splitting.go_on_alone()
+            self.splitting.stop()
+            self.position, self._step_timer = Position(), StepTimer(1)
+            self.splitting = None
+        data = hashes.loader_fingerprint(loader)
+        self.tracked.freeze()
+        self.methods.attach()
+        attributes = Attributes(self.tracked)
+        snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data, attributes)
+        self._snapshots = self._kept.loop = snapshots
+        if self.job.leads:
+            self._resume(snapshots)
+            if self.job.folder:  # a local run has no peers, and opens no port
+                self._rendezvous = Rendezvous.host(self.job.host)
+                watcher = Watcher(
+                    self.tracked,
+                    attributes,
+                    snapshots.structure,
+                    loader,
+                    by_epochs=by_epochs,
+                    has_shards=self.job.shards > 1,
+                    announce=self._channel.send,
+                )
+                self._guard = Guard(watcher, self._channel.send, self._mark_inexact)
+            self._begin_loop(last_step(), data, waits=self.job.waits_for_peers)
+            return
+        snapshots.check_same_data(self.job.leaders_data or {})
+        preparing.prepare(self.job, self.tracked)
+        self._channel.send(Ready())
+        join = self._channel.command(wait=True)
+        assert isinstance(join, Join)
+        self._rendezvous = Rendezvous(join.address)
+        self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
+        self.position = snapshots.restore(self.group.all_to_all("joining", [None] * join.size, copy=True)[0])
+        self.methods.reshard(join.size)
+
+    def enter_trainer_loop(self, snapshots: Snapshots, last_step: int | None) -> None:
+        """Restore a Trainer's state. Only the leader runs a Trainer."""
+        self.methods.attach()
+        self._snapshots = self._kept.loop = snapshots
+        self._resume(snapshots)
+        self._begin_loop(last_step, None, waits=False)
+
+    def _begin_loop(self, last_step: int | None, data: dict[str, int] | None, *, waits: bool) -> None:
+        self._channel.set_step(self.position.step)
+        address = self._rendezvous.address if self._rendezvous else None
+        seconds = time.perf_counter() - self._created_at
+        self._channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
+        self.reporter.loop_begins()
+        self._carry_out(self._halt_at_rung() or self._command(wait=waits))
+
+    def step_begins(self, batch: Batch) -> None:
+        """Called once the batch is loaded, which is also where the stall of a resize ends."""
+        if self._stalled_since is not None:
+            self.group.synchronize()
+            stall = time.perf_counter() - self._stalled_since
+            self._channel.send(Regrouped(self.position.step, stall, self.group.transport))
+            self._stalled_since = None
+        self.methods.begin_step(batch)
+
+    def shard_begins(self) -> None:
+        if self._guard:
+            self._guard.watcher.shard_begins()
+        if self._records_calls:
+            self._records_calls = False
+            self._recorder = warm_up.CallRecorder(self.tracked, torch.device(self.job.device))
+
+    def shard_ended(self) -> None:
+        self.check_determinism()
+        for warning in self._eval_mode.warnings():
+            self.warn(warning)
+        if self._recorder:
+            self._channel.send(Called(self._recorder.finish()))
+            self._recorder = None
+        if self._guard:
+            self._guard.watcher.shard_ended()
+
+    def note_evaluation(self, is_unreported: bool) -> None:
+        self._kept.note_evaluation(is_unreported)
+
+    def warn(self, text: str) -> None:
+        if self.job.leads:
+            self._channel.send(Warned(text))
+
+    def note_rules_changed(self, reason: str) -> None:
+        self._channel.send(RulesChanged(reason))
+
+    def check_determinism(self) -> None:
+        """Tell the service, once, if torch's settings no longer give the same bits in every run."""
+        if self.job.leads and not self._is_inexact and (reason := environment.why_inexact(self.job)):
+            self._mark_inexact(reason)
+
+    def batch_grew(self, last_step: int | None) -> None:
+        metrics = self.methods.metrics()
+        size = int(metrics["batch_size"])
+        self._channel.send(BatchGrown(self.position.step, size // 2, size, metrics["noise_scale"], last_step))
+        self._step_timer = StepTimer(self.group.size)
+
+    def step_ended(self, *, last: bool) -> None:
+        step, sync = self.position.step, self.methods.sync
+        sync.end_step()
+        self.check_determinism()
+        if self.job.leads:
+            self._channel.set_step(step)
+        if self.job.abridged:
+            with self.methods.gathered():
+                if self.job.leads:
+                    self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
+        if self._guard:
+            self._guard.step_ended(last=last)
+        self._time_step()
+        command = self._next_command(last) if self.job.leads else None
+        command = self.group.broadcast(f"the end of step {step - 1}{sync.topic_suffix()}", command)
+        began = time.perf_counter()
+        if command or last or step % _STEPS_BETWEEN_CHECKS == 0:
+            self._check_workers_agree()
+        self._carry_out(command, began)
+        if last and self.methods.needs_parts_at_end:
+            self._take_all_parts()
+        if last and self.job.folder:
+            with self.methods.gathered():
+                self._kept.keep_last(self._snapshot_to_save(), may_change=True)
+        if last and not self.job.leads:
+            self._stop(Ended(Outcome.COMPLETED))
+
+    def leave_loop(self) -> None:
+        """Code after the loop runs on the leader alone, also after a `break`."""
+        self.methods.detach()
+        self.reporter.loop_ends()
+        self._kept.loop = None
+        if self.ending or self.group.broken:
+            return
+        if self.job.leads:
+            try:
+                self._finalize_strategies()
+                self.group.synchronize()  # the followers are stopped next
+            except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
+                self._failure = error
+            self._report_traffic()
+            if self.splitting:
+                self.splitting.go_on_alone()
+                self._step_timer = StepTimer(1)
+            self._channel.send(LoopEnded())
+        elif self.group.size > 1:
+            # If the leader leaves too, this process is ended here. If it goes on, then this worker
+            # left alone, probably by an exception, which must be allowed to surface.
+            self.group.wait_for_leader(self.methods.final_parts())
+        # The old group stays open: a follower that saw it close would run on into the user's code.
+        self._old_group, self._context.group = self.group, ProcessGroup()
+
+    def check_may_go_on(self) -> None:
+        if self.ending:
+            raise Interrupted
+        if self._failure:
+            raise self._failure
+
+    def save_file(self, name: str, value: Any) -> None:
+        check_file_name(name)
+        # Set-up that runs again must not replace what the loop has saved under the same name since.
+        repeats_set_up = self.job.checkpoint and self._snapshots is None
+
+        def write() -> None:
+            with self._channel.file(name, files.checksum(name, value)) as file:
+                files.write(file, name, value)
+
+        if self.job.leads and not repeats_set_up:
+            self._channel.write_to_storage(write)
+
+    def stop_if_pruned(self) -> None:
+        if self.reporter.pruned:
+            self._stop(self.conclude())
+
+    def conclude(self) -> Ended:
+        """Take the final checkpoint and digest."""
+        if not self.job.leads:
+            raise TrainingError(_LEFT_ALONE)
+        self.check_may_go_on()
+        self.check_determinism()
+        self.reporter.check_metric_was_reported()
+        self._report_traffic()
+        with self._trained_models_tracked():
+            return self._end_with_state(Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED)
+
+    @contextmanager
+    def _trained_models_tracked(self) -> Iterator[None]:
+        """The program may still track things of its own later, under the same names."""
+        models = self.splitting.models() if self.splitting and not vars(self.tracked.state) else {}
+        self.tracked.add(models)
+        try:
+            yield
+        finally:
+            self.tracked.remove(models)
+
+    def _weights_updated(self) -> None:
+        """Outside a Trainer's loop, this ends a step. There is no checkpoint, so a `Halt` is passed over."""
+        if self._kept.loop or not self.job.leads:
+            return
+        self.check_may_go_on()
+        self.position = replace(self.position, step=self.position.step + 1)
+        self._channel.set_step(step := self.position.step)
+        self.check_determinism()
+        if self.job.abridged:
+            with self._trained_models_tracked():
+                self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
+            if step >= self.job.abridged and self.abridges_outside_loop and not self.has_entered_loop:
+                self._stop(self.conclude())
+        self._time_step()
+        self._command_after_step()
+
+    def _time_step(self) -> None:
+        if not self.job.leads:
+            return
+        is_announced = self.splitting and self.splitting.end_step(self.position.step)
+        self._awaits_followers = bool(is_announced) and self.job.waits_for_peers and not self._has_waited
+        if timed := self._step_timer.record_step():
+            self._report_traffic()
+            self._channel.send(timed)
+
+    def _end_with_state(self, outcome: Outcome) -> Ended:
+        rung, step = self.reporter.suspended_at, self.position.step
+        checkpoint = self._kept.at_end(step, with_frozen=not rung)
+        name = (
+            self._checkpoints.save(checkpoint, None if rung else FINAL)
+            if rung or checkpoint["state"]
+            else None
+        )
+        reports = self._reports_for_fork(checkpoint)
+        return Ended(outcome, step, name, self.tracked.digest(), rung=rung, reports=reports)
+
+    def _keep_best(self) -> None:
+        if self.job.folder:
+            with self._trained_models_tracked():
+                self._kept.keep_best(self.reporter.step)
+        if self.job.methods.sync == "local_sgd":
+            self.warn(_BEST_OF_ONE_REPLICA)
+
+    def _reports_for_fork(self, checkpoint: Snapshot) -> int | None:
+        resume = checkpoint.get("last", checkpoint).get("resume")
+        can_be_forked = resume and self._snapshots and self._snapshots.can_be_forked
+        return int(resume["reporter"]["reports"]) if can_be_forked else None
+
+    def _halt_at_rung(self) -> Halt | None:
+        def can_wait() -> bool:
+            assert self._snapshots is not None
+            loses_state = not self.job.folder or (self._guard and self._guard.watcher.lost_by_pause())
+            return not loses_state and self._snapshots.can_be_restored()
+
+        self.reporter.await_verdicts(can_wait)
+        return Halt() if self.reporter.pruned or self.reporter.suspended_at else None
+
+    def _next_command(self, last: bool) -> Command | None:
+        if last:
+            return Halt() if self.reporter.pruned else None
+        if self._halt_at_rung() or self.reporter.generation:
+            return Halt()
+        return self._command_after_step() or (Save() if self._checkpoints.due else None)
+
+    def _command_after_step(self) -> Command | None:
+        if waits := self.position.step in self.job.waits_at:
+            self._channel.send(Waiting(self.position.step))
+        self._has_waited |= self._awaits_followers
+        return self._command(wait=waits or self._awaits_followers)
+
+    def _command(self, *, wait: bool) -> Command | None:
+        command = self._channel.command(wait=wait)
+        while isinstance(command, Follow):
+            self._report_traffic()
+            if self.splitting:
+                self.splitting.follow(command)
+                self._step_timer = StepTimer(self.splitting.size)
+            else:
+                self._channel.send(Regrouped(self.position.step, 0.0))
+            command = self._channel.command(wait=False)
+        loop = self._kept.loop
+        if isinstance(command, Halt) and self.splitting and loop and not loop.can_be_restored():
+            return None  # the Trainer leaves its loop next, and is then paused in place
+        return self._guard.review(command) if self._guard and command else command
+
+    def _resume(self, snapshots: Snapshots) -> None:
+        if not self.job.checkpoint:
+            return
+        snapshot = self._kept.resumed(self._checkpoints.load(self.job.checkpoint))
+        if lost := snapshot["resume"].get("lost"):
+            self._mark_inexact(f"it has resumed from a checkpoint that lacks {listed(lost)}")
+        self.position = (snapshots.restore if self.job.inherited_at is None else snapshots.inherit)(snapshot)
+
+    def _mark_inexact(self, reason: str) -> None:
+        if not self._is_inexact:
+            self._is_inexact = True
+            self._channel.send(Inexact(reason))
+
+    def _carry_out(self, command: Command | None, began: float | None = None) -> None:
+        if isinstance(command, Regroup):
+            if self.job.leads:
+                self._stalled_since = began or time.perf_counter()
+            self._regroup(command)
+        elif isinstance(command, Save):
+            with self.methods.gathered():
+                if checkpoint := self._checkpoint_to_save():
+                    reports = self._reports_for_fork(checkpoint)
+                    self._checkpoints.save_in_background(
+                        checkpoint, lambda name: self._channel.send(Saved(name, reports))
+                    )
+        elif isinstance(command, Halt):
+            self._take_all_parts()
+            self._report_traffic()
+            if self.reporter.pruned or self.reporter.suspended_at:
+                self._stop(self._end_at_rung())
+            generation = None
+            if began:  # a generation that was reached during set-up ends only after the first step
+                generation, self.reporter.generation = self.reporter.generation, None
+            checkpoint = self._checkpoint_to_save(is_required=generation is not None)
+            name = self._checkpoints.save(checkpoint) if checkpoint else None
+            reports = self._reports_for_fork(checkpoint) if checkpoint else None
+            self._stop(
+                Ended(Outcome.PAUSED, self.position.step, name, generation=generation, reports=reports)
+            )
+
+    def _end_at_rung(self) -> Ended:
+        """A suspended trial may be pruned without running again, so it also leaves a state and a digest."""
+        assert self._snapshots is not None
+        if (is_suspended := bool(self.reporter.suspended_at)) or self._snapshots.can_be_forked:
+            may_change = self.methods.sync.needs_parts_at_end
+            self._kept.keep_last(self._snapshot_to_save(), may_change=may_change, is_required=is_suspended)
+        self.methods.sync.finalize()
+        return self._end_with_state(Outcome.PAUSED) if is_suspended else self.conclude()
+
+    def _regroup(self, command: Regroup) -> None:
+        if command.keep < self.group.size:
+            self.methods.reshard(command.keep)
+        self.group.synchronize()
+        if self.group.rank >= command.keep:
+            self._stop(Ended(Outcome.COMPLETED))
+        assert self._rendezvous is not None
+        assert self._snapshots is not None
+        self._report_traffic()
+        # The old group closes only once the new one is formed, so no peer is cut off in mid-message.
+        old = self.group
+        self._context.group = self._rendezvous.form_group(
+            command.generation, old.rank, command.size, self.job
+        )
+        old.close()
+        self._step_timer = StepTimer(command.size)
+        if command.size > command.keep:
+            with self.methods.without_local_parts() if self.job.leads else nullcontext():
+                snapshot = self._snapshots.take(self.position) if self.job.leads else None
+                joiners = command.size - command.keep
+                self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
+            self.methods.reshard(command.size)
+
+    def _checkpoint_to_save(self, *, is_required: bool = False) -> Snapshot | None:
+        snapshot = self._snapshot_to_save(is_required=is_required)
+        return snapshot and self._kept.between_steps(snapshot)
+
+    def _snapshot_to_save(self, *, is_required: bool = False) -> Snapshot | None:
+        """There is none if no new process could load it. The trial then resumes from an earlier one."""
+        assert self._snapshots is not None
+        if not self.job.leads or not self.job.folder:
+            return None
+        lost = [suspect.name for suspect in self._guard.watcher.lost_by_pause()] if self._guard else []
+        if is_required or self._snapshots.can_be_restored():
+            return self._snapshots.take(self.position, lost)
+        self._checkpoints.postpone()
+        return None
+
+    def _take_all_parts(self) -> None:
+        self.methods.reshard(1)
+        self._has_all_parts = True
+
+    def _finalize_strategies(self) -> None:
+        if self.methods.needs_parts_at_end and not self._has_all_parts:
+            if None in (final_parts := self.group.collect_final_states()):
+                raise TrainingError(_LEFT_ALONE)
+            self.methods.merge_final_parts(final_parts)
+        self.methods.sync.finalize()
+
+    def _report_traffic(self) -> None:
+        traffic, self.group.traffic = self.group.traffic, TrafficStats()
+        traffic = self.splitting.followers.take_traffic() if self.splitting else traffic
+        if self.job.leads and traffic.sent:
+            self._channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
+
+    def _stop(self, ending: Ended) -> NoReturn:
+        self.group.synchronize()  # this process is killed next, perhaps with transfers still queued
+        self.ending = ending
+        raise Interrupted
+
+    def _check_workers_agree(self) -> None:
+        if self.group.size == 1:
+            return
+        ours = self.tracked.checksums(exclude=self.methods.sync.diverged_parameters())
+        for theirs in self.group.all_gather(f"the check after step {self.position.step - 1}", ours):
+            if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
+                raise TrainingError(
+                    f"by step {self.position.step} the workers' copies of {name} differ. Updates depend on "
+                    "something that is not tracked, such as a scheduler, a counter or a private random "
+                    "generator, or on a variable left over from the shard loop"
+                )
