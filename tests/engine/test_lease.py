@@ -336,7 +336,7 @@ def test_time_spent_suspended_is_neither_running_time_nor_set_up_nor_a_step():
     trial.run_until(lambda: lease.in_loop)
     for seconds in (1000, 0.5):
         lease.handle(1, protocol.Timed(1, seconds))
-    assert (lease.seconds, lease.set_up_seconds, lease.length[:2]) == (5, 5, (5, 0.5 * STEPS))
+    assert (lease.seconds, lease.pace.set_up_seconds, lease.length[:2]) == (5, 5, (5, 0.5 * STEPS))
 
 
 def test_a_pause_that_would_lose_untracked_state_is_made_in_place_until_the_service_stops():

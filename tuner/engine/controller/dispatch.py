@@ -75,7 +75,7 @@ class Dispatcher:
                     sweep.has_swapped |= change.is_swap
                     lease.preempt(change.reason)
                 if sweep.intent(lease).pinned:  # the user's changes of size are no reversals
-                    lease.reversals = Reversals()
+                    lease.pace.reversals = Reversals()
                 lease.prompt = self._prompt(sweep, lease, change, plan)
                 lease.has_been_prompted |= lease.prompt is not None
 
@@ -132,7 +132,7 @@ class Dispatcher:
         for lease in leases:
             if (workers := lease.workers) and (node := workers[0].node) in nodes:
                 own = sum(each.size.cpus for each in lease.reservations.values() if each.node == node)
-                lease.note_load((held[node] - own) / max(1, nodes[node].cpus), has_changed)
+                lease.pace.note_load((held[node] - own) / max(1, nodes[node].cpus), has_changed)
 
     def _models_to_keep(self, sweep: SweepState) -> set[str]:
         """A trial that began on one of these models of GPU resumes on it. Others resume on any."""
@@ -186,7 +186,7 @@ class Dispatcher:
         sweep.leases[number] = Lease(
             number, start.trial, workers, start.reason, sweep.speeds, self._clock, model
         )
-        sweep.leases[number].has_own_timeouts = sweep.has_own_timeouts
+        sweep.leases[number].pausing.has_own_timeouts = sweep.has_own_timeouts
         if sweep.state is not State.RUNNING:
             sweep.revision = None
 
@@ -242,7 +242,7 @@ def _waiting(sweep: SweepState, models_to_keep: set[str]) -> Iterator[Waiting]:
         model = intent.gpu_model if intent.gpu_model in models_to_keep else None
         if not (lease := sweep.suspended.get(trial_id)):
             yield Waiting(trial_id, _pin(sweep, trial_id, intent.pinned), model)
-        elif not lease.keeps_worker:
+        elif not lease.pausing.keeps_worker:
             yield Waiting(trial_id, _pin(sweep, trial_id, intent.pinned), node=lease.leader.node)
 
 
@@ -259,20 +259,20 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
                 restartable=lease.is_restartable,
                 pinned=_pin(sweep, trial_id, sweep.intent(lease).pinned),
                 max_workers=int(
-                    min(sweep.size_limit(trial_id), max(lease.reversals.max_workers, len(nodes), least))
+                    min(sweep.size_limit(trial_id), max(lease.pace.reversals.max_workers, len(nodes), least))
                 ),
                 curve=sweep.speeds.curve(trial_id, now),
                 timed=sweep.speeds.has_timed(trial_id, size_on(nodes)),
-                steps_left=lease.steps_left,
+                steps_left=lease.pace.steps_left(lease.own_seconds),
                 score=lease.score,
                 set_up_seconds=lease.join_seconds,
-                stall_seconds=lease.stall_seconds,
-                unchanged_seconds=now - lease.resized_at,
+                stall_seconds=lease.pace.stall_seconds,
+                unchanged_seconds=now - lease.pace.resized_at,
                 devices=devices_of(lease.places),
                 confirmed=sweep.speeds.has_confirmed(trial_id, size_on(nodes)),
-                reversals=lease.reversals.count,
-                rejections=lease.reversals.rejections,
-                may_take_workers=lease.reversals.may_take_workers,
+                reversals=lease.pace.reversals.count,
+                rejections=lease.pace.reversals.rejections,
+                may_take_workers=lease.pace.reversals.may_take_workers,
                 leads=sweep.leads(lease),
             )
 

@@ -45,7 +45,7 @@ def note_arrivals(rungs: Rungs, leases: Iterable[Lease]) -> list[Lease]:
                 at.rung,
                 float(at.value),
                 at.is_feasible,
-                at.can_wait or lease.can_wait_in_place,
+                at.can_wait or lease.pausing.can_wait_in_place,
             )
             rungs.arrive(result, is_repeated=lease.repeats_report(at.index))
             asking.append(lease)

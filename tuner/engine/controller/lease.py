@@ -6,15 +6,15 @@ This is a state machine with no I/O of its own. It acts through its worker group
 that the coordinator writes to SQL.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.allocation.lengths import Length
-from tuner.allocation.model import Budget, Nodes, Places, size_on
-from tuner.allocation.reversals import Reversals
-from tuner.allocation.speed import Size, Speeds
+from tuner.allocation.model import Budget, Nodes, Places
+from tuner.allocation.speed import Speeds
+from tuner.engine.controller.pace import Pace
+from tuner.engine.controller.pausing import Pausing
 from tuner.engine.workers.pool import Reservation
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Ended, Event, Launch, Outcome, Reported
@@ -23,15 +23,8 @@ from tuner.states import Request
 
 SERVICE_STOPS = "the service is stopping"
 
-# A pause needs the end of a step. After this long, the allocator stops counting on the trial's slots.
-_PAUSING_SECONDS = 60
-# A trial is paused by checkpoint, unasked, only after it has trained this many times as long as its set-up.
-_SET_UPS_TO_REPAY = 5
-_SUSPEND_AGAIN_SECONDS = 0.25
 # A follower that computes shards of the leader's calls runs none of the user's set-up.
 _SPLIT_JOIN_SECONDS = 1.0
-# Workers send their progress at least this often. In between, a trial is taken to go on at its last speed.
-_PROGRESS_SECONDS = 1.0
 _PEAK_RISE = 1.02  # a smaller rise is not worth a write to SQL
 
 
@@ -123,8 +116,6 @@ class Lease:
         self.reservations = {each.id: each for each in reservations}  # of joining and leaving workers too
         self.leader = reservations[0]  # whose process stays on that worker, also while it is suspended
         self.gpu_model = gpu_model  # of all its workers, if it has GPUs and Ray knows their model
-        self.request, self.reason = Request.RUN, reason
-        self.preempted: str | None = None  # why the allocator has paused it
         self.ending: Ended | None = None
         self.stopping: set[int] = set()  # the processes that have been told to stop, and may still run
         self.records: list[Record] = []  # not yet in SQL
@@ -144,33 +135,35 @@ class Lease:
         self.is_suspending = False  # at that rung, by checkpoint
         self.awaits_verdict = False  # at that rung, where it can save no checkpoint
         self.is_suspended = False  # in place, and SQL says so
-        self.was_suspended = False
-        self.has_own_timeouts = False  # of its program, so it is suspended in place only on request
         self.has_been_prompted = False
         # For the allocator and the sweep's limits:
         self.forked = False
         self.in_loop = False  # of `trial.steps` or a Trainer, where a pause gives a checkpoint
         self.takes_followers = False
         self.seconds = 0.0  # for which the trial has run, under earlier leases too
-        self.step, self.last_step = 0, 0
         self.reports, self.reported_after = 0, 0.0  # in this run, and its seconds until the last of them
         self.score: float | None = None
-        self.set_up_seconds, self.stall_seconds, self.resized_at = 0.0, 0.05, clock()
-        self.reversals = Reversals()
         self.is_exact = True  # until its leader says otherwise
         self.has_untracked_state = False
-        self.started_at = self._asked_at = self._stepped_at = self._stopped_at = clock()
-        self._ready_at: float | None = None  # when it reached its loop
-        self._step_seconds: float | None = None  # on the sweep's least number of workers
         self._group: WorkerGroup | None = None
-        self._load = self._highest_load = 0.0  # now, and since the last timing
-        self._size = size_on(self.nodes)
-        self._speeds = speeds
         self._clock = clock
         self._start: Start | None = None
         self._rung: dict[str, Any] | None = None  # at which the leader waits for a verdict
-        self._pause_expected_by = self._suspend_after = self._stopped_seconds = 0.0
-        self._is_halting = self._has_declined = self._must_end = self._skips_timing = False
+        self.pace = Pace(speeds, lambda: self.nodes, clock)
+        self.pausing = Pausing(reason, bool(self.leader.size.gpus), clock)
+
+    @property
+    def request(self) -> Request:
+        return self.pausing.request
+
+    @property
+    def reason(self) -> str:
+        """Of its request, or else why it was started."""
+        return self.pausing.reason
+
+    @property
+    def preempted(self) -> str | None:
+        return self.pausing.preempted
 
     @property
     def started(self) -> bool:
@@ -200,13 +193,6 @@ class Lease:
         return sum(each.size.cpus for each in self.reservations.values())
 
     @property
-    def steps_left(self) -> int:
-        """A trial whose end is not known is taken to be half way."""
-        if self.last_step and self.step <= self.last_step:
-            return self.last_step - self.step
-        return self.step or int(self.own_seconds / (self._step_seconds or math.inf))
-
-    @property
     def own_seconds(self) -> float:
         """For which its present process has run."""
         return self.seconds - self._start.seconds if self._start else 0.0
@@ -216,24 +202,15 @@ class Lease:
         return self._start.launch.job.params if self._start else {}
 
     @property
-    def has_had_loop(self) -> bool:
-        return self._ready_at is not None
-
-    @property
     def join_seconds(self) -> float:
         """Until a further worker is of use."""
-        return _SPLIT_JOIN_SECONDS if self._group and self._group.is_splitting else self.set_up_seconds
+        return _SPLIT_JOIN_SECONDS if self._group and self._group.is_splitting else self.pace.set_up_seconds
 
     @property
     def length(self) -> Length | None:
-        """None until it is in its loop and has been timed, and if its loop has no known end."""
-        start, seconds = self._start, self._step_seconds
-        if not start or self._ready_at is None or seconds is None or self.last_step < max(1, self.step):
-            return None
-        now = self._stopped_at if self.is_stopped else self._clock()
-        unheard = 0 if self.ending else min(now - self._stepped_at, _PROGRESS_SECONDS)
-        left = max(0, self.steps_left * seconds - unheard) if self.in_loop or self.ending else 0
-        return Length(self._ready_at - self.started_at, self.last_step * seconds, left, self.params)
+        return self.pace.length(
+            self.params, in_loop=self.in_loop, is_stopped=self.is_stopped, has_ended=bool(self.ending)
+        )
 
     @property
     def resizable(self) -> bool:
@@ -242,25 +219,14 @@ class Lease:
     @property
     def pausable(self) -> bool:
         """Whether the allocator may pause it."""
-        in_place = self.can_wait_in_place and self._clock() >= self._suspend_after and not self.blocked
+        in_place = self.pausing.may_try_in_place and not self.blocked
         return self._goes_on and (in_place or self.is_restartable)
 
     @property
     def is_restartable(self) -> bool:
         """True if it has a checkpoint that loses nothing, and has run long enough to repay its set-up."""
-        if not self.in_loop or self._ready_at is None or self.has_untracked_state or self._has_declined:
-            return False
-        return self._clock() - self._ready_at >= _SET_UPS_TO_REPAY * self.set_up_seconds
-
-    @property
-    def can_wait_in_place(self) -> bool:
-        """Whether it may be suspended in place without a user's request."""
-        return self._frees_worker_in_place and not self.has_own_timeouts
-
-    @property
-    def keeps_worker(self) -> bool:
-        """A stopped process keeps its memory on a GPU, where another trial might then run out of it."""
-        return bool(self.leader.size.gpus)
+        loses_state = self.has_untracked_state or self.pausing.has_declined
+        return self.in_loop and not loses_state and self.pace.has_repaid_set_up
 
     @property
     def is_stopped(self) -> bool:
@@ -281,14 +247,9 @@ class Lease:
     @property
     def leaving(self) -> bool:
         """True if its slots are about to be free."""
-        if self.ending or self.is_suspending or (self.awaits_verdict and self.can_wait_in_place):
+        if self.ending or self.is_suspending or (self.awaits_verdict and self.pausing.can_wait_in_place):
             return True
-        pausing = self.request is Request.PAUSE and self._clock() < self._pause_expected_by
-        return pausing and (self.can_save or self._frees_worker_in_place)
-
-    @property
-    def seconds_since_asked(self) -> float:
-        return self._clock() - self._asked_at
+        return self.pausing.is_imminent(self.can_save)
 
     @property
     def finished(self) -> bool:
@@ -310,42 +271,43 @@ class Lease:
 
     def start(self, start: Start, processes: Processes, least: int) -> None:
         self._start, self.trial_id, self.seconds = start, start.trial_id, start.seconds
-        self.step, self.score, self.started_at = start.step, start.score, self._clock()
+        self.score = start.score
+        self.pace.start(start.trial_id, start.step)
         self._group = WorkerGroup(start.launch.job, list(self.reservations), processes, least, self._clock)
 
     def ask(self, request: Request, reason: str, *, must_end: bool = False) -> None:
         """Pause or cancel the trial. With `must_end`, suspending it in place is no way to pause it."""
-        self._must_end |= must_end
-        if not self.ending and request.combined_with(self.request) is not self.request:
-            self.request, self.reason, self._asked_at = request, reason, self._clock()
-            self._pause_expected_by = self._asked_at + _PAUSING_SECONDS
-            if request is Request.CANCEL or not self._start:
-                self.end(Ended(Outcome.CANCELLED))
+        if must_end:
+            self.pausing.require_end()
+        is_new = not self.ending and self.pausing.ask(request, reason)
+        if is_new and (request is Request.CANCEL or not self._start):
+            self.end(Ended(Outcome.CANCELLED))
         is_resumable = self._start and self._start.launch.job.is_resumable
-        if is_resumable and self.request is Request.PAUSE and not self._is_preempted:
+        if is_resumable and self.request is Request.PAUSE and not self.pausing.is_preempted:
             self.end(Ended(Outcome.PAUSED))
         self._review()
 
     def preempt(self, reason: str) -> None:
         """Pause the trial until its next turn. Its leader may take this back, by declining."""
-        self.preempted = reason
+        self.pausing.preempted = reason
         self.ask(Request.PAUSE, reason)
 
     def note_suspended(self) -> list[Reservation]:
         """For one that `has_just_stopped`, once SQL says so. Returns the reservation that it gives up."""
-        self.is_suspended, self.request, self.preempted, self.prompt = True, Request.RUN, None, None
-        freed = [] if self.keeps_worker else [self.reservations.pop(self.leader.id)]
+        self.is_suspended, self.prompt = True, None
+        self.pausing.withdraw()
+        freed = [] if self.pausing.keeps_worker else [self.reservations.pop(self.leader.id)]
         self.saved_slots, self.has_been_prompted = self.slots, False
         return freed
 
     def resume(self, number: int, workers: Sequence[Reservation], reason: str, cluster_slots: int) -> None:
         """Let a suspended trial go on. The first worker is its `leader`. To Tune, it is a new lease."""
         assert self._group is not None
-        self.number, self.request, self.reason, self.is_suspended = number, Request.RUN, reason, False
-        self.awaits_verdict = self._is_halting = False
+        self.number, self.is_suspended, self.awaits_verdict = number, False, False
+        self.pausing.resume(reason)
         self.reservations = {each.id: each for each in workers}
         self._go_on([each.id for each in workers[1:]])
-        self._size = size_on(self.nodes)
+        self.pace.note_new_workers()
         self.records.append(ResumedInPlace(len(self.workers), reason, cluster_slots))
 
     def drop(self, reason: str) -> None:
@@ -410,12 +372,6 @@ class Lease:
             self.peak_memory = size
             self.records.append(PeakMemory(size))
 
-    def note_load(self, load: float, trials_have_changed: bool) -> None:
-        """`load` is the fraction of the slots on the leader's node that other trials hold."""
-        self._load, self._highest_load = load, max(load, self._highest_load)
-        if trials_have_changed:
-            self.reversals.note_other_trials(load)
-
     def pass_time(self, seconds: float) -> None:
         self.seconds += seconds if self.forked and not (self.blocked or self.ending or self.is_stopped) else 0
         if self._group:
@@ -427,53 +383,29 @@ class Lease:
         is_stopping = self.ending or self.pruned or self.is_suspending or self.awaits_verdict
         return not is_stopping and self.request is Request.RUN
 
-    @property
-    def _is_preempted(self) -> bool:
-        return self.request is Request.PAUSE and self.reason == self.preempted and not self._must_end
-
-    @property
-    def _frees_worker_in_place(self) -> bool:
-        return bool(self._group and self._group.can_suspend and self.forked and not self.keeps_worker)
-
     def _review(self) -> None:
         """Take the next step towards a pause, or out of a suspension that is no longer wanted."""
         if not (group := self._group) or self.ending:
             return
         ends_itself = self.pruned or self.is_suspending
-        pauses = self.request is Request.PAUSE
-        is_to_wait = pauses or (self.awaits_verdict and self.can_wait_in_place)
+        is_to_wait = self.pausing.is_wanted(self.awaits_verdict)
         if group.phase is Phase.STOPPED:
-            if ends_itself or (self._must_end and self.can_save) or not (is_to_wait or self.is_suspended):
+            must_run = ends_itself or self.pausing.needs_checkpoint(self.can_save)
+            if must_run or not (is_to_wait or self.is_suspended):
                 self._go_on(())
             else:
                 group.drop_followers()
-        elif group.phase is not Phase.RUNNING or ends_itself or not is_to_wait:
-            return
-        elif pauses and self.can_save and (self._is_halting or self._pauses_by_checkpoint()):
-            if not self._is_halting:
-                self._is_halting = True
-                may_decline = self._is_preempted or (self._frees_worker_in_place and not self._must_end)
-                group.halt(is_optional=may_decline)
-        elif self._is_preempted and not self.can_wait_in_place:
-            self.request, self.preempted = Request.RUN, None
-        elif (
-            group.can_suspend and self.forked and not self._must_end and self._clock() >= self._suspend_after
-        ):
-            is_overdue = not self._is_preempted and self._clock() > self._pause_expected_by
-            group.suspend(is_optional=not self.awaits_verdict and not is_overdue)
-
-    def _pauses_by_checkpoint(self) -> bool:
-        if self._is_preempted:
-            return self.is_restartable
-        return self._must_end or not (self._has_declined and self._frees_worker_in_place)
+        elif group.phase is Phase.RUNNING and is_to_wait and not ends_itself:
+            self.pausing.advance(
+                group,
+                can_save=self.can_save,
+                is_restartable=self.is_restartable,
+                awaits_verdict=self.awaits_verdict,
+            )
 
     def _go_on(self, followers: Sequence[int]) -> None:
         assert self._group is not None
-        now = self._clock()
-        stopped, self.resized_at, self._skips_timing = now - self._stopped_at, now, True
-        self._stopped_seconds += stopped
-        self.started_at, self._stepped_at = self.started_at + stopped, self._stepped_at + stopped
-        self._ready_at = None if self._ready_at is None else self._ready_at + stopped
+        self.pace.go_on()
         self._group.resume(followers)
 
     def _still_counts(self, event: Event) -> bool:
@@ -489,70 +421,29 @@ class Lease:
         self.ending = self._group.ending
         if record and not isinstance(record, _NOT_RECORDED):
             self.records.append(record)
+        self.pace.note(record)
+        self.pausing.note(record, self._group)
         match record:
             case protocol.Forked():
                 self.forked = True
             case protocol.Splitting():
                 self.takes_followers = True
-            case protocol.Ready(address, set_up_seconds, last_step):
-                self.takes_followers = self.takes_followers or bool(address)
-                self.in_loop, self.last_step = True, last_step or 0
-                self.set_up_seconds = max(0.0, set_up_seconds - self._stopped_seconds)
-                self._ready_at = self._stepped_at = self._clock()
-                self._update_step_seconds()
-            case protocol.Timed() if self._skips_timing:  # one of its steps may include the suspension
-                self._skips_timing = False
-            case protocol.Timed(workers, seconds) if workers == len(self.nodes):
-                self._note_timing(seconds)
-            case protocol.Progress(step):
-                self.step, self._stepped_at = step, self._clock()
-            case protocol.BatchGrown(_, before, samples, _, last_step):
-                self.last_step = last_step or 0
-                self._speeds.scale_compute(self.trial_id or "", samples / before)
-                self.reversals.note_change()
-                self._update_step_seconds()
+            case protocol.Ready(address):
+                self.in_loop, self.takes_followers = True, self.takes_followers or bool(address)
             case protocol.Inexact():
                 self.is_exact = False
             case protocol.Suspect():
                 self.has_untracked_state = True
-            case protocol.Declined():
-                self._is_halting, self._has_declined = False, True
-            case protocol.Suspended():
-                self.was_suspended, self._stopped_at = True, self._clock()
-            case protocol.NotSuspended():
-                self._suspend_after = self._clock() + _SUSPEND_AGAIN_SECONDS
-                if self._is_preempted:  # the allocator chooses again
-                    self.request, self.preempted = Request.RUN, None
             case protocol.LoopEnded():
-                self.in_loop = self.takes_followers = self._is_halting = False
-            case Resized():
-                self._note_resize(record)
+                self.in_loop = self.takes_followers = False
             case JoinFailed(_, limit):
-                self.size_limit, self.resized_at = limit, self._clock()
+                self.size_limit = limit
             case protocol.AtRung():
                 self.at_rung = record
             case Reported(rung=rung):
                 self.reports, self.reported_after = self.reports + 1, self.own_seconds
                 if rung is not None:
                     self._reach_rung(record, rung)
-
-    def _note_timing(self, seconds: float) -> None:
-        trial, size = self.trial_id or "", size_on(self.nodes)
-        self._speeds.observe(trial, size, seconds, self._clock(), self._highest_load)
-        self.reversals.note_timing(seconds)
-        self._highest_load = self._load
-        self._update_step_seconds()
-
-    def _update_step_seconds(self) -> None:
-        if curve := self._speeds.curve(self.trial_id or "", self._clock()):
-            self._step_seconds = curve.seconds(Size(curve.min_workers))
-
-    def _note_resize(self, resized: Resized) -> None:
-        self.stall_seconds, self.resized_at = resized.stall_seconds, self._clock()
-        before, self._size = self._size, Size(resized.workers, size_on(self.nodes[: resized.workers]).spread)
-        curve = self._speeds.curve(self.trial_id or "", self._clock())
-        self.reversals.note_resize(before, self._size, curve, self._highest_load)
-        self._highest_load = self._load
 
     def _note_blocked(self, process: int, reason: str | None) -> None:
         if reason is None:

@@ -209,7 +209,7 @@ class Persistence:
         sweep, lease = change.sweep, change.lease
         only_steps = all(isinstance(record, Progress) for record in lease.records)
         if only_steps and not (lease.finished or change.suspends) and lease.slots == lease.saved_slots:
-            writes.set_step(session, lease.trial_id or "", lease.step)
+            writes.set_step(session, lease.trial_id or "", lease.pace.step)
             return
         trial = change.trial = queries.trial(session, lease.trial_id or "")
         named = [trial.checkpoint, *(each.checkpoint for each in lease.records if isinstance(each, Saved))]

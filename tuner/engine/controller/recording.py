@@ -110,9 +110,9 @@ def record_suspension(session: Session, trial: TrialRow, spec: SweepSpec, lease:
         kind, reason = "suspended", trial.reason or ""
     elif reason != lease.preempted:
         state = State.PAUSED
-    reason += f". {_KEEPS_GPU}" * lease.keeps_worker
+    reason += f". {_KEEPS_GPU}" * lease.pausing.keeps_worker
     writes.stop_trial(session, trial, state, reason, kind, in_place=True)
-    trial.slots = lease.slots * lease.keeps_worker
+    trial.slots = lease.slots * lease.pausing.keeps_worker
 
 
 def record_end(

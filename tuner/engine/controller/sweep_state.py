@@ -150,7 +150,7 @@ class SweepState:
                 lease.answer(pruned=True)
 
     def length_of(self, lease: Lease) -> Length | None:
-        if lease.has_had_loop or not lease.started:
+        if lease.pace.has_had_loop or not lease.started:
             return lease.length
         return self.lengths.estimate(lease.own_seconds, lease.reports, lease.reported_after, lease.params)
 
@@ -345,10 +345,10 @@ class SweepState:
         self.lengths.forget(trial_id)
         if (length := lease.length) and outcome is Outcome.COMPLETED:
             self.lengths.note_completion(length)
-        elif outcome is Outcome.COMPLETED and not lease.has_had_loop and not lease.restarted:
+        elif outcome is Outcome.COMPLETED and not lease.pace.has_had_loop and not lease.restarted:
             self.lengths.note_completion(Length(0, lease.own_seconds, 0, lease.params), lease.reports)
         elif length and outcome is Outcome.PAUSED and lease.request is Request.PAUSE:
-            self.lengths.note_pause(trial_id, length, lease.seconds_since_asked)
+            self.lengths.note_pause(trial_id, length, lease.pausing.seconds_since_asked)
 
     def _is_overdue(self, lease: Lease) -> bool:
         return self.spec.trial_timeout is not None and lease.seconds > self.spec.trial_timeout
@@ -415,5 +415,5 @@ class SweepState:
 
 def _may_have_timed_out_while_suspended(lease: Lease) -> bool:
     """A program's own clocks run on while it is stopped."""
-    ended = lease.ending if lease.was_suspended else None
+    ended = lease.ending if lease.pausing.was_suspended else None
     return bool(ended and ended.outcome is Outcome.FAILED and _TIMED_OUT.search((ended.error or "").rstrip()))

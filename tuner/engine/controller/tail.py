@@ -17,7 +17,7 @@ def describe(sweep: SweepState, waiting: Sequence[Waiting], now: float) -> Tail 
     leases, queued = sweep.leases.values(), len(waiting) + sweep.to_create
     if not sweep.may_be_sliced or not queued or (queued >= len(leases) and not sweep.has_swapped):
         return None
-    if any(lease.in_loop and not lease.last_step for lease in leases):
+    if any(lease.in_loop and not lease.pace.last_step for lease in leases):
         return None
     lengths = {lease.trial_id: length for lease in leases if (length := sweep.length_of(lease))}
     if (typical := sweep.lengths.typical(lengths.values())) is None:
@@ -40,7 +40,7 @@ def describe(sweep: SweepState, waiting: Sequence[Waiting], now: float) -> Tail 
                 resumes[str(lease.number)] = min(length.set_up, latest)
         else:
             length = sweep.lengths.at_pause(lease.trial_id or "") or typical
-            set_up_left = min(length.set_up, latest) - (now - lease.started_at)
+            set_up_left = min(length.set_up, latest) - (now - lease.pace.started_at)
             left[str(lease.number)] = length.left + max(0, set_up_left)
     return Tail(
         left,
