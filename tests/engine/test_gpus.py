@@ -12,8 +12,8 @@ from ray._common.utils import RESOURCE_CONSTRAINT_PREFIX
 from ray.exceptions import RayError
 
 from tuner.allocation.model import Place
-from tuner.engine.cluster import autoscaling, startup
-from tuner.engine.controller import errors
+from tuner.engine.cluster import startup
+from tuner.engine.controller import autoscaling, errors
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Start
 from tuner.engine.controller.sweep_state import Intent, SweepState

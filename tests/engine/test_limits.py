@@ -5,8 +5,7 @@ import pytest
 from tuner.db.database import Database
 from tuner.db.reading import queries
 from tuner.db.writing import requests, writes
-from tuner.engine.cluster import autoscaling
-from tuner.engine.controller import recording
+from tuner.engine.controller import autoscaling, recording
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.sweep_state import SweepState

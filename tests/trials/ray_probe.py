@@ -25,7 +25,7 @@ def probe_processes(ray):
 
     from ray.autoscaler.v2.sdk import get_cluster_status
 
-    from tuner.engine.cluster.autoscaling import _poll
+    from tuner.engine.controller.autoscaling import _poll
 
     actor = Actor.remote()
     process = psutil.Process(ray.get(actor.pid.remote()))

@@ -16,8 +16,7 @@ from typing import Any
 import ray
 
 from tuner.engine import messages
-from tuner.engine.cluster import autoscaling
-from tuner.engine.controller import loading
+from tuner.engine.controller import autoscaling, loading
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.experiments import Experiments
 from tuner.engine.controller.lease import SERVICE_STOPS, Lease
