@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from dataclasses import replace
 from statistics import median
 
 import pytest
@@ -202,6 +203,26 @@ def test_pbt_replaces_the_worst_and_the_diverged_and_mutates_only_real_numbers()
 def test_pbt_leaves_a_population_alone_that_has_no_better_trial(scores):
     spec = sweep({"lr": {"min": 0.0, "max": 1.0}}, "pbt")
     assert pbt.select(spec, *generation(spec, scores)) == []
+
+
+def replaced(scores, **fields):
+    """Returns the heir and the donor among four trials."""
+    spec = sweep({"lr": {"min": 0.0, "max": 1.0}}, "pbt")
+    _, members = generation(spec, scores)
+    members = [replace(each, **{n: v[each.number] for n, v in fields.items()}) for each in members]
+    return [(each.heir, each.donor) for each in pbt.select(spec, 1, members)]
+
+
+def test_pbt_compares_the_latest_reports_and_never_loses_the_best_one():
+    assert replaced([9, 8, 7, 6], latest_score=[3, 1, 2, 6]) == [(1, 3)]
+    assert replaced([9, 8, 7, 6], latest_score=[3, math.nan, 2, 6]) == [(1, 3)]
+    assert replaced([9, 8, 7, 6], latest_score=[1, 3, 2, 6]) == []
+    assert replaced([9, 9, 7, 6], latest_score=[1, 3, 2, 6]) == [(0, 3)]
+
+
+def test_pbt_ranks_trials_that_break_a_constraint_last_and_by_how_far():
+    assert replaced([9, 8, 7, 6], excess=[1, 0, 0, 0]) == [(0, 1)]
+    assert replaced([9, 8, 7, 6], excess=[3, 4, 1, 2]) == [(1, 2)]
 
 
 def test_pbt_stays_within_every_distribution_and_keeps_conditions():

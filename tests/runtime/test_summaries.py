@@ -9,13 +9,14 @@ from unittest.mock import Mock
 import pytest
 
 from tuner.db.database import Database
-from tuner.db.reading import warm_start
-from tuner.db.writing import requests, results, writes
+from tuner.db.reading import queries, warm_start
+from tuner.db.writing import lineage, requests, results, writes
 from tuner.engine.controller import loading as starting
+from tuner.engine.controller.sweep_state import SweepState
 from tuner.errors import TunerError
 from tuner.reporting import logged
 from tuner.reporting.reporter import Reporter
-from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Verdict, Warned
+from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Verdict
 from tuner.spec import loading
 
 LOSSES = [math.nan, 0.5, 0.2, 0.2, 0.9, math.nan, 0.3]
@@ -222,12 +223,36 @@ def test_an_assignment_to_the_summary_counts_until_the_metric_is_logged_again(ne
     assert ([*found, trial.row.value], trial.stored()) == (values, [1, 3, 5])
 
 
-def test_population_based_training_compares_last_values_whatever_wandb_is_asked_for(new_trial):
-    trial = new_trial(method="pbt", run_cap=4, parameters={"lr": {"min": 0.1, "max": 1.0}})
+PBT = {"method": "pbt", "run_cap": 4, "parameters": {"lr": {"min": 0.1, "max": 1.0}}}
+
+
+@pytest.mark.parametrize("stated", ["best", None])
+def test_under_pbt_a_trial_counts_by_its_best_report_and_is_compared_by_its_latest(new_trial, stated):
+    trial = new_trial({"name": "loss", "summary": stated}, **PBT)
     trial.reporter.receive("define_metric", "loss", ["min"], False)
     trial.log(1, 3)
-    (warning,) = (each.text for each in trial.sent if isinstance(each, Warned))
-    assert (trial.row.value, trial.kept, "counts by its last `loss`" in warning) == (3, [], True)
+    sweep = SweepState(queries.sweep(trial.session, trial.row.sweep_id))
+    (seen,) = starting.observations(trial.session, sweep, None)
+    assert (trial.row.value, len(trial.kept), seen.score, seen.latest_score) == (1, 1, -1, -3)
+
+
+def test_an_heir_takes_over_its_donors_best_report_and_other_results(new_trial):
+    objectives = [{"name": "loss", "summary": "best"}, {"name": "size"}]
+    donor, heir = new_trial(objectives, **PBT), new_trial(objectives, **PBT)
+    for trial, losses, size in ((donor, (5, 2, 3), 10), (heir, (1, 8, 9), 20)):
+        trial.row.params = {"lr": 0.1}
+        for step, loss in enumerate(losses, 1):
+            trial.reporter.count_steps(step)
+            trial.report(loss, size=size)
+    lineage.inherit(heir.session, heir.spec, heir.row, donor.row, {"lr": 0.2}, "step-3.pt")
+    assert (heir.row.value, heir.row.best_step, heir.row.other_values) == (2, 2, {"size": 10})
+
+
+def test_a_fork_does_not_pause_at_the_generation_that_its_original_ended_at(new_trial):
+    original, fork = new_trial(**PBT), new_trial()
+    original.report(1)
+    fork.reporter.load_state_dict(original.reporter.state_dict())
+    assert (original.reporter.generation, fork.reporter.generation) == (1, None)
 
 
 @pytest.mark.parametrize(("returned", "stored"), [(0.25, [5, 8, 0.25]), (8, [5, 8])])

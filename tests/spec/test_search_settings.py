@@ -28,12 +28,7 @@ def load(**keys):
         ({"constraints": [M | {"min": 2, "max": 1}]}, "is above `max`"),
         ({"warm_start": ["a"], "method": "random"}, "needs method: bayes"),
         ({"early_terminate": {"type": "median", "promote": True}}, "not a key of median"),
-        (
-            {"metric": M | {"summary": "best"}, "sync": {"type": "local_sgd", "period": 2}},
-            "replicas' weights",
-        ),
         ({"method": "pbt", "repeats": 2}, "change their parameters"),
-        ({"method": "pbt", "metrics": [M, N]}, "one metric alone"),
         ({"method": "pbt", "early_terminate": HALVING | {"promote": True}}, "wait for every trial"),
         ({"repeatable": True, "time_budget": 60}, "depends on the clock"),
         ({"repeatable": True, "metric": M | {"target": 0}}, "depends on timing"),

@@ -23,10 +23,21 @@ def perform(local_cluster, tmp_path):
     runs = itertools.count()
 
     def perform(
-        entrypoint, changes, params=None, workers=1, shards=4, seed=0, device="cpu", resumes=None, **methods
+        entrypoint,
+        changes,
+        params=None,
+        workers=1,
+        shards=4,
+        seed=0,
+        device="cpu",
+        resumes=None,
+        objectives=(),
+        **methods,
     ):
         folder, chosen = tmp_path / f"run-{next(runs)}", load_methods({"shards": shards} | methods)
         job = Job(0, seed, params or {}, shards, device=device, folder=folder, methods=chosen)
+        if objectives:
+            job = replace(job, metric=objectives[0].name, objectives=objectives)
         if resumes:
             job = replace(job, folder=resumes.parent, checkpoint=resumes.name)
         launch = Launch(job, entrypoint, entrypoint.partition(":")[0], None, TRIALS)

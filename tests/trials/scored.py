@@ -36,6 +36,22 @@ def train(trial):
         nn.init.zeros_(model[0].weight)
 
 
+def replicas(trial):
+    """Its best report is in step 6. With `evaluates`, that is of what `trial.evaluate` sees."""
+    model = nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    trial.track(model=model, optimizer=optimizer)
+    for step in trial.steps(loader(), steps=9):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+        trial.evaluate(loader(8), lambda _: {"average": 0})  # the update outdates it
+        optimizer.step()
+        seen = {"average": model.bias.item()}
+        if trial.params["evaluates"]:
+            seen = trial.evaluate(loader(8), lambda _: {"average": model.bias.item()})
+        trial.report(seen, own=model.bias, score=-abs(step.index - 5))
+
+
 def trade_off(trial):
     size = trial.params["size"]
     trial.report(score=math.sin(size) + size + trial.repeat / 10, latency=size**2, size=size)

@@ -55,6 +55,7 @@ class Observation:
     other_scores: tuple[float, ...] = ()  # in the further objectives, with NaN for a missing one
     excess: float | None = 0.0  # by how much it breaks the constraints. None if a metric is missing
     rungs: tuple[RungScore, ...] = ()  # only if `Rungs` judges the sweep
+    latest_score: float | None = None  # only if `score` is that of its best report. It may be NaN
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,6 @@ from tuner.reporting.summaries import Summaries
 from tuner.runtime.channel import Channel
 from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Warned
 
-_IGNORED_UNDER_PBT = (
-    "population-based training compares and copies the trials' latest states, so a trial counts by its last "
-    "`{}`, and not by the summary that wandb.define_metric asks for"
-)
-
 
 class Reporter:
     """`keep_state` is called as soon as the trial gives the value by which it now counts."""
@@ -87,7 +82,8 @@ class Reporter:
             self.summaries.set(*arguments)
             self._send_summaries()
         elif kind == "define_metric":
-            self._define_metric(*arguments)
+            self.summaries.define(*arguments)
+            self._send_summaries()
 
     def loop_begins(self) -> None:
         self._is_in_loop = True
@@ -163,7 +159,7 @@ class Reporter:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.reports, self.with_metric = state["reports"], state["with_metric"]
-        self.generation = state["generation"]
+        self.generation = state["generation"] if self._job.generations else None  # a fork has none
         self._latest = dict.fromkeys(state.get("names", ()), math.nan) | state.get("latest", {})
         if "logged" in state:
             logged.latest.load_state_dict(state["logged"])
@@ -186,12 +182,6 @@ class Reporter:
         self.summaries.unset(own := self.sources.own_part(Source.TRAINER, metrics))
         if own.keys() - {"epoch"}:
             self._send(self.sources.within_limit(own))
-
-    def _define_metric(self, name: str, kinds: list[str], overwrite: bool) -> None:
-        self.summaries.define(name, kinds, overwrite)
-        if self._job.generations and self.summaries.undefine_best() and self._job.leads:
-            self._channel.send(Warned(_IGNORED_UNDER_PBT.format(self._job.metric)))
-        self._send_summaries()
 
     def _go_on_from_earlier_reports(self) -> None:
         """A rung that they reach, and that has no verdict yet, is asked at with the next report."""

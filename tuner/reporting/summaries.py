@@ -64,13 +64,6 @@ class Summaries:
             found = self._counted(self._objectives[0])
             self._best = now[1] * found.value if now[1] and found and not math.isnan(found.value) else None
 
-    def undefine_best(self) -> bool:
-        """End a definition that has chosen the lowest or highest report. Returns whether there was one."""
-        metric = self._objectives[0]
-        if is_defined := metric.name not in self._derived and self._kind(metric) in SIGNS:
-            self._definitions[metric.name] = []
-        return is_defined
-
     def set(self, metrics: Metrics) -> None:
         """Assignments to `run.summary`. As in W&B, they end their metrics' definitions."""
         for each in self._objectives:

@@ -30,20 +30,12 @@ def _of_objectives(spec: "SweepSpec") -> Iterator[Conflict]:
         yield ("metric",), "is required by `constraints`"
     if spec.warm_start and spec.method != "bayes":
         yield ("warm_start",), f"needs method: bayes, because a {spec.method} search learns from no results"
-    if spec.metric and spec.metric.summary == "best" and spec.sync.type == "local_sgd":
-        message = "cannot be best under local SGD, where the replicas' weights differ at a report"
-        yield _summary_path(spec), message
 
 
 def _with_pbt(spec: "SweepSpec") -> Iterator[Conflict]:
     if spec.method != "pbt":
         return
     cannot = "cannot be combined with method: pbt, "
-    if spec.metric and spec.metric.summary == "best":
-        yield _summary_path(spec), cannot + "which compares and copies the trials' latest states"
-    for key, is_used in (("metrics", len(spec.objectives) > 1), ("constraints", bool(spec.constraints))):
-        if is_used:
-            yield (key,), cannot + "which ranks its trials by one metric alone"
     if spec.repeats > 1:
         yield ("repeats",), cannot + "whose trials change their parameters"
     if spec.promotes:
@@ -59,13 +51,7 @@ def _with_repeatable(spec: "SweepSpec") -> Iterator[Conflict]:
     for key in (key for key in ("time_budget", "trial_timeout") if getattr(spec, key)):
         yield (key,), cannot + "what it ends depends on the clock"
     if spec.metric and spec.metric.target is not None:
-        yield (
-            (*_summary_path(spec)[:-1], "target"),
-            cannot + "how many trials start before it depends on timing",
-        )
+        path: KeyPath = ("metrics", 0, "target") if spec.metrics else ("metric", "target")
+        yield path, cannot + "how many trials start before it depends on timing"
     if spec.allows_nondeterminism:
         yield ("deterministic",), "must be true in a `repeatable` sweep, or its trials' results may vary"
-
-
-def _summary_path(spec: "SweepSpec") -> KeyPath:
-    return ("metrics", 0, "summary") if spec.metrics else ("metric", "summary")

@@ -9,7 +9,9 @@ import habits
 import methodical
 import tuner
 from tuner.errors import TrainingError
+from tuner.metrics import Objective
 from tuner.runtime.protocol import Outcome
+from tuner.training.verify.local_cluster import Change
 
 SYNC = {"type": "local_sgd", "period": 4, "warmup_steps": 3}
 
@@ -55,6 +57,21 @@ def test_an_evaluation_sees_the_average_and_disturbs_nothing():
     assert result.digest == tuner.run_local(loop, {}, sync=SYNC).digest
     assert [report["average"] == report["shown"] for report in result.reports[:6]] == [True] * 4 + [False] * 2
     assert result.reports[5]["average"] == result.reports[6]["bias"]
+
+
+@pytest.mark.parametrize("evaluates", [True, False])
+def test_the_best_weights_are_those_that_were_scored_on_any_number_of_workers(perform, tmp_path, evaluates):
+    params, best = {"evaluates": evaluates}, (Objective("score", 1, "best"),)
+    changes = {2: Change(3), 5: Change(2, restart=True), 7: Change(1, restart=True)}
+    found = []
+    for number, each in enumerate(({}, changes)):
+        run = perform("scored.py:replicas", each, params, sync=SYNC, objectives=best)
+        checkpoint = torch.load(tmp_path / f"run-{number}" / run.ended.checkpoint)
+        scored = run.reports[5].metrics
+        assert (checkpoint["step"], run.warnings, scored["average"] != scored["own"]) == (6, [], evaluates)
+        assert checkpoint["state"]["model"]["bias"].item() == scored["average"]
+        found.append((scored, run.ended.digest))
+    assert found[0] == found[1]
 
 
 def test_clip_norm_clips_each_replica():

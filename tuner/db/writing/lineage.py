@@ -38,7 +38,8 @@ def inherit(
     first = {"trial": donor.number, "params": donor.params, "generation": 0, "step": 0, "report": 0}
     heir.lineage = donor.lineage or [first]
     heir.checkpoint, heir.step, heir.metrics, heir.score = checkpoint, donor.step, donor.metrics, donor.score
-    heir.value, heir.checkpoint_reports = donor.value, None
+    heir.value, heir.best_step, heir.checkpoint_reports = donor.value, donor.best_step, None
+    heir.other_values, heir.feasible = donor.other_values, donor.feasible
     begin_segment(heir, {"trial": heir.number, "params": params, "generation": donor.generation})
     writes.add_event(session, heir, "inherited", reason, donor=donor.id, params=params)
     exactness.note_inherited(session, heir, donor)

@@ -56,14 +56,15 @@ def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
 
 def observations(session: Session, sweep: SweepState, numbers: Collection[int] | None) -> list[Observation]:
     spec, found = sweep.spec, []
-    for number, params, state, score, reports, metrics, others in queries.results(session, sweep.id, numbers):
+    for row in queries.results(session, sweep.id, numbers):
+        number, params, state, score, reports, metrics, others, best_step = row
         scores = tuple(
             each.score(float((others or {}).get(each.name, math.nan))) for each in spec.objectives[1:]
         )
-        excess = results.excess(metrics, spec.bounds)
-        found.append(
-            Observation(number, params, state, score, reports, scores, excess, _rungs(sweep, number))
-        )
+        excess, rungs, latest = results.excess(metrics, spec.bounds), _rungs(sweep, number), None
+        if spec.metric and best_step is not None:
+            latest = spec.metric.score(float(metrics.get(spec.metric.name, math.nan)))
+        found.append(Observation(number, params, state, score, reports, scores, excess, rungs, latest))
     return found
 
 

@@ -70,9 +70,9 @@ def _ask_tune(
     )
     for trial in trials:
         pbt.on_trial_add(controller, trial)  # this draws the parameters that a condition has left out
+    ranks = _ranks(members)
     for trial in trials:
-        score = -math.inf if trial.member.score is None else trial.member.score
-        pbt.on_trial_result(controller, trial, {"reports": reports, "score": score})
+        pbt.on_trial_result(controller, trial, {"reports": reports, "score": ranks[trial.member.number]})
 
     def value(config: dict[str, Any], inherited: Point, leaf: Leaf) -> Any:
         if repr(leaf.names) in mutated:
@@ -80,12 +80,33 @@ def _ask_tune(
         return inherited[leaf.names] if leaf.names in inherited else sampling.draw(leaf, rng)
 
     by_number = {member.number: member for member in members}
-    return [
+    chosen = [
         (trial.member, donor, space.build(partial(value, trial.config, space.point(donor.params))))
         for trial in trials
         # Among equals, or among trials that have all diverged, there is nothing to gain.
-        if (donor := by_number[trial.config["origin"]]).score not in (None, trial.member.score)
+        if ranks[(donor := by_number[trial.config["origin"]]).number] > ranks[trial.member.number]
     ]
+    spared = _last_with_best_report(members, {heir.number for heir, _, _ in chosen})
+    return [each for each in chosen if each[0] is not spared]
+
+
+def _ranks(members: list[Observation]) -> dict[int, int]:
+    """Higher is better. The latest states are copied, so the latest results count, after the constraints."""
+
+    def standing(member: Observation) -> tuple[float, float]:
+        score = member.score if member.latest_score is None else member.latest_score
+        if score is None or math.isnan(score):
+            return -math.inf, -math.inf
+        return -(member.excess or 0), score
+
+    order = {each: rank for rank, each in enumerate(sorted({*map(standing, members)}))}
+    return {member.number: order[standing(member)] for member in members}
+
+
+def _last_with_best_report(members: list[Observation], heirs: set[int]) -> Observation | None:
+    """An heir gives up the weights of its best report. One trial must keep the best of the population."""
+    feasible = (member for member in members if member.score is not None and not member.excess)
+    return max(feasible, key=lambda member: (member.score, member.number not in heirs), default=None)
 
 
 def _mutation(leaf: Leaf, rng: random.Random) -> Any:

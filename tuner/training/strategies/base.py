@@ -151,6 +151,14 @@ class SyncStrategy(ShardedState, ABC):
         """Load the parameters that `trial.evaluate` should use, for the duration of the block."""
         yield
 
+    @contextmanager
+    def as_evaluated(self) -> Iterator[None]:
+        """Load the parameters of this step's evaluation again, if training has not changed them since.
+
+        Unlike `evaluating`, it needs no other worker.
+        """
+        yield
+
     def finalize(self) -> None:
         """Produce the final model. Called on the leader after the step loop."""
 

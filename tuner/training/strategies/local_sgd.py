@@ -56,6 +56,7 @@ class LocalSgd(PerShardStateStrategy):
         self._step = 0
         self._active: int | None = None
         self._diverged: set[int] = set()  # the parameters that were stepped since they were last averaged
+        self._evaluated: dict[int, Tensor] = {}  # the average that an evaluation has seen since the update
         self._updates = 0  # calls of optimizer.step() in the current step
         # From the latest shard loop: each replica's unscaled gradients, and the parameters that got a
         # gradient in any replica.
@@ -72,6 +73,7 @@ class LocalSgd(PerShardStateStrategy):
 
     def begin_step(self, step: int) -> None:
         self._step, self._updates, self._gradients, self._has_gradient = step, 0, {}, set()
+        self._evaluated = {}
         self._guard.begin_step()
 
     def reducer(self, step: int, loop: int) -> Reducer:
@@ -89,13 +91,18 @@ class LocalSgd(PerShardStateStrategy):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        if not self._diverged:  # also true before the step loop, when tracked.parameters() is not ready
+        self._evaluated = self._average(self._diverged, self._context.group)
+        with self.as_evaluated():
+            yield
+
+    @contextmanager
+    def as_evaluated(self) -> Iterator[None]:
+        if not self._evaluated:  # also true before the step loop, when tracked.parameters() is not ready
             yield
             return
         parameters = self._context.tracked.parameters()
-        average = self._average(self._diverged, self._context.group)
-        own = {index: parameters[index].data for index in average}
-        _swap_in(parameters, average)
+        own = {index: parameters[index].data for index in self._evaluated}
+        _swap_in(parameters, self._evaluated)
         try:
             yield
         finally:
@@ -104,7 +111,7 @@ class LocalSgd(PerShardStateStrategy):
     def finalize(self) -> None:
         self._guard.check_parameters()
         _swap_in(self._context.tracked.parameters(), self._average(self._diverged, ProcessGroup()))
-        self._local_parts, self._diverged = {}, set()
+        self._local_parts, self._diverged, self._evaluated = {}, set(), {}
 
     def diverged_parameters(self) -> set[int]:
         return self._diverged
@@ -172,7 +179,7 @@ class LocalSgd(PerShardStateStrategy):
         self._guard.check_gradients(own)
         if getattr(optimizer, "grad_scale", None) is not None:  # a fused optimizer would unscale again
             optimizer.grad_scale = None  # type: ignore[attr-defined]
-        self._updates += 1
+        self._updates, self._evaluated = self._updates + 1, {}
         since_warm_up = self._step - self._methods.warmup_steps
         if since_warm_up < 0:
             self._load_gradients(_SHARED_REPLICA, own)

@@ -65,8 +65,6 @@ _LEFT_ALONE = (
     "share, such as step.loss or an evaluation, and never on the clock"
 )
 
-_BEST_OF_ONE_REPLICA = "under local SGD, the weights that are kept for the best report are one replica's"
-
 
 class Interrupted(BaseException):
     """Unwinds the user's function when this worker's part is over. `except Exception` lets it through."""
@@ -350,10 +348,8 @@ class TrialWorker:
 
     def _keep_best(self) -> None:
         if self.job.folder:
-            with self._trained_models_tracked():
+            with self._trained_models_tracked(), self.methods.sync.as_evaluated():
                 self._kept.keep_best(self.reporter.step)
-        if self.job.methods.sync == "local_sgd":
-            self.warn(_BEST_OF_ONE_REPLICA)
 
     def _reports_for_fork(self, checkpoint: Snapshot) -> int | None:
         resume = checkpoint.get("last", checkpoint).get("resume")
