@@ -11,7 +11,7 @@ from tuner import home_lock
 from tuner.artifacts import secrets
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database
-from tuner.runtime.caching import cached
+from tuner.runtime.cache import cached
 from tuner.service import file_modes, supervisor
 from tuner.settings import Settings
 

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 from importlib.metadata import packages_distributions
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import tuner
 import tuner.errors
 from support import ROOT
+from tuner.moved_modules import MOVED
 
 
 def canonical(name):
@@ -54,6 +56,11 @@ def test_every_public_name_and_member_has_a_docstring_of_its_own(name):
                 and (inspect.isroutine(member) or isinstance(member, property))
             }
     assert [member for member, docstring in docstrings.items() if not docstring] == []
+
+
+@pytest.mark.parametrize(("former", "present"), MOVED.items())
+def test_a_moved_module_is_found_under_its_former_name(former, present):
+    assert import_module(former).__name__ == present
 
 
 def test_the_sdk_and_the_command_load_nothing_heavy():

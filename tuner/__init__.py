@@ -7,6 +7,8 @@ function uses. Each name is imported on first use, so `import tuner` is fast and
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tuner import moved_modules
+
 if TYPE_CHECKING:
     from tuner.client.client import Client
     from tuner.client.running import run
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
         WaitTimeoutError,
     )
     from tuner.reporting.reports import report
-    from tuner.runtime.caching.cached import cached
+    from tuner.runtime.cache.cached import cached
     from tuner.states import State
     from tuner.training.loader import prepare_data_loader
     from tuner.training.local import LocalResult, run_local
@@ -71,12 +73,14 @@ _MODULES = {
     "Sweep": "tuner.client.sweep",
     "SweepTrial": "tuner.client.trial",
     "Trial": "tuner.training.trial",
-    "cached": "tuner.runtime.caching.cached",
+    "cached": "tuner.runtime.cache.cached",
     "prepare_data_loader": "tuner.training.loader",
     "report": "tuner.reporting.reports",
     "run": "tuner.client.running",
     "run_local": "tuner.training.local",
 } | {name: "tuner.errors" for name in __all__ if name.endswith("Error")}
+
+moved_modules.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,16 @@
 """What users of Optuna and of a debugger do out of habit, and functions that are sent as objects."""
 
+import json
 import sys
 import threading
+from zipfile import ZipFile
 
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import tuner
+from homes.stored import HOMES
 from tuner.client.submission import Submission
 from tuner.runtime import pickled_function
 from tuner.training.verify.local_cluster import Change
@@ -106,6 +109,26 @@ def test_a_function_is_sent_with_its_classes_its_data_and_the_users_modules(proj
     del sys.modules["my_scale"], sys.modules["my_base"]
     run = project.run()
     assert (run.error, run.metrics) == (None, [{"m": 9}])
+
+
+def test_a_function_is_sent_with_the_cached_functions_that_it_calls(project):
+    train = defined_in_a_cell(
+        "import random, tuner\n"
+        "@tuner.cached\n"
+        "def load(): return random.random()\n"
+        "def train(trial): return {'cached': load(), 'own': random.random()}"
+    )
+    project.submit(entrypoint=train)
+    [one], [other] = (project.run(seed=seed).metrics for seed in (1, 2))
+    assert (one["cached"] == other["cached"], one["own"] == other["own"]) == (True, False)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the pickle holds Python 3.11's bytecode")
+def test_a_function_that_an_earlier_release_uploaded_gives_the_same_reports(project):
+    with ZipFile(HOMES / "function-0005.zip") as upload:
+        upload.extractall(project.folder)
+    run = project.submit(entrypoint="sweep_function.py:train").run()
+    assert (run.error, run.metrics) == (None, json.loads((project.folder / "reports.json").read_text()))
 
 
 def test_an_object_that_cannot_be_pickled_is_named_and_so_is_another_python():

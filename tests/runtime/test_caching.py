@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import tuner
-from tuner.runtime.caching import cached
+from tuner.runtime.cache import cached
 
 ARGS = argparse.Namespace(rows=1, lr=0.1)
 

@@ -5,7 +5,7 @@ import doctest
 import pytest
 
 from tuner.reporting import reports
-from tuner.runtime.caching import cached
+from tuner.runtime.cache import cached
 from tuner.training import loader, local, trial
 from tuner.training.loop import step
 from tuner.training.state import values

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import TrainingError
+from tuner.runtime.cache import cached
 
 
 def version_error(needed: str) -> str | None:
@@ -25,6 +26,8 @@ def load(module_file: str, data_file: str, python: str) -> Any:
     with Path(module_file).with_name(data_file).open("rb") as file:
         unpickler = pickle.Unpickler(file)
         function, (of_main, sources) = unpickler.load(), unpickler.load()
+    for each in unpickler.memo.copy().values():
+        cached.renew(each)
     vars(sys.modules["__main__"]).update(of_main)
     for name, lines in sources.items():
         linecache.cache[name] = sum(map(len, lines)), None, lines, name

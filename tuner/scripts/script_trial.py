@@ -17,7 +17,7 @@ from tuner.errors import TrainingError
 from tuner.reporting import reports
 from tuner.reporting.reporter import Reporter
 from tuner.runtime import macros, processes, termination
-from tuner.runtime.caching import cached
+from tuner.runtime.cache import cached
 from tuner.runtime.channel import Channel
 from tuner.runtime.imports import import_paths
 from tuner.runtime.masking import Masker

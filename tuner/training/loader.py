@@ -1,6 +1,5 @@
 """`prepare_data_loader`: a reproducible, resumable data loader for any PyTorch loop."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,15 +8,10 @@ from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.runtime.protocol import NUMERICS
-from tuner.training.data import batches, collate, sampling, sharding
 from tuner.training.data.batches import Feed, check_loader, open_feed
 from tuner.training.data.sampling import Position
 from tuner.training.data.sharding import Cutting, RankAssignment
 from tuner.training.reproducibility import seeding
-
-# A prepared loader that an earlier release pickled names classes of these modules by their former paths.
-_MOVED = {"order": sampling, "feeds": batches, "sharding": sharding, "collating": collate}
-sys.modules.update({f"tuner.training.{former}": module for former, module in _MOVED.items()})
 
 
 def prepare_data_loader(loader: DataLoader[Any], seed: int = 0) -> "ReproducibleLoader":

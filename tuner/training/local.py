@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from tuner.errors import InputError
 from tuner.metrics import Metrics
-from tuner.runtime.caching import cached
+from tuner.runtime.cache import cached
 from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict, Warned
 from tuner.spec.loading import load_methods
 from tuner.training.process import runner

@@ -1,1 +1,1 @@
-"""Starts or joins a Ray cluster, and follows its nodes."""
+"""Starts or joins a Ray cluster."""

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from tuner.errors import TrainingError
 from tuner.runtime import generators
-from tuner.runtime.caching import cached
+from tuner.runtime.cache import cached
 from tuner.runtime.channel import Channel
 from tuner.runtime.imports import import_paths, preloading, shadowing
 from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program

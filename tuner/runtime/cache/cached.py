@@ -7,11 +7,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar
 
 from tuner.artifacts import private
 from tuner.runtime import generators, trainers
-from tuner.runtime.caching import cache_keys, mapped_pickles
+from tuner.runtime.cache import cache_keys, mapped_pickles
 
 # In a trial, this environment variable names the cache's folder. It is empty under `run_local`.
 FOLDER_VARIABLE = "TUNER_CACHE"
@@ -48,32 +49,46 @@ def cached(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if (folder := os.environ.get(FOLDER_VARIABLE)) is None:
-            return function(*args, **kwargs)
-        key = cache_keys.of_call(function, args, kwargs, own_folder := _own_folder())
-
-        def compute() -> R:
-            with generators.preserved():
-                generators.seed(lambda name: zlib.crc32(f"{key.call}/{name}".encode()))
-                return function(*args, **kwargs)
-
-        if not folder:
-            return compute()
-        path = private.make_temporary_folder(Path(folder)) / key.whole  # loading a pickle runs code
-        own = path.with_name(f"{path.name}.{Path(own_folder).name}") if own_folder else path
-        if not (path.exists() or own.exists()):
-            with _locked(path.with_suffix(".lock")):
-                if not (path.exists() or own.exists()):
-                    mapped_pickles.write(own, compute(), function.__qualname__)
-                    # Paths into this trial's folder are of no use to another, and end with the trial.
-                    if own_folder and not mapped_pickles.has_text(own, Path(own_folder).name):
-                        own.rename(path)
-        # The trial that computed the result maps it too, so that all trials get the same memory layout.
-        with generators.preserved():  # unpickling may import a module, or run a constructor
-            result: R = mapped_pickles.read(path if path.exists() else own)
-        return result
+        return _call(function, args, kwargs)
 
     return call
+
+
+def renew(loaded: object) -> None:
+    """Give today's code to a cached function that an earlier release pickled with its own.
+
+    Such a pickle also names `_own_folder` and `_locked`, so it loads only while those exist.
+    """
+    if isinstance(loaded, FunctionType) and loaded.__globals__.get("__name__") == "tuner.runtime.caching":
+        loaded.__code__, loaded.__globals__["_call"] = cached(loaded).__code__, _call
+
+
+def _call(function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+    """Uploaded pickles call this, so its name and signature must stay."""
+    if (folder := os.environ.get(FOLDER_VARIABLE)) is None:
+        return function(*args, **kwargs)
+    key = cache_keys.of_call(function, args, kwargs, own_folder := _own_folder())
+
+    def compute() -> R:
+        with generators.preserved():
+            generators.seed(lambda name: zlib.crc32(f"{key.call}/{name}".encode()))
+            return function(*args, **kwargs)
+
+    if not folder:
+        return compute()
+    path = private.make_temporary_folder(Path(folder)) / key.whole  # loading a pickle runs code
+    own = path.with_name(f"{path.name}.{Path(own_folder).name}") if own_folder else path
+    if not (path.exists() or own.exists()):
+        with _locked(path.with_suffix(".lock")):
+            if not (path.exists() or own.exists()):
+                mapped_pickles.write(own, compute(), function.__qualname__)
+                # Paths into this trial's folder are of no use to another, and end with the trial.
+                if own_folder and not mapped_pickles.has_text(own, Path(own_folder).name):
+                    own.rename(path)
+    # The trial that computed the result maps it too, so that all trials get the same memory layout.
+    with generators.preserved():  # unpickling may import a module, or run a constructor
+        result: R = mapped_pickles.read(path if path.exists() else own)
+    return result
 
 
 @contextmanager
