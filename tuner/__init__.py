@@ -12,8 +12,8 @@ from tuner import moved_modules
 if TYPE_CHECKING:
     from tuner.client.client import Client
     from tuner.client.running import run
-    from tuner.client.sweep import Sweep
-    from tuner.client.trial import Report, SweepTrial
+    from tuner.client.sweep import Sweep, SweepTrial
+    from tuner.client.trial import Report
     from tuner.errors import (
         AuthenticationError,
         ConflictError,
@@ -71,7 +71,7 @@ _MODULES = {
     "State": "tuner.states",
     "Step": "tuner.training.loop.step",
     "Sweep": "tuner.client.sweep",
-    "SweepTrial": "tuner.client.trial",
+    "SweepTrial": "tuner.client.sweep",
     "Trial": "tuner.training.trial",
     "cached": "tuner.runtime.cache.cached",
     "prepare_data_loader": "tuner.training.loader",

@@ -153,7 +153,7 @@ def test_wait_outlives_the_connection_that_listens(api, client, pool, sent):
 
 
 @on_sqlite
-@pytest.mark.parametrize("cause", ["an older service", "no pipe"])
+@pytest.mark.parametrize("cause", ["a lost header", "no pipe"])
 def test_wait_polls_with_pauses_if_the_service_does_not_hold_requests(api, client, monkeypatch, cause):
     if cause == "no pipe":
         notifications._folder(api.database.engine).touch()

@@ -4,8 +4,7 @@ import re
 from contextlib import suppress
 
 from tuner.client.client import Client
-from tuner.client.sweep import Sweep
-from tuner.client.trial import SweepTrial
+from tuner.client.sweep import Sweep, SweepTrial
 from tuner.errors import NotFoundError, TunerError
 
 

@@ -11,8 +11,7 @@ from tuner.artifacts import file_names
 from tuner.cli import finding, output, tables, watching
 from tuner.client.client import Client
 from tuner.client.submission import Submission
-from tuner.client.sweep import Sweep
-from tuner.client.trial import SweepTrial
+from tuner.client.sweep import Sweep, SweepTrial
 from tuner.errors import InputError
 from tuner.metrics import display, display_all
 

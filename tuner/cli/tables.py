@@ -10,8 +10,7 @@ from rich.text import Text
 
 from tuner.cli.output import plain
 from tuner.client.rows import value_of
-from tuner.client.sweep import Sweep
-from tuner.client.trial import SweepTrial
+from tuner.client.sweep import Sweep, SweepTrial
 from tuner.metrics import display, display_all
 from tuner.states import State
 

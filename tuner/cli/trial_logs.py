@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tuner.cli import output
-from tuner.client.trial import SweepTrial
+from tuner.client.sweep import SweepTrial
 
 
 class TrialLogs:

@@ -11,8 +11,7 @@ from tuner.artifacts import file_names
 from tuner.cli import output, tables
 from tuner.cli.trial_logs import TrialLogs
 from tuner.client import rows
-from tuner.client.sweep import Sweep
-from tuner.client.trial import SweepTrial
+from tuner.client.sweep import Sweep, SweepTrial
 from tuner.metrics import display, display_all
 from tuner.states import State
 
@@ -91,7 +90,7 @@ def describe_best(sweep: Sweep) -> None:
     if best := sweep.data["best"]:
         result = display_all(best["metrics"]) + tables.remarks(best)
         if rows.is_summary(best, name := (sweep.spec.get("metric") or {}).get("name")):
-            step = "" if best.get("best_step") is None else f" at step {best['best_step']}"
+            step = "" if best["best_step"] is None else f" at step {best['best_step']}"
             result = f"{name}={display(best['value'])}{step}. Its last values: {result}"
         output.say(f"\nBest: trial {best['number']} ({best['id']}), {result}", "bold")
         output.say("Parameters: " + " ".join(f"{name}={value}" for name, value in best["params"].items()))

@@ -9,9 +9,8 @@ from urllib.parse import quote
 from tuner.client import uploads
 from tuner.client.handles import route
 from tuner.client.submission import StrPath, Submission, with_function_as_files
-from tuner.client.sweep import Sweep
+from tuner.client.sweep import Sweep, SweepTrial
 from tuner.client.transport import Transport
-from tuner.client.trial import SweepTrial
 from tuner.errors import InputError, Mistake, NotFoundError, SpecError
 from tuner.settings import Settings
 from tuner.spec import loading

@@ -9,12 +9,7 @@ from urllib.parse import quote
 
 from tuner.client import progress as progress_bars
 from tuner.client.transport import Transport
-from tuner.errors import (
-    NotFoundError,
-    ServiceError,
-    UnreachableError,
-    WaitTimeoutError,
-)
+from tuner.errors import NotFoundError, ServiceError, UnreachableError, WaitTimeoutError
 from tuner.states import State
 
 _MAX_OUTAGE_SECONDS = 60

@@ -27,7 +27,7 @@ def sweep(data: Data, trials: Sequence[Data]) -> str:
     def rank(trial: Data) -> tuple[bool, bool, bool, float]:
         value = float(trial["metrics"].get(name, math.nan))
         order = math.inf if math.isnan(value) else -value if metric["goal"] == "maximize" else value
-        return trial["id"] != best, trial.get("feasible") is False, trial["state"] != "completed", order
+        return trial["id"] != best, trial["feasible"] is False, trial["state"] != "completed", order
 
     counts = ", ".join(f"{count} {state}" for state, count in data["trial_counts"].items())
     title = f"<b>{escape(data['name'])}</b> ({data['id']}): {data['state']}. Trials: {counts or 'none'}"
@@ -52,8 +52,8 @@ def _table(trials: Sequence[Data], metric: str | None) -> str:
     columns = [(part, name) for part in ("metrics", "params") for name in names(part)]
     rows = [_row("th", ["trial", "state", *(name for _, name in columns)])]
     for trial in trials:
-        state = trial["state"] + " (not exact)" * (trial.get("exact") is False)
-        state += " (not feasible)" * (trial.get("feasible") is False)
+        state = trial["state"] + " (not exact)" * (trial["exact"] is False)
+        state += " (not feasible)" * (trial["feasible"] is False)
         rows.append(
             _row("td", [trial["number"], state, *(trial[part].get(name, "") for part, name in columns)])
         )

@@ -29,25 +29,25 @@ def of_trials(trials: Sequence[Mapping[str, Any]], spec: Mapping[str, Any]) -> l
     has_summary = metric.get("summary") == "mean" or any(is_summary(t, metric.get("name")) for t in trials)
     used = {"feasible": spec.get("constraints"), "repeat": spec.get("repeats", 1) > 1}
     return [
-        {name: trial.get(name) for name in (*TRIAL_COLUMNS, *filter(used.get, used))}
+        {name: trial[name] for name in (*TRIAL_COLUMNS, *filter(used.get, used))}
         | dict(flatten("params", trial["params"]))
         | dict(flatten("metrics", metrics.decode(trial["metrics"])))
         | ({"value": float(trial["value"])} if has_summary and trial["value"] is not None else {})
-        | ({} if trial.get("best_step") is None else {"best_step": trial["best_step"]})
+        | ({} if trial["best_step"] is None else {"best_step": trial["best_step"]})
         for trial in trials
     ]
 
 
 def value_of(trial: Mapping[str, Any], metric: str) -> Any:
     """The value of the sweep's metric by which the trial ranks. It has none if that is NaN."""
-    return trial["value"] if trial.get("value") is not None else "NaN" if metric in trial["metrics"] else ""
+    return trial["value"] if trial["value"] is not None else "NaN" if metric in trial["metrics"] else ""
 
 
 def is_summary(trial: Mapping[str, Any], metric: str | None) -> bool:
     """Whether the trial ranks by something other than its last report."""
     if metric is None:
         return False
-    return trial.get("best_step") is not None or value_of(trial, metric) != trial["metrics"].get(metric, "")
+    return trial["best_step"] is not None or value_of(trial, metric) != trial["metrics"].get(metric, "")
 
 
 def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> Row:

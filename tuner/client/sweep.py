@@ -1,17 +1,17 @@
-"""The SDK's object for a sweep."""
+"""The SDK's objects for a sweep and for a trial. Each returns the other."""
 
+import json
 from typing import TYPE_CHECKING, Any, Self
 
 from tuner import metrics
 from tuner.client import notebook, uploads
 from tuner.client import progress as progress_bars
 from tuner.client import rows as flat
-from tuner.client.handles import Handle
+from tuner.client.handles import Handle, route
 from tuner.client.submission import StrPath
-from tuner.client.trial import SweepTrial
-from tuner.errors import (
-    TunerError,
-)
+from tuner.client.trial import TrialResults
+from tuner.errors import TunerError
+from tuner.spec import loading
 from tuner.states import State
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Sweep(Handle):
         """
         return sum(count for name, count in self.data["trial_counts"].items() if State(name).ended)
 
-    def trials(self, start: int = 0, *, state: str | None = None) -> list[SweepTrial]:
+    def trials(self, start: int = 0, *, state: str | None = None) -> list["SweepTrial"]:
         """Fetch the sweep's trials. A trial exists only once it has first been given workers.
 
         Args:
@@ -78,7 +78,7 @@ class Sweep(Handle):
         items = self._transport.items(self._route("/trials"), few_files=True, **filters)
         return [SweepTrial(self._transport, item) for item in items]
 
-    def best(self) -> SweepTrial | None:
+    def best(self) -> "SweepTrial | None":
         """Refresh the sweep, and return the feasible trial with the best `value`.
 
         Only completed trials are compared, and under `summary: best` also pruned ones. If none of those has a
@@ -97,7 +97,7 @@ class Sweep(Handle):
         best = self.refresh().data["best"]
         return SweepTrial(self._transport, best) if best else None
 
-    def pareto(self) -> list[SweepTrial]:
+    def pareto(self) -> list["SweepTrial"]:
         """Fetch the Pareto front: the feasible results that no other trial beats in all the `metrics`.
 
         Returns:
@@ -202,7 +202,7 @@ class Sweep(Handle):
         more = {"trials": trials, "time": time} | uploads.new_code(self._transport, code)
         self._load(self._transport.json("POST", self._route("/extend"), json=more))
         if code is None:
-            uploads.warn_if_changed(self._transport, self.spec, self.data.get("code"))
+            uploads.warn_if_changed(self._transport, self.spec, self.data["code"])
         return self
 
     def retry(self, code: StrPath | None = None) -> Self:
@@ -270,7 +270,7 @@ class Sweep(Handle):
         if best := self.data["best"]:
             metric = self.spec["metric"]["name"]
             detail += f", best {metric} {metrics.display(flat.value_of(best, metric))}"
-            detail += " (not exact)" if best.get("exact") is False else ""
+            detail += " (not exact)" if best["exact"] is False else ""
         return progress_bars.Status(self.name, ended, self.data["planned_trials"], detail)
 
     def _load(self, data: dict[str, Any]) -> Self:
@@ -292,3 +292,155 @@ class Sweep(Handle):
 
     def __repr__(self) -> str:
         return f"<Sweep {self.id} {self.name!r} {self.state}>"
+
+
+class SweepTrial(TrialResults):
+    """One trial of a sweep, as the SDK sees it. The training function receives a `tuner.Trial` instead.
+
+    Get one from `Sweep.trials`, `Sweep.best`, `Client.trial` or `Client.find`. The attributes are a
+    snapshot, which `refresh` updates.
+
+    Attributes:
+        id: The trial's unique id.
+        number: Its position in the sweep, counted from 0.
+        seed: Its random seed.
+        params: Its hyperparameters.
+        state: Its `State`.
+        error: Why it failed, or None.
+        step: The number of training steps that it has completed.
+        workers: Its current number of workers.
+        metrics: The last reported value of each metric.
+        value: The value of the sweep's metric by which it ranks, or None.
+        best_step: The step of that value if the trial counts by its best report, or None.
+        feasible: Whether it keeps the sweep's `constraints`, or None while that is unknown.
+        repeat: Which of its configuration's `repeats` it is, counted from 0.
+        reason: Why it is suspended at a rung, or None.
+        digest: A hash of its final tracked state, or None. Equal digests mean bit-identical results.
+        exact: True until a resize, a pause or a crash has lost state that its result depends on, or a setting
+            has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
+        conditions: The library versions, device and thread count that it started with.
+        lineage: Under population-based training, the trials whose training produced its state, oldest first.
+        peak_memory: The most bytes that one of its workers was seen to take, or None.
+        bytes_sent: The bytes that its workers have sent to each other.
+        communication_seconds: The time that its first worker has spent communicating, including waiting.
+        matched: Whether its latest replay reproduced it, or None if no replay has a result.
+        data: The JSON object that the REST API returned.
+
+    Example:
+        >>> best = sweep.best()
+        >>> model = best.load(build_model(best.params))
+    """
+
+    def resize(self, workers: int | None) -> Self:
+        """Pin the trial's number of workers. This returns before the resize, which does not change results.
+
+        Args:
+            workers: The number of workers, or None to let the allocator choose again.
+
+        Returns:
+            This trial.
+
+        Raises:
+            InputError: The number is outside the sweep's `workers.min` and `workers.max`, or the service is
+                too small for it.
+            ConflictError: The trial has ended.
+
+        Example:
+            >>> trial.resize(2)
+        """
+        return self._request_state("/resize", json={"workers": workers})
+
+    def replay(self) -> "SweepTrial":
+        """Run the trial again, as a new sweep, to check that it gives the same result.
+
+        Returns:
+            The new trial. After it has ended, its `matched` says whether it reproduced this one.
+
+        Raises:
+            ConflictError: This trial is neither completed nor pruned.
+            SpecError: The service is too small for the trial.
+
+        Example:
+            >>> trial.replay().wait().matched
+            True
+        """
+        return SweepTrial(self._transport, self._transport.json("POST", self._route("/replay")))
+
+    def retry(self, code: StrPath | None = None) -> Self:
+        """Run a failed trial again, under its own number. If its sweep has ended, that is queued again.
+
+        Args:
+            code: A folder with mended code, with which the trial starts from the beginning. Without it, the
+                trial goes on from its last checkpoint.
+
+        Returns:
+            This trial.
+
+        Raises:
+            ConflictError: The trial has not failed, or its sweep is being cancelled or has spent its time.
+            InputError: The folder cannot be uploaded, or lacks what the sweep runs.
+
+        Example:
+            >>> trial.retry(code=".").wait()
+        """
+        body = uploads.new_code(self._transport, code)
+        self._load(self._transport.json("POST", self._route("/retry"), json=body))
+        if code is None:
+            spec = self._transport.json("GET", route("sweeps", self.data["sweep_id"]))["spec"]
+            uploads.warn_if_changed(self._transport, spec, self.data["code"])
+        return self
+
+    def fork(self, /, **params: Any) -> Sweep:
+        """Start a new sweep of one trial, which goes on from this trial's last state.
+
+        Args:
+            **params: The parameters to change. The values may lie outside the search space. Give nested
+                parameters as a dict.
+
+        Returns:
+            The new sweep.
+
+        Raises:
+            ConflictError: The trial has no checkpoint that can resume with other parameters.
+            InputError: The trial has no such parameter, or a number is given another kind of value.
+
+        Example:
+            >>> longer = sweep.best().fork(epochs=50).wait().best()
+        """
+        body = {"params": json.loads(loading.as_json(params))}
+        return Sweep(self._transport, self._transport.json("POST", self._route("/fork"), json=body))
+
+    def _progress(self) -> progress_bars.Status:
+        ended, detail = (
+            int(self.state.ended),
+            f"{self.state}, step {self.step} {metrics.display_all(self.metrics)}",
+        )
+        return progress_bars.Status(f"trial {self.number}", ended, ended or None, detail)
+
+    def _load(self, data: dict[str, Any]) -> Self:
+        self.number: int = data["number"]
+        self.seed: int = data["seed"]
+        self.params: dict[str, Any] = data["params"]
+        self.step: int = data["step"]
+        self.workers: int = data["workers"]
+        self.metrics = metrics.decode(data["metrics"])
+        self.value = None if data["value"] is None else float(data["value"])
+        self.best_step: int | None = data["best_step"]
+        self.feasible: bool | None = data["feasible"]
+        self.repeat: int = data["repeat"]
+        self.reason: str | None = data["reason"]
+        self.digest: str | None = data["digest"]
+        self.exact: bool | None = data["exact"]
+        self.conditions: dict[str, str | int] = data["conditions"]
+        self.lineage: list[dict[str, Any]] = data["lineage"]
+        self.peak_memory: int | None = data["peak_memory"]
+        self.bytes_sent: int = data["bytes_sent"]
+        self.communication_seconds: float = data["communication_seconds"]
+        self.matched: bool | None = data["replay"] and data["replay"]["matched"]
+        return super()._load(data)
+
+    def _repr_html_(self) -> str:
+        return notebook.trial(self.data, self.files)
+
+    def __repr__(self) -> str:
+        return f"<SweepTrial {self.number} {self.state} params={self.params} metrics={self.metrics}>"

@@ -115,7 +115,7 @@ class Transport:
     def json_at_end(self, path: str, seconds: float) -> Any:
         """Fetch a sweep or a trial once it has ended, or after `seconds`.
 
-        The answer may come sooner: a service that is stopping does not wait, and nor does an older one.
+        The answer may come sooner: a service that is stopping does not wait.
         """
         if seconds > 0:
             headers = {"Prefer": f"wait={min(seconds, self._longest_wait):.3f}"}
