@@ -1,6 +1,8 @@
 """Comparisons for the tests of Trainers, whose scripts save their weights and results in result.pt."""
 
 import io
+import itertools
+import shutil
 
 import torch
 
@@ -17,6 +19,7 @@ CHANGES = {
     7: Change(1),
     8: Change(2),
 }
+_heirs = itertools.count()
 
 
 def result_of(run):
@@ -34,3 +37,16 @@ def assert_same(run, plain):
     assert (run.ended.digest, run.ended.step) == (plain.ended.digest, plain.ended.step)
     assert len(run.ended.digest) == 64
     assert (run.inexact, run.failed_joins) == (None, [])
+
+
+def inherit(project, source, params, **options):
+    """Run a trial from the last checkpoint of `source`: as a fork, or with `generations` as an heir."""
+    name = options.pop("name", None) or f"{source.folder.name}-{next(_heirs)}"
+    (folder := source.folder.with_name(name)).mkdir(exist_ok=True)
+    shutil.copy(source.folder / source.ended.checkpoint, folder / "inherited.pt")
+    options |= {"checkpoint": "inherited.pt", "inherited_at": 0, "is_fork": "generations" not in options}
+    return project.run(params, name=name, **options)
+
+
+def reported(run, name):
+    return [metrics[name] for metrics in run.metrics if name in metrics]

@@ -26,7 +26,7 @@ def test_it_gives_a_script_workers_and_a_folder_of_its_own():
         ({"program": "train.sh"}, "must give a Python file"),
         ({"shard_optimizer": True}, "an `elastic` program cannot use it"),
         ({"sync": {"type": "local_sgd"}}, "an `elastic` program cannot use it"),
-        ({"method": "pbt", "run_cap": 4, "metric": {"name": "m"}}, "an `elastic` program cannot use it"),
+        ({"method": "pbt", "elastic": False}, "add `elastic: true` if it has a Lightning"),
         ({"elastic": False, "workers": {"max": 2}}, "add `elastic: true`"),
     ],
 )

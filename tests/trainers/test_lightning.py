@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from trainer_runs import CHANGES, assert_equal, assert_same, result_of
+from trainer_runs import CHANGES, assert_equal, assert_same, inherit, reported, result_of
 from tuner.metrics import Objective
 from tuner.runtime.protocol import Outcome
 from tuner.training.state import hashes
@@ -199,3 +199,54 @@ def test_a_scripts_global_tensors_stay(averaging):
     plain, run = averaging.run(params), averaging.run(params, {2: Change(2), 5: Change(2, restart=True)})
     assert_same(run, plain)
     assert result_of(run)["points"].shape == (48, 3)
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    ("params", "key", "short", "long"),
+    [({"callbacks": True}, "max_epochs", 2, 3), ({"halves": True}, "max_steps", 7, 12)],
+)
+def test_a_fork_that_trains_for_longer_equals_one_longer_run(elastic, params, key, short, long):
+    shorter, longer = (params | {"random": True, "trainer": {key: limit}} for limit in (short, long))
+    original, plain = elastic.run(shorter), elastic.run(longer)
+    fork = inherit(elastic, original, longer)
+    for name in ("last", "history", "steps", "correct"):
+        assert_equal(result_of(fork)[name], result_of(plain)[name])
+    assert reported(fork, "val_loss") == reported(plain, "val_loss")[-1 if key == "max_steps" else 2 :]
+    assert f"nothing left to train: the trial had done {short}" in inherit(elastic, original, shorter).error
+
+
+@pytest.mark.oldest
+def test_an_heir_has_its_own_settings_and_only_the_checkpoints_that_it_has_saved_since(elastic):
+    first = {"halves": True, "lr": 0.125, "decay": 0.25, "temperature": 8.0, "smoothing": 0.25, "mode": "max"}
+    donor, heir = (elastic.run(first | own, generations=[1]) for own in ({}, {"lr": 1.0}))
+    assert (donor.ended.generation, donor.ended.step, heir.ended.step) == (1, 5, 5)
+    mutated = first | {"lr": 0.25, "decay": 0.5, "temperature": 2.0, "smoothing": 0.5}
+    run = inherit(elastic, donor, mutated, generations=[9], name=heir.folder.name)
+    assert {name: reported(run, name) for name in ("lr", "weight_decay", "smoothing")} == {
+        "lr": [0.125, 0.0625],
+        "weight_decay": [0.5, 0.5],
+        "smoothing": [0.5, 0.5],
+    }
+    assert [name for name in run.kept if "epoch=0" in name] == []
+    assert reported(run, "test_loss") == [max(reported(run, "val_loss"))]
+
+
+def test_an_heir_with_another_batch_size_goes_on_from_the_next_epoch(elastic):
+    params = {"halves": True, "trainer": {"val_check_interval": 2}}
+    donor = elastic.run(params, generations=[1])
+    run = inherit(elastic, donor, params | {"batch_size": 32}, generations=[9])
+    assert (donor.ended.step, result_of(run)["steps"]) == (2, 2 + 3 + 3)
+
+
+def test_pbt_fails_for_a_trainer_that_has_no_checkpoints(elastic):
+    run = elastic.run(NOT_SAVED["`max_time`"], generations=[1])
+    assert (
+        "`method: pbt` needs checkpoints, and this Trainer has none, because it has a `max_time`" in run.error
+    )
+
+
+def test_a_fork_for_more_epochs_follows_the_longer_schedule(elastic):
+    original = elastic.run({"temperature": 1.0, "trainer": {"max_epochs": 1}})  # its cosine ends at 0
+    fork = inherit(elastic, original, {"temperature": 1.0, "trainer": {"max_epochs": 2}})
+    assert reported(fork, "lr") == [pytest.approx(0.05)]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from trainer_runs import CHANGES, assert_equal, assert_same, result_of
+from trainer_runs import CHANGES, assert_equal, assert_same, inherit, reported, result_of
 from tuner.metrics import Counted, Objective
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
@@ -160,3 +160,39 @@ def test_without_any_key_it_reports_and_keeps_its_checkpoints_apart_in_a_shared_
     assert [report.step for report in run.reports] == [5, 10, 15, 15, 15]
     assert run.warnings == []
     assert len({path.parent for path in script.top.glob("out/*/checkpoint-*")}) == 2
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(("key", "short", "long"), [("num_train_epochs", 2, 3), ("max_steps", 7, 12)])
+def test_a_fork_that_trains_for_longer_equals_one_longer_run(elastic, key, short, long):
+    arguments = {"lr_scheduler_type": "constant_with_warmup", "load_best_model_at_end": False}
+    if key == "max_steps":  # the last step's evaluation draws random numbers, so the longer run needs it too
+        arguments |= {"eval_strategy": "steps", "eval_steps": short}
+    shorter, longer = ({"random": True, "arguments": arguments | {key: limit}} for limit in (short, long))
+    original, plain = elastic.run(shorter), elastic.run(longer)
+    fork = inherit(elastic, original, longer)
+    assert (fork.ended.digest, fork.ended.step) == (plain.ended.digest, plain.ended.step)
+    assert result_of(fork)["steps"] == plain.ended.step
+    assert reported(fork, "eval_loss") == reported(plain, "eval_loss")[2 - (key == "max_steps") :]
+    assert f"nothing left to train: the trial had done {short}" in inherit(elastic, original, shorter).error
+
+
+@pytest.mark.oldest
+def test_an_heir_has_its_own_settings_and_loads_the_best_model_that_it_has_saved_since(elastic):
+    def params(lr, decay):
+        arguments = {"weight_decay": decay, "optim": "adamw_torch", "logging_steps": 1}
+        return {
+            "lr": lr,
+            "equal_scores": True,
+            "arguments": arguments | {"metric_for_best_model": "eval_order"},
+        }
+
+    donor = elastic.run(params(0.01, 0.25), generations=[1])
+    run, plain = inherit(elastic, donor, params(0.02, 0.5), generations=[9]), elastic.run(params(0.02, 0.5))
+    rates, expected = (
+        [e["learning_rate"] for e in result_of(r)["logs"] if "loss" in e] for r in (run, plain)
+    )
+    assert (donor.ended.step, rates[5:]) == (5, pytest.approx(expected[5:]))
+    assert (result_of(run)["initial_lr"], result_of(run)["weight_decay"]) == (0.02, 0.5)
+    assert {name.split("/")[1] for name in run.kept if name.startswith("out/")} == {"checkpoint-10"}
+    assert reported(run, "eval_loss")[-1] == reported(run, "eval_loss")[0]

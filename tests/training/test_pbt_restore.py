@@ -7,6 +7,7 @@ import torch
 from torch.optim import lr_scheduler as schedulers
 
 from tuner.training.state import pbt_restore
+from tuner.training.state.schedules import Schedules
 
 SCHEDULES = {
     "none": lambda optimizer, lr: schedulers.ConstantLR(optimizer, factor=1),
@@ -56,6 +57,50 @@ def test_a_mutated_rate_takes_effect_at_once_and_the_moments_are_kept(schedule):
     (moments,), (expected,) = (things["optimizer"].state.values() for things in (target, source))
     assert all(torch.equal(moments[name], expected[name]) for name in ("step", "exp_avg", "exp_avg_sq"))
     assert advance(target, 10) == pytest.approx(advance(reference, 15)[20:])
+
+
+OF_LENGTH = {
+    "cosine": schedulers.CosineAnnealingLR,
+    "polynomial": lambda optimizer, steps: schedulers.PolynomialLR(optimizer, steps, 2),
+    "linear to 0": lambda optimizer, steps: schedulers.LambdaLR(optimizer, lambda step: 1 - step / steps),
+    "one cycle": lambda optimizer, steps: schedulers.OneCycleLR(optimizer, 0.1, total_steps=steps),
+    "warm-up and cosine": lambda optimizer, steps: schedulers.SequentialLR(
+        optimizer,
+        [schedulers.LinearLR(optimizer, 0.1, 1, 3), schedulers.CosineAnnealingLR(optimizer, steps - 3)],
+        [3],
+    ),
+    "any length": lambda optimizer, steps: schedulers.LambdaLR(optimizer, lambda step: 0.9**step),
+}
+
+
+def of_length(schedule, steps):
+    things = set_up("none", 0.1, 0.01)
+    return things | {"schedule": OF_LENGTH[schedule](things["optimizer"], steps)}
+
+
+def take_over(target, source, train):
+    theirs, ours = (pbt_restore.scalar_settings(state_dicts(things)) for things in (source, target))
+    lengths = Schedules(source.values()).lengths
+    train(source)
+    with Schedules(target.values()).following_own(lengths):
+        for name, state in pbt_restore.adapt_state(state_dicts(source), theirs, ours).items():
+            target[name].load_state_dict(state)
+
+
+@pytest.mark.parametrize("schedule", OF_LENGTH)
+def test_a_schedule_that_had_ended_goes_on_as_the_longer_one_would(schedule):
+    take_over(target := of_length(schedule, 20), of_length(schedule, 10), lambda source: advance(source, 10))
+    assert advance(target, 10) == advance(of_length(schedule, 20), 20)[40:]
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "any length"])
+def test_a_rate_that_other_code_has_set_stays_if_the_schedule_is_the_same(schedule):
+    def train(source):
+        advance(source, 5)
+        source["optimizer"].param_groups[0]["lr"] = 0.007
+
+    take_over(target := of_length(schedule, 20), of_length(schedule, 20), train)
+    assert advance(target, 1)[0] == 0.007
 
 
 def test_tracked_values_follow_their_parameters_and_progress_is_kept():

@@ -48,9 +48,8 @@ def _run(
         if (session := trainers.session) and trainer.state.fn == "fit":
             from tuner.integrations import lightning_loop
 
-            return lightning_loop.fit(
-                library, session, trainer, functools.partial(run, trainer), *args, **options
-            )
+            fit, report = functools.partial(run, trainer), functools.partial(reporting._report, trainer, None)
+            return lightning_loop.fit(library, session, trainer, fit, report, *args, **options)
         return run(trainer, *args, **options)
     finally:
         trainer.callbacks[:] = [each for each in trainer.callbacks if each is not reporting]

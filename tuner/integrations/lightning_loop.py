@@ -1,9 +1,12 @@
 """Lets the trial save a Lightning Trainer between the steps of its `fit`, and restore it."""
 
+import copy
+import functools
 import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,8 +41,15 @@ def check_options(session: Session, options: Mapping[str, Any]) -> None:
 
 
 def fit(
-    library: Any, session: Session, trainer: Any, run: Callable[..., Any], module: Any, **options: Any
+    library: Any,
+    session: Session,
+    trainer: Any,
+    run: Callable[..., Any],
+    report: Callable[[], None],
+    module: Any,
+    **options: Any,
 ) -> Any:
+    """`report` sends the report of the last epoch, if that is still due."""
     if not isinstance(trainer.strategy, library.strategies.SingleDeviceStrategy) or trainer.num_nodes > 1:
         session.refuse_devices(f"{type(trainer.strategy).__name__} on {trainer.world_size} devices")
     if session.job.abridged:
@@ -50,9 +60,16 @@ def fit(
         return run(module, **options)
     if options.get("ckpt_path") and session.is_from_an_earlier_process(options["ckpt_path"]):
         options["ckpt_path"] = None
-    adapter, epochs = _Lightning(library, session, trainer, module), trainer.fit_loop.epoch_loop
-    run_epoch = epochs.run
-    with adapter.loop.running(), patching.replaced(epochs, run=lambda f: run_epoch(_Fetcher(adapter, f))):
+    adapter, loop = _Lightning(library, session, trainer, module), trainer.fit_loop
+    with (
+        adapter.loop.running(),
+        patching.replaced(loop.epoch_loop, run=functools.partial(adapter.run_epoch, loop.epoch_loop.run)),
+        patching.replaced(
+            loop,
+            on_advance_end=functools.partial(adapter.end_epoch, loop.on_advance_end),
+            on_run_end=functools.partial(adapter.end_training, report, loop.on_run_end),
+        ),
+    ):
         return run(module, **options)
 
 
@@ -112,6 +129,36 @@ class _Lightning(Adapter):
         steps = trainer.estimated_stepping_batches
         self.last_step = int(steps) if 0 < steps < math.inf else None
         self.loop.start(trainer.current_epoch, fetcher)
+        for done, limit, unit in (
+            (trainer.current_epoch, trainer.max_epochs, "epochs"),
+            (trainer.global_step, trainer.max_steps, "steps"),
+        ):
+            self.loop.check_steps_are_left(done, math.inf if limit == -1 else limit, unit)
+
+    def run_epoch(self, run: Callable[[Any], None], fetcher: Any) -> None:
+        run(_Fetcher(self, fetcher))
+        is_used_up = fetcher.done or self.trainer.fit_loop.epoch_loop._num_ready_batches_reached()
+        if self.loop.stage == "running" and not is_used_up:  # as at `max_steps`
+            self.loop.finish("running")
+
+    def end_epoch(self, end: Callable[[], None]) -> None:
+        if self.loop.stage != "over":
+            end()
+
+    def end_training(self, report: Callable[[], None], end: Callable[[], None]) -> None:
+        """The state is kept before `on_train_end`, in which a callback may put in averaged weights."""
+        report()
+        self.loop.finish("over")
+        end()
+
+    @contextmanager
+    def taking_over(self) -> Iterator[None]:
+        savers = [vars(each) for each in self.trainer.checkpoint_callbacks]
+        as_set_up = [{n: copy.copy(v) if type(v) is dict else v for n, v in each.items()} for each in savers]
+        yield
+        for attributes, own in zip(savers, as_set_up, strict=True):
+            attributes.update(own)
+        self.trainer.should_stop = False
 
     def global_step(self) -> int:
         return int(self.trainer.global_step)
@@ -154,4 +201,6 @@ class _Fetcher:
     def __next__(self) -> Any:
         if not self._adapter.loop.has_started:
             self._adapter.start(self._fetcher)
+        if self._adapter.loop.stage != "running":
+            raise StopIteration
         return self._adapter.loop.take(is_exhausted=self._fetcher.done)

@@ -5,6 +5,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tuner.integrations import patching
@@ -112,13 +113,27 @@ class _Transformers(Adapter):
             first_step = self.global_step()
             epoch, batches = self._start(options["epoch"], options["train_dataloader"])
             self._skipped_epochs, is_resumed = epoch - options["epoch"], self.global_step() != first_step
+            state = trainer.state
+            self.loop.check_steps_are_left(
+                epoch + (self.loop.stage == "over"), state.num_train_epochs, "epochs"
+            )
+            self.loop.check_steps_are_left(state.global_step, state.max_steps, "steps")
         epoch = options["epoch"] = options["epoch"] + self._skipped_epochs
-        if is_resumed:
-            self._finish_epoch(batches, options)
-        else:
+        if not is_resumed:
             self._run_epoch(**options | {"train_dataloader": _Epoch(self.loop, self._loader, epoch)})
-        if self._skipped_epochs and epoch + 1 >= trainer.state.num_train_epochs:
+        elif self.loop.stage == "running":
+            self._finish_epoch(batches, options)
+        if epoch + 1 >= trainer.state.num_train_epochs:
             trainer.control.should_training_stop = True
+        if trainer.control.should_training_stop:
+            self.loop.finish("running" if self._has_batches_left() else "over")
+
+    @contextmanager
+    def taking_over(self) -> Iterator[None]:
+        yield
+        state = self._trainer.state
+        state.best_metric = state.best_global_step = state.best_model_checkpoint = None
+        self._trainer.control.should_training_stop = False
 
     def global_step(self) -> int:
         return int(self._trainer.state.global_step)
@@ -161,6 +176,13 @@ class _Transformers(Adapter):
         self.roots = {"trainer": trainer, "optimizers": self.optimizers, "scaler": trainer.accelerator.scaler}
         self.last_step = trainer.state.max_steps - trainer.state.global_step
         return self.loop.start(epoch)
+
+    def _has_batches_left(self) -> bool:
+        if self.loop.stage != "running" or getattr(self._loader, "end_of_dataloader", False):
+            return False
+        return not (
+            self._library.trainer_utils.has_length(self._loader) and self.loop.batches >= len(self._loader)
+        )
 
     def _finish_epoch(self, batches: int, options: dict[str, Any]) -> None:
         """The Trainer is told that it resumes, but its iterator and the generators are restored already."""

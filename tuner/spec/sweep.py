@@ -341,7 +341,13 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         self._check_no_method("a `resumable` program")
 
     def _check_no_method(self, user: str) -> None:
-        chosen = {"method": self.method == "pbt", "sync": self.sync.type != "all_reduce"}
+        if self.method == "pbt" and not self.elastic:
+            fix = f"add `elastic: true` if it has a Lightning or Hugging Face Trainer, or {_USE_STEPS}"
+            message = f"needs the service's checkpoints, so {user} cannot use it: "
+            raise InvalidKeyError(
+                "method", message=message + ("remove `resumable`" if self.resumable else fix)
+            )
+        chosen = {"sync": self.sync.type != "all_reduce"}
         chosen |= {
             key: bool(getattr(self, key)) for key in ("shard_optimizer", "noise_scale", "adaptive_batch")
         }

@@ -23,6 +23,7 @@ from tuner.training.loop.accumulation import AccumulationCheck
 from tuner.training.loop.evaluation import Evaluator, Score
 from tuner.training.loop.step import Step
 from tuner.training.loop.step_iterator import StepIterator
+from tuner.training.state.pbt_restore import nothing_left
 from tuner.training.state.values import TrackedState
 from tuner.training.worker.trial_worker import TrialWorker
 
@@ -391,10 +392,7 @@ class Trial:
 def _check_steps_are_left(position: Position, epochs: int | None, steps: int | None) -> None:
     done, limit, unit = (position.epoch, epochs, "epochs") if epochs else (position.step, steps or 0, "steps")
     if done >= limit:
-        raise TrainingError(
-            f"the fork has nothing left to train: the trial had done {done} {unit}, and the loop is given "
-            f"{limit}. Raise the parameter that sets this"
-        )
+        raise nothing_left(done, limit, unit)
 
 
 def _validate_count(name: str, value: Any) -> int | None:

@@ -55,7 +55,12 @@ class Data(pl.LightningDataModule):
     def train_dataloader(self):
         if options["stream"]:
             return DataLoader(Stream(), 16)
-        return DataLoader(self.train, 16, shuffle=options["random"], num_workers=options["num_workers"] or 0)
+        return DataLoader(
+            self.train,
+            options["batch_size"] or 16,
+            shuffle=options["random"],
+            num_workers=options["num_workers"] or 0,
+        )
 
     def val_dataloader(self):
         return DataLoader(self.val, 16)
@@ -86,6 +91,7 @@ class Classifier(pl.LightningModule):
             [kind("multiclass", num_classes=3) for kind in (torchmetrics.Precision, torchmetrics.Recall)]
         )
         self.seen, self.correct, self.lr = [], 0, options["lr"] or 0.1
+        self.temperature, self.smoothing = options["temperature"] or 1.0, options["smoothing"] or 0.0
         self.automatic_optimization = not options["manual"]
         if options["callbacks"]:
             self.body.requires_grad_(False)
@@ -110,6 +116,11 @@ class Classifier(pl.LightningModule):
             loss = loss + (logits - self.teacher(self.body(points))).square().mean() / 10
         if options["iterator"]:
             loss = loss * (1 + next(self.extra) / 100)
+        if options["temperature"] and batch_idx == 0:
+            group = self.trainer.optimizers[0].param_groups[0]
+            self.log_dict(
+                {name: group[name] for name in ("lr", "weight_decay")}, on_step=False, on_epoch=True
+            )
         self.correct += int((logits.argmax(1) == labels).sum())
         kill_once(self.global_step)
         self.train_f1(logits, labels)
@@ -130,6 +141,9 @@ class Classifier(pl.LightningModule):
         self.log_dict(self.scores.compute() | {"order": labels @ torch.arange(len(labels)).float()})
         self.scores.reset()
         self.seen = []
+        if options["temperature"]:
+            self.log_dict({"temperature": self.temperature, "smoothing": self.smoothing})
+            self.temperature /= 2
 
     def validation_step(self, batch, batch_idx):
         self.val_f1.update(logits := self(batch[0]), batch[1])
@@ -145,10 +159,12 @@ class Classifier(pl.LightningModule):
 
     def configure_optimizers(self):
         trained = [p for p in self.parameters() if p.requires_grad]
-        optimizer = torch.optim.SGD(trained, self.lr, momentum=0.9)
+        optimizer = torch.optim.SGD(trained, self.lr, momentum=0.9, weight_decay=options["decay"] or 0.0)
         if options["plateau"]:
             schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)
             return [optimizer], [{"scheduler": schedule, "monitor": "val_loss"}]
+        if options["halves"]:
+            return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: 0.5**epoch)]
         if options["callbacks"] or options["stream"] or options["manual"]:
             return optimizer
         steps = self.trainer.estimated_stepping_batches

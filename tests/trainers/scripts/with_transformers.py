@@ -95,7 +95,8 @@ class Kill(TrainerCallback):
 
 
 def accuracy(found):
-    return {"accuracy": (found.predictions.argmax(-1) == found.label_ids).mean()}
+    order = {"order": 0.0} if options["equal_scores"] else {}  # so the first evaluation counts as the best
+    return order | {"accuracy": (found.predictions.argmax(-1) == found.label_ids).mean()}
 
 
 def main(wrap=lambda trainer: trainer):
@@ -130,7 +131,8 @@ def main(wrap=lambda trainer: trainer):
         {n: v for n, v in entry.items() if n.endswith(("loss", "accuracy", "rate", "epoch"))}
         for entry in trainer.state.log_history
     ]
-    result = {"weights": trainer.model.state_dict(), "steps": summary.global_step}
+    settings = {name: trainer.optimizer.param_groups[0][name] for name in ("initial_lr", "weight_decay")}
+    result = settings | {"weights": trainer.model.state_dict(), "steps": summary.global_step}
     result["logs"] = [{name: float(value) for name, value in entry.items()} for entry in logs]
     torch.save(result, "result.pt")
     if arguments.eval_strategy != "no" and not options["ends_with_training"]:

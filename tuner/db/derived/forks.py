@@ -105,15 +105,16 @@ def continue_from(session: Session, trial: TrialRow, spec: SweepSpec, copy: Copy
 
 def _why_not(session: Session, trial: TrialRow) -> str:
     spec = SweepSpec.model_validate(queries.sweep(session, trial.sweep_id).spec)
-    if spec.elastic or spec.script_command or (trial.state is State.COMPLETED and not trial.step):
-        return "only a function with a `trial.steps` loop can go on with other parameters"
+    if (spec.script_command and not spec.elastic) or (trial.state is State.COMPLETED and not trial.step):
+        return "only a `trial.steps` loop, or a Trainer under `elastic`, can go on with other parameters"
     if trial.checkpoint is None:
         return "it has saved no checkpoint, or is not among the `keep_checkpoints` best"
     if trial.inherited:
         return "it has saved no checkpoint of its own since it took over another trial's state"
     return (
-        "its checkpoint cannot resume with other parameters. Either the trial has a Trainer, or it left its "
-        "loop with `break`, or an older release saved the checkpoint. In that case, fork its replay"
+        "its checkpoint has only its results. Either it has neither a `trial.steps` loop nor a Trainer with "
+        "checkpoints, or it left its loop with `break`, or an older release saved the checkpoint. In that "
+        "case, fork its replay"
     )
 
 

@@ -10,6 +10,8 @@ from tuner.training.state.checkpoints import Snapshot, SnapshotCopy
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 
+_Best = tuple[SnapshotCopy, int]  # the state at the best report, and that report's step
+
 
 class KeptStates:
     """Keeps the state at the best report, and that after the loop's last step."""
@@ -17,8 +19,8 @@ class KeptStates:
     def __init__(self, job: Job, tracked: Tracked, summaries: Summaries) -> None:
         self.loop: Snapshots | None = None  # while the step loop runs
         self._job, self._tracked, self._summaries = job, tracked, summaries
-        self._best: SnapshotCopy | None = None
-        self._best_step = 0
+        self._best: _Best | None = None
+        self._best_at_last_step: _Best | None = None
         self._evaluated: SnapshotCopy | None = None
         self._last: Callable[[], Snapshot] | None = None
 
@@ -32,10 +34,11 @@ class KeptStates:
         self._evaluated = self._copy_as_best() if may_be_best else None
 
     def keep_best(self, step: int) -> None:
-        self._best, self._best_step = self._evaluated or self._copy_as_best(), step
+        self._best = self._evaluated or self._copy_as_best(), step
 
     def keep_last(self, snapshot: Snapshot | None, *, may_change: bool, is_required: bool = False) -> None:
         """If only a fork would need it, a full temporary folder does not fail the trial."""
+        self._best_at_last_step = self._best
         if snapshot and may_change:
             with suppress(*(() if is_required else (OSError, RuntimeError))):
                 self._last = partial(SnapshotCopy(snapshot).read, keeps_devices=True)
@@ -45,16 +48,21 @@ class KeptStates:
     def resumed(self, checkpoint: Snapshot) -> Snapshot:
         """Take the best state from a checkpoint, and return the snapshot to go on from."""
         last: Snapshot = checkpoint.pop("last", checkpoint)
-        self._best = SnapshotCopy(checkpoint) if checkpoint.get("is_best") else None
-        self._best_step = checkpoint["step"]
+        best = last.pop("best", checkpoint)
+        self._best = (SnapshotCopy(best), best["step"]) if best.get("is_best") else None
         return last
 
     def between_steps(self, snapshot: Snapshot) -> Snapshot:
-        return best | {"last": snapshot} if (best := self._read_best()) else snapshot
+        return best | {"last": snapshot} if (best := self._read(self._best)) else snapshot
 
     def at_end(self, step: int, *, with_frozen: bool) -> Snapshot:
-        shown = self._read_best() or self._shown(step, with_frozen=with_frozen)
-        return shown | ({"last": self._last()} if self._last else {})
+        shown = self._read(self._best) or self._shown(step, with_frozen=with_frozen)
+        if not self._last:
+            return shown
+        if self._best is self._best_at_last_step:
+            return shown | {"last": self._last()}
+        # The best report has come after the loop, and a fork does not take it over.
+        return shown | {"last": self._last() | {"best": self._read(self._best_at_last_step) or {}}}
 
     def _copy_as_best(self) -> SnapshotCopy:
         shown = self._shown(0, with_frozen=False)
@@ -63,10 +71,10 @@ class KeptStates:
                 del shown["state"][name]  # the leader has only its own part
         return SnapshotCopy(shown | {"is_best": True})
 
-    def _read_best(self) -> Snapshot | None:
-        if not self._best or not self._summaries.ranked_by[1]:
+    def _read(self, best: _Best | None) -> Snapshot | None:
+        if not best or not self._summaries.ranked_by[1]:
             return None
-        return self._best.read(keeps_devices=False) | {"step": self._best_step}
+        return best[0].read(keeps_devices=False) | {"step": best[1]}
 
     def _shown(self, step: int, *, with_frozen: bool) -> Snapshot:
         shown = {"step": step, "params": self._job.params, "state": self._tracked.state_dicts()}

@@ -10,6 +10,8 @@ from typing import Any
 
 from torch import Tensor
 
+from tuner.errors import TrainingError
+
 Path = tuple[Any, ...]
 Settings = dict[Path, Any]
 
@@ -38,6 +40,13 @@ def adapt_state(
             new[rate] = current[rate] * (target_initial[path] / source_initial[path])
     result: dict[str, Any] = _replace_leaves(state, new, ())
     return result
+
+
+def nothing_left(done: int, limit: int, unit: str) -> TrainingError:
+    return TrainingError(
+        f"the fork has nothing left to train: the trial had done {done} {unit}, and the loop is given "
+        f"{limit}. Raise the parameter that sets this"
+    )
 
 
 def _adapt_value(current: Any, source_initial: Any, target_initial: Any) -> Any:

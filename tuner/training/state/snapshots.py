@@ -10,6 +10,7 @@ from tuner.training.data.sampling import Position
 from tuner.training.state import pbt_restore
 from tuner.training.state.attributes import KeptAttributes
 from tuner.training.state.checkpoints import Snapshot
+from tuner.training.state.schedules import Schedules
 from tuner.training.state.structure import Structure
 from tuner.training.state.tracking import Tracked
 from tuner.training.strategies.selection import Strategies
@@ -17,8 +18,6 @@ from tuner.training.strategies.selection import Strategies
 
 class Snapshots:
     """Takes and restores snapshots. Create it as the loop begins, before any step has changed the state."""
-
-    can_be_forked = True
 
     def __init__(
         self,
@@ -36,6 +35,7 @@ class Snapshots:
         self._data = data
         self.attributes, self.structure = attributes, Structure(tracked)
         self._set_up = pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.folder else {}
+        self._schedules = Schedules(tracked.stateful.values())
 
     def can_be_restored(self) -> bool:
         """Return whether a new process could go on from a snapshot that is taken now."""
@@ -60,6 +60,7 @@ class Snapshots:
                 "lost": list(lost),
                 "data": self._data,
                 "set_up": self._set_up,
+                "schedules": self._schedules.lengths,
                 "methods": self._methods.state_dict(),
             },
         }
@@ -98,7 +99,8 @@ class Snapshots:
                 resume.get("methods", {}).pop(measured, None)
         resume["data"] = self._data
         try:
-            return self.restore(snapshot)
+            with self._schedules.following_own(resume.get("schedules", [])):
+                return self.restore(snapshot)
         except (RuntimeError, ValueError) as error:
             fix = "change" if self._job.is_fork else "name under `pbt.mutate`"
             raise TrainingError(

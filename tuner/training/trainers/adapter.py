@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from torch import nn
@@ -31,6 +32,13 @@ class Adapter(ABC):
     @abstractmethod
     def batches(self) -> Iterator[Any]:
         """Make an epoch's iterator, as the Trainer does."""
+
+    @abstractmethod
+    def taking_over(self) -> AbstractContextManager[None]:
+        """Wrap the restoring of another trial's state, which comes without that trial's files.
+
+        Afterwards the Trainer refers to none of them, and has not been told to stop.
+        """
 
     def set_epoch(self, epoch: int) -> None:  # noqa: B027
         """Tell the opaque parts of the training data in which epoch the trial resumes."""

@@ -8,11 +8,12 @@ from typing import Any
 from torch import nn
 
 from tuner.runtime import trainers
+from tuner.training.state.pbt_restore import nothing_left
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.holders import Holders
 from tuner.training.trainers.loading import Loading
 from tuner.training.trainers.session import Session
-from tuner.training.trainers.snapshots import TrainerSnapshots, lasting_state
+from tuner.training.trainers.snapshots import EpochStage, TrainerSnapshots, lasting_state
 from tuner.training.trainers.variables import Variables
 
 
@@ -25,7 +26,7 @@ class TrainerLoop:
     def __init__(self, session: Session, adapter: Adapter) -> None:
         self.has_started = False
         self._session, self._worker, self._adapter = session, session.worker, adapter
-        self._is_saving = self._has_stepped = False
+        self._is_saving = self._has_stepped = self._has_finished = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -59,9 +60,30 @@ class TrainerLoop:
         session.trial._trainer_loop = self
         return self._snapshots.epoch, self._loading.batches
 
+    @property
+    def stage(self) -> EpochStage:
+        """That of the epoch. It is "running", except in the one in which another trial's state was taken."""
+        return self._snapshots.stage if self._is_saving else "running"
+
+    @property
+    def batches(self) -> int:
+        """How many the Trainer has taken in this epoch."""
+        return self._loading.batches if self._is_saving else 0
+
+    def check_steps_are_left(self, done: int, limit: float, unit: str) -> None:
+        if self._worker.job.is_fork and done >= limit:
+            raise nothing_left(done, int(limit), unit)
+
+    def finish(self, stage: EpochStage) -> None:
+        """The Trainer has taken its last batch. Keep this state for forks, unless one is kept already."""
+        if self._is_saving and not self._has_finished:
+            self.completed_steps()
+            self._has_finished, self._snapshots.stage = True, stage
+            self._worker.keep_last_state()
+
     def begin_epoch(self, epoch: int) -> None:
         if self._is_saving:
-            self._snapshots.epoch = epoch
+            self._snapshots.epoch, self._snapshots.stage = epoch, "running"
             self._loading.begin_epoch()
         else:
             self._iterator = self._adapter.batches()

@@ -40,8 +40,6 @@ class Session:
         methods = self.job.methods
         if methods.sync != "all_reduce" or methods.shard_optimizer or methods.noise_scale:
             self._refuse("`sync`, `shard_optimizer`, `noise_scale` or `adaptive_batch`")
-        if self.job.generations:
-            self._refuse("`method: pbt`")
 
     @property
     def is_automatic(self) -> bool:
@@ -73,6 +71,9 @@ class Session:
         self._optimizer_names = list(named)
 
     def go_without_checkpoints(self, obstacle: str) -> None:
+        if self.job.generations or (self.job.is_fork and not self.worker.has_entered_loop):
+            user = "a fork" if self.job.is_fork else "`method: pbt`"
+            raise TrainingError(f"{user} needs checkpoints, and this Trainer has none, because {obstacle}")
         self.worker.warn(_WITHOUT_CHECKPOINTS.format(obstacle))
 
     def note_older_checkpoint(self) -> None:

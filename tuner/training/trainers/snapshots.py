@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 from torch.utils.data import DataLoader
@@ -12,6 +12,7 @@ from tuner.training.data.sampling import Position
 from tuner.training.reproducibility import seeding
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import Snapshot
+from tuner.training.state.schedules import Schedules
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.loading import Loading
@@ -20,16 +21,18 @@ from tuner.training.trainers.session import MODEL, Session
 from tuner.training.trainers.variables import Variables
 from tuner.training.trainers.weights import Weights
 
+# "cut": the rest of its batches are left out. "over": the Trainer has also run the hooks of its end.
+EpochStage = Literal["running", "cut", "over"]
+
 
 class TrainerSnapshots(Snapshots):
     """Create it before the Trainer takes its first batch.
 
     Attributes:
-        epoch: The Trainer's, in which its next batch is.
+        epoch: The Trainer's, in which its next batch is, unless the stage says otherwise.
+        stage: Of that epoch.
         obstacle: Why no more snapshots can be taken, once `can_be_restored` has found that.
     """
-
-    can_be_forked = False  # they hold the Trainer's own settings, which would replace a fork's
 
     def __init__(
         self, session: Session, adapter: Adapter, variables: Variables, loading: Loading, epoch: int
@@ -39,7 +42,10 @@ class TrainerSnapshots(Snapshots):
             hashes.loader_fingerprint(first) | adapter.fingerprint() if isinstance(first, DataLoader) else {}
         )
         super().__init__(worker.job, worker.tracked, worker.reporter, worker.methods, data, variables)
+        self._schedules = Schedules(holder.owner for holder in holders.by_path.values())
         self.epoch = epoch
+        self.stage: EpochStage = "running"
+        self._set_up_files = session.files()  # as the trial's first process found them
         self.obstacle: str | None = None
         self._session, self._adapter, self._variables, self._loading = session, adapter, variables, loading
         self._first_global_step = adapter.global_step()
@@ -57,13 +63,18 @@ class TrainerSnapshots(Snapshots):
         snapshot = self._without(frozen := weights.as_set_up(), super().take(position, lost))
         gradients = {i: p.grad for i, p in enumerate(weights.parameters) if p.grad is not None}
         snapshot["resume"] |= {
-            "progress": {"epoch": self.epoch, "first_global_step": self._first_global_step},
+            "progress": {
+                "epoch": self.epoch,
+                "stage": self.stage,
+                "first_global_step": self._first_global_step,
+            },
             "frozen": frozen,
             "trainable": [parameter.requires_grad for parameter in weights.parameters],
             "untracked": {i: weights.parameters[i].data for i in weights.untracked if i not in frozen},
             "buffers": weights.buffers.current(),
             "gradients": gradients if self._adapter.keeps_gradients else {},
             "files": self._session.files(),
+            "set_up_files": self._set_up_files,
             "loading": self._loading.state_dict(),
             "generators": dict(enumerate(seeding.states())),
             "splitting": splitting and splitting.state_dict({id(m): p for p, m in self._modules.items()}),
@@ -76,8 +87,10 @@ class TrainerSnapshots(Snapshots):
     def restore(self, snapshot: Snapshot) -> Position:
         resume, weights = snapshot["resume"], self._weights
         self._check_same_set_up(resume)
-        self.epoch = resume["progress"]["epoch"]
-        self._restore_loading(resume)
+        self.epoch, self.stage = resume["progress"]["epoch"], resume["progress"].get("stage", "running")
+        self._set_up_files = resume.get("set_up_files", resume["files"])
+        if self.stage == "running":
+            self._restore_loading(resume)
         state = self._adapter.model.state_dict()
         state.update(snapshot["state"][MODEL])
         snapshot["state"][MODEL] = state
@@ -94,6 +107,15 @@ class TrainerSnapshots(Snapshots):
         if (splitting := self._session.worker.splitting) and resume.get("splitting"):
             splitting.load_state_dict(resume["splitting"], self._modules)
         return position
+
+    def inherit(self, snapshot: Snapshot) -> Position:
+        """The files that this trial's own training has written go, since they are of a state that is gone."""
+        resume, progress = snapshot["resume"], snapshot["resume"]["progress"]
+        if progress["stage"] == "running" and resume["data"] != self._data and resume["loading"]["batches"]:
+            progress["stage"] = "cut"  # another batch size has no batch that starts here
+        resume["files"] = resume["set_up_files"]
+        with self._adapter.taking_over():
+            return super().inherit(snapshot)
 
     def _check_same_set_up(self, resume: dict[str, Any]) -> None:
         if resume["progress"]["first_global_step"] != self._first_global_step:

@@ -97,7 +97,7 @@ class LocalCluster:
             run.left, launch = workdir.keep(launch, run.files), replace(launch, has_run=True)
             if run.ended.outcome is Outcome.LOST and run.crashes < crashes:
                 run.crashes += 1
-            elif run.ended.outcome is not Outcome.PAUSED:
+            elif run.ended.outcome is not Outcome.PAUSED or run.ended.generation:
                 run.files |= run.left.checksums
                 return run
 

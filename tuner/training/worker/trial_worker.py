@@ -65,6 +65,11 @@ _LEFT_ALONE = (
     "share, such as step.loss or an evaluation, and never on the clock"
 )
 
+_PBT_WITHOUT_CHECKPOINTS = (
+    "`method: pbt` needs checkpoints, and this program has none: train with a Lightning or Hugging Face "
+    "Trainer, or in a `trial.steps` loop"
+)
+
 
 class Interrupted(BaseException):
     """Unwinds the user's function when this worker's part is over. `except Exception` lets it through."""
@@ -236,11 +241,16 @@ class TrialWorker:
         self._carry_out(command, began)
         if last and self.methods.needs_parts_at_end:
             self._take_all_parts()
-        if last and self.job.folder:
-            with self.methods.gathered():
-                self._kept.keep_last(self._snapshot_to_save(), may_change=True)
+        if last:
+            self.keep_last_state()
         if last and not self.job.leads:
             self._stop(Ended(Outcome.COMPLETED))
+
+    def keep_last_state(self) -> None:
+        """A fork goes on from here. The code after the loop may still change the state."""
+        if self.job.folder:
+            with self.methods.gathered():
+                self._kept.keep_last(self._snapshot_to_save(), may_change=True)
 
     def leave_loop(self) -> None:
         """Code after the loop runs on the leader alone, also after a `break`."""
@@ -315,6 +325,8 @@ class TrialWorker:
         if self._kept.loop or not self.job.leads:
             return
         self.check_may_go_on()
+        if self.reporter.generation and not self.has_entered_loop:
+            raise TrainingError(_PBT_WITHOUT_CHECKPOINTS)
         self.position = replace(self.position, step=self.position.step + 1)
         self._channel.set_step(step := self.position.step)
         self.check_determinism()
@@ -353,8 +365,7 @@ class TrialWorker:
 
     def _reports_for_fork(self, checkpoint: Snapshot) -> int | None:
         resume = checkpoint.get("last", checkpoint).get("resume")
-        can_be_forked = resume and self._snapshots and self._snapshots.can_be_forked
-        return int(resume["reporter"]["reports"]) if can_be_forked else None
+        return int(resume["reporter"]["reports"]) if resume else None
 
     def _halt_at_rung(self) -> Halt | None:
         def can_wait() -> bool:
@@ -435,10 +446,8 @@ class TrialWorker:
 
     def _end_at_rung(self) -> Ended:
         """A suspended trial may be pruned without running again, so it also leaves a state and a digest."""
-        assert self._snapshots is not None
-        if (is_suspended := bool(self.reporter.suspended_at)) or self._snapshots.can_be_forked:
-            may_change = self.methods.sync.needs_parts_at_end
-            self._kept.keep_last(self._snapshot_to_save(), may_change=may_change, is_required=is_suspended)
+        is_suspended, may_change = bool(self.reporter.suspended_at), self.methods.sync.needs_parts_at_end
+        self._kept.keep_last(self._snapshot_to_save(), may_change=may_change, is_required=is_suspended)
         self.methods.sync.finalize()
         return self._end_with_state(Outcome.PAUSED) if is_suspended else self.conclude()
 
