@@ -26,13 +26,14 @@ from tuner.training.reproducibility import seeding
 from tuner.training.splitting import pickling
 from tuner.training.splitting import replica as replicas
 from tuner.training.splitting.pickling import Description, Flat
-from tuner.training.splitting.refusals import NotYet, Refused
+from tuner.training.splitting.refusals import NotYet, Refused, ReturnsLoss
 from tuner.training.splitting.replica import Graphs, Output, Plan, Replica, rows_of, shard_of
 from tuner.training.splitting.split_call import join_gradients
 from tuner.training.splitting.watching import Conversions, Watch, dim_of_rows
 from tuner.training.state import hashes
 
 NOT_BY_ROWS = "returns something that is not one result for each row, such as a loss"
+_READS_VALUES = "chooses a branch or a shape by the values in a tensor, as `if` or `item` does"
 _COUPLED = "lets the rows of a batch affect each other"
 
 # Of outputs and of gradients, relative to their norms. Rounding can switch a ReLU, which moves a gradient.
@@ -61,7 +62,7 @@ def check(
     with _without_other_effects():
         test = _Test(description, plan, [each.detach().clone() for each in inputs])
         watch = test.check_first_shard(module, parts := cut(test.total, shards))
-        trained = sum(each.numel() for each in description.tensors if each.requires_grad)
+        trained = _entries(each for each in description.tensors if each.requires_grad)
         cost = watch.operations * _FLOPS_OF_AN_OPERATION + trained * _FLOPS_OF_A_WEIGHT
         if may_use_fewer and cost > _MAX_COST_OF_A_SHARD * watch.flops * len(parts):
             shards = 2
@@ -80,29 +81,36 @@ class _Test:
         description, plan = self._description, self._plan
         replica = Replica(description.module + description.rest, replicas.tensors_for_replica(description))
 
-        def run(called: nn.Module, definitions: list[Any]) -> tuple[Flat, Watch]:
+        def run(called: nn.Module, definitions: list[Any], defers_losses: bool) -> tuple[Flat, Watch]:
             pairs = zip(shard_of(self._inputs, plan, parts[0]), plan.needs_gradient, strict=True)
             arguments = Flat(plan.arguments, [each.detach().requires_grad_(flag) for each, flag in pairs])
             with plan.modes.applied(), replicas.seeded(0), Watch(self._weights) as watch, Conversions(watch):
-                return replicas.call(called, definitions, arguments), watch
+                return replicas.call(called, definitions, arguments, defers_losses), watch
 
-        output, watch = run(replica.module, replica.definitions)
+        output, watch = run(replica.module, replica.definitions, plan.defers_losses)
         replica.check_unchanged()
         if not any(each.requires_grad for each in output.tensors) or not all(map(Tensor.dim, output.tensors)):
-            raise Refused(NOT_BY_ROWS)
-        if _is_any_computed_from_another(_tensors_in(pickling.unflatten(*output, replica.definitions))):
+            raise ReturnsLoss(NOT_BY_ROWS)
+        with plan.modes.applied():
+            result = pickling.unflatten(*output, replica.definitions)
+        if plan.defers_losses and _entries(output.tensors) * len(parts) > _entries(self._weights):
+            raise Refused(NOT_BY_ROWS)  # the logits of a large vocabulary cost too much to send
+        if _is_any_computed_from_another(output.tensors if plan.defers_losses else _tensors_in(result)):
             raise Refused(
                 "returns a tensor and one that is computed from it, whose gradients would not be linked"
             )
         if watch.reads_values:
-            raise Refused("chooses a branch or a shape by the values in a tensor, as `if` or `item` does")
+            raise Refused(_READS_VALUES)
         statistics = [description.tensors[index].data for index in description.statistics]
         before = [each.clone() for each in statistics]
         try:
-            own, _ = run(module, description.definitions)
+            own, of_own = run(module, description.definitions, defers_losses=False)
         finally:
             tensor_lists.copy(statistics, before)
-        if hashes.on_device(own.tensors) != hashes.on_device(output.tensors):
+        if of_own.reads_values:  # those of its loss
+            raise Refused(_READS_VALUES)
+        of_replica = pickling.flatten(result, replica.definitions)
+        if hashes.on_device(own.tensors) != hashes.on_device(of_replica.tensors):
             raise Refused("gives other results when it is copied, or each time that it is called")
         return watch
 
@@ -270,6 +278,10 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
     yield module
     for child in module._modules.values():
         yield from () if child is None else _layers(child)
+
+
+def _entries(tensors: Iterable[Tensor]) -> int:
+    return sum(map(Tensor.numel, tensors))
 
 
 def _copy(tensor: Tensor) -> Tensor:

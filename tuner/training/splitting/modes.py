@@ -38,11 +38,7 @@ class Modes:
 
     @classmethod
     def current(cls) -> Self:
-        devices = ("cpu", "cuda") if torch.cuda.is_initialized() else ("cpu",)
-        autocast = (
-            (each, torch.get_autocast_dtype(each), torch.is_autocast_enabled(each)) for each in devices
-        )
-        return cls(tuple(autocast), tuple(_read(get) for get, _ in _PROCESS_SETTINGS))
+        return cls(autocast(), tuple(_read(get) for get, _ in _PROCESS_SETTINGS))
 
     def set_for_process(self) -> None:
         for (get, change), value in zip(_PROCESS_SETTINGS, self.settings, strict=True):
@@ -58,6 +54,11 @@ class Modes:
                 if is_on or torch.is_autocast_enabled(device):
                     stack.enter_context(torch.autocast(device, dtype, is_on, cache_enabled=False))
             yield
+
+
+def autocast() -> tuple[tuple[str, torch.dtype, bool], ...]:
+    devices = ("cpu", "cuda") if torch.cuda.is_initialized() else ("cpu",)
+    return tuple((each, torch.get_autocast_dtype(each), torch.is_autocast_enabled(each)) for each in devices)
 
 
 def is_in_backward_pass() -> bool:

@@ -15,6 +15,10 @@ class Refused(BaseException):
         self.reason, self.covers_layers = reason, covers_layers
 
 
+class ReturnsLoss(Refused):
+    """The call may still be split, if its loss function can be left until the shards are joined."""
+
+
 class NotYet(BaseException):
     """This call can show nothing about the module. The next one may."""
 

@@ -4,7 +4,7 @@ The leader computes on a replica too. So every worker runs the same code, and no
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from tuner.training.distributed.reduction import Subtree
 from tuner.training.distributed.serialization import CPU_ALIGNMENT
 from tuner.training.reproducibility import seeding
 from tuner.training.splitting import pickling
+from tuner.training.splitting.losses import DeferredLosses
 from tuner.training.splitting.modes import Modes
 from tuner.training.splitting.pickling import Description, Flat
 from tuner.training.splitting.refusals import Refused
@@ -86,7 +87,7 @@ class Replica:
         return (identity(found), [each.data_ptr() for each in found.tensors if is_weight(each)]), found
 
 
-def call(module: nn.Module, definitions: list[Any], arguments: Flat) -> Flat:
+def call(module: nn.Module, definitions: list[Any], arguments: Flat, defers_losses: bool) -> Flat:
     """Call a module, and refuse it if it changes its arguments."""
     args, kwargs = given = pickling.unflatten(*arguments, definitions)
     known = len(definitions)
@@ -96,7 +97,9 @@ def call(module: nn.Module, definitions: list[Any], arguments: Flat) -> Flat:
         return flat.data, [(id(each), each._version, each.shape) for each in flat.tensors]
 
     before = state()
-    result = pickling.flatten(module(*args, **kwargs), definitions)
+    with DeferredLosses() if defers_losses else nullcontext():
+        returned = module(*args, **kwargs)
+    result = pickling.flatten(returned, definitions)
     if len(definitions) > known:
         del definitions[known:]
         raise Refused("returns a class or function that it makes itself")
@@ -114,6 +117,7 @@ class Plan:
     needs_gradient: list[bool]
     modes: Modes
     seed: int
+    defers_losses: bool = False
 
 
 class Output(NamedTuple):
@@ -172,7 +176,7 @@ def run_shard(replica: Replica, plan: Plan, number: int, inputs: list[Tensor]) -
     """Also returns whether the shard has drawn random numbers."""
     with plan.modes.applied(), seeded(plan.seed, number):
         before = seeding.torch_state_hash()
-        result = call(replica.module, replica.definitions, Flat(plan.arguments, inputs))
+        result = call(replica.module, replica.definitions, Flat(plan.arguments, inputs), plan.defers_losses)
         return result, seeding.torch_state_hash() != before
 
 

@@ -76,7 +76,6 @@ class SplitCall:
             follower.forward(self, replica, checksums, self._plan, {n: self._shards[n] for n in numbers})
 
         outputs = [output for part in self._share(order, self._forward) for output in part]
-        replica.check_unchanged()
         self._followers.answered()
         joined = self._join(outputs)
         tensor_lists.copy(statistics, self._statistics)
@@ -84,6 +83,7 @@ class SplitCall:
             torch.rand(1, device="cpu")  # so that the next call has another seed
         flags = [any(each) for each in zip(*(output.needs_gradient for output in outputs), strict=True)]
         attached = _Joined.apply(self, joined, flags, *description.tensors, *self._inputs)
+        # This also computes a loss that the shards have left.
         return pickling.unflatten(outputs[0].data, attached, description.definitions)
 
     def backward(self, of_outputs: Sequence[Tensor | None]) -> dict[int, Tensor]:
@@ -146,7 +146,6 @@ class SplitCall:
             theirs = follower.answer()
             if theirs is None or isinstance(theirs, str) or follower in self._compared:
                 results.append(compute(numbers))
-                self._replica.check_unchanged()
                 if theirs is not None and _checksums(theirs) != _checksums(results[-1]):
                     follower.dismiss(theirs if isinstance(theirs, str) else None)
             else:
@@ -161,6 +160,7 @@ class SplitCall:
             outputs.append(self._graphs.forward(number, self._shards[number]))
             if number == 0:  # as under DDP, the first shard's statistics are kept
                 self._statistics = [self._replica.tensors[i].clone() for i in self._description.statistics]
+        self._replica.check_unchanged()
         return outputs
 
     def _join(self, outputs: Sequence[Output]) -> list[Tensor]:

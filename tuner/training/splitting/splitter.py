@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,7 +23,7 @@ from tuner.training.splitting import check, modes, pickling, replica
 from tuner.training.splitting.followers import Followers
 from tuner.training.splitting.modes import Modes
 from tuner.training.splitting.pickling import Description
-from tuner.training.splitting.refusals import NotCopied, NotYet, Refused
+from tuner.training.splitting.refusals import NotCopied, NotYet, Refused, ReturnsLoss
 from tuner.training.splitting.replica import Graphs, Plan, Replica
 from tuner.training.splitting.split_call import SplitCall
 
@@ -51,6 +51,7 @@ class _Kind:
 
     refusal: tuple[str, bool] | None = None
     shards: int = 0
+    defers_losses: bool = False
     dims: list[int] = field(default_factory=list)
     settings: int | None = None  # a hash of the module when it was last checked
     rows: list[int] = field(default_factory=list)  # the batch sizes that were checked
@@ -212,6 +213,7 @@ class Splitter:
         while not kind.refusal:
             try:
                 description = pickling.describe(module, known.names, definitions)
+                plan = replace(plan, defers_losses=kind.defers_losses)
                 return self._split_checked(module, known, kind, description, plan, inputs, rows)
             except NotCopied as missing:
                 if missing.names() <= known.names:
@@ -219,11 +221,15 @@ class Splitter:
                 known.names |= missing.names()
                 kind.settings = None
             except Refused as refused:
-                kind.refusal = refused.reason, refused.covers_layers
+                if isinstance(refused, ReturnsLoss) and not kind.defers_losses:
+                    kind.defers_losses, kind.settings = True, None
+                else:
+                    kind.refusal = refused.reason, refused.covers_layers
             except (MemoryError, torch.OutOfMemoryError):  # what is split must not depend on the machine
                 raise
             except Exception as error:  # if the whole call fails too, the user sees that error
-                kind.refusal = f"fails on a part of a batch ({type(error).__name__}: {error})", False
+                failure = f"fails on a part of a batch ({type(error).__name__}: {error})"
+                kind.refusal = check.NOT_BY_ROWS if kind.defers_losses else failure, False
             known.replicas.clear()
         raise Refused(kind.refusal[0], covers_layers=kind.refusal[1])
 
