@@ -11,7 +11,7 @@ from tuner.db.reading import queries
 from tuner.db.tables import EngineRow
 from tuner.db.writing import results, writes
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.errors import ConflictError
+from tuner.errors import ConflictError, InputError
 from tuner.runtime.protocol import Reported
 from tuner.spec.policies import Metric
 from tuner.states import State
@@ -159,6 +159,25 @@ def test_an_extension_runs_what_the_dialog_and_the_command_say(
 
     assert " ".join(capsys.readouterr().out.split()).endswith(effect)
     assert (engine_would_start(api, sweep), sweep.time_budget) == (new, 900 if "time" in more else None)
+
+
+def test_a_fork_may_change_a_swept_setting_of_its_training_method(api, client):
+    sync = {"type": "local_sgd", "period": {"values": [2, 4]}, "warmup_steps": {"values": [0, 9]}}
+    saved = {"step": 3, "checkpoint": "final.pt", "checkpoint_reports": 0}
+    params = {"sync.period": 2, "sync.warmup_steps": 0}
+    trial = client.trial(api.add_trial(api.submit(sync=sync), 0, params, **saved))
+    (folder := api.storage / "trials" / trial.id).mkdir(parents=True)
+    (folder / "final.pt").touch()
+
+    fork = trial.fork(sync={"period": 16})
+    assert fork.trials()[0].params == params | {"sync.period": 16}
+    assert fork.spec["sync"]["period"]["value"] == 16
+    for changes, message in (
+        ({"period": 0}, "a whole number, 1 or more"),
+        ({"warmup_steps": 9}, "begin again"),
+    ):
+        with pytest.raises(InputError, match=message):
+            trial.fork(sync=changes)
 
 
 def test_reruns_and_forks_are_linked_both_ways_until_one_end_is_deleted(api, client):

@@ -14,7 +14,7 @@ from tuner.db.tables import ReportRow, SweepRow, TrialRow
 from tuner.db.writing import exactness, requests, results, writes
 from tuner.errors import ConflictError, InputError
 from tuner.spec import domains, sampling
-from tuner.spec.loading import Loaded
+from tuner.spec.loading import Loaded, load_methods
 from tuner.spec.section import suggest
 from tuner.spec.space import Names, Point
 from tuner.spec.sweep import SweepSpec
@@ -57,12 +57,14 @@ def changed_params(session: Session, trial_id: str, changes: Mapping[str, Any]) 
     for label, value in _flattened(changes, "", by_label):
         if (names := by_label.get(label)) is None:
             raise InputError(f"{label!r} is not a parameter of the trial: {suggest(label, by_label)}")
-        if names[0] in spec.swept_settings:
-            raise InputError(f"{label} is a setting of the training method, which a fork cannot change")
+        if label == "sync.warmup_steps" and value != point[names]:
+            raise InputError(f"{label} cannot change, since a finished warm-up cannot begin again")
         if type(point[names]) in (int, float) and type(value) not in (int, float):
             raise InputError(f"{label} is a number, so it cannot become {domains.key(value)}")
         point[names] = value
-    return spec.space.params(point)
+    params = spec.space.params(point)
+    load_methods({"shards": spec.shards} | _with_settings(spec, params))
+    return params
 
 
 def request(
@@ -75,8 +77,9 @@ def request(
         names: v for names, v in earlier.space.point(params).items() if names[0] not in earlier.swept_settings
     }
     name = f"fork of trial {original.number} of {sweep.name}"
+    settings = _with_settings(earlier, {label: {"value": value} for label, value in params.items()})
     spec = earlier.for_new_sweep(
-        name, original.code, method="random", run_cap=1, parameters=_constants(point)
+        name, original.code, method="random", run_cap=1, parameters=_constants(point), **settings
     )
     row = requests.submit(session, Loaded(spec, []), None, submitted_by, sealed)
     row.source_id, row.source_trial_id = sweep.id, original.id
@@ -126,6 +129,16 @@ def _flattened(
             yield from _flattened(value, f"{prefix}{name}.", known)
         else:
             yield prefix + name, value
+
+
+def _with_settings(spec: SweepSpec, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the sections of the training methods that have swept settings, with these in their place."""
+    stored, sections = spec.to_json(), {}
+    for label in spec.swept_settings:
+        section, key = label.split(".")
+        sections[section] = stored[section]
+        stored[section][key] = params[label]
+    return sections
 
 
 def _constants(point: Point) -> dict[str, Any]:
