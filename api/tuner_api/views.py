@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from tuner import machine, metrics
 from tuner.db.reading import overview, queries, ranking
 from tuner.db.tables import EventRow, SweepRow, TrialRow
+from tuner.plurals import counted
 from tuner.resources import Gpus, Resources, plain_gpus
 from tuner.spec.sweep import Workers
 from tuner.states import Request, State
@@ -242,7 +243,7 @@ def _doubts_about_best(session: Session, sweep: SweepRow, best: TrialRow | None)
         return
     metric = sweep.spec.get("metric", {}).get("name")
     if best is None and metric and (count := overview.nan_count(session, sweep.id, metric)):
-        yield f"{metric} is NaN in {count:,} trial{'s' * (count > 1)}, and NaN cannot be the best"
+        yield f"{metric} is NaN in {counted(count, 'trial')}, and NaN cannot be the best"
     if best is None and sweep.spec.get("constraints"):
         yield "no trial has kept the `constraints`, so there is no best"
     if sweep.spec.get("repeats", 1) > 1 and (

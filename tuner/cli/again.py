@@ -1,8 +1,5 @@
 """The commands that run a sweep or a trial again, or further: extend, retry, fork, rerun and replay."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +12,14 @@ from tuner.spec import reader
 
 
 def extend(sweep_id: str, trials: int, time: str | None, code: Path | None, json: bool) -> None:
-    with _warnings_shown():
+    with output.warnings_shown():
         sweep = Client().find(sweep_id, "sweep").extend(trials, time=time, code=code)
     remote.confirm(sweep, f"Extended {sweep.name} ({sweep.id}). {sweep.data['effect']}", json)
 
 
 def retry(any_id: str, code: Path | None, wait: bool, json: bool) -> int:
     client = Client()
-    with _warnings_shown():
+    with output.warnings_shown():
         found = client.find(any_id).retry(code)
     if isinstance(found, Sweep):
         left = found.data["planned_trials"] - found.ended_trials
@@ -81,11 +78,3 @@ def _parsed(change: str, present: dict[str, Any]) -> tuple[str, Any]:
     value, doubts = reader.read_value(text)
     output.warn(doubts)
     return name, value
-
-
-@contextmanager
-def _warnings_shown() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    output.warn([str(warning.message) for warning in caught if warning.category is UserWarning])

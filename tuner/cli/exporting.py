@@ -5,12 +5,12 @@ import sys
 from json import dumps
 from pathlib import Path
 
-from tuner.artifacts.atomic import write_atomically
 from tuner.cli import output
+from tuner.client import downloading, tensorboard
 from tuner.client import rows as flat
-from tuner.client import tensorboard
 from tuner.client.client import Client
 from tuner.errors import InputError
+from tuner.plurals import counted
 
 
 def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, json: bool) -> None:
@@ -35,16 +35,12 @@ def export(sweep_id: str, path: Path | None, kind: str | None, reports: bool, js
         )
         sys.stdout.buffer.write(shown.encode())
         return
-    try:
-        with write_atomically(path) as file:
-            # Excel misreads non-ASCII text unless the file has a byte-order mark.
-            file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    # Excel misreads non-ASCII text unless the file has a byte-order mark.
+    downloading.save([text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")], path)
     if json:
         output.as_json({"path": str(path), "rows": len(rows)})
     else:
-        output.say(f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}")
+        output.say(f"Wrote {counted(len(rows), 'row')} to {path}")
 
 
 def _to_tensorboard(sweep_id: str, folder: Path | None, json: bool) -> None:
@@ -60,4 +56,4 @@ def _to_tensorboard(sweep_id: str, folder: Path | None, json: bool) -> None:
     if json:
         output.as_json({"path": str(folder), "runs": len(trials)})
     else:
-        output.say(f"Wrote {len(trials):,} run{'s' * (len(trials) != 1)} to {folder}")
+        output.say(f"Wrote {counted(len(trials), 'run')} to {folder}")

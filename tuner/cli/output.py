@@ -5,8 +5,10 @@ Users' text is never interpreted as Rich markup or as terminal control codes.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
+from warnings import catch_warnings
 
 from rich.console import Console
 from rich.text import Text
@@ -51,6 +53,16 @@ def as_json(value: Any) -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         note(f"warning: {warning}", "yellow")
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    """Show the SDK's warnings as the command's own."""
+    with catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        try:
+            yield
+        finally:
+            warn(str(each.message) for each in caught if each.category is UserWarning)
 
 
 def error(failure: TunerError) -> None:

@@ -1,7 +1,6 @@
 """The commands that talk to a running service."""
 
 import re
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -14,6 +13,7 @@ from tuner.client.submission import Submission
 from tuner.client.sweep import Sweep, SweepTrial
 from tuner.errors import InputError
 from tuner.metrics import display, display_all
+from tuner.plurals import counted
 
 
 def submit(
@@ -105,12 +105,9 @@ def request_state(any_id: str, action: Literal["pause", "resume", "cancel"], jso
 def resize(trial_id: str, workers: str, json: bool) -> None:
     if workers != "auto" and not workers.isdecimal():
         raise InputError(f"WORKERS must be a number or `auto`, not {workers!r}")
-    trial = Client().find(trial_id, "trial").resize(None if workers == "auto" else int(workers))
-    change = (
-        "is sized by the allocator"
-        if workers == "auto"
-        else f"is pinned to {workers} worker{'s' * (workers != '1')}"
-    )
+    pinned = None if workers == "auto" else int(workers)
+    trial = Client().find(trial_id, "trial").resize(pinned)
+    change = "is sized by the allocator" if pinned is None else f"is pinned to {counted(pinned, 'worker')}"
     confirm(trial, f"Trial {trial.id} {change}.", json)
 
 
@@ -137,15 +134,12 @@ def download(any_id: str, path: str | None, name: str | None, everything: bool, 
 
 
 def _download_files(trial: SweepTrial, folder: Path, pattern: str, json: bool) -> None:
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        try:
-            saved = trial.download_files(folder, pattern)
-        finally:
-            output.warn(str(each.message) for each in caught)
+    with output.warnings_shown():
+        saved = trial.download_files(folder, pattern)
     if json:
         output.as_json({"trial": trial.id, "path": str(folder), "files": list(map(str, saved))})
     else:
-        output.say(f"Saved {len(saved):,} file{'s' * (len(saved) != 1)} of trial {trial.number} in {folder}")
+        output.say(f"Saved {counted(len(saved), 'file')} of trial {trial.number} in {folder}")
 
 
 def _sweep_status(sweep: Sweep, json: bool) -> None:

@@ -13,6 +13,7 @@ from tuner.client.local_service import LocalService, slots_for
 from tuner.client.submission import Submission
 from tuner.client.sweep import Sweep
 from tuner.errors import ConflictError, InputError, TunerError
+from tuner.plurals import counted
 from tuner.runtime import stop_signals
 from tuner.settings import Settings
 from tuner.spec import loading
@@ -46,7 +47,7 @@ def run(file: Path, options: Options) -> int:
         elif settings.ray_address:
             output.note(f"Joining Ray at {settings.ray_address}...", "dim")
         else:
-            output.note(f"Starting Ray and {slots} worker{'s' * (slots > 1)}...", "dim")
+            output.note(f"Starting Ray and {counted(slots, 'worker')}...", "dim")
         client = service.client()
         sweep = _submit(client, file, submission) if submission else _resume(client, file, options, settings)
         try:

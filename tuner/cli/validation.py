@@ -7,6 +7,7 @@ from tuner.cli import output
 from tuner.client import submission
 from tuner.errors import SpecError
 from tuner.metrics import display_all
+from tuner.plurals import counted
 from tuner.spec import entry_check, loading, sampling
 
 
@@ -37,6 +38,6 @@ def validate(file: Path, run_cap: int | None, program: str | None, sample: int, 
         return
     output.warn(warnings)
     count = spec.trial_count
-    output.say(f"{file} is valid: a {spec.method} search of {count:,} trial{'s' * (count != 1)}.")
+    output.say(f"{file} is valid: a {spec.method} search of {counted(count, 'trial')}.")
     for number, params in enumerate(samples):
         output.say(f"trial {number}: {display_all(params)}")

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from tuner.plurals import counted
+
 Figure = dict[str, Any]
 
 NOT_REPORTED = "with no report of the metric"
@@ -79,7 +81,7 @@ def undrawable(values: Iterable[float | str | None], log: bool = False) -> dict[
 def left_out(**counts: Mapping[str, int]) -> str:
     """A sentence on what a chart does not draw. Each keyword is a noun, with its counts by cause."""
     parts = [
-        f"{count:,} {noun}{'s' * (count > 1)} {cause}"
+        f"{counted(count, noun)} {cause}"
         for noun, causes in counts.items()
         for cause, count in causes.items()
         if count

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from tuner.db.reading import overview, queries
 from tuner.db.reading.overview import Move
+from tuner.plurals import counted
 from tuner.spec import durations
 from tuner_api.charts.figure import (
     Figure,
@@ -106,7 +107,7 @@ def of(session: Session, start: datetime, end: datetime, sweep_id: str | None = 
     if sweep_id and (others := used.share() - used.share(sweep_id)) >= 0.005:
         note += f" by this sweep, and {others:.0%} by others (grey)"
     if resizes:
-        note += f". {len(resizes):,} resize{'s' * (len(resizes) > 1)}: hover over a diamond to see why"
+        note += f". {counted(len(resizes), 'resize')}: hover over a diamond to see why"
     if len(resizes) > _MAX_MARKS:
         note += f". The latest {_MAX_MARKS} have one"
     if legend and len(newest_first) > _MAX_NAMED:
@@ -163,7 +164,7 @@ def _describe(bar: _Bar, names: Mapping[str, str]) -> str:
         return tooltip(
             f"{bar.count} short runs in {length}", f"of {names[began.sweep_id]}, from trial {began.number}"
         )
-    size = f"{began.workers} worker{'s' * (began.workers > 1)} for {length}"
+    size = f"{counted(began.workers, 'worker')} for {length}"
     lines = [f"{move.type}: {move.reason}" for move in (began, ended) if move]
     return tooltip(f"trial {began.number} of {names[began.sweep_id]}", size, *lines)
 

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from tuner.db.reading import queries
 from tuner.db.tables import SweepRow
 from tuner.errors import ConflictError, InputError
+from tuner.plurals import counted
 from tuner.spec import durations
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request
@@ -51,7 +52,7 @@ def plan(session: Session, sweep: SweepRow, trials: int, seconds: float) -> Plan
 
 def _sentences(sweep: SweepRow, created: int, planned: int, wanted: int, seconds: float) -> Iterator[str]:
     new = planned - created
-    yield f"The sweep will start {new:,} more trial{'s' * (new != 1)}, for {planned:,} in all."
+    yield f"The sweep will start {counted(new, 'more trial')}, for {planned:,} in all."
     if planned < wanted:
         yield "The grid has no more points."
     if planned < sweep.planned_trials:

@@ -1,0 +1,5 @@
+"""Writes a count with its noun."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
