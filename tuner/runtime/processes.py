@@ -81,11 +81,20 @@ def kill_descendants() -> None:
 
 def kill_orphans(own: Container[int]) -> None:
     """Kill and reap all descendants, except the children in `own` and their descendants."""
-    while orphans := [child for child in children() if child not in own]:
+    while _has_children() and (orphans := [child for child in children() if child not in own]):
         for orphan in orphans:
             os.kill(orphan, signal.SIGKILL)
         for orphan in orphans:
             os.waitpid(orphan, 0)  # this process now adopts the orphan's children
+
+
+def _has_children() -> bool:
+    """Much quicker than `children`, which reads a file for each process of the machine."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def children(parents: Container[int] = ()) -> list[int]:

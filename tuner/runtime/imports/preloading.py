@@ -44,7 +44,7 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
         if not program.has_own_process:
             shadowing.unload_shadowed(program, paths)
             random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
-        before = _Footprint.measure(program)
+        before = _Footprint.measure()
         reader, statements = _leading_imports(program)
         for count, statement in enumerate(itertools.islice(statements, limit if program.preload else 0)):
             announce(count)
@@ -59,7 +59,7 @@ def preload(program: Program, limit: int | None, announce: Callable[[int], None]
                 python_draws += draws
                 _python_state, states = random.getstate(), generators.fingerprints()
                 before = replace(before, random_states=before.random_states | {"python": states["python"]})
-            if len(sys.modules) != modules and (reason := _Footprint.measure(program).change_from(before)):
+            if len(sys.modules) != modules and (reason := _why_unsafe(program, before)):
                 raise Unsafe(
                     count,
                     f"`{text}` is not preloaded, because it {reason}. Each trial makes that import, and "
@@ -150,22 +150,12 @@ class _Footprint:
     files: frozenset[str]
     has_children: bool
     random_states: dict[str, bytes]
-    own_modules: frozenset[str]
 
     @classmethod
-    def measure(cls, program: Program) -> "_Footprint":
+    def measure(cls) -> "_Footprint":
         if _native_threads() > threading.active_count():  # a fork makes OpenBLAS end its threads
             os.waitpid(os.fork() or os._exit(0), 0)
-        folder = (f"{program.code}{os.sep}", f"{program.code.resolve()}{os.sep}")
-        # A lazy module would import more if it were asked for an attribute.
-        files = {
-            name: getattr(module, "__dict__", {}).get("__file__")
-            for name, module in sys.modules.copy().items()
-        }
-        own = frozenset(
-            name for name, file in files.items() if isinstance(file, str) and file.startswith(folder)
-        )
-        return cls(_native_threads(), _open_files(), _has_children(), generators.fingerprints(), own)
+        return cls(_native_threads(), _open_files(), _has_children(), generators.fingerprints())
 
     def change_from(self, before: "_Footprint") -> str | None:
         if any("/dev/nvidia" in file for file in self.files - before.files):
@@ -178,9 +168,19 @@ class _Footprint:
             return f"keeps {opened[0]} open"
         if any(state != self.random_states[name] for name, state in before.random_states.items()):
             return "seeds or uses a global random generator"
-        if own := sorted(self.own_modules):
-            return f"imports the sweep's own module {own[0]}"
         return None
+
+
+def _why_unsafe(program: Program, before: _Footprint) -> str | None:
+    if reason := _Footprint.measure().change_from(before):
+        return reason
+    folder = (f"{program.code}{os.sep}", f"{program.code.resolve()}{os.sep}")
+    # A lazy module would import more if it were asked for an attribute.
+    files = {
+        name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()
+    }
+    own = [name for name, file in files.items() if isinstance(file, str) and file.startswith(folder)]
+    return f"imports the sweep's own module {min(own)}" if own else None
 
 
 def _native_threads() -> int:
