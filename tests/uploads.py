@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -45,7 +46,12 @@ def workers_of_a_user(folder, has_namespaces):
 class Project:
     """A user's folder. Its trials run on real worker processes, from an upload, with no service."""
 
-    def __init__(self, cluster, tmp_path):
+    def __init__(self, cluster, tmp_path, preloads_followers=False):
+        """With `preloads_followers`, the other workers are as if they had run trials of the same sweep.
+
+        Otherwise each follower of split calls imports its model's libraries, which can take seconds.
+        """
+        self._preloads_followers = preloads_followers
         self.folder, self.storage = tmp_path / "work/project", tmp_path / "storage"
         self.folder.mkdir(parents=True)
         self._cluster, self._ids = cluster, itertools.count()
@@ -84,7 +90,7 @@ class Project:
             folder=folder,
             **options,
         )
-        run = self._cluster.run(replace(self._launch, job=job), changes or {}, workers, crashes)
+        run = self._cluster.run(self._launch_of(job), changes or {}, workers, crashes)
         run.folder = folder
         run.metrics, run.error = [report.metrics for report in run.reports], run.ended.error
         files = (path for path in (folder / "files").rglob("*") if path.is_file())
@@ -93,7 +99,13 @@ class Project:
 
     def verify(self, params, steps):
         job = Job(0, 0, params, self.spec.shards, folder=self.storage / f"verify{next(self._ids)}")
-        return verification.verify(self._cluster, replace(self._launch, job=job), steps)
+        return verification.verify(self._cluster, self._launch_of(job), steps)
+
+    def _launch_of(self, job):
+        launch = replace(self._launch, job=job)
+        for server in self._cluster._servers if self._preloads_followers else ():
+            server._latest = pickle.dumps(launch.program)
+        return launch
 
     @contextmanager
     def moved_to(self, storage):

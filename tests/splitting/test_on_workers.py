@@ -1,5 +1,6 @@
 """Plain scripts under `elastic`, on real worker processes."""
 
+import inspect
 import io
 import shutil
 
@@ -33,9 +34,9 @@ def assert_same_bits(found, expected):
 
 @pytest.fixture(scope="module")
 def script(local_cluster, tmp_path_factory):
-    project = Project(local_cluster, tmp_path_factory.mktemp("objectives"))
-    shutil.copy(objectives.__file__, project.folder / "train.py")
-    return project.submit(**WITH_JSON)
+    project = Project(local_cluster, tmp_path_factory.mktemp("objectives"), preloads_followers=True)
+    imports = "import peft\nfrom transformers import GPT2LMHeadModel\n"  # at the top, they are made once
+    return project.write({"train.py": imports + inspect.getsource(objectives)}).submit(**WITH_JSON)
 
 
 @pytest.fixture(scope="module")
