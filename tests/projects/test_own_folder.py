@@ -191,8 +191,10 @@ def test_folders_that_are_nested_too_deeply_stay_and_the_other_files_are_kept(pr
     script = """
         import os
         open("best.pt", "w")
-        for _ in range(1100):
-            os.mkdir("d"), os.chdir("d")
+        os.mkdir("d")
+        for _ in range(1100):  # from the top, where paths are quick to resolve
+            os.mkdir("above"), os.rename("d", "above/d"), os.rename("above", "d")
+        os.chdir("d/" * 1100), os.mkdir("last"), os.chdir("last")
         open("deep.pt", "w")
     """
     try:

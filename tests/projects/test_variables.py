@@ -15,11 +15,12 @@ def test_variables_are_set_before_any_import_and_reach_no_later_sweep(project, m
     code = """
         import os, sys, tuner
         def train(trial=None):
-            tuner.report(a=int(os.getenv("A", 0)), key=len(os.getenv("KEY", "")), o=sys.flags.optimize)
+            at_start = sys.flags.warn_default_encoding
+            tuner.report(a=int(os.getenv("A", 0)), key=len(os.getenv("KEY", "")), o=at_start)
         __name__ == "__main__" and train()
     """
     run = getattr(project, kind)
-    assert run(code, env={"A": 5, "PYTHONOPTIMIZE": 1}, secrets=["KEY"]).metrics == [
+    assert run(code, env={"A": 5, "PYTHONWARNDEFAULTENCODING": 1}, secrets=["KEY"]).metrics == [
         {"a": 5, "key": 4, "o": 1}
     ]
     assert run(code, env={"A": 6}, preload=False).metrics == [{"a": 6, "key": 0, "o": 0}]
