@@ -8,7 +8,9 @@ from playwright.sync_api import Browser, expect, sync_playwright
 
 
 def program() -> str | None:
-    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    # The headless shell draws no window around a page, which takes much of the processor's time.
+    names = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 @contextmanager
