@@ -20,11 +20,12 @@ demo: install
 test-fast: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not gpu and not isolated and not slow'
 
+# Three processes keep two cores busy, because many of these tests wait for a service.
 test: install
-	$(BIN)/pytest --numprocesses 2 -m 'not gpu and not isolated'
+	$(BIN)/pytest --numprocesses 3 -m 'not gpu and not isolated'
 
 test-isolated: install
-	$(BIN)/pytest --numprocesses 2 -m 'isolated and not bench'
+	$(BIN)/pytest --numprocesses 3 -m 'isolated and not bench'
 
 test-bench: install
 	$(BIN)/pytest --numprocesses 2 -m bench

@@ -6,6 +6,9 @@ import browser
 from postgres import Postgres, programs
 from support import ROOT, Service, need, wait_for
 from tuner.db.database import Database
+from tuner.runtime import collector
+from tuner.states import State
+from uploads import three_workers
 
 pytest.register_assert_rewrite("exactness", "trainer_runs")
 
@@ -21,6 +24,27 @@ STARTS_PROCESSES = {
     "ray_probe",
     "s3",
 }
+
+# These mostly compute, and the other tests of the service mostly wait. The two groups can run side by side.
+RUN_EXAMPLES = ("test_in_browser", "test_manual", "test_plain_example", "test_trainers", "test_users_project")
+# The groups that start first, so that no process is left with a long one at the end.
+LONGEST = (
+    *("recovery/test_disks", "command/test_lifetime", "recovery/test_chaos", "command/test_install"),
+    *(
+        "test_contest",
+        "cluster/test_compose",
+        "training/test_gpu_check",
+        "training/strategies/test_every_method",
+    ),
+    *("recovery/test_stored_homes", "service", "training", "api", "trainers/test_lightning", "examples"),
+    *(
+        "training/strategies",
+        "projects",
+        "trainers/test_transformers",
+        "trainers/test_libraries",
+        "splitting",
+    ),
+)
 
 
 @pytest.fixture(autouse=True)
@@ -38,15 +62,29 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def new_database(request, tmp_path_factory):
+    def new_database(kind):
+        """Returns the location of an empty database."""
+        if kind == "sqlite":
+            return tmp_path_factory.mktemp("database") / "odd name?.db"
+        return request.getfixturevalue("postgres").new_database()
+
+    return new_database
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    is_sqlite = request.param == "sqlite"
-    database = Database(
-        tmp_path / "odd name?.db" if is_sqlite else request.getfixturevalue("postgres").new_database()
-    )
+def database(request, new_database):
+    database = Database(new_database(request.param))
     database.migrate()
     yield database
     database.close()
+
+
+@pytest.fixture(scope="session")
+def local_cluster():
+    with three_workers() as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")
@@ -61,10 +99,10 @@ def service(shared_service):
     """The one service that most tests share. Each finds it with all slots free, and must leave it so."""
     yield shared_service
     client = shared_service.client
-    for sweep in client.sweeps():
-        if not sweep.state.ended:
-            shared_service.http.post(f"/api/v1/sweeps/{sweep.id}/cancel")
-            sweep.wait(60)
+    for sweep_id, state in shared_service.query("SELECT id, state FROM sweeps"):
+        if not State(state).ended:
+            shared_service.http.post(f"/api/v1/sweeps/{sweep_id}/cancel")
+            client.sweep(sweep_id).wait(60)
     wait_for(lambda: client.cluster()["free_slots"] == shared_service.slots)
     wait_for(lambda: not shared_service.processes("ray::Driver.run"))
 
@@ -108,13 +146,31 @@ def visit(chromium):
     assert troubles == []
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The test modules import torch and more, whose objects would make each garbage collection slow."""
+    with collector.paused():
+        return (yield)
+
+
+def group_of(item):
+    """Tests run in several processes. Those that share a service, workers or an import stay in one."""
+    path = item.path.relative_to(ROOT / "tests")
+    if item.get_closest_marker("isolated") or path.parts[0] == "trainers":
+        return str(path.with_suffix(""))
+    if "shared_service" in item.fixturenames:
+        return "examples" if path.stem in RUN_EXAMPLES else "service"
+    return str(path.parent)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests run in several processes. Those that share a service, or a module's workers, stay in one."""
     for item in items:
-        group = "service" if "shared_service" in item.fixturenames else item.path.relative_to(ROOT).parts[1]
-        if group == "training" and not any(name in item.nodeid for name in ONLY_ON_TESTED_VERSIONS):
+        folder = item.path.relative_to(ROOT).parts[1]
+        if folder == "training" and not any(name in item.nodeid for name in ONLY_ON_TESTED_VERSIONS):
             item.add_marker(pytest.mark.oldest)
-        item.add_marker(pytest.mark.xdist_group(item.path.stem if group == "trainers" else group))
-        if STARTS_PROCESSES & {*item.fixturenames} or "postgresql" in item.name or group == "command":
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if STARTS_PROCESSES & {*item.fixturenames} or "postgresql" in item.name or folder == "command":
             item.add_marker(pytest.mark.slow)
+    ranks = {group: rank - len(LONGEST) for rank, group in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(group_of(item), 0))

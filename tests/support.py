@@ -3,6 +3,7 @@
 import os
 import signal
 import sqlite3
+import ssl
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ import tuner
 ROOT = Path(__file__).parent.parent
 TRIALS = ROOT / "tests" / "trials"
 TUNER = str(Path(sys.executable).with_name("tuner"))
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # by default each client takes 40 ms to load certificates
 
 
 def need_network_namespaces():
@@ -71,6 +73,11 @@ def command(home, *arguments, cwd=None, **settings):
     )
 
 
+def http_client(url, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=url, headers=headers, timeout=60, verify=_TLS)
+
+
 def alive(processes):
     living = []
     for process in processes:
@@ -100,9 +107,7 @@ class Service:
             raise
         self.token = (self.home / "token").read_text().strip()
         self.client = tuner.Client(self.url, self.token)
-        self.http = httpx.Client(
-            base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=60
-        )
+        self.http = http_client(self.url, self.token)
         return self
 
     def __exit__(self, *error):
@@ -138,7 +143,7 @@ class Service:
         assert self.process.poll() is None, "the service ended as it started"
         with suppress(FileNotFoundError):
             url = (self.home / "url").read_text().strip()
-            return url and httpx.get(f"{url}/healthz", timeout=60).status_code == 200 and url
+            return url and httpx.get(f"{url}/healthz", timeout=60, verify=_TLS).status_code == 200 and url
 
 
 class Gate:

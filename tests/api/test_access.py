@@ -104,6 +104,7 @@ def test_every_body_has_a_limit_whether_or_not_its_length_is_declared(api, path)
         assert (answer.status_code, "limit of 1,048,576" in answer.json()["detail"]) == (413, True)
 
 
+@pytest.mark.own_server
 def test_prometheus_gets_the_states_and_the_requests(api):
     api.add_trial(api.submit())
     lines = api.http.get("/metrics").text.splitlines()
@@ -112,6 +113,7 @@ def test_prometheus_gets_the_states_and_the_requests(api):
 
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+@pytest.mark.own_server
 def test_a_database_outage_gives_503_until_the_database_is_back(api, postgres):
     sweep_id = api.submit(name="nul")
     assert api.http.get("/api/v1/sweeps/a%00b").status_code == 404

@@ -56,6 +56,7 @@ def test_a_search_finds_an_id_only_by_four_or_more_of_its_first_characters(api, 
         assert order(api.http.get("/", params={"q": words}).text, ids) == expected, words
 
 
+@pytest.mark.own_server
 def test_pages_read_no_list_of_files_and_rest_reads_them_all_at_once(api):
     sweep_id = api.submit(metric={"name": "loss"})
     for number in range(3):

@@ -24,6 +24,7 @@ from tuner.states import State
 from tuner_api.app import create_app
 from tuner_api.server import Server
 
+pytestmark = pytest.mark.own_server
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 

@@ -1,12 +1,6 @@
 import pytest
 
-from uploads import Project, three_workers
-
-
-@pytest.fixture(scope="session")
-def local_cluster():
-    with three_workers() as cluster:
-        yield cluster
+from uploads import Project
 
 
 @pytest.fixture

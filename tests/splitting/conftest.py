@@ -1,14 +1,6 @@
 import pytest
 import torch
 
-from uploads import three_workers
-
-
-@pytest.fixture(scope="session")
-def local_cluster():
-    with three_workers() as cluster:
-        yield cluster
-
 
 @pytest.fixture(autouse=True)
 def _one_thread():

@@ -8,32 +8,28 @@ from pathlib import Path
 import pytest
 import torch
 
-from uploads import Project, three_workers
+from uploads import Project
 
 SCRIPTS = Path(__file__).parent / "scripts"
 RUN_EACH = """
-import json, os, runpy, sys
+import gc, json, os, runpy, sys
+gc.set_threshold(100_000)  # for quicker imports
 script, cases = sys.argv[1], json.loads(sys.argv[2])
 for name, params in cases.items():
     os.mkdir(name), os.chdir(name)
     sys.argv = [script, json.dumps(params)]
     runpy.run_path(script, run_name="__main__")
     os.chdir("..")
+os._exit(0)  # unloading the libraries takes over a second
 """
-
-
-@pytest.fixture(scope="session")
-def local_cluster():
-    with three_workers() as cluster:
-        yield cluster
 
 
 @pytest.fixture(scope="module")
 def upload(local_cluster, tmp_path_factory):
     """Tests share an upload where they can, because each one's workers import the library again."""
 
-    def upload(script, **keys):
-        project = Project(local_cluster, tmp_path_factory.mktemp("upload"))
+    def upload(script, preloads_followers=True, **keys):
+        project = Project(local_cluster, tmp_path_factory.mktemp("upload"), preloads_followers)
         shutil.copy(SCRIPTS / script, project.folder / "train.py")
         command = {} if "entrypoint" in keys else {"command": ["python", "${program}", "${args_json}"]}
         return project.submit(**command | keys)
