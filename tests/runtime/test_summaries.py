@@ -330,6 +330,16 @@ def test_a_resumable_trial_that_repeats_its_last_epoch_ends_with_the_new_value(n
     assert trial.row.value == 3
 
 
+def test_a_resumable_elastic_trial_counts_each_epoch_once_though_its_steps_start_again(new_trial):
+    trial = new_trial(elastic=True, **RESUMABLE)
+    for epochs in ([0, 1, 2], [2, 3]):
+        for steps, epoch in enumerate(epochs, 1):
+            trial.reporter.count_steps(steps)
+            trial.report(epoch, epoch=epoch)
+        trial.start()
+    assert trial.stored() == [0, 1, 2, 3]
+
+
 def test_a_resumable_trial_keeps_its_summaries_and_wandbs_step(new_trial):
     trial = new_trial(**RESUMABLE)
     for losses in ({0: 5, 10: 1}, {20: 3}):

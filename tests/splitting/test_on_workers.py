@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import objectives
+from tuner.metrics import Objective
 from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change
 from uploads import Project
@@ -167,3 +168,46 @@ def test_a_steps_loop_keeps_its_bits_under_elastic(project):
 def test_a_program_without_a_model_is_told_so(project):
     (warning,) = project.script("print('hello')", elastic=True).warnings
     assert "had no effect" in warning
+
+
+RESUMES = """
+    import os, signal, sys, torch
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.2), torch.nn.Linear(8, 1))
+    optimizer, first = torch.optim.SGD(model.parameters(), 0.1), 0
+    if os.path.exists("state.pt"):
+        weights, generator, first = torch.load("state.pt")
+        model.load_state_dict(weights), torch.set_rng_state(generator)
+    for epoch in range(first, 5):
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(torch.randn(16, 4)).square().mean().backward()
+            optimizer.step()
+        print(f"epoch={epoch} loss={abs(epoch - int(sys.argv[1]))}")
+        if epoch == 3 and not first and sys.argv[2] == "stops":  # a report later than its checkpoint
+            signal.raise_signal(signal.SIGTERM)
+        torch.save((model.state_dict(), torch.get_rng_state(), epoch + 1), "state.pt")
+"""
+
+
+def test_a_program_that_checkpoints_itself_is_split_and_goes_on_from_its_own_checkpoint(project):
+    def run(stops, workers):
+        command = ["python", "${program}", "4", stops]
+        project.write({"train.py": RESUMES}).submit(elastic=True, resumable=True, command=command)
+        return project.run(workers=workers, crashes=1, is_resumable=True, **STATED)
+
+    plain, stopped = run("goes on", 1), run("stops", 2)
+    assert (stopped.crashes, stopped.bytes_sent > 0, stopped.failed_joins) == (1, True, [])
+    assert (stopped.ended.outcome, stopped.ended.digest) == (Outcome.COMPLETED, plain.ended.digest)
+
+
+@pytest.mark.parametrize(("best_epoch", "has_weights"), [(0, False), (4, True)])
+def test_a_resumable_program_has_best_weights_only_if_its_last_process_had_them(
+    project, best_epoch, has_weights
+):
+    command = ["python", "${program}", str(best_epoch), "goes on"]
+    best = (Objective("loss", summary="best"),)
+    project.write({"train.py": RESUMES}).submit(elastic=True, resumable=True, command=command, metric="loss")
+    earlier = tuple({"epoch": epoch, "loss": abs(epoch - best_epoch)} for epoch in range(3))
+    run = project.run(earlier_reports=earlier, earlier_steps=(0, 0, 0), is_resumable=True, objectives=best)
+    assert (run.ended.outcome, run.ended.checkpoint is not None) == (Outcome.COMPLETED, has_weights)

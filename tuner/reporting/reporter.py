@@ -43,8 +43,11 @@ class Reporter:
         self._go_on_from_earlier_reports()
 
     def count_steps(self, steps: int) -> None:
-        """Give the steps that the training loop has completed. Without a loop, wandb's `step` is used."""
-        if steps:
+        """Give the steps that the training loop has completed. Without a loop, wandb's `step` is used.
+
+        So it is for a resumable program, whose steps are counted from 0 again in each process.
+        """
+        if steps and not self._job.is_resumable:
             self._step, self._steps_are_counted = steps, True
 
     def report(

@@ -207,7 +207,7 @@ class WorkerGroup:
                 record = Output(self._labelled(process, text))
             case Forked() if not leads:
                 self._setting_up_since[process] = self._clock()
-            case Ready() if self._job.is_resumable:
+            case Ready() if leads and self._job.is_resumable:
                 self.end(Ended(Outcome.FAILED, error=_RESUMES_TWICE))
             case Ready() if leads:
                 self._leader_ready = event

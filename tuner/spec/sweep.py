@@ -330,18 +330,13 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         self._check_no_method("an `elastic` program")
 
     def _check_resumable(self) -> None:
-        if self.elastic:
-            message = (
-                "cannot be combined with `elastic`, under which the service saves a Trainer's checkpoints"
-            )
-            raise InvalidKeyError("resumable", message=f"{message}: remove one of them")
         if self.workdir == "shared":
             message = "needs `workdir: trial`, or each trial would resume from another's checkpoint"
             raise InvalidKeyError("resumable", message=message)
         self._check_no_method("a `resumable` program")
 
     def _check_no_method(self, user: str) -> None:
-        if self.method == "pbt" and not self.elastic:
+        if self.method == "pbt" and (self.resumable or not self.elastic):
             fix = f"add `elastic: true` if it has a Lightning or Hugging Face Trainer, or {_USE_STEPS}"
             message = f"needs the service's checkpoints, so {user} cannot use it: "
             raise InvalidKeyError(

@@ -57,6 +57,8 @@ class KeptStates:
 
     def at_end(self, step: int, *, with_frozen: bool) -> Snapshot:
         shown = self._read(self._best) or self._shown(step, with_frozen=with_frozen)
+        if self._summaries.ranked_by[1] and self._job.earlier_reports and not self._best:
+            shown["state"] = {}  # an earlier process of this resumable program had the best weights
         if not self._last:
             return shown
         if self._best is self._best_at_last_step:

@@ -53,6 +53,7 @@ class Session:
         """A Trainer begins to train. Returns whether it is to be saved, which `obstacle` rules out."""
         if (
             self._has_trained
+            or self.job.is_resumable
             or self.worker.has_entered_loop
             or not (self.is_automatic or trainer is self._trainer)
         ):
