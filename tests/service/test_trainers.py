@@ -79,6 +79,35 @@ def test_the_lightning_example_is_pruned_paused_resized_replayed_and_loaded(serv
     torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
 
 
+def test_pbt_trains_a_trainer_keeps_its_best_weights_and_its_heir_is_replayed_and_forked(service, tmp_path):
+    shutil.copy(ROOT / "tests/trainers/scripts/with_lightning.py", tmp_path / "train.py")
+    fixed = {"halves": True, "temperature": 1.0, "trainer": {"max_epochs": 2}}
+    spec = {"program": "train.py", "command": ["python", "${program}", "${args_json}"], "elastic": True}
+    spec |= {
+        "method": "pbt",
+        "run_cap": 2,
+        "pbt": {"quantile": 0.5},
+        "try_first": [{"lr": 0.1}, {"lr": 1e-5}],
+    }
+    spec |= {"metric": {"name": "val_loss", "summary": "best"}, "workers": {"max": 1}, "max_concurrent": 1}
+    spec["parameters"] = {"lr": {"min": 1e-5, "max": 0.2}} | {n: {"value": v} for n, v in fixed.items()}
+    sweep = service.client.submit(spec, tmp_path).wait(200)
+    donor, heir = sweep.trials()
+    assert (sweep.state, sweep.warnings, [each["trial"] for each in heir.lineage]) == (
+        "completed",
+        [],
+        [0, 1],
+    )
+    assert heir.metrics["lr"] == pytest.approx(heir.params["lr"] / 2) != donor.metrics["lr"]
+    losses = {5: donor.reports()[0].metrics["val_loss"], 10: heir.reports()[1].metrics["val_loss"]}
+    assert (heir.value, heir.checkpoint()["step"]) == (min(losses.values()), heir.best_step)
+    assert losses[heir.best_step] == heir.value
+    assert heir.replay().wait(200).matched
+
+    fork = heir.fork(lr=0.04, trainer={"max_epochs": 3}).wait(200).best()
+    assert (fork.state, fork.step, fork.metrics["lr"]) == ("completed", 15, pytest.approx(0.01))
+
+
 def test_without_elastic_the_lightning_example_reports_and_is_pruned(service, tmp_path, fashion):
     keys = {"method": "grid", "max_concurrent": 1, "elastic": False, "workdir": "trial"}
     sweep = service.client.submit(

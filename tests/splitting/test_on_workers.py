@@ -211,3 +211,10 @@ def test_a_resumable_program_has_best_weights_only_if_its_last_process_had_them(
     earlier = tuple({"epoch": epoch, "loss": abs(epoch - best_epoch)} for epoch in range(3))
     run = project.run(earlier_reports=earlier, earlier_steps=(0, 0, 0), is_resumable=True, objectives=best)
     assert (run.ended.outcome, run.ended.checkpoint is not None) == (Outcome.COMPLETED, has_weights)
+
+
+def test_pbt_fails_for_a_program_without_checkpoints_when_its_first_generation_ends(project):
+    command = ["python", "${program}", "4", "goes on"]
+    project.write({"train.py": RESUMES}).submit(elastic=True, command=command, metric="loss")
+    run = project.run(generations=[2])
+    assert ("`method: pbt` needs checkpoints" in run.error, len(run.reports)) == (True, 2)
