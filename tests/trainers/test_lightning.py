@@ -253,8 +253,7 @@ def test_a_fork_for_more_epochs_follows_the_longer_schedule(elastic):
     assert reported(fork, "lr") == [pytest.approx(0.05)]
 
 
-def test_a_resumable_trainer_is_split_and_goes_on_from_its_own_checkpoint(upload, tmp_path):
-    elastic = upload(SCRIPT, elastic=True, resumable=True, metric="val_loss")
+def test_a_resumable_trainer_is_split_and_goes_on_from_its_own_checkpoint(elastic, tmp_path):
     run = elastic.run({"kill": str(tmp_path / "killed")}, workers=2, crashes=1, is_resumable=True)
     assert (run.crashes, run.bytes_sent > 0, run.has_checkpoints, run.warnings) == (1, True, False, [])
     assert (result_of(run)["steps"], "Restoring states" in run.output) == (15, True)
