@@ -1,6 +1,6 @@
 """ASHA sweeps on 64 to 1,024 simulated slots, under the real allocator: `python benchmarks/simulator.py`.
 
-Tune's own ASHA prunes. The allocator is told only noisy timings, as running trials would send them.
+The service's own rule prunes. The allocator is told only noisy timings, as running trials would send them.
 The same trials then run with one worker each, which is what other tuners do.
 """
 
@@ -18,7 +18,7 @@ from typing import Any
 from tuner.allocation.allocator import allocate
 from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
 from tuner.allocation.speed import Size, Speeds
-from tuner.engine.tune.pruners import Pruner
+from tuner.engine.search.rungs import Result, Rungs
 from tuner.resources import Resources
 from tuner.spec import loading
 
@@ -77,7 +77,7 @@ class Simulation:
         spec = loading.load_dict(
             keys | {"early_terminate": {"type": "hyperband", "min_iter": 1, "eta": ETA}}
         ).spec
-        self._rungs, self._rung_epochs = Pruner.of(spec), spec.rungs
+        self._rungs, self._rung_epochs = Rungs(spec), spec.rungs
         rngs = [random.Random(f"{seed}/{number}") for number in range(trials)]
         self._waiting = [Trial(rng.gauss(0, 1), rng) for rng in reversed(rngs)]
         self._running: dict[str, Trial] = {}
@@ -152,11 +152,15 @@ class Simulation:
         trial.steps += (tick - stalled) / workload.seconds(size)
         for ended in range(epoch + 1, int(trial.steps // workload.steps_per_epoch) + 1):
             value = trial.quality + trial.rng.gauss(0, 0.5 / math.sqrt(ended))
-            assert self._rungs is not None
-            if ended == EPOCHS or (ended in self._rung_epochs and self._rungs.prunes(name, ended, value)):
+            if ended == EPOCHS or (ended in self._rung_epochs and self._prunes(int(name), ended, value)):
                 trial.steps = ended * workload.steps_per_epoch
                 return True
         return False
+
+    def _prunes(self, number: int, rung: int, value: float) -> bool | None:
+        self._rungs.arrive(Result("", number, rung, value), is_repeated=False)
+        self._rungs.review([number], 0)
+        return self._rungs.verdict(number, rung)
 
 
 def lower_bound(workload: Workload, slots: int, outcome: Outcome) -> float:

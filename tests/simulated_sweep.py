@@ -159,7 +159,7 @@ class World:
             if sweep.revision is None or self.now - reviewed_at >= review_seconds:
                 self._dispatcher.reallocate([sweep])
                 sweep.revision, reviewed_at = 0, self.now
-            for number in range(sweep.created, sweep.work.suggest_below):
+            for number in range(sweep.created, sweep.suggest_below):
                 sweep.suggestions[number] = {"lr": number} | self.trials[number].params
             for lease in list(sweep.leases.values()):
                 self._advance(lease)

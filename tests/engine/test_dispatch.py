@@ -1,20 +1,24 @@
 """From the allocator's plan, through the allocation function's answer, to a trial's workers, without Ray."""
 
+import asyncio
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
+import ray
 
 from tuner.allocation.model import Place
+from tuner.engine.controller.coordinator import Coordinator
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Start
 from tuner.engine.controller.sweep_state import Intent, SweepState
 from tuner.engine.messages import EngineConfig
-from tuner.engine.tune.scheduler import allocate_workers
+from tuner.engine.tune.scheduler import ElasticScheduler, allocate_workers
 from tuner.engine.workers.node import PooledWorker
 from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
-from tuner.runtime.protocol import Exited, Job, Launch, Ready
+from tuner.runtime.protocol import AtRung, Exited, Job, Launch, Ready, Verdict
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
@@ -102,3 +106,27 @@ def test_a_failed_joiner_caps_the_trial_until_it_is_pinned_anew(trial):
         True,
     )
     assert trial.built_in(trial.pin(2)) == 2
+
+
+@pytest.mark.parametrize(("pinned", "seconds", "has_one"), [(1, 4, False), (1, 6, True), (2, 0, True)])
+def test_a_lease_gets_a_tune_trial_to_be_resized_or_once_leases_are_long(trial, pinned, seconds, has_one):
+    trial.sweep.pass_time(seconds)
+    trial.pin(pinned)
+    assert trial.sweep.work.leases == (trial.lease.number,) * has_one
+
+
+@pytest.mark.parametrize(("pruned", "decision"), [(False, "CONTINUE"), (True, "STOP")])
+def test_a_verdict_goes_to_the_leader_at_once_and_is_the_schedulers_decision(
+    trial, monkeypatch, pruned, decision
+):
+    sent, lease = [], trial.lease
+    trial.send = lambda process, command: sent.append(command)
+    lease.handle(lease.leader.id, AtRung(0, 1, 0.5, is_feasible=True))
+    lease.answer(pruned)
+    assert sent == [Verdict(pruned)]
+
+    coordinator = SimpleNamespace(_sweeps={"s": trial.sweep}, _until=AsyncMock())
+    result = asyncio.run(Coordinator.next_result(coordinator, "s", lease.number))
+    monkeypatch.setattr(ray, "get_actor", Mock())
+    assert ElasticScheduler(allocate_workers).on_trial_result(None, None, result) == decision
+    assert lease.verdict_for_tune is None

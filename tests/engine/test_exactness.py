@@ -13,7 +13,7 @@ from tuner.engine.controller.persistence import Change, Persistence
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import EngineConfig
 from tuner.engine.workers.pool import Reservation
-from tuner.runtime.protocol import Conditions, Inexact, Saved
+from tuner.runtime.protocol import Conditions, Inexact, Progress, Reported, Saved
 from tuner.runtime.worker_group import Cause, Resized
 from tuner.settings import Settings
 from tuner.spec import loading
@@ -83,6 +83,22 @@ def test_without_determinism_a_gpu_trial_is_never_exact_and_its_replay_is_not_pr
     assert trial.replay["reason"].startswith(
         "the digests differ. Equal results are not promised, because `deterministic: false` allows"
     )
+
+
+@pytest.mark.parametrize(
+    ("state", "step", "matches"), [("pruned", 3, True), ("pruned", 4, False), ("completed", 3, False)]
+)
+def test_a_rerun_may_report_more_only_in_the_step_in_which_the_original_was_pruned(
+    submit, state, step, matches
+):
+    sweep = submit(method="random")
+    sweep.record(trial := sweep.start(), at_rung := Reported(0, 3, {"m": 1}), Progress(3))
+    writes.stop_trial(sweep.session, trial, State(state), "")
+    sweep.record(
+        rerun := replays.request(sweep.session, trial.id, None), at_rung, Reported(1, step, {"n": 2})
+    )
+    replays.record_result(sweep.session, rerun)
+    assert trial.replay["matched"] is matches
 
 
 def test_a_trial_that_resumes_on_another_model_is_not_exact_and_remembers_its_first(submit):

@@ -18,7 +18,7 @@ class Harness:
 
     def __init__(self, errors, started):
         self.now, self.runs, self.errors, self.tasks = 0, 0, list(errors), []
-        self.lease = Mock(ending=None, started=started, question={"rung": 1})
+        self.lease = Mock(ending=None, started=started, question={"prompt": 1})
         self.lease.end = lambda ending: setattr(self.lease, "ending", ending)
         self.sweep = Mock(id="s", leases={1: self.lease}, generation=None, ended=False)
         vars(self.sweep).update(spec=Mock(), suggestions={}, awaiting_params=[], problem=None)
@@ -65,7 +65,7 @@ def test_only_an_exception_that_recurs_while_no_trial_runs_fails_the_sweep(
     asyncio.run(main())
 
 
-@pytest.mark.parametrize(("question", "runs"), [({"rung": 1}, 2), (None, 1)])
+@pytest.mark.parametrize(("question", "runs"), [({"prompt": 1}, 2), (None, 1)])
 def test_an_experiment_is_replaced_if_it_leaves_a_question_unanswered_and_not_for_being_quiet(question, runs):
     harness = Harness([], started=True)
     harness.lease.question = question
@@ -78,58 +78,52 @@ def test_an_experiment_is_replaced_if_it_leaves_a_question_unanswered_and_not_fo
     asyncio.run(main())
 
 
-def short_sweep(**keys):
-    """Its one trial has just started, and its stored trials are in `stored`."""
-    harness = Harness([], started=True)
-    keys = {"entrypoint": "a:b", "method": "random", "run_cap": 9, "metric": {"name": "m"}} | keys
+def new_sweep(**keys):
+    """Its one lease awaits its parameters, and its stored trials are in `stored`."""
+    harness = Harness([], started=False)
+    keys = {"entrypoint": "a:b", "method": "random", "run_cap": 12, "metric": {"name": "m"}} | keys
     sweep = harness.sweep
-    sweep.spec = loading.load_dict(keys | {"parameters": {"x": {"values": list(range(9))}}}).spec
-    sweep.created, harness.stored = 0, []
-    harness.lease.configure_mock(question=None, length=None, seconds=0)
-    harness.persistence.fence.read = lambda _: History("s", sweep.spec, sweep.created, harness.stored[:], [])
+    sweep.spec = loading.load_dict(keys | {"parameters": {"x": {"values": list(range(12))}}}).spec
+    sweep.created, sweep.suggest_below, harness.stored = 0, 1, []
+    harness.persistence.fence.read = lambda _: History("s", sweep.spec, sweep.created, harness.stored[:])
     return harness
 
 
 @pytest.mark.parametrize(
-    ("keys", "lease", "runs"),
+    ("keys", "count"),
     [
-        ({}, {}, 0),
-        ({"method": "grid"}, {}, 0),
-        ({}, {"seconds": 6}, 1),
-        ({}, {"seconds": 1, "length": Mock(left=9)}, 1),
-        ({}, {"seconds": 1, "length": Mock(left=1)}, 0),
-        ({}, {"question": {"prompt": 1}}, 1),
-        ({"method": "bayes"}, {}, 1),
-        ({"early_terminate": {"type": "hyperband", "min_iter": 1}}, {}, 1),
+        ({}, 12),
+        ({"method": "grid"}, 12),
+        ({"method": "bayes"}, 10),
+        ({"method": "bayes", "repeats": 2}, 12),
+        ({"method": "bayes", "warm_start": "earlier"}, 0),
     ],
 )
-def test_an_experiment_starts_once_tune_may_have_something_to_decide(keys, lease, runs):
-    harness = short_sweep(**keys)
-    harness.lease.configure_mock(**lease)
+def test_trials_that_need_no_model_get_their_parameters_without_tune_and_through_restarts(keys, count):
+    harness = new_sweep(**keys)
+    sweep = harness.sweep
+    for sweep.suggest_below, restarts in ((2, False), (3, False), (6, True), (12, False)):
+        if restarts:
+            harness.experiments = experiments.Experiments(harness, harness.persistence, None, None)
+        harness.experiments.suggest(sweep)
+        harness.stored += [Observation(*each, State.RUNNING, None, 0) for each in sweep.suggestions.items()]
+        sweep.created, sweep.suggestions = len(harness.stored), {}
+    assert [each.params for each in harness.stored] == list(islice(sampling.samples(sweep.spec), count))
+
+
+def test_a_new_experiment_suggests_again_only_what_came_from_a_model():
+    harness = new_sweep(method="bayes")
+    harness.sweep.suggestions = {9: {"x": 0}, 10: {"x": 1}}
     asyncio.run(harness.check())
-    assert harness.runs == runs
+    assert (harness.runs, harness.sweep.suggestions) == (1, {9: {"x": 0}})
 
 
-def test_trials_get_the_same_parameters_before_and_after_an_experiment_has_suggested_some():
-    harness = short_sweep()
-    sweep, expected = harness.sweep, list(islice(sampling.samples(harness.sweep.spec), 9))
-    for count, is_from_tune in ((2, False), (1, False), (3, True), (3, False)):
-        sweep.awaiting_params = [Mock()] * count
-        if is_from_tune:
-            sweep.suggestions = dict(enumerate(expected))
-        else:
-            sweep.suggestions = {}
-            harness.experiments.suggest(sweep)
-        for number in range(sweep.created, sweep.created + count):
-            harness.stored.append(Observation(number, sweep.suggestions[number], State.RUNNING, None, 0))
-        sweep.created += count
-    assert [each.params for each in harness.stored] == expected
-
-
-def test_an_error_in_drawing_parameters_is_left_to_the_experiment(monkeypatch):
-    harness = short_sweep()
+def test_an_error_in_drawing_parameters_fails_the_sweep_once_no_trial_runs(monkeypatch):
+    harness = new_sweep()
     monkeypatch.setattr(sampling.Sampler, "suggest", Mock(side_effect=OverflowError))
-    harness.sweep.awaiting_params = [harness.lease]
-    harness.experiments.suggest(harness.sweep)
-    asyncio.run(harness.check())
-    assert (harness.sweep.suggestions, harness.runs) == ({}, 1)
+    for harness.lease.started in (True, False):
+        harness.experiments.suggest(harness.sweep)
+        assert harness.sweep.ended is not harness.lease.started
+    harness.persistence.fail.assert_called_once_with(
+        "s", "trial 0's parameters cannot be drawn: OverflowError()"
+    )

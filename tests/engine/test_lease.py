@@ -9,12 +9,15 @@ from pathlib import Path
 import pytest
 
 from tuner.allocation.speed import Speeds
-from tuner.engine.controller.lease import Judged, Lease, ResumedInPlace, Start, VerdictsOutdated
+from tuner.engine.controller import judging
+from tuner.engine.controller.lease import Lease, ResumedInPlace, Start
+from tuner.engine.search.rungs import Result, Rungs
 from tuner.engine.workers.pool import Reservation
 from tuner.resources import Resources
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Blocked, Ended, Exited, Job, Launch, Outcome, Reported, Verdict
 from tuner.runtime.worker_group import Cause, JoinFailed, Resized
+from tuner.spec import loading
 from tuner.states import Request
 
 LAUNCH = Launch(Job(0, 0, {}, 4, metric="m"), "a:b", None, None, Path())
@@ -142,9 +145,8 @@ class Trial:
             )
             self.step += 1
             self.at_rung = self.step in RUNGS
-            self.outbox[1].append(
-                Reported(self.step, self.step, {"m": 1.0}, self.step if self.at_rung else None)
-            )
+            self.outbox[1].append(Reported(self.step, self.step, {"m": 1.0}))
+            self.outbox[1] += [protocol.AtRung(self.step, self.step, 1.0, True)] * self.at_rung
 
     def run_until(self, condition):
         while not condition():
@@ -188,7 +190,7 @@ def test_any_order_of_events_ends_the_trial_for_a_real_cause_and_frees_each_work
         rng = random.Random(seed)
         least = rng.choice([1, 1, 2])
         trial = Trial(size := rng.randint(least, 3), least)
-        lease, possible = trial.lease, {Outcome.COMPLETED}
+        lease, possible, rungs = trial.lease, {Outcome.COMPLETED}, []
         allowed = ["resize"] * 6 + ["joiner fails"] * 4 + ["time passes", Request.RUN]
         allowed += rng.sample(["kill", Request.PAUSE, Request.CANCEL, "preempt"], rng.choice([0, 1, 1, 3]))
         trial.declines = rng.random() < 0.3
@@ -199,12 +201,15 @@ def test_any_order_of_events_ends_the_trial_for_a_real_cause_and_frees_each_work
             elif not moves and lease.resizable and len(lease.workers) < least:
                 trial.resize(least)  # as the allocator does
             elif (
-                not lease.is_suspended and (question := lease.question) and (not moves or rng.random() < 0.3)
+                not lease.is_suspended
+                and lease.at_rung
+                and not lease.ending
+                and (not moves or rng.random() < 0.3)
             ):
                 pruned = rng.random() < 0.1
                 possible |= {Outcome.PRUNED} if pruned else set()
-                for _ in range(rng.choice([1, 2])):  # a replaced experiment may answer again
-                    lease.judge(question["rung"], pruned)
+                rungs.append(lease.at_rung.rung)
+                lease.answer(pruned)
             elif rng.random() < 0.15:
                 possible |= disturb(trial, rng, least, allowed)
             else:
@@ -216,22 +221,21 @@ def test_any_order_of_events_ends_the_trial_for_a_real_cause_and_frees_each_work
 
         assert lease.ending.outcome in possible, seed
         assert set(trial.states.values()) == {"gone"}, seed
-        rungs = [each.rung for each in trial.records(Judged)]
         assert rungs == list(RUNGS[: len(rungs)]), seed
         for change in trial.records(Resized | ResumedInPlace):
             assert getattr(change, "before", size) == size, seed
             assert least <= (size := change.workers) or isinstance(change, ResumedInPlace), seed
         seen.update([lease.ending.outcome, *map(type, lease.records)])
-    assert all(seen[kind] > 10 for kind in [*Outcome, Resized, JoinFailed, Judged, ResumedInPlace]), seen
+    assert all(seen[kind] > 10 for kind in [*Outcome, Resized, JoinFailed, ResumedInPlace]), seen
 
 
 def test_a_trial_reaches_the_last_size_that_was_asked_for():
     for seed in range(200):
         rng, trial = random.Random(seed), Trial()
-        lease = trial.run_until(lambda: trial.lease.question)  # noqa: B023
+        lease = trial.run_until(lambda: trial.lease.at_rung)  # noqa: B023
         for size in rng.choices(range(1, 5), k=4):
             trial.resize(size)
-        lease.judge(RUNGS[0], pruned=False)
+        lease.answer(pruned=False)
         while moves := [
             move for move in trial.moves() if move != trial.lead or trial.commands or trial.at_rung
         ]:
@@ -266,10 +270,11 @@ def test_the_allocator_stops_counting_on_a_pause_that_does_not_happen():
     ],
 )
 def test_a_stored_verdict_holds_unless_its_report_has_been_replaced_by_another_value(start, value, asks):
-    trial = Trial(verdicts={5: Judged(5, value, pruned=True)}, **start)
-    lease = trial.run_until(lambda: trial.lease.question or trial.lease.pruned)
-    assert (bool(lease.question), lease.pruned) == (asks, not asks)
-    assert trial.records(VerdictsOutdated) == [VerdictsOutdated(5)] * asks
+    keys = {"metric": {"name": "m"}, "early_terminate": {"type": "hyperband", "min_iter": 5}}
+    spec = loading.load_dict({"entrypoint": "a:b", "method": "grid"} | keys).spec
+    trial, rungs = Trial(**start), Rungs(spec, [Result("trial", 0, 5, value, pruned=True)])
+    judging.note_arrivals(rungs, [trial.run_until(lambda: trial.lease.at_rung)])
+    assert (rungs.verdict(0, 5), rungs.unsaved) == ((None, {0: 5}) if asks else (True, {}))
 
 
 def test_a_wait_for_the_storage_is_recorded_once_and_is_not_running_time():

@@ -1,6 +1,6 @@
 """What the engine relies on in Ray beyond its documented behaviour. After an upgrade, these say what broke.
 
-The fake trials that PBT and the pruners are given are covered by test_searches.py and test_pruners.py.
+The fake trials that PBT is given are covered by test_searches.py.
 """
 
 import json

@@ -1,22 +1,26 @@
-"""Verdicts that can wait, and the searcher's view of a repeatable sweep, under made-up timing."""
+"""Verdicts at rungs, and whole searches under made-up timing."""
 
 import math
 import random
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
 from tuner.engine.controller import loading as stored
-from tuner.engine.controller.rungs import Result, Rungs
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import Observation
-from tuner.engine.tune.evidence import Evidence
-from tuner.spec import loading
+from tuner.engine.messages import History, Observation
+from tuner.engine.search.evidence import Evidence
+from tuner.engine.search.rungs import Result, Rungs
+from tuner.engine.search.suggestions import Suggestions
+from tuner.spec import loading, sampling
 from tuner.states import Request, State
 
 HALVING = {"type": "hyperband", "min_iter": 1, "eta": 2}
 PROMOTING = HALVING | {"promote": True}
+MEDIAN = {"type": "median"}
 REPORTS = 9
 
 
@@ -35,6 +39,54 @@ def verdicts(rungs, values, uncreated, first=0, **columns):
         rungs.arrive(Result("", number, 1, value, **columns), is_repeated=False)
         rungs.review(range(number + 1), uncreated + first + len(values) - number - 1)
     return [rungs.verdict(number, 1) for number in range(first + len(values))]
+
+
+@pytest.mark.parametrize("goal", ["maximize", "minimize"])
+@pytest.mark.parametrize("keys", [HALVING, HALVING | {"eta": 3}, MEDIAN, MEDIAN | {"min_trials": 2}])
+def test_the_stopping_rule_gives_the_verdicts_of_tunes_own_schedulers(keys, goal):
+    spec, rng, given = spec_with(keys, metric={"name": "m", "goal": goal}), random.Random(0), []
+    common = {"time_attr": "rung", "metric": "m", "mode": goal[:3]}
+    for _ in range(5):
+        rungs, tunes = (
+            Rungs(spec),
+            (
+                ASHAScheduler(**common, reduction_factor=keys["eta"])
+                if "eta" in keys
+                else MedianStoppingRule(
+                    **common,
+                    grace_period=0,
+                    min_samples_required=keys.get("min_trials", 3),
+                    min_time_slice=math.inf,
+                )
+            ),
+        )
+        for number in range(12):
+            tunes.on_trial_add(None, trial := Mock(trial_id=number))
+            for rung in spec.rungs[:3]:
+                rungs.arrive(Result("", number, rung, value := rng.random()), is_repeated=False)
+                rungs.review([number], 9)
+                given.append(rungs.verdict(number, rung))
+                assert given[-1] == (tunes.on_trial_result(None, trial, {"rung": rung, "m": value}) == "STOP")
+                if given[-1]:
+                    break
+    assert min(given.count(True), given.count(False)) > 10
+
+
+def test_nan_is_pruned_a_tie_is_not_and_infinities_do_not_blunt_the_rung():
+    values = [math.nan, -math.inf, math.inf, math.inf, math.inf, 3]
+    assert verdicts(Rungs(spec_with(HALVING)), values, 9) == [True, False, False, False, False, True]
+
+
+def test_stored_results_set_the_cut_but_for_those_of_a_trials_earlier_run():
+    stored = [Result("", number, 1, value, pruned=False) for number, value in enumerate([5, 9])]
+    assert verdicts(Rungs(spec_with(HALVING), stored), [6], 9, first=2)[2:] == [True]
+    assert verdicts(Rungs(spec_with(HALVING), stored), [6], 9, first=1)[1:] == [False]
+
+
+def test_under_the_median_rule_a_trial_waits_once_there_are_enough_others():
+    rungs = Rungs(spec_with(MEDIAN | {"promote": True}))
+    assert verdicts(rungs, [9, 8, 1, 5], 9) == [False, False, False, None]
+    assert verdicts(rungs, [2, 3], 7, first=4)[3:] == [False, None, None]
 
 
 def test_a_trial_waits_until_it_is_within_the_cut_and_is_pruned_once_it_cannot_get_there():
@@ -84,7 +136,7 @@ def test_only_the_best_at_a_later_rung_leads():
     assert [rungs.leads(number) for number in range(3)] == [False, True, False]
 
 
-def run(spec, slots, seed, can_wait):
+def run(spec, slots, seed, can_wait, suggestions=None):
     """Returns each trial's end, and all that the searcher saw before it. The engine sometimes restarts."""
     rng, evidence, idle_turns = random.Random(seed), Evidence(spec), 0
     row = SimpleNamespace(
@@ -119,9 +171,12 @@ def run(spec, slots, seed, can_wait):
         if len(running) < slots and sweep.to_create:
             known = [replace(trial, rungs=stored._rungs(sweep, trial.number)) for trial in trials]
             seen.append(None if len(trials) % spec.repeats else evidence.for_trial(len(trials), known))
+            if suggestions:
+                suggestions.observe(known)
+            params = suggestions.take() if suggestions else {}
             sweep.unfinished.add(len(trials))
             running.add(len(trials))
-            trials.append(Observation(len(trials), {}, State.RUNNING, None, 0))
+            trials.append(Observation(len(trials), params, State.RUNNING, None, 0))
             sweep.created += 1
         elif going := [number for number in sorted(running) if verdict(trials[number]) is False]:
             number = rng.choices(going, [1 + 20 * random.Random(f"{seed} {n}").random() ** 4 for n in going])[
@@ -131,7 +186,11 @@ def run(spec, slots, seed, can_wait):
             luck = random.Random(f"{number} {reports}").random()
             value = math.nan if luck < 0.02 else round(random.Random(number).random() + luck / 2, 1)
             trial = trials[number] = replace(
-                trials[number], reports=reports, score=None if math.isnan(value) else value
+                trials[number],
+                reports=reports,
+                score=None if math.isnan(value) else value,
+                other_scores=(luck,) * (len(spec.objectives) - 1),
+                excess=float(bool(spec.constraints) and not number % 7),
             )
             if luck > 0.98 or reports == REPORTS:
                 end(trial, State.COMPLETED if reports == REPORTS else State.FAILED)
@@ -142,7 +201,7 @@ def run(spec, slots, seed, can_wait):
         else:
             idle_turns += 1
             assert idle_turns < 1000, "all trials wait for each other"
-    return [(trial.state, trial.reports) for trial in trials], seen
+    return [(trial.state, trial.reports, trial.params) for trial in trials], seen
 
 
 @pytest.mark.parametrize("can_wait", [True, False])
@@ -154,17 +213,43 @@ def run(spec, slots, seed, can_wait):
         (PROMOTING, {}),
         (PROMOTING, {"repeats": 2}),
         ({"type": "hyperband", "max_iter": 9, "s": 1}, {"max_concurrent": 2}),
-        ({"type": "median"}, {}),
+        (MEDIAN, {}),
+        (MEDIAN | {"promote": True}, {}),
         (None, {}),
     ],
 )
 def test_a_repeatable_sweep_does_not_depend_on_slots_or_timing(early_terminate, keys, can_wait):
     spec = spec_with(early_terminate, repeatable=True, **keys)
     expected = run(spec, 1, 0, can_wait)
-    assert (State.PRUNED in dict(expected[0])) == bool(early_terminate)
+    assert any(state is State.PRUNED for state, *_ in expected[0]) == bool(early_terminate)
     assert any(outcome.scores for outcome in expected[1][-spec.repeats])
     for seed, slots in enumerate((2, 8, 8, 48)):
         assert run(spec, slots, seed, can_wait) == expected
+
+
+@pytest.mark.parametrize("promote", [False, True])
+@pytest.mark.parametrize("rule", [HALVING, MEDIAN], ids=["hyperband", "median"])
+def test_every_setting_of_a_search_combines_with_the_others(rule, promote):
+    rate = {"min": 0.0, "max": 1.0, "when": {"kind": "sgd"}}
+    spec = spec_with(
+        rule | {"promote": promote},
+        parameters={"kind": {"values": ["adam", "sgd"]}, "lr": rate, "decay": {"min": 0.0, "max": 1.0}},
+        metric=None,
+        metrics=[{"name": "m", "goal": "maximize", "summary": "best"}, {"name": "n", "summary": "mean"}],
+        constraints=[{"name": "size", "max": 1}],
+        repeats=2,
+        repeatable=True,
+        max_concurrent=2,
+    )
+    trials, again = (
+        run(spec, slots, slots, True, Suggestions(History("s", spec, 0, [])))[0] for slots in (1, 2)
+    )
+    states, _, chosen = zip(*trials, strict=True)
+    assert (trials, chosen[::2]) == (again, chosen[1::2])
+    assert {State.PRUNED, State.COMPLETED} <= set(states)
+    assert all(("lr" in params) == (params["kind"] == "sgd") for params in chosen)
+    is_learnt = [params != drawn for params, drawn in zip(chosen, sampling.samples(spec), strict=False)]
+    assert (is_learnt[:20], is_learnt[-4:]) == ([False] * 20, [True] * 4)
 
 
 def test_other_sweeps_do_depend_on_timing_and_always_end():

@@ -8,17 +8,15 @@ from statistics import median
 
 import pytest
 
-from tuner.engine.messages import Observation
-from tuner.engine.tune import evidence, pbt
-from tuner.engine.tune.bayes import Bayes
-from tuner.engine.tune.gaussian_process import GaussianProcess
+from tuner.engine.messages import History, Observation
+from tuner.engine.search import evidence
+from tuner.engine.search.gaussian_process import GaussianProcess
+from tuner.engine.search.suggestions import Suggestions
+from tuner.engine.tune import pbt
 from tuner.spec import domains, loading
 from tuner.spec.distributions import DISTRIBUTIONS
 from tuner.spec.sampling import Sampler
 from tuner.states import State
-
-PROMOTING = {"early_terminate": {"type": "hyperband", "min_iter": 1, "promote": True}}
-with_and_without_promotion = pytest.mark.parametrize("keys", [{}, PROMOTING], ids=["stopping", "promoting"])
 
 
 def sweep(parameters, method="bayes", **keys):
@@ -26,15 +24,15 @@ def sweep(parameters, method="bayes", **keys):
     return loading.load_dict(keys | {"parameters": parameters}).spec
 
 
+def suggestions_after(spec, trials=(), warm=()):
+    return Suggestions(History("s", spec, len(trials), list(trials), list(warm)))
+
+
 def search(spec, count, result, history=(), more=lambda params: {}):
     """`result` gives a score, or None for a crash."""
-    sampler, seen = Sampler(spec), list(history)
-    bayes = Bayes(spec, sampler)
-    bayes.observe(seen)
-    for each in seen:
-        sampler.mark_tried(each.params)
+    seen, bayes = list(history), suggestions_after(spec, history)
     for number in range(len(seen), len(seen) + count):
-        sampler.mark_tried(params := bayes.suggest(number))
+        params = bayes.take()
         score = result(params)
         seen.append(
             Observation(
@@ -45,12 +43,9 @@ def search(spec, count, result, history=(), more=lambda params: {}):
     return seen
 
 
-@with_and_without_promotion
-def test_tpe_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild(keys):
+def test_bayes_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild():
     rate = {"distribution": "log_uniform_values", "min": 1e-8, "max": 1, "when": {"kind": "sgd"}}
-    spec = sweep(
-        {"kind": {"values": ["adam", "sgd", "lion"]}, "lr": rate, "p": {"min": 0.0, "max": 1.0}}, **keys
-    )
+    spec = sweep({"kind": {"values": ["adam", "sgd", "lion"]}, "lr": rate, "p": {"min": 0.0, "max": 1.0}})
 
     def result(params):
         return -abs(math.log10(params["lr"]) + 2) if params["kind"] == "sgd" else -9
@@ -60,14 +55,13 @@ def test_tpe_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild(keys):
     assert all(("lr" in each.params) == (each.params["kind"] == "sgd") for each in later)
 
 
-def test_tpe_learns_to_stay_out_of_where_trials_crash():
+def test_bayes_learns_to_stay_out_of_where_trials_crash():
     seen = search(sweep({"x": {"min": 0.0, "max": 1.0}}), 50, lambda p: -p["x"] if p["x"] < 0.3 else None)
     assert sum(each.state is State.FAILED for each in seen[20:]) < 10  # a random search: 21
 
 
-@with_and_without_promotion
-def test_bayes_repeats_nothing_while_a_point_is_untried(keys):
-    spec = sweep({"a": {"min": 1, "max": 6}, "b": {"values": [None, [1], "x", True]}}, **keys)
+def test_bayes_repeats_nothing_while_a_point_is_untried():
+    spec = sweep({"a": {"min": 1, "max": 6}, "b": {"values": [None, [1], "x", True]}})
     seen = search(spec, 28, lambda params: params["a"])
     assert len({json.dumps(each.params) for each in seen[:24]}) == 24
 
@@ -78,10 +72,9 @@ def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest(
     points = [0.3, *(rng.random() for _ in range(most + 50))]
     history = [Observation(n, {"x": x}, State.COMPLETED, -abs(x - 0.3), 1) for n, x in enumerate(points)]
     running = Observation(len(history), {"x": 0.9}, State.RUNNING, None, 0)
-    bayes = Bayes(spec, Sampler(spec))
-    bayes.observe([*history, running])
+    bayes = suggestions_after(spec, [*history, running])
 
-    suggested = [bayes.suggest(running.number + 1 + n)["x"] for n in range(3)]
+    suggested = [bayes.take()["x"] for _ in range(3)]
     assert all(abs(x - 0.3) < 0.1 for x in suggested)
     assert bayes.awaited[0] == running.number
     bayes.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
@@ -91,13 +84,13 @@ def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest(
     assert {*sorted(scores)[-25:], *scores[-100:], -0.6} <= set(kept)
 
 
-def test_tpe_learns_to_keep_a_constraint_that_the_best_scores_break():
+def test_bayes_learns_to_keep_a_constraint_that_the_best_scores_break():
     spec = sweep({"x": {"min": 0.0, "max": 1.0}}, constraints=[{"name": "x", "max": 0.3}])
     seen = search(spec, 50, lambda p: p["x"], more=lambda p: {"excess": max(0, p["x"] - 0.3)})
     assert 0.2 < median(each.params["x"] for each in seen[20:]) < 0.35  # without the constraint, near 1
 
 
-def test_tpe_works_towards_the_pareto_front():
+def test_bayes_works_towards_the_pareto_front():
     spec = sweep({name: {"min": 0.0, "max": 1.0} for name in "xy"}, metrics=[{"name": "m"}, {"name": "n"}])
     seen = search(
         spec, 60, lambda p: p["x"] - 4 * p["y"], more=lambda p: {"other_scores": (-p["x"] - 4 * p["y"],)}
@@ -107,7 +100,7 @@ def test_tpe_works_towards_the_pareto_front():
     assert max(on_front) - min(on_front) > 0.5
 
 
-def test_tpe_learns_from_the_mean_of_repeats_which_share_their_parameters():
+def test_bayes_learns_from_the_mean_of_repeats_which_share_their_parameters():
     seen = search(sweep({"x": {"min": 0.0, "max": 1.0}}, repeats=2), 45, lambda p: -abs(p["x"] - 0.3))
     seen = search(sweep({"x": {"min": 0.0, "max": 1.0}}, repeats=2), 15, lambda p: -abs(p["x"] - 0.3), seen)
     assert [each.params for each in seen[::2]] == [each.params for each in seen[1::2]]
@@ -115,21 +108,21 @@ def test_tpe_learns_from_the_mean_of_repeats_which_share_their_parameters():
 
 
 def test_warm_results_guide_the_first_trials():
-    spec = sweep({"x": {"min": 0.0, "max": 1.0}})
+    spec = sweep({"x": {"min": 0.0, "max": 1.0}}, warm_start="earlier")
     warm = [Observation(n - 20, {"x": n / 20}, State.COMPLETED, -abs(n - 6), 1) for n in range(20)]
-    firsts = [Bayes(spec, Sampler(spec), warm).suggest(number)["x"] for number in range(5)]
+    firsts = [Suggestions(History("s", spec, number, [], warm)).take()["x"] for number in range(5)]
     assert all(abs(x - 0.3) < 0.15 for x in firsts)
 
 
-@pytest.mark.parametrize("constraints", [[], [{"name": "size", "max": 1}]])
-def test_with_promotion_every_second_trial_is_tpes_and_with_a_constraint_every_one(constraints):
-    plain, promoting = (
-        sweep({"x": {"min": 0.0, "max": 1.0}}, seed=0, constraints=constraints, **keys)
-        for keys in ({}, PROMOTING)
-    )
-    seen = search(plain, 14, lambda params: params["x"], more=lambda _: {"excess": 0})
-    same = [search(promoting, 1, len, seen[:n])[-1].params == seen[n].params for n in range(10, 14)]
-    assert same == [bool(constraints), True] * 2
+def test_suggestions_do_not_depend_on_how_the_sweep_stops_or_counts_its_trials():
+    halving, parameters = {"type": "hyperband", "min_iter": 1}, {"x": {"min": 0.0, "max": 1.0}}
+    others = [
+        {"early_terminate": halving},
+        {"early_terminate": halving | {"promote": True}},
+        {"early_terminate": {"type": "median"}, "constraints": [{"name": "size", "max": 1}]},
+    ]
+    plain, *rest = (search(sweep(parameters, **keys), 14, lambda p: p["x"]) for keys in ({}, *others))
+    assert rest == [plain] * 3
 
 
 def test_the_gaussian_process_learns_numbers_choices_and_crashes():
@@ -171,9 +164,8 @@ def assert_in_space(spec, params):
         assert repr(domains.checked(leaf.parameter, value)) == repr(value), leaf.label
 
 
-@with_and_without_promotion
-def test_bayes_stays_within_every_distribution(keys):
-    spec = sweep(every_distribution(), **keys)
+def test_bayes_stays_within_every_distribution():
+    spec = sweep(every_distribution())
     for each in search(spec, 5, lambda p: p["uniform"], search(spec, 11, lambda p: p["uniform"])):
         assert_in_space(spec, each.params)
 

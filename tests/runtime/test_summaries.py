@@ -57,12 +57,7 @@ class Trial:
 
     def judged(self):
         """Each rung that the latest run has asked at, with its value."""
-        name = self.spec.metric.name
-        asking = (each for each in self.sent if getattr(each, "rung", None))
-        return [
-            (each.rung, each.value if isinstance(each, AtRung) else each.rung_value or each.metrics[name])
-            for each in asking
-        ]
+        return [(each.rung, each.value) for each in self.sent if isinstance(each, AtRung)]
 
     def _store(self, event):
         self.sent.append(event)
@@ -129,15 +124,13 @@ def test_the_state_is_kept_when_wandb_is_given_the_value_and_not_when_its_row_en
     assert trial.kept == [1, 2]
 
 
-TUNES_PRUNER = {"early_terminate": {"type": "hyperband", "min_iter": 2, "eta": 2}}
-EITHER_PRUNER = pytest.mark.parametrize("keys", [TUNES_PRUNER, TUNES_PRUNER | {"repeatable": True}])
+HALVING = {"early_terminate": {"type": "hyperband", "min_iter": 2, "eta": 2}}
 
 
-@EITHER_PRUNER
 @pytest.mark.parametrize("window", [None, 1, 3, 50])
 @pytest.mark.parametrize("metric", [{"name": "loss", "summary": "mean"}, {"name": "loss.mean"}])
-def test_a_mean_is_the_value_after_each_report_and_at_each_rung(new_trial, metric, window, keys):
-    trial, draw, losses, means = new_trial(metric | {"window": window}, **keys), random.Random(0), [], []
+def test_a_mean_is_the_value_after_each_report_and_at_each_rung(new_trial, metric, window):
+    trial, draw, losses, means = new_trial(metric | {"window": window}, **HALVING), random.Random(0), [], []
     judged = []
     for _ in range(9):
         losses.append(draw.random())
@@ -266,10 +259,9 @@ def test_a_returned_value_is_the_last_report_and_reaches_no_rung(new_trial, retu
 RESUMABLE = {"resumable": True, "workdir": "trial"}
 
 
-@EITHER_PRUNER
 @pytest.mark.parametrize("saved", [3, 1, 0])
 @pytest.mark.parametrize("way", ["epoch", "wandb's step", "a Trainer's step"])
-def test_a_resumable_trial_counts_each_epoch_once(new_trial, keys, saved, way):
+def test_a_resumable_trial_counts_each_epoch_once(new_trial, saved, way):
     def train(epochs):
         for epoch in epochs:
             if way == "epoch":
@@ -279,7 +271,7 @@ def test_a_resumable_trial_counts_each_epoch_once(new_trial, keys, saved, way):
             else:
                 trial.reporter.receive("trainer", {"loss": 2.0**epoch}, 10 * epoch + 10)
 
-    trial = new_trial({"name": "loss", "summary": "mean", "window": 4}, **keys, **RESUMABLE)
+    trial = new_trial({"name": "loss", "summary": "mean", "window": 4}, **HALVING, **RESUMABLE)
     train(range(3))
     writes.add_verdict(trial.session, trial.row.id, 2, 1.5, False)
     trial.start()
@@ -288,9 +280,8 @@ def test_a_resumable_trial_counts_each_epoch_once(new_trial, keys, saved, way):
     assert (trial.stored(), trial.row.value, trial.judged()) == ([1, 2, 4, 8, 16], 7.5, [(4, 3.75)])
 
 
-@EITHER_PRUNER
-def test_a_rung_that_a_resumable_trial_was_stopped_at_is_judged_when_it_goes_on(new_trial, keys):
-    trial = new_trial(**keys, **RESUMABLE)
+def test_a_rung_that_a_resumable_trial_was_stopped_at_is_judged_when_it_goes_on(new_trial):
+    trial = new_trial(**HALVING, **RESUMABLE)
     trial.report(5, 6)
     trial.start()
     trial.channel.verdict.return_value = Verdict(True)

@@ -135,7 +135,7 @@ def test_a_trial_trains_on_when_tunes_driver_and_its_trainable_are_killed(servic
         victim.kill()
         gate.step(2)
         wait_for(lambda: set(service.processes(title)) - {victim})  # noqa: B023
-    resize(service, trial, gate, 1)  # which, like the rung to come, needs the new experiment
+    resize(service, trial, gate, 1)  # which needs the new experiment
     gate.open()
 
     assert outcome(sweep.wait(120).trials()[0]) == local_outcome(mixed.train, trial)

@@ -8,11 +8,11 @@ from itertools import islice
 import pytest
 
 from support import events, wait_for
-from tuner.engine.messages import Observation
-from tuner.engine.tune.bayes import Bayes
+from tuner.engine.messages import History, Observation
+from tuner.engine.search.suggestions import Suggestions
 from tuner.errors import ConflictError
 from tuner.spec import loading
-from tuner.spec.sampling import Sampler, samples
+from tuner.spec.sampling import samples
 
 LOSS = {"name": "loss"}
 SCORE = {"name": "score", "goal": "maximize"}
@@ -29,10 +29,9 @@ def test_bayes_keeps_what_it_learnt_when_a_finished_sweep_is_extended(service):
     points = [trial.params["x"] for trial in trials]
     assert (sweep.state, points[0], len(set(points))) == ("completed", 9, 23)
     spec = loading.load_dict(sweep.spec).spec
-    never_rebuilt = Bayes(spec, sampler := Sampler(spec))
+    never_rebuilt = Suggestions(History("", spec, 0, []))
     for trial in trials:
-        assert never_rebuilt.suggest(trial.number) == trial.params
-        sampler.mark_tried(trial.params)
+        assert never_rebuilt.take() == trial.params
         never_rebuilt.observe([Observation(trial.number, trial.params, trial.state, -trial.value, 1)])
     drawn = [params["x"] for params in islice(samples(spec), 23)]
     assert statistics.mean(abs(x - 0.7) for x in points[14:]) < statistics.mean(

@@ -104,7 +104,8 @@ def test_a_pruned_trial_stops_at_its_rung_with_the_weights_of_that_step(service)
     )
     good, diverged = sweep.wait(120).trials()
     assert (good.state, good.step, diverged.state, diverged.step) == ("completed", 21, "pruned", 7)
-    assert "total" in diverged.reports()[-1].metrics
+    assert [r.step for r in diverged.reports() if "total" in r.metrics] == list(range(1, 8))
+    assert diverged.reports()[-1].step == 7
     diverged.params["epochs"] = 1
     assert diverged.digest == local_outcome(mixed.train, diverged)[0]
 

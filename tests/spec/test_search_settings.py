@@ -27,7 +27,7 @@ def load(**keys):
         ({"constraints": [M]}, "needs `min`, `max` or both"),
         ({"constraints": [M | {"min": 2, "max": 1}]}, "is above `max`"),
         ({"warm_start": ["a"], "method": "random"}, "needs method: bayes"),
-        ({"early_terminate": {"type": "median", "promote": True}}, "not a key of median"),
+        ({"early_terminate": {"type": "median", "eta": 2}}, "not a key of median"),
         ({"method": "pbt", "repeats": 2}, "change their parameters"),
         ({"method": "pbt", "early_terminate": HALVING | {"promote": True}}, "wait for every trial"),
         ({"repeatable": True, "time_budget": 60}, "depends on the clock"),

@@ -223,10 +223,7 @@ class ReportRow(Table):
 
 
 class VerdictRow(Table):
-    """An early-stopping decision at a rung.
-
-    The engine rebuilds the pruner's state by replaying these in order.
-    """
+    """An early-stopping decision at a rung."""
 
     __tablename__ = "verdicts"
     __table_args__ = (UniqueConstraint("trial_id", "rung"),)

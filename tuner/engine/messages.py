@@ -27,15 +27,6 @@ class EngineConfig:
     defer_tune: bool = False  # whether the engine is ready before a Tune driver is
 
 
-@dataclass(frozen=True)
-class RungValue:
-    """A trial's metric at a rung that it has reached."""
-
-    trial_id: str
-    rung: int
-    value: float
-
-
 class RungScore(NamedTuple):
     rung: int
     score: float | None
@@ -54,7 +45,7 @@ class Observation:
     reports: int
     other_scores: tuple[float, ...] = ()  # in the further objectives, with NaN for a missing one
     excess: float | None = 0.0  # by how much it breaks the constraints. None if a metric is missing
-    rungs: tuple[RungScore, ...] = ()  # only if `Rungs` judges the sweep
+    rungs: tuple[RungScore, ...] = ()
     latest_score: float | None = None  # only if `score` is that of its best report. It may be NaN
 
 
@@ -77,13 +68,12 @@ class Inheritance:
 
 @dataclass(frozen=True)
 class History:
-    """What a new Tune experiment needs to go on with a sweep. It is read from SQL."""
+    """What `Suggestions` needs to go on with a sweep. It is read from SQL."""
 
     sweep_id: str
     spec: SweepSpec
     created: int
     trials: list[Observation]  # empty for a grid, which needs only their count
-    rung_values: list[RungValue]
     warm_results: list[Observation] = field(default_factory=list)
 
 
@@ -92,6 +82,6 @@ class Work:
     """What the coordinator needs from a sweep's Tune experiment at the moment."""
 
     leases: tuple[int, ...]  # each should have a Tune trial
-    asking: tuple[int, ...]  # the leases whose Trainable has a result for the scheduler
+    asking: tuple[int, ...]  # the leases whose Trainable has a prompt for the scheduler
     suggest_below: int  # parameters are wanted for all trial numbers below this one
     generation: Generation | None

@@ -99,10 +99,7 @@ class Reporter:
     def await_verdicts(self, can_wait: Callable[[], bool]) -> None:
         """Call this between steps. A trial then ends in the same state, whether or not it has had to wait."""
         while self._unjudged and not self.pruned:
-            at = replace(self._unjudged[0], can_wait=can_wait())
-            # Tune's pruners are asked with the report. This one is stored already, so SQL drops it.
-            again = Reported(at.index, self.step, {self._job.metric or "": at.value}, at.rung)
-            self._channel.send(at if self._job.sends_at_rung else again)
+            self._channel.send(replace(self._unjudged[0], can_wait=self._job.waits_at_rungs and can_wait()))
             verdict = self._channel.verdict()
             if verdict.waits:
                 self.suspended_at = self._unjudged[0].rung
@@ -192,9 +189,9 @@ class Reporter:
         for metrics, step in zip(job.earlier_reports, job.earlier_steps, strict=True):
             self._step = step
             self.summaries.note_if_best(metrics)
-            report = self._count(metrics, is_stored=True)
-            if report.rung and report.rung > job.passed_rung:
-                self._unjudged.append(self._at_rung(report))
+            _, at_rung = self._count(metrics, is_stored=True)
+            if at_rung and at_rung.rung > job.passed_rung:
+                self._unjudged.append(at_rung)
         if self._step:
             os.environ[logged.FIRST_STEP_VARIABLE] = str(self._step + 1)
         if job.metric and job.earlier_value is not None and not self.with_metric:
@@ -211,36 +208,27 @@ class Reporter:
             self._channel.send(Warned(f"`{name}` {source}. From then on, the reported value counts"))
         if step is not None and 0 <= step < 2**63 and not self._steps_are_counted:
             self._step = step
-        report = self._count(metrics)
+        report, at_rung = self._count(metrics)
         self._note_if_best(report.metrics)
-        if is_final:
-            self._channel.send(replace(report, rung=None, rung_value=None))
-        elif report.rung and not (self._job.sends_at_rung or self._unjudged):
-            self._channel.send(report)
-            self.pruned = self._channel.verdict().pruned
-        else:
-            self._unjudged += [self._at_rung(report)] if report.rung else []
-            self._channel.send(replace(report, rung=None, rung_value=None))
+        self._channel.send(report)
+        if not is_final:
+            self._unjudged += [at_rung] if at_rung else []
             if not self._is_in_loop:
                 self.await_verdicts(lambda: False)
 
-    def _count(self, metrics: Metrics, *, is_stored: bool = False) -> Reported:
+    def _count(self, metrics: Metrics, *, is_stored: bool = False) -> tuple[Reported, AtRung | None]:
         self._note_bounds(metrics)
-        metrics = self.summaries.add(metrics, self.step, is_stored=is_stored)
-        rung = value = None
-        if self._job.metric in metrics:
+        metrics, at_rung = self.summaries.add(metrics, self.step, is_stored=is_stored), None
+        if (name := self._job.metric) and name in metrics:
             self.with_metric += 1
             if self.with_metric in self._job.rungs:
-                rung, value = self.with_metric, self.summaries.rung_value()
+                value = metrics[name] if (mean := self.summaries.rung_value()) is None else mean
+                at_rung = AtRung(self.reports, self.with_metric, value, not self._broken)
             if self.with_metric in self._job.generations:
                 self.generation = self.with_metric
         self._latest |= metrics
         self._counted, self.reports = self.summaries.counted(), self.reports + 1
-        return Reported(self.reports - 1, self.step, metrics, rung, counted=self._counted, rung_value=value)
-
-    def _at_rung(self, report: Reported) -> AtRung:
-        value = report.metrics[self._job.metric or ""] if report.rung_value is None else report.rung_value
-        return AtRung(report.index, report.rung or 0, value, not self._broken)
+        return Reported(self.reports - 1, self.step, metrics, counted=self._counted), at_rung
 
     def _send_summaries(self) -> None:
         if self._job.leads and not self.pruned and (counted := self.summaries.counted()) != self._counted:

@@ -46,7 +46,7 @@ class Channel(Protocol):
         """The next command. Without `wait`, None if none has arrived."""
 
     def verdict(self) -> Verdict:
-        """Wait for the pruner's verdict. Other commands that arrive meanwhile are kept for `command`."""
+        """Wait for a rung's verdict. Other commands that arrive meanwhile are kept for `command`."""
 
     def file(self, name: str, checksum: int | None = None) -> AbstractContextManager[BinaryIO]:
         """Open a file that is to be kept with the trial. Without `checksum`, its bytes give one."""

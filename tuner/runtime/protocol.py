@@ -59,7 +59,7 @@ class Job:
     repeat: int = 0
     objectives: tuple[Objective, ...] = ()  # by default `metric` alone, to be minimized
     bounds: tuple[Bound, ...] = ()
-    sends_at_rung: bool = False  # ask for each verdict with `AtRung`, and not with the report
+    waits_at_rungs: bool = False  # a verdict may be to wait, so the leader says whether it could
     is_fork: bool = False
     is_resumable: bool = False  # the program saves and loads its own checkpoints
     earlier_reports: tuple[Metrics, ...] = ()  # of a resumable trial that goes on
@@ -208,7 +208,7 @@ class Save:
 
 @dataclass(frozen=True)
 class Verdict:
-    """To the leader: the pruner's decision at the rung where the leader waits."""
+    """To the leader: the decision at the rung where the leader waits."""
 
     pruned: bool
     waits: bool = False  # there is no decision yet, so save a checkpoint and end
@@ -317,15 +317,11 @@ class Regrouped:
 
 @dataclass(frozen=True)
 class Reported:
-    """With `rung`, which counts the reports of the sweep's metric, the leader waits for a `Verdict`."""
-
     index: int
     step: int
     metrics: Metrics
-    rung: int | None = None
     # The objectives that count by neither their last report nor the sweep file's `summary: best`.
     counted: dict[str, Counted] = field(default_factory=dict)
-    rung_value: float | None = None  # what the rung judges, if that is a mean
 
 
 @dataclass(frozen=True)

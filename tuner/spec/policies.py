@@ -20,7 +20,7 @@ _MAX_WINDOW = 100_000
 
 _KEYS_OF = {
     "hyperband": ("min_iter", "max_iter", "s", "eta", "promote", "strict"),
-    "median": ("min_iter", "every", "min_trials"),
+    "median": ("min_iter", "every", "min_trials", "promote"),
 }
 
 

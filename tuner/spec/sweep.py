@@ -209,10 +209,9 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         return bool(self.early_terminate and self.early_terminate.promote)
 
     @property
-    def uses_tunes_pruner(self) -> bool:
-        """Tune's pruners decide at once, and compare a trial with all others. `Rungs` decides otherwise."""
-        needs_rungs = self.promotes or self.repeatable or self.constraints or self.repeats > 1
-        return self.early_terminate is not None and not needs_rungs
+    def waits_at_rungs(self) -> bool:
+        """Whether a trial's verdict may depend on results that are still to come."""
+        return self.promotes or self.repeatable or self.repeats > 1
 
     @cached_property
     def space(self) -> Space:

@@ -121,7 +121,12 @@ def changed_conditions(before: Mapping[str, Any], now: Mapping[str, Any]) -> str
 def _difference(session: Session, original: TrialRow, rerun: TrialRow) -> str | None:
     if rerun.state is State.FAILED:
         return "the rerun failed"
-    if found := metrics.first_difference(_reports(session, original), _reports(session, rerun)):
+    expected, reports = _reports(session, original), _reports(session, rerun)
+    if (
+        original.state is State.PRUNED
+    ):  # a stored trial may lack the reports that followed its rung in its step
+        reports[len(expected) :] = [each for each in reports[len(expected) :] if each[0] > original.step]
+    if found := metrics.first_difference(expected, reports):
         return f"at step {found[0]}, {found[1]}"
     if original.digest != rerun.digest:
         return "the digests differ"

@@ -65,6 +65,7 @@ class Coordinator:
         self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
+        self._workers_are_warm = False
         self._allocated_for: object = None
         self._review_at = 0.0
         self._stop_by: float | None = None
@@ -103,7 +104,7 @@ class Coordinator:
     async def _warm_up(self, workers: list[Actor]) -> None:
         """The driver comes last, since the processes that Ray has started ahead have not imported Tune."""
         await asyncio.gather(*map(await_warm, workers))
-        driver = self._drivers.spare()
+        self._workers_are_warm, driver = True, self._drivers.spare()
         if not self._defer_tune:
             await await_warm(driver)
         self._woken.set()
@@ -119,7 +120,7 @@ class Coordinator:
             return None
         sweep = self._sweeps[sweep_id]
         if suggestions:
-            sweep.suggestions |= suggestions
+            sweep.suggestions |= {n: params for n, params in suggestions.items() if n >= sweep.created}
             self._experiments.note_answer(sweep)
             if sweep.awaiting_params:
                 self._woken.set()
@@ -127,19 +128,18 @@ class Coordinator:
         return sweep.work if is_current() else None
 
     async def next_result(self, sweep: str, lease: int) -> dict[str, Any]:
-        """A lease's next result for Tune. The same result is returned until the scheduler has answered it."""
+        """A lease's next result for Tune: a prompt, until the scheduler has answered it, or a new verdict."""
         found = self._sweeps[sweep].leases.get(lease) if sweep in self._sweeps else None
-        while found and found.lasts(lease):
-            await self._until(lambda: found.question or not found.lasts(lease))
+        while found:
+            await self._until(lambda: found.question or found.verdict_for_tune or not found.lasts(lease))
             if found.lasts(lease) and (question := found.question):
                 return question
+            if found.number == lease and (verdict := found.verdict_for_tune):
+                found.verdict_for_tune = None
+                return verdict
+            if not found.lasts(lease):
+                break
         return {"done": True}
-
-    async def judge(self, sweep_id: str, number: int, rung: int, pruned: bool) -> None:
-        if (sweep := self._sweeps.get(sweep_id)) and (lease := sweep.leases.get(number)):
-            lease.judge(rung, pruned)
-            self._experiments.note_answer(sweep)
-            self._woken.set()
 
     async def resize(self, sweep_id: str, number: int, prompt: int, size: int | None, iteration: int) -> None:
         if (sweep := self._sweeps.get(sweep_id)) and (lease := sweep.leases.get(number)):
@@ -150,10 +150,6 @@ class Coordinator:
     async def observations(self, sweep_id: str, numbers: Sequence[int]) -> list[messages.Observation]:
         sweep = self._sweeps[sweep_id]
         return self._persistence.fence.read(lambda session: loading.observations(session, sweep, numbers))
-
-    async def rung_values(self, sweep_id: str) -> list[messages.RungValue]:
-        await self._until(lambda: True)  # the next tick commits the verdicts that are still in memory
-        return self._persistence.fence.read(lambda session: loading.rung_values(session, sweep_id))
 
     async def end_generation(self, sweep_id: str, generation: Generation, chosen: list[Inheritance]) -> None:
         sweep = self._sweeps[sweep_id]
@@ -173,12 +169,8 @@ class Coordinator:
             sweep.pass_time(passed)
         refreshed = self._persistence.refresh(self._sweeps)
         for sweep in list(self._sweeps.values()):
-            if sweep.ended and not sweep.all_leases and sweep.id not in self._experiments:
-                del self._sweeps[sweep.id]
-                self._pool.end_sweep(sweep.id, working := self._persistence.working_directories(sweep))
-                self._spawn(remove_files(self._persistence.end_sweep(sweep)))
-                for directory in working:  # before an extension can start a trial
-                    self._persistence.remove_local_files(directory)
+            if sweep.ended and not sweep.all_leases:
+                self._end(sweep)
             for lease in sweep.all_leases:
                 self._apply_requests(sweep, lease)
             refreshed |= sweep.judge()
@@ -198,10 +190,22 @@ class Coordinator:
             if removals := self._persistence.prune_suspended(sweep):
                 self._spawn(remove_files(removals))
                 self._woken.set()
-            self._experiments.check(sweep)
+            if self._workers_are_warm:
+                self._experiments.check(sweep)
         for waiter in [waiter for waiter, condition in self._waiters.items() if condition()]:
             del self._waiters[waiter]
             waiter.set_result(None)
+
+    def _end(self, sweep: SweepState) -> None:
+        """Its files go at once. Its experiment may still be starting, and an extension waits for that one."""
+        if not sweep.is_cleaned_up:
+            sweep.is_cleaned_up = True
+            self._pool.end_sweep(sweep.id, working := self._persistence.working_directories(sweep))
+            self._spawn(remove_files(self._persistence.end_sweep(sweep)))
+            for directory in working:  # before an extension can start a trial
+                self._persistence.remove_local_files(directory)
+        if sweep.id not in self._experiments:
+            del self._sweeps[sweep.id]
 
     def _apply_requests(self, sweep: SweepState, lease: Lease) -> None:
         intent, before = sweep.intent(lease), lease.request

@@ -77,7 +77,7 @@ class Dispatcher:
                 if sweep.intent(lease).pinned:  # the user's changes of size are no reversals
                     lease.pace.reversals = Reversals()
                 lease.prompt = self._prompt(sweep, lease, change, plan)
-                lease.has_been_prompted |= lease.prompt is not None
+                lease.has_tune_trial |= lease.prompt is not None or sweep.has_long_leases
 
     def resize(self, sweep: SweepState, lease: Lease, number: int, size: int | None, iteration: int) -> None:
         """Place the size with which Tune's scheduler has answered the prompt of this number."""

@@ -9,14 +9,14 @@ from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
 from tuner.db.writing import writes
 from tuner.engine.controller.lease import Lease
-from tuner.engine.controller.rungs import Result, Rungs
+from tuner.engine.search.rungs import Result, Rungs
 from tuner.metrics import display
 from tuner.spec.policies import Metric
 from tuner.spec.sweep import SweepSpec
 
 
 def load(session: Session, sweep_id: str, spec: SweepSpec) -> Rungs | None:
-    if not spec.early_terminate or spec.uses_tunes_pruner:
+    if not spec.early_terminate:
         return None
     results = (
         Result(

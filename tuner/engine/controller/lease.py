@@ -7,7 +7,7 @@ that the coordinator writes to SQL.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tuner.allocation.lengths import Length
@@ -29,24 +29,8 @@ _PEAK_RISE = 1.02  # a smaller rise is not worth a write to SQL
 
 
 @dataclass(frozen=True)
-class Judged:
-    """The pruner's verdict at a rung."""
-
-    rung: int
-    value: float
-    pruned: bool
-
-
-@dataclass(frozen=True)
 class PeakMemory:
     size: int  # in bytes, of one worker
-
-
-@dataclass(frozen=True)
-class VerdictsOutdated:
-    """The verdicts from this rung on were given for an earlier run, which reported other values."""
-
-    rung: int
 
 
 @dataclass(frozen=True)
@@ -56,7 +40,7 @@ class ResumedInPlace:
     cluster_slots: int
 
 
-Record = Event | Resized | JoinFailed | Judged | PeakMemory | VerdictsOutdated | ResumedInPlace
+Record = Event | Resized | JoinFailed | PeakMemory | ResumedInPlace
 _NOT_RECORDED = (
     protocol.AtRung
     | protocol.Blocked
@@ -81,7 +65,6 @@ class Start:
     score: float | None = None
     seconds: float = 0.0
     reports: int = 0
-    verdicts: dict[int, Judged] = field(default_factory=dict)
     is_replay: bool = False  # it follows the original's verdicts, whatever it reports
     number: int = 0
 
@@ -131,11 +114,12 @@ class Lease:
         self.prompt: Prompt | None = None
         self.prompt_after = 0.0
         self.pruned = False
-        self.at_rung: protocol.AtRung | None = None  # the leader waits for a verdict from `Rungs`
+        self.at_rung: protocol.AtRung | None = None  # the leader waits for a verdict
         self.is_suspending = False  # at that rung, by checkpoint
         self.awaits_verdict = False  # at that rung, where it can save no checkpoint
         self.is_suspended = False  # in place, and SQL says so
-        self.has_been_prompted = False
+        self.has_tune_trial = False  # or is about to
+        self.verdict_for_tune: dict[str, Any] | None = None  # the latest, until its Trainable takes it
         # For the allocator and the sweep's limits:
         self.forked = False
         self.in_loop = False  # of `trial.steps` or a Trainer, where a pause gives a checkpoint
@@ -148,7 +132,6 @@ class Lease:
         self._group: WorkerGroup | None = None
         self._clock = clock
         self._start: Start | None = None
-        self._rung: dict[str, Any] | None = None  # at which the leader waits for a verdict
         self.pace = Pace(speeds, lambda: self.nodes, clock)
         self.pausing = Pausing(reason, bool(self.leader.size.gpus), clock)
 
@@ -241,7 +224,7 @@ class Lease:
     @property
     def can_save(self) -> bool:
         """Whether a `Halt` would give a checkpoint. A suspended trial has nobody to give it a verdict."""
-        is_held = self.awaits_verdict or (self.is_suspended and self._rung)
+        is_held = self.awaits_verdict or (self.is_suspended and self.at_rung)
         return self.in_loop and not self.ending and not is_held
 
     @property
@@ -258,11 +241,9 @@ class Lease:
 
     @property
     def question(self) -> dict[str, Any] | None:
-        """The result that Tune's scheduler is to answer, with `judge` or by a resize."""
-        if self.ending:
+        """The result that Tune's scheduler is to answer with a size."""
+        if not self.prompt or not self.resizable:
             return None
-        if self._rung or not self.prompt or not self.resizable:
-            return self._rung
         return {"prompt": self.prompt.number, "budget": self.prompt.budget}
 
     def lasts(self, number: int) -> bool:
@@ -297,7 +278,7 @@ class Lease:
         self.is_suspended, self.prompt = True, None
         self.pausing.withdraw()
         freed = [] if self.pausing.keeps_worker else [self.reservations.pop(self.leader.id)]
-        self.saved_slots, self.has_been_prompted = self.slots, False
+        self.saved_slots, self.has_tune_trial = self.slots, False
         return freed
 
     def resume(self, number: int, workers: Sequence[Reservation], reason: str, cluster_slots: int) -> None:
@@ -325,16 +306,12 @@ class Lease:
         self.reservations |= {each.id: each for each in workers}
         self._group.resize([each.id for each in workers], cause)
 
-    def judge(self, rung: int, pruned: bool) -> None:
-        """A verdict for a rung at which the leader does not wait is a repetition, and is ignored."""
-        if self._rung and self._rung["rung"] == rung:
-            self.records.append(Judged(rung, self._rung["value"], pruned))
-            self._send_verdict(pruned)
-
     def answer(self, pruned: bool | None) -> None:
         """Give the leader its verdict at `at_rung`. Without one yet, it is suspended if it can be."""
         assert self.at_rung is not None
         assert self._group is not None
+        if pruned is not None:
+            self.verdict_for_tune = {"rung": self.at_rung.rung, "pruned": pruned}
         if pruned is not None or self.at_rung.can_wait:
             self.at_rung, self.pruned, self.is_suspending = None, bool(pruned), pruned is None
             self._group.judge(self.pruned, waits=self.is_suspending)
@@ -440,10 +417,8 @@ class Lease:
                 self.size_limit = limit
             case protocol.AtRung():
                 self.at_rung = record
-            case Reported(rung=rung):
+            case Reported():
                 self.reports, self.reported_after = self.reports + 1, self.own_seconds
-                if rung is not None:
-                    self._reach_rung(record, rung)
 
     def _note_blocked(self, process: int, reason: str | None) -> None:
         if reason is None:
@@ -451,23 +426,3 @@ class Lease:
         elif process not in self.stopping:
             self.records += [] if self.blocked else [protocol.Blocked(reason)]
             self.blocked.setdefault(process, reason)
-
-    def _reach_rung(self, report: Reported, rung: int) -> None:
-        start = self._start
-        assert start is not None
-        value, known = report.rung_value, start.verdicts.get(rung)
-        if value is None:
-            value = float(report.metrics[start.launch.job.metric or ""])
-        if known and (known.value == value or self.repeats_report(report.index)):
-            self._send_verdict(known.pruned)
-            return
-        if known:
-            self.records.append(VerdictsOutdated(rung))
-            start.verdicts.clear()
-        self._rung = {"trial": start.trial_id, "rung": rung, "value": value, "outdates": bool(known)}
-
-    def _send_verdict(self, pruned: bool) -> None:
-        assert self._group is not None
-        self._rung, self.pruned = None, pruned
-        self._group.judge(pruned)
-        self._review()

@@ -14,9 +14,9 @@ from tuner.db.derived import replays
 from tuner.db.reading import queries
 from tuner.db.tables import ReportRow, TrialRow
 from tuner.db.writing import lineage, results
-from tuner.engine.controller.lease import Judged, Start
+from tuner.engine.controller.lease import Start
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import History, Observation, RungScore, RungValue
+from tuner.engine.messages import History, Observation, RungScore
 from tuner.metrics import decode
 from tuner.reporting.reports import SWEEP_VARIABLE
 from tuner.runtime.protocol import Job
@@ -45,13 +45,7 @@ def history(session: Session, sweep: SweepState) -> History:
     trials = [] if spec.grid else observations(session, sweep, None)
     stored = queries.sweep(session, sweep.id).warm_results if spec.warm_start else None
     warm = [_warm_result(spec, number, each) for number, each in enumerate(stored or (), -len(stored or ()))]
-    values = rung_values(session, sweep.id) if spec.uses_tunes_pruner else []
-    return History(sweep.id, spec, sweep.created, trials, values, warm)
-
-
-def rung_values(session: Session, sweep_id: str) -> list[RungValue]:
-    verdicts = queries.sweep_verdicts(session, sweep_id)
-    return [RungValue(v.trial_id, v.rung, v.value) for v in verdicts if v.value is not None]
+    return History(sweep.id, spec, sweep.created, trials, warm)
 
 
 def observations(session: Session, sweep: SweepState, numbers: Collection[int] | None) -> list[Observation]:
@@ -98,12 +92,6 @@ def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new
         sealed_secrets=sealed,
         env=launch.env | {SWEEP_VARIABLE: trial.sweep_id},
     )
-    verdicts = {
-        each.rung: Judged(each.rung, math.nan if each.value is None else each.value, each.pruned)
-        for each in (
-            queries.trial_verdicts(session, trial.id) if spec.uses_tunes_pruner and not is_new else []
-        )
-    }
     return Start(
         trial.id,
         launch,
@@ -111,7 +99,6 @@ def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new
         trial.score,
         trial.seconds,
         trial.reports,
-        verdicts,
         trial.is_rerun,
         trial.number,
     )
@@ -157,6 +144,6 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         numerics=trial.numerics,
         repeat=trial.repeat,
         bounds=spec.bounds,
-        sends_at_rung=not spec.uses_tunes_pruner,
+        waits_at_rungs=spec.waits_at_rungs,
         is_fork=trial.forked_from is not None,
     )

@@ -12,12 +12,10 @@ from tuner.db.writing import exactness, files, results, writes
 from tuner.engine.controller import errors, judging
 from tuner.engine.controller.lease import (
     SERVICE_STOPS,
-    Judged,
     Lease,
     PeakMemory,
     Record,
     ResumedInPlace,
-    VerdictsOutdated,
 )
 from tuner.runtime import protocol
 from tuner.runtime.protocol import Ended, Outcome
@@ -79,10 +77,6 @@ def record(
                     writes.add_event(session, trial, "batch_grown", reason, step=step, batch_size=size)
             case PeakMemory(size):
                 trial.peak_memory = max(size, trial.peak_memory or 0)
-            case Judged(rung, value, pruned):
-                writes.add_verdict(session, trial.id, rung, value, pruned)
-            case VerdictsOutdated(rung):
-                writes.drop_verdicts(session, trial.id, rung)
             case protocol.Blocked(str(reason)):
                 writes.add_event(session, trial, "waiting", reason)
             case JoinFailed(error, limit):

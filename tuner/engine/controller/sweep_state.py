@@ -14,9 +14,10 @@ from tuner.db.tables import SweepRow, TrialRow
 from tuner.db.writing import writes
 from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease
-from tuner.engine.controller.rungs import Rungs
-from tuner.engine.lag import Lag
 from tuner.engine.messages import Generation, Work
+from tuner.engine.search.lag import Lag
+from tuner.engine.search.rungs import Rungs
+from tuner.engine.search.suggestions import needs_models
 from tuner.engine.workers.node import WorkerKind
 from tuner.engine.workers.pool import Reservation
 from tuner.runtime.protocol import Ended, Outcome
@@ -26,8 +27,8 @@ from tuner.states import Request, State
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
-# While trials are shorter than this, the searcher stays one suggestion ahead, unless it learns from results.
-_SHORT_TRIAL_SECONDS = 1.0
+# A Tune trial costs as much as a short lease does. Shorter ones than this get one only to be resized.
+_LONG_LEASE_SECONDS = 5.0
 
 # In an error's last line, or for a script that ends as `timeout` does, in its first.
 _TIMED_OUT = re.compile(r"(?i)(timed? ?out|alarm clock).*\Z|\Athe script exited with code 124\b")
@@ -57,7 +58,7 @@ class SweepState:
         self.request = row.request
         self.reason = self.saved_reason = row.reason
         self.state = row.state
-        self.ended = False
+        self.ended = self.is_cleaned_up = False
         self.created = 0
         self.seconds = row.seconds  # for which it has held workers
         self.speeds = Speeds(self.spec.shards, self.spec.workers.min)
@@ -71,11 +72,11 @@ class SweepState:
         self.leases: dict[int, Lease] = {}  # by number
         self.suspended: dict[str, Lease] = {}  # by trial id, those that are suspended in place
         self.has_own_timeouts = False  # one of its trials has failed of one, after it was suspended
-        self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by trial number, from the searcher
+        self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by number, for the next trials
         self.ending_generation = False
         self.problem: str | None = None  # why Tune or a PBT generation cannot go on
         self._size_limits: dict[str | None, tuple[int, int | None]] = {}  # by trial id, with the pin then
-        self._trials_are_short = False
+        self._ended_leases, self._their_seconds = 0, 0.0
         self._cannot_import = False
         self._planned = 0
         self._budget: float | None = None
@@ -212,7 +213,8 @@ class SweepState:
 
     def remove(self, lease: Lease) -> None:
         """For a lease whose end is in SQL."""
-        self._trials_are_short = lease.seconds < _SHORT_TRIAL_SECONDS
+        self._ended_leases += 1
+        self._their_seconds += lease.own_seconds
         self._cannot_import |= bool(lease.ending and lease.ending.fails_every_trial)
         self.has_own_timeouts |= _may_have_timed_out_while_suspended(lease)
         if not self.ends_routinely(lease):
@@ -290,6 +292,20 @@ class SweepState:
         return [lease for lease in self.leases.values() if not lease.trial_id and not lease.ending]
 
     @property
+    def suggest_below(self) -> int:
+        """Parameters are wanted for all trials whose numbers are below this."""
+        # The last trials' parameters show whether their lengths can be predicted.
+        ahead = self.to_create if self.to_create < len(self.leases) and self.may_be_sliced else 0
+        return self.created + len(self.awaiting_params) + ahead
+
+    @property
+    def has_long_leases(self) -> bool:
+        """On average. Until one has ended, the sweep's own time counts."""
+        if self._ended_leases:
+            return self._their_seconds / self._ended_leases >= _LONG_LEASE_SECONDS
+        return self.seconds >= _LONG_LEASE_SECONDS
+
+    @property
     def generation(self) -> Generation | None:
         """The PBT generation that is complete. A trial that a user has paused is not waited for."""
         if not self.spec.pbt or self.ended or self.revision is None or self.leases or self.ending_generation:
@@ -309,16 +325,11 @@ class SweepState:
         is_busy = self.leases or self.ending_generation or (self.revision is None and not self.ended)
         if not (is_busy or generation or self.to_create or self.runnable):
             return None
-        live = [lease for lease in self.leases.values() if not lease.pruned and not lease.finished]
-        if self.rungs:  # Tune then decides only sizes, and a Tune trial costs as much as a short lease does
-            live = [lease for lease in live if lease.has_been_prompted]
-        ahead = int(self._trials_are_short and self.to_create > 0 and self.spec.method != "bayes")
-        if self.to_create < len(self.leases) and self.may_be_sliced:
-            ahead = self.to_create  # the last trials' parameters show whether their lengths can be predicted
+        live = [lease for lease in self.leases.values() if lease.has_tune_trial and lease.lasts(lease.number)]
         return Work(
             tuple(lease.number for lease in live),
             tuple(lease.number for lease in live if lease.question),
-            self.created + len(self.awaiting_params) + ahead,
+            self.suggest_below if needs_models(self.spec, self.suggest_below - 1) else 0,
             generation,
         )
 

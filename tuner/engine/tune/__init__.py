@@ -1,1 +1,1 @@
-"""A sweep as a Ray Tune experiment, which chooses parameters, prunes trials and sizes them."""
+"""A sweep as a Ray Tune experiment: its driver, searcher, scheduler and Trainable."""

@@ -13,7 +13,6 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from tuner.engine.messages import EngineConfig, History
-from tuner.engine.tune.pruners import Pruner
 from tuner.engine.tune.scheduler import ElasticScheduler, allocate_workers
 from tuner.engine.tune.searcher import SweepSearcher
 from tuner.engine.tune.trainable import LeaseTrainable
@@ -42,7 +41,7 @@ def run(history: History, number: int, config: EngineConfig) -> None:
             LeaseTrainable,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=ElasticScheduler(Pruner.of(history.spec, history.rung_values), allocate),
+                scheduler=ElasticScheduler(allocate),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),

@@ -1,4 +1,4 @@
-"""The Tune scheduler that prunes trials and chooses their sizes."""
+"""The Tune scheduler that chooses trials' sizes, and stops those that are pruned."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,6 @@ from ray.tune.schedulers import ResourceChangingScheduler, TrialScheduler
 from tuner.allocation.allocator import sizes_within
 from tuner.allocation.model import Budget
 from tuner.engine.messages import COORDINATOR
-from tuner.engine.tune.pruners import Pruner
 from tuner.resources import plain_gpus
 
 
@@ -27,28 +26,21 @@ def allocate_workers(
 class ElasticScheduler(ResourceChangingScheduler):
     """Resizes a trial while it runs, where the stock scheduler would pause and restart it.
 
-    It sees two kinds of result: a rung, for the pruner, and a prompt to resize, for the allocation function.
+    It sees two kinds of result: a verdict of `Rungs`, and a prompt to resize, for the allocation function.
     """
 
-    def __init__(self, pruner: Pruner | None, allocate: Callable[..., PlacementGroupFactory | None]) -> None:
-        super().__init__(pruner, allocate)
+    def __init__(self, allocate: Callable[..., PlacementGroupFactory | None]) -> None:
+        super().__init__(resources_allocation_function=allocate)
         self._coordinator = ray.get_actor(COORDINATOR)
-        self._pruner = pruner
         self._prompt = (0, 0)  # the number of the one that is being answered, and its Tune iteration
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        if "rung" not in result:
-            self._prompt = result["prompt"], result["training_iteration"]
-            resources = self.reallocate_trial_resources_if_needed(tune_controller, trial, result)
-            self.set_trial_resources(trial, resources)
-            return TrialScheduler.CONTINUE
-        assert self._pruner is not None
-        sweep, lease = trial.config["sweep"], trial.config["lease"]
-        if result["outdates"]:
-            self._pruner.load(ray.get(self._coordinator.rung_values.remote(sweep)))
-        decision = self._pruner.on_trial_result(tune_controller, trial, result)
-        ray.get(self._coordinator.judge.remote(sweep, lease, result["rung"], decision == TrialScheduler.STOP))
-        return decision
+        if "rung" in result:
+            return TrialScheduler.STOP if result["pruned"] else TrialScheduler.CONTINUE
+        self._prompt = result["prompt"], result["training_iteration"]
+        resources = self.reallocate_trial_resources_if_needed(tune_controller, trial, result)
+        self.set_trial_resources(trial, resources)
+        return TrialScheduler.CONTINUE
 
     def set_trial_resources(self, trial: Trial, new_resources: Any) -> bool:
         """Send the size to the coordinator. Tune must not reserve the bundles: workers hold those CPUs."""

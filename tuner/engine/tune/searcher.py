@@ -1,16 +1,13 @@
-"""Chooses new trials' parameters for the coordinator, and gives Tune one trial for each lease."""
+"""Gives Tune a trial for each lease that needs one, and the coordinator the suggestions of a model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray.tune.search import Searcher
 
 from tuner.engine.messages import COORDINATOR, History, Observation, Work
+from tuner.engine.search.suggestions import Suggestions
 from tuner.engine.tune import pbt
-from tuner.engine.tune.first_suggestions import sampler_after
-
-if TYPE_CHECKING:
-    from tuner.engine.tune.bayes import Bayes
 
 # While no Trainable has a result, `suggest` waits for the coordinator, which costs less than Tune's
 # loop does. It returns after this long, so that Tune notices a Trainable that has died.
@@ -24,14 +21,9 @@ class SweepSearcher(Searcher):
         super().__init__()
         self._coordinator = ray.get_actor(COORDINATOR)
         self._sweep_id, self._spec, self._experiment = history.sweep_id, history.spec, experiment
-        self._next_number = history.created
-        self._sampler = sampler_after(history)
-        self._bayes: Bayes | None = None
+        self._suggestions = Suggestions(history)
         if history.spec.method == "bayes":
-            from tuner.engine.tune import bayes  # only this method needs Optuna, which is slow to import
-
-            self._bayes = bayes.Bayes(history.spec, self._sampler, history.warm_results)
-            self._bayes.observe(history.trials)
+            _ = self._suggestions.models  # they load while the first trials run
         self._leases: dict[str, int] = {}  # by Tune's id, of the trials that it has not completed
         self._running: set[str] = set()  # those of them that have an actor
         self._completed: int | None = None  # the lease of the last trial that Tune completed
@@ -74,19 +66,15 @@ class SweepSearcher(Searcher):
             chosen = pbt.select(self._spec, generation.reports, self._observations(generation.trials))
             ray.get(self._coordinator.end_generation.remote(self._sweep_id, generation, chosen))
         if work:
-            numbers = range(self._next_number, work.suggest_below)
-            self._next_work = self._exchange({number: self._params(number) for number in numbers}, work)
+            numbers = range(self._suggestions.next_number, work.suggest_below)
+            self._next_work = self._exchange({number: self._params() for number in numbers}, work)
 
     def _exchange(self, suggestions: dict[int, dict[str, Any]], known: Work | None) -> Any:
         return self._coordinator.exchange.remote(self._sweep_id, self._experiment, suggestions, known)
 
-    def _params(self, number: int) -> dict[str, Any]:
-        if self._bayes:
-            self._bayes.observe(self._observations(self._bayes.awaited))
-        params = (self._bayes or self._sampler).suggest(number)
-        self._sampler.mark_tried(params)
-        self._next_number = number + 1
-        return params
+    def _params(self) -> dict[str, Any]:
+        self._suggestions.observe(self._observations(self._suggestions.awaited))
+        return self._suggestions.take()
 
     def _observations(self, numbers: Any) -> list[Observation]:
         found: list[Observation] = ray.get(self._coordinator.observations.remote(self._sweep_id, numbers))

@@ -28,6 +28,6 @@ class LeaseTrainable(tune.Trainable):
         del self._coordinator  # a handle that outlives Ray's own state prints a traceback
 
     def step(self) -> dict[str, Any]:
-        """Wait for the lease's next result: a rung, a prompt to resize, or `done`. Safe to repeat."""
+        """Wait for the lease's next result: a verdict, a prompt to resize, or `done`. Safe to repeat."""
         result: ray.ObjectRef[dict[str, Any]] = self._coordinator.next_result.remote(**self.config)
         return ray.get(result)

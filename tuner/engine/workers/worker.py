@@ -55,9 +55,7 @@ _MAX_DYING_SECONDS = termination.GRACE_SECONDS + health.SILENT_SECONDS
 def can_wait(event: Event) -> bool:
     """True if nothing depends on the event's reaching the coordinator at once."""
     routine = Forked | protocol.Progress | protocol.Output | protocol.Conditions | protocol.Communicated
-    return isinstance(event, routine | protocol.Summarized) or (
-        isinstance(event, protocol.Reported) and not event.rung
-    )
+    return isinstance(event, routine | protocol.Reported | protocol.Summarized)
 
 
 @dataclass

@@ -8,8 +8,8 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any
 
-from tuner.engine.lag import Lag
 from tuner.engine.messages import Observation, RungScore
+from tuner.engine.search.lag import Lag
 from tuner.spec.sampling import derive
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
@@ -20,6 +20,8 @@ MOST_RESULTS = 400
 _BEST_KEPT, _LATEST_KEPT, _OTHERS_KEPT = 25, 100, 175
 
 _LARGEST = 1e300
+
+Rank = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Outcome:
     scores: tuple[float, ...] = ()
     excess: float = 0.0
 
-    def rank(self, objective: int = 0) -> tuple[float, float, float]:
+    def rank(self, objective: int = 0) -> Rank:
         """Higher is better."""
         return (
             -self.excess,
@@ -60,8 +62,8 @@ class Evidence:
         return outcomes
 
     def as_it_is(self, trial: Observation) -> Outcome | None:
-        # Most trials of a sweep with promotion never end before the sweep does.
-        if not trial.state.ended and trial.rungs and self._spec.promotes:
+        # The best trials run longest, and a suspended one may not end before the sweep does.
+        if not trial.state.ended and trial.rungs:
             return _at_rung(trial, trial.rungs[-1])
         if not trial.state.ended:
             return Outcome(trial.number, trial.params)

@@ -11,8 +11,8 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.engine.tune.evidence import Outcome
-from tuner.engine.tune.scales import scale_of
+from tuner.engine.search.evidence import Outcome
+from tuner.engine.search.scales import scale_of
 from tuner.spec.space import Leaf, Point
 from tuner.spec.sweep import SweepSpec
 

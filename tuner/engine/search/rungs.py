@@ -1,11 +1,10 @@
-"""Early stopping for sweeps that Tune's pruners cannot judge: with `promote`, `repeatable`, `constraints` or
-`repeats`. It has a third verdict, to wait, and does no I/O.
+"""Early stopping: the verdict on each trial at each rung, which is to go on, to be pruned, or to wait.
 
 A verdict that depends on results still to come is given as soon as no such result could change it.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import groupby
@@ -54,6 +53,7 @@ class Rungs:
         assert spec.early_terminate is not None
         assert spec.metric is not None
         self._spec, self._metric, self._settings = spec, spec.metric, spec.early_terminate
+        self._eta = self._settings.eta or 2  # the median is the cut at one half
         self._by_trial: dict[int, dict[int, Result]] = {}  # in the order of the rungs
         self._compared: dict[int, dict[int, Result]] = {}  # by rung and number, those that set the cut
         self._open: dict[tuple[int, int], Result] = {}
@@ -115,29 +115,33 @@ class Rungs:
                     self._follow_first_repeat(result, unfinished)
                 else:
                     scores = feasible if result.is_feasible else every
-                    better = len(scores) - bisect_right(scores, result.own_score)
-                    self._judge(
-                        result,
-                        _Standing(better, len(scores) - 1, len(coming) + math.ceil(uncreated / repeats)),
-                        coming,
-                    )
+                    self._judge(result, scores, coming, len(coming) + math.ceil(uncreated / repeats))
                 if (result.pruned, result.missed) != before:
                     self._note_change(result)
                 if result.pruned is not None:
                     del self._open[rung, result.number]
 
-    def _judge(self, result: Result, among_all: _Standing, coming: list[int]) -> None:
+    def _judge(self, result: Result, scores: list[float], coming: list[int], most_coming: int) -> None:
+        """`scores` are in ascending order, and include the result's own. `coming` has trials' numbers."""
+        among_all = _Standing(
+            len(scores) - bisect_right(scores, result.own_score), len(scores) - 1, most_coming
+        )
         waits_for_promotion = self._spec.promotes and result.can_wait
         # Higher rungs fill slowly. If their best waited for a cut, a small sweep would train no model until
         # nearly all of its trials had run.
         is_best_at_later_rung = among_all.better == 0 and result.rung > min(self.of(result.number))
-        if self._spec.repeatable and not result.missed:
-            if (passes := self._passes_for_sure(self._among_earlier(result, coming))) is None:
+        passes: bool | None
+        if result.missed:
+            passes = False
+        elif self._spec.repeatable:
+            if (passes := self._passes_among_earlier(result, coming)) is None:
                 return
-        elif waits_for_promotion or result.missed:
-            passes = not result.missed and (self._is_within_cut(among_all) or is_best_at_later_rung)
+        elif waits_for_promotion:
+            is_too_early = among_all.others < (self._settings.min_trials or 0)
+            passes = self._is_within_cut(among_all) or is_best_at_later_rung or is_too_early
         else:
-            passes = self._passes(among_all)
+            own = bisect_left(scores, result.score)
+            passes = self._passes(result, scores[:own] + scores[own + 1 :])
         result.missed = not passes
         if passes or not waits_for_promotion:
             result.pruned = not passes
@@ -148,30 +152,34 @@ class Rungs:
         elif not self._is_within_cut(among_all.at_best):
             result.pruned = True
 
-    def _among_earlier(self, result: Result, coming: list[int]) -> _Standing:
-        """A trial that has missed a lower rung is left out, since when it arrives depends on later trials."""
-        others = [
-            other
+    def _passes_among_earlier(self, result: Result, coming: list[int]) -> bool | None:
+        """None while results to come could change it.
+
+        A trial that has missed a lower rung is left out, since when it arrives depends on later trials.
+        """
+        others = sorted(
+            other.score
             for other in self._compared[result.rung].values()
             if other.number < result.number and (other.is_feasible or not result.is_feasible)
             if not self._has_missed_below(other.number, result.rung)
-        ]
+        )
         unknown = sum(n < result.number and not self._has_missed_below(n, result.rung) for n in coming)
-        return _Standing(sum(other.score > result.own_score for other in others), len(others), unknown)
-
-    def _passes(self, standing: _Standing) -> bool:
-        """The stopping rule. The median is the cut at one half."""
-        is_too_early = standing.others < (self._settings.min_trials or 0)
-        return is_too_early or standing.better < (standing.others + 1) / (self._settings.eta or 2)
-
-    def _passes_for_sure(self, standing: _Standing) -> bool | None:
-        if self._passes(standing.at_worst):
+        if self._passes(result, others + [_LARGEST] * unknown):
             return True
-        return None if self._passes(standing.at_best) or self._passes(standing) else False
+        may_pass = self._passes(result, others) or self._passes(result, [-_LARGEST] * unknown + others)
+        return None if may_pass else False
+
+    def _passes(self, result: Result, others: list[float]) -> bool:
+        """The stopping rule, of ASHA and of the median alike: the cut is a quantile of the others' scores."""
+        if len(others) < (self._settings.min_trials or 1):
+            return True
+        above = (len(others) - 1) / self._eta
+        upper, lower = others[-1 - math.floor(above)], others[-1 - math.ceil(above)]
+        return result.own_score >= upper - above % 1 * (upper - lower)
 
     def _is_within_cut(self, standing: _Standing) -> bool:
         """The rule for promotion. It rounds down, because a trial that waits can still go on later."""
-        return standing.better + 1 <= (standing.others + 1) / (self._settings.eta or 2)
+        return standing.better + 1 <= (standing.others + 1) / self._eta
 
     def _follow_first_repeat(self, result: Result, unfinished: Collection[int]) -> None:
         """A configuration's trials all stop at one rung, so that their mean is of equally long trainings."""
