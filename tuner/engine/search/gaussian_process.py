@@ -2,7 +2,7 @@
 
 TPE keeps to the first good region that it finds, while this goes on to try others. Ranks make results at
 different rungs, and failures, comparable. Since they always have the same spread, the settings are constants.
-They were chosen on LCBench.
+They were chosen on LCBench, and for trials that all complete, on test functions.
 """
 
 from bisect import bisect_left, bisect_right
@@ -22,11 +22,11 @@ Array = NDArray[np.float64]
 
 _SQUARED_LENGTH_SCALE = 1 / 7  # for each parameter that varies
 _SQUARED_DISTANCE_OF_CHOICES = 0.5
-_NOISE = 0.1
 _WEIGHT_OF_ALL_LAGS = 0.05
 
-# A trial that stops early costs little. So these go from the first value, while no trial has, to the second.
-_DEVIATIONS_ADDED, _STEP = (0.5, 4.0), (0.1, 0.35)
+# A trial that stops early costs little, so more is explored, and its result says less. These go from their
+# first value to their second with the share of the results that are of such trials.
+_DEVIATIONS_ADDED, _STEP, _NOISE = (1.0, 4.0), (0.1, 0.35), (0.01, 0.1)
 
 # Candidates are random points, and random steps from the best results.
 _CANDIDATES, _RANDOM_CANDIDATES, _BEST_RESULTS = 200, 50, 5
@@ -60,9 +60,9 @@ class GaussianProcess:
         pending = [outcome for outcome in outcomes if outcome.progress is None]
         known, count = np.array([self._places[each] for each in results + pending], float), len(results)
         stopped = sum(0 < (result.progress or 0) < np.inf for result in results) / count
-        deviations, step = (float(np.interp(stopped, (0, 1), ends)) for ends in (_DEVIATIONS_ADDED, _STEP))
+        deviations, step, noise = (a + stopped * (b - a) for a, b in (_DEVIATIONS_ADDED, _STEP, _NOISE))
         candidates = self._candidates(known[: min(count, _BEST_RESULTS)], step, np.random.default_rng(seed))
-        among_known = self._kernel(known, known) + _NOISE * np.eye(len(known))
+        among_known = self._kernel(known, known) + noise * np.eye(len(known))
         across = self._kernel(known, candidates)
         scores = [NormalDist().inv_cdf(share) for share in _shares([ranks[each] for each in results])]
         mean = np.linalg.solve(among_known[:count, :count], scores) @ across[:count]
@@ -93,18 +93,16 @@ class GaussianProcess:
     def _holds(self, condition: Condition, places: Array) -> NDArray[np.bool_]:
         on, coordinates = condition.on, places[:, self._columns[condition.on]]
         present = np.unique(coordinates[~np.isnan(coordinates)])
-        return np.isin(
-            coordinates, [each for each in present if condition.holds({on: self._value(on, each)})]
-        )
+        allowed = [each for each in present if condition.holds({on: self._value(on, each)})]
+        return np.isin(coordinates, allowed)
 
     def _kernel(self, rows: Array, columns: Array) -> Array:
-        """The Matern kernel of smoothness 5/2."""
+        """The Matern kernel of smoothness 5/2. An absent number counts as its median, and a choice as another."""
+        rows, columns = np.nan_to_num(rows, nan=0.5), np.nan_to_num(columns, nan=0.5)
         squared, varying = np.zeros((len(rows), len(columns))), np.flatnonzero(self._choices != 1)
         for index in varying:
             gaps = np.subtract.outer(rows[:, index], columns[:, index])
-            apart = _SQUARED_DISTANCE_OF_CHOICES * (gaps != 0) if self._choices[index] else gaps**2
-            # A parameter that is absent adds nothing: the one in its condition already differs.
-            squared += np.where(np.isnan(gaps), 0, apart)
+            squared += _SQUARED_DISTANCE_OF_CHOICES * (gaps != 0) if self._choices[index] else gaps**2
         distance = np.sqrt(5 * squared / (_SQUARED_LENGTH_SCALE * max(len(varying), 1)))
         kernel: Array = (1 + distance + distance**2 / 3) * np.exp(-distance)
         return kernel
