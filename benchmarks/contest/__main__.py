@@ -21,7 +21,7 @@ _FIGURES = {
     "demo": preloading.demo,
     "cold": service_costs.cold_start,
     "sweeps": service_costs.many_sweeps,
-    "tpe": service_costs.tpe,
+    "bayes": service_costs.bayes,
     "steps": steps.measure,
     "plain": scripts.plain,
     "trainers": scripts.trainers,

@@ -1,4 +1,4 @@
-"""One round of the service's costs for a cold start, for each sweep, and for each suggestion of TPE."""
+"""One round of the service's costs for a cold start, for each sweep, and for each suggestion of `bayes`."""
 
 import json
 import os
@@ -7,16 +7,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from contest.plans import CORES
 from contest.running import Arena
 from serving import grid
-from tuner.engine.messages import Observation
-from tuner.engine.tune.bayes import Bayes
-from tuner.spec.sampling import Sampler
+from tuner.engine.messages import History, Observation
+from tuner.engine.search.suggestions import Suggestions
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 
@@ -57,33 +56,25 @@ def many_sweeps(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
     yield f"{count} sweeps of two {_TRIAL_SECONDS} s trials, over the ideal {ideal:g} s", seconds / ideal
 
 
-def tpe(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
+def bayes(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
     """The searches of both sizes take turns, so that the machine's load is the same for both."""
     sizes, timed = ((30, 60), 5) if abridged else ((300, 3000), 100)
-    promoting = {"early_terminate": {"type": "hyperband", "min_iter": 1, "promote": True}}
-    for whose, keys in (("TPE's", {}), ("With `promote`, the search's", promoting)):
-        searches = [_search(size, keys) for size in sizes]
-        small, large = map(sum, zip(*([next(each) for each in searches] for _ in range(timed)), strict=True))
-        for size, seconds in zip(sizes, (small, large), strict=True):
-            yield f"{whose} processor time for a trial at {size:,} trials, ms", 1000 * seconds / timed
-        yield f"{whose} cost for a trial at {sizes[1]:,} trials, over that at {sizes[0]}", large / small
+    searches = [_search(size) for size in sizes]
+    small, large = map(sum, zip(*([next(each) for each in searches] for _ in range(timed)), strict=True))
+    for size, seconds in zip(sizes, (small, large), strict=True):
+        yield f"The search's processor time for a trial at {size:,} trials, ms", 1000 * seconds / timed
+    yield f"The search's cost for a trial at {sizes[1]:,} trials, over that at {sizes[0]}", large / small
 
 
-def _search(untimed: int, more_keys: Mapping[str, object]) -> Iterator[float]:
+def _search(untimed: int) -> Iterator[float]:
     """After that many trials, yields the processor time of each further suggestion and result."""
     parameters = {name: {"min": 0.0, "max": 1.0} for name in "xyz"} | {"kind": {"values": [0, 1, 2]}}
-    keys = {
-        "method": "bayes",
-        "metric": {"name": "loss"},
-        "run_cap": 2 * untimed + 100,
-        "seed": 0,
-        **more_keys,
-    }
+    keys = {"method": "bayes", "metric": {"name": "loss"}, "run_cap": 2 * untimed + 100, "seed": 0}
     spec = SweepSpec.model_validate({"entrypoint": _ENTRYPOINT, "parameters": parameters} | keys)
-    search = Bayes(spec, sampler := Sampler(spec))
+    search = Suggestions(History("", spec, 0, []))
     for number in range(spec.trial_count):
         began = time.process_time()
-        sampler.mark_tried(params := search.suggest(number))
+        params = search.take()
         score = -sum((value - 0.3) ** 2 for value in params.values())
         search.observe([Observation(number, params, State.COMPLETED, score, 1)])
         if number >= untimed:

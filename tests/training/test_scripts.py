@@ -15,7 +15,7 @@ from support import wait_for
 from tuner.forking.fork_client import ForkServer
 from tuner.reporting.metric_parser import MetricParser
 from tuner.runtime import macros, workdir
-from tuner.runtime.protocol import MAX_LOG_LENGTH, Job, Launch, Outcome, Reported, Verdict
+from tuner.runtime.protocol import MAX_LOG_LENGTH, AtRung, Job, Launch, Outcome, Reported, Verdict
 
 PARAMS = {"lr": 1e-5, "on": True, "off": False, "name": "a b; $(x) ${program}", "net": {"sizes": [1, 2]}}
 TEXTS = ["lr=1e-05", "on=True", "off=False", "name=a b; $(x) ${program}", "net={'sizes': [1, 2]}"]
@@ -199,7 +199,7 @@ def test_a_script_that_is_pruned_or_stopped_gets_sigterm_and_can_save(tmp_path):
 
     def at_its_rung(server):
         process = server.fork(launch)
-        wait_for(lambda: any(isinstance(event, Reported) for event in process.receive(1)))
+        wait_for(lambda: any(isinstance(event, AtRung) for event in process.receive(1)))
         return process
 
     with closing(ForkServer(1, os.environ)) as server:

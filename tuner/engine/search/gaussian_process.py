@@ -97,7 +97,7 @@ class GaussianProcess:
         return np.isin(coordinates, allowed)
 
     def _kernel(self, rows: Array, columns: Array) -> Array:
-        """The Matern kernel of smoothness 5/2. An absent number counts as its median, and a choice as another."""
+        """The Matern kernel of smoothness 5/2. An absent number is at its median. An absent choice is new."""
         rows, columns = np.nan_to_num(rows, nan=0.5), np.nan_to_num(columns, nan=0.5)
         squared, varying = np.zeros((len(rows), len(columns))), np.flatnonzero(self._choices != 1)
         for index in varying:
