@@ -126,6 +126,7 @@ def probe_tune(scratch):
         Trainable,
         tune_config=tune.TuneConfig(search_alg=tracker.searcher, scheduler=Scheduler(), num_samples=-1),
         run_config=tune.RunConfig(
+            name="probe",
             storage_path=str(scratch / "tune"),
             verbose=0,
             callbacks=[tracker],
@@ -133,7 +134,8 @@ def probe_tune(scratch):
         ),
     ).fit()
     facts["Tune's calls"] = calls
-    facts["Tune's trial folders"] = [str(path) for path in tracker.folder.glob("*/*") if path.is_dir()]
+    (folder,) = experiment._folders_of("probe")
+    facts["Tune's trial folders"] = [str(path) for path in folder.glob("*/*") if path.is_dir()]
 
 
 def main(output):

@@ -5,11 +5,13 @@ import os
 import pkgutil
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.train.constants import _get_ray_train_session_dir
 from ray.tune.experiment import Trial
 
 from tuner.engine.messages import EngineConfig, History
@@ -54,8 +56,13 @@ def run(history: History, number: int, config: EngineConfig) -> None:
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-    if tracker.folder:
-        shutil.rmtree(tracker.folder, ignore_errors=True)
+    for folder in _folders_of(Path(storage).name):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _folders_of(name: str) -> Iterator[Path]:
+    """The experiment's, in Ray's temporary folder. Tune names it only to trials, and there may be none."""
+    return Path(_get_ray_train_session_dir()).glob(f"*/{name}")
 
 
 @dataclass
@@ -63,7 +70,6 @@ class _TrialTracker(tune.Callback):
     """Tells the searcher which trials have an actor, and frees what Tune keeps of trials that have ended."""
 
     searcher: SweepSearcher
-    folder: Path | None = None  # the experiment's, in Ray's temporary folder
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self.searcher.on_trial_start(trial.trial_id)
@@ -74,4 +80,3 @@ class _TrialTracker(tune.Callback):
         assert trial.storage is not None
         for folder in (trial.storage.trial_working_directory, trial.storage.trial_driver_staging_path):
             shutil.rmtree(folder, ignore_errors=True)
-        self.folder = Path(trial.storage.experiment_driver_staging_path).parent
