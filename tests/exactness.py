@@ -19,5 +19,4 @@ def assert_same(result, local):
     assert [report.metrics for report in result.reports] == local.reports
     assert result.ended.digest == local.digest
     assert len(local.digest) == 64
-    assert (result.suspects, result.inexact) == ([], None)
-    assert "cannot be analysed" not in result.output
+    assert (result.warnings, result.failed_joins, result.inexact) == ([], [], None)

@@ -48,7 +48,7 @@ def test_the_single_figures_are_measured():
         "over plain PyTorch",
         "% of a core",
         "first step",
-        "untracked state",
+        "saving state",
         "tiny trial's time",
         "tiny trial's processor time",
     ):

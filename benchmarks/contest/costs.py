@@ -25,7 +25,7 @@ def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
         plan, journal = arena.place(Plan([Config(1)]))
         sweep_to_end(service.client, plan)
         yield "Submit to the end of the CNN's first step, ms", 1000 * journal.since("ready", until="step")
-        yield from _watching(service, arena, 3 if abridged else 100)
+        yield from _keeping_state(service, arena, 3 if abridged else 100)
         yield "Idle service, after a sweep: % of a core", 100 * _cores_used(service, 1 if abridged else 10)
     for arguments in (["-c", "import tuner"], ["-m", "tuner", "--help"]):
         began = time.monotonic()
@@ -48,13 +48,13 @@ def many_trials(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
         )
 
 
-def _watching(service: Service, arena: Arena, steps: int) -> Iterator[tuple[str, float]]:
-    """The whole time of the search for untracked state, its reading of the code included."""
+def _keeping_state(service: Service, arena: Arena, steps: int) -> Iterator[tuple[str, float]]:
+    """Processor time, with the reading of the code and the copying of checkpoints, but not their writing."""
     plan, journal = arena.place(Plan([Config(steps)] * CORES))
     sweep_to_end(service.client, plan)
-    seconds = next(entry["seconds"] for entry in journal.read("watched") if entry["trial"] == 0)
+    seconds = next(entry["seconds"] for entry in journal.read("state") if entry["trial"] == 0)
     trained = sum(each for _, each in journal.step_seconds(0))
-    yield f"Watching for untracked state, % of the CNN's {steps} steps", 100 * seconds / trained
+    yield f"Finding and saving state, % of the CNN's {steps} steps", 100 * seconds / trained
 
 
 def _processor_seconds_for_each_trial(service: Service, journal: Journal, trials: int) -> float:

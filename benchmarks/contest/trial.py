@@ -35,5 +35,4 @@ def train(trial: tuner.Trial) -> None:
                 validation, lambda batch: {"right": model(batch[0]).argmax(1) == batch[1]}
             )
             report(step.index + 1, scores["right"])
-    if guard := trial._worker._guard:
-        journal.note("watched", trial=trial.number, seconds=guard.watcher.seconds)
+    journal.note("state", trial=trial.number, seconds=trial._worker.seconds_for_state)

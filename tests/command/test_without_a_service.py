@@ -75,7 +75,9 @@ def test_an_unreachable_service_and_a_taken_port_are_one_line_each(tmp_path):
 def test_verify_exits_0_for_a_reproducible_trial_and_otherwise_1_with_the_cause(tmp_path):
     shutil.copytree(TRIALS, tmp_path, dirs_exist_ok=True)
     (tmp_path / "correct.yaml").write_text("entrypoint: habits.py:schedules\nmethod: random\nshards: 2")
-    (tmp_path / "faulty.yaml").write_text("entrypoint: faults.py:untracked_schedule\nmethod: grid\nshards: 1")
+    (tmp_path / "faulty.yaml").write_text(
+        "entrypoint: faults.py:schedule_in_a_library\nmethod: grid\nshards: 1"
+    )
 
     correct = command(tmp_path / "home", "verify", tmp_path / "correct.yaml", "--json")
     result = json.loads(correct.stdout)
@@ -85,4 +87,4 @@ def test_verify_exits_0_for_a_reproducible_trial_and_otherwise_1_with_the_cause(
     faulty = command(tmp_path / "home", "verify", tmp_path / "faulty.yaml")
     assert faulty.returncode == 1
     assert "resumed: at step 2, optimizer.param_groups[0].lr differs" in faulty.stdout
-    assert "untracked state: `schedule`" in faulty.stdout
+    assert "state that checkpoints cannot see" in faulty.stdout

@@ -125,7 +125,7 @@ class Trial:
         elif self.pruned:
             self.emit(1, "dead", Ended(Outcome.PRUNED, self.step))
         elif self.declines and self.commands and self.commands[0] == protocol.Halt(is_optional=True):
-            self.outbox[1].append(protocol.Declined(self.commands.popleft(), None))
+            self.outbox[1].append(protocol.Declined(self.commands.popleft(), "a reason"))
         elif self.commands and isinstance(self.commands[0], protocol.Halt):
             self.emit(1, "dead", Ended(Outcome.PAUSED, self.step))
         elif self.commands:

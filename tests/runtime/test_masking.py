@@ -69,9 +69,6 @@ def test_a_metric_that_the_sweep_states_keeps_its_name():
     assert masked.metrics == {"accuracy": 1, "top_accuracy": 2, "my_***": 3}
 
 
-SUSPECT = protocol.Suspect(f"seen[{KEY!r}]", "dict", f"has {KEY}", f"Track {KEY}")
-
-
 @pytest.mark.parametrize(
     "event",
     [
@@ -80,8 +77,8 @@ SUSPECT = protocol.Suspect(f"seen[{KEY!r}]", "dict", f"has {KEY}", f"Track {KEY}
         protocol.Warned(KEY),
         protocol.Inexact(KEY),
         protocol.Blocked(KEY),
-        protocol.Declined(protocol.Halt(), SUSPECT),
-        SUSPECT,
+        protocol.Declined(protocol.Halt(), KEY),
+        protocol.Tied(KEY),
     ],
     ids=lambda event: type(event).__name__,
 )

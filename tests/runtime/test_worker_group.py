@@ -19,7 +19,6 @@ from tuner.runtime.protocol import (
     Resume,
     Resumed,
     Splitting,
-    Suspect,
     Suspend,
     Suspended,
 )
@@ -27,7 +26,6 @@ from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
 
 ADDRESS = ("127.0.0.1", 1)
 READY = Ready(ADDRESS, set_up_seconds=5)
-SUSPECT = Suspect("best", "float", "is not tracked", "Track it")
 
 
 class Log(list):
@@ -101,22 +99,21 @@ def test_a_pause_does_not_wait_for_joiners():
     assert log == [("start", 3), (Halt(), 1), ("stop", 3)]
 
 
-@pytest.mark.parametrize("is_optional", [True, False])
-def test_joiners_are_let_go_when_the_leader_declines_to_grow(is_optional):
+def test_joiners_are_let_go_when_the_leader_declines_to_grow():
     group, log = group_of(1)
-    group.resize([1, 2], Cause(is_optional=is_optional))
+    group.resize([1, 2], Cause())
     group.handle(2, Ready())
     (command, _) = log.take()[-1]
-    assert (command.is_optional, command.is_required) == (is_optional, False)
-    record = group.handle(1, Declined(command, SUSPECT))
-    assert record == (None if is_optional else JoinFailed(str(SUSPECT), 1))
+    assert not command.is_required
+    record = group.handle(1, Declined(command, "a reason"))
+    assert record == JoinFailed("a reason", 1)
     assert (log, group.ending) == ([("stop", 2)], None)
 
 
 def test_a_trial_can_be_resized_after_its_leader_has_declined_a_pause():
     group, log = group_of(1)
     group.halt(is_optional=True)
-    group.handle(1, Declined(Halt(is_optional=True), SUSPECT))
+    group.handle(1, Declined(Halt(is_optional=True), "a reason"))
     group.resize([1, 2], Cause())
     assert log == [(Halt(is_optional=True), 1), ("start", 2)]
 

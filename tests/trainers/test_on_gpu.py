@@ -25,7 +25,7 @@ def test_resizes_and_pauses_change_nothing(upload, case):
     elastic, params = upload(script_of(case), elastic=True), CASES[case] | {"random": True}
     plain, changed = (elastic.run(params, each, device=GPU, states_shards=True) for each in ({}, CHANGES))
     assert_same(changed, plain)
-    assert (len(changed.resizes), changed.warnings, changed.suspects) == (4, [], [])
+    assert (len(changed.resizes), changed.warnings) == (4, [])
     assert "could not be warmed up" not in changed.output
 
 

@@ -32,6 +32,8 @@ def perform(local_cluster, tmp_path):
         device="cpu",
         resumes=None,
         objectives=(),
+        crashes=0,
+        least=None,
         **methods,
     ):
         folder, chosen = tmp_path / f"run-{next(runs)}", load_methods({"shards": shards} | methods)
@@ -41,7 +43,7 @@ def perform(local_cluster, tmp_path):
         if resumes:
             job = replace(job, folder=resumes.parent, checkpoint=resumes.name)
         launch = Launch(job, entrypoint, entrypoint.partition(":")[0], None, TRIALS)
-        return local_cluster.run(launch, changes, workers)
+        return local_cluster.run(launch, changes, workers, crashes, least)
 
     return perform
 

@@ -107,7 +107,7 @@ def test_one_workers_exception_is_the_trials_error(perform, tmp_path, leader):
     [
         ("one_worker_breaks", "one worker left the step loop"),
         ("one_worker_evaluates", "took different paths"),
-        ("untracked_schedule", "copies of model.0.weight differ"),
+        ("schedule_by_process", "copies of model.0.weight differ"),
         ("unseeded_data", "dataset.tensors[0] is not what it was"),
     ],
 )

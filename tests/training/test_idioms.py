@@ -1,132 +1,126 @@
-"""Every idiom is exact, or is flagged. None differs in silence."""
+"""Every idiom gives the undisturbed result after a growth, a pause and a kill."""
 
 import re
 import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from support import ROOT
 from tuner.runtime.protocol import Outcome
-from tuner.training.untracked import user_code
+from tuner.training.state import user_code
 from tuner.training.verify.local_cluster import Change
 
-EXACT = [
-    "sam",
-    "lookahead",
-    "module_attributes",
-    "dropout_schedule",
-    "unfreezing",
-    "pruning",
-    "warm_up_by_step_index",
-    "tracked_swa",
-    "gan_with_two_optimizers",
-    "tracked_early_stopping",
-    "timers",
-    "progress_bars_and_logs",
-    "temporaries",
-    "own_validation_loop",
-    "caches",
-    "generator_seeded_in_each_step",
-]
-# The variable that the warning names, and a part of its advice.
-CARRIED_OVER = {
-    "best_so_far": ("best", "state = trial.track(best=best)"),
-    "ema_model": ("average", "trial.track(average=average)"),
-    "ema_dict": ("shadow", "trial.track(shadow=shadow)"),
-    "swa": ("average", "trial.track(average=average)"),
-    "scheduler": ("schedule", "trial.track(schedule=schedule)"),
-    "warm_up_by_counter": ("updates", "state.updates"),
-    "warm_up_by_enumerate": ("number", "step.index"),
-    "global_counter": ("SEEN", "state.SEEN"),
-    "counter_in_a_closure": ("updates", "state.updates"),
-    "early_stopping": ("stopper.best", "trial.track(stopper=stopper)"),
-    "mean_loss_of_an_epoch": ("losses", "trial.track(losses=losses)"),
-    "history_that_is_returned": ("history", "trial.track(history=history)"),
-    "replay_buffer": ("buffer", "trial.track(buffer=buffer)"),
-    "mixup_with_its_own_generator": ("generator", "trial.track(generator=generator)"),
-    "second_loader": ("unlabelled", "prepare_data_loader"),
-    "curriculum": ("loader.dataset.scale", "trial.track(dataset=loader.dataset)"),
-    "hard_example_mining": ("sampler.weights", "trial.track(weights=sampler.weights)"),
-    "trainer_class": ("self.best", "state = trial.track(best=self.best)"),
-    "hook_added_later": ("model", "before the loop"),
+KEPT = """
+    sam lookahead module_attributes dropout_schedule unfreezing pruning warm_up_by_step_index tracked_swa
+    gan_with_two_optimizers tracked_early_stopping timers progress_bars_and_logs temporaries
+    own_validation_loop caches generator_seeded_in_each_step timer_in_the_shard_loop bar_for_each_epoch
+    values_left_by_the_forward_pass scripted_teacher
+    best_so_far ema_model ema_dict swa scheduler warm_up_by_counter global_counter counter_in_a_closure
+    early_stopping mean_loss_of_an_epoch history_that_is_returned replay_buffer mixup_with_its_own_generator
+    curriculum hard_example_mining trainer_class forgotten_state optimizer_of_its_own large_arrays
+    object_with_slots weights_that_are_not_copied stream_with_its_own_generator
+    sampler_that_follows_the_loss prepared_loader
+""".split()  # noqa: SIM905
+# With a part of the warning.
+NOT_SAVED = {
+    "warm_up_by_enumerate": "`number` counts the steps",
+    "second_loader": "`unlabelled` is an iterator",
+    "zipped_with_a_loader": "`zip` around the steps",
+    "loop_around_the_steps": "the loop over `epoch`",
+    "hook_added_later": "`model` gains or loses",
+    "layer_added_later": "`model` gains or loses",
+    "function_made_in_the_loop": "`rate` changes during training, and cannot be pickled",
+    "stream_that_training_changes": "shift`, which its training data reads, changes",
+    "curriculum_with_persistent_workers": "scale` has changed since the loader's processes",
+    "generator_in_a_loaders_process": "`NOISE` changes in the loader's processes",
 }
-PER_WORKER = {
-    "hidden_state_in_a_module": ("model.0.hidden", "register_buffer"),
-    "hidden_state_in_a_variable": ("hidden", "register_buffer"),
-    "sum_over_shards": ("total", "step.record"),
-    "meter_in_the_shard_loop": ("meter.count", "step.record"),
-    "last_shards_loss": ("loss", "step.loss"),
-    "generator_in_a_transform": ("NOISE", "global generators"),
-    "embedding_with_max_norm": ("model.0.weight", "renorm_"),
-    "codebook_updated_in_forward": ("model.bias", "after `optimizer.step()`"),
+TIED = {
+    "hidden_state_in_a_module": "`hidden` carries over from shard to shard",
+    "hidden_state_in_a_variable": "`hidden` carries over from shard to shard",
+    "state_set_by_another_method": "`earlier` carries over from shard to shard",
+    "sum_over_shards": "`total` carries over from shard to shard",
+    "meter_in_the_shard_loop": "`meter` carries over from shard to shard",
+    "last_shards_loss": "`loss` is left over from the shard loop",
+    "generator_in_a_transform": "`NOISE` carries over from sample to sample",
+    "embedding_with_max_norm": "model.0.weight.data.renorm_",
+    "codebook_updated_in_forward": "`model.bias` is changed in place",
+    "teacher_in_training_mode": "`teacher.1.running_mean` is changed inside the shard loop",
 }
-FLAGGED = CARRIED_OVER | PER_WORKER | {"layer_added_later": ("model", "before the loop")}
 
 
 def result_of(run):
-    assert run.ended.outcome is Outcome.COMPLETED, run.ended.error
+    assert (run.ended.outcome, run.inexact) == (Outcome.COMPLETED, None), run.ended.error
     return run.ended.digest, [(report.step, report.metrics) for report in run.reports], run.files
 
 
-@pytest.mark.parametrize("idiom", EXACT)
-def test_an_idiom_that_needs_no_warning_is_resized_and_paused_exactly(perform, idiom):
-    undisturbed = perform(f"idioms.py:{idiom}", {})
-    changes = {4: Change(2, is_optional=True), 7: Change(1, restart=True, is_optional=True)}
-    disturbed = perform(f"idioms.py:{idiom}", changes)
-    assert (undisturbed.suspects, disturbed.suspects, disturbed.inexact) == ([], [], None)
-    assert "cannot be analysed" not in undisturbed.output
-    assert (result_of(disturbed), len(disturbed.resizes)) == (result_of(undisturbed), 1)
+@pytest.fixture
+def disturb(perform, tmp_path):
+    """The trial is offered a worker at step 4, paused at step 7 if it agrees, and killed in step 9."""
+
+    def disturb(idiom):
+        changes = {4: Change(2), 7: Change(1, restart=True, is_optional=True)}
+        params = {"idiom": idiom, "killed": str(tmp_path / "killed")}
+        run = perform("idioms.py:run", changes, params, crashes=1)
+        assert (result_of(run), run.crashes) == (result_of(perform("idioms.py:run", {}, {"idiom": idiom})), 1)
+        run.saved = [path.name for path in tmp_path.glob("run-0/step-7.pt")]
+        return run
+
+    return disturb
 
 
-@pytest.mark.parametrize("idiom", FLAGGED)
-def test_untracked_state_is_named_and_is_lost_only_on_request_and_never_in_silence(perform, idiom):
-    entrypoint, (name, advice) = f"idioms.py:{idiom}", FLAGGED[idiom]
-    undisturbed = perform(entrypoint, {})
-    ((found, remedy),) = {(suspect.name, suspect.remedy) for suspect in undisturbed.suspects[-1:]}
-    assert (found, advice in remedy, undisturbed.inexact) == (name, True, None), undisturbed.suspects
-    assert {suspect.name for suspect in undisturbed.suspects} == {name}
-
-    unasked = perform(entrypoint, {4: Change(2, is_optional=True), 7: Change(1, True, is_optional=True)})
-    assert (result_of(unasked), unasked.resizes, unasked.inexact) == (result_of(undisturbed), [], None)
-
-    asked = perform(entrypoint, {4: Change(2)} if idiom in PER_WORKER else {7: Change(1, restart=True)})
-    if idiom == "layer_added_later":  # no checkpoint could hold it, so the trial has started again
-        assert (result_of(asked), asked.inexact) == (result_of(undisturbed), None)
-    else:
-        assert asked.ended.outcome is Outcome.FAILED or result_of(asked) != result_of(undisturbed)
-        assert f"`{name}`" in asked.inexact
+@pytest.mark.parametrize("idiom", KEPT)
+def test_what_a_loop_carries_is_kept_whether_or_not_it_is_tracked(disturb, idiom):
+    run = disturb(idiom)
+    assert (run.warnings, len(run.resizes), run.saved) == ([], 1, ["step-7.pt"])
 
 
-@pytest.mark.parametrize(
-    ("idiom", "changes"),
-    [
-        ("best_so_far", {2: Change(1, restart=True)}),  # `best` has not changed yet
-        ("best_so_far", {4: Change(2)}),  # only the first worker saves files, and it keeps `best`
-        ("mean_loss_of_an_epoch", {6: Change(1, restart=True)}),  # the list is empty again
-        ("hidden_state_in_a_module", {4: Change(1, restart=True)}),  # checkpoints have the attribute
-        ("embedding_with_max_norm", {4: Change(1, restart=True)}),
-    ],
-)
-def test_a_flagged_trial_stays_exact_if_nothing_was_lost(perform, idiom, changes):
-    disturbed = perform(f"idioms.py:{idiom}", changes)
-    assert (result_of(disturbed), disturbed.inexact) == (result_of(perform(f"idioms.py:{idiom}", {})), None)
+@pytest.mark.parametrize("idiom", NOT_SAVED)
+def test_what_cannot_be_saved_gets_no_checkpoint_and_no_worker_and_is_replayed(disturb, idiom):
+    run = disturb(idiom)
+    assert (run.resizes, run.saved) == ([], [])
+    assert NOT_SAVED[idiom] in run.warnings[-1]
+
+
+@pytest.mark.parametrize("idiom", TIED)
+def test_what_depends_on_a_workers_shards_is_saved_and_stays_on_one_worker(disturb, idiom):
+    run = disturb(idiom)
+    assert (run.resizes, run.saved) == ([], ["step-7.pt"])
+    assert [TIED[idiom] in warning for warning in run.warnings] == [True], run.warnings
+
+
+def test_a_pause_that_cannot_be_declined_saves_nothing_and_is_replayed(perform):
+    plain, run = (perform("idioms.py:second_loader", each) for each in ({}, {7: Change(1, restart=True)}))
+    assert (result_of(run), run.restarts) == (result_of(plain), {7})
+
+
+def test_a_worker_that_is_offered_before_the_first_step_waits_for_the_check_of_a_shard(perform):
+    names = ("hidden_state_in_a_module", "caches")
+    tied, free = (perform(f"idioms.py:{name}", {}, workers=2, least=1) for name in names)
+    assert (tied.bytes_sent, tied.inexact, free.bytes_sent > 0) == (0, None, True)
+
+
+def test_a_trial_that_must_have_several_workers_and_depends_on_them_is_not_exact(perform):
+    assert "`hidden` carries over" in perform("idioms.py:hidden_state_in_a_module", {}, workers=2).inexact
 
 
 def test_with_one_shard_nothing_depends_on_the_workers(perform):
-    assert perform("idioms.py:hidden_state_in_a_module", {}, shards=1).suspects == []
-    (suspect,) = perform("idioms.py:hidden_state_in_a_variable", {}, shards=1).suspects
-    assert "trial.track(hidden=hidden)" in suspect.remedy
+    assert perform("idioms.py:hidden_state_in_a_variable", {}, shards=1).warnings == []
 
 
-def test_a_loop_without_source_has_all_its_variables_watched(perform):
+def test_a_loop_without_source_is_kept(perform):
     run = perform("faults.py:without_source", {2: Change(1, restart=True)})
-    assert ("cannot be analysed" in run.output, "`count`" in run.inexact) == (True, True)
+    assert ([report.metrics["count"] for report in run.reports], run.warnings) == ([1, 2, 3, 4], [])
 
 
-def test_a_loop_that_takes_too_long_to_analyse_has_all_its_variables_watched(perform):
-    run = perform("faults.py:with_many_paths", {2: Change(1, restart=True)})
-    assert ("it is too large" in run.output, "`count`" in run.inexact) == (True, True)
+def test_a_checkpoint_has_no_data_temporary_cache_or_module_that_has_not_changed(perform, tmp_path):
+    perform("faults.py:with_large_constants", {2: Change(1, restart=True)})
+    assert (tmp_path / "run-0/step-2.pt").stat().st_size < 30_000
+    assert torch.load(tmp_path / "run-0/step-2.pt", weights_only=True)["state"].keys() == {
+        "model",
+        "optimizer",
+    }
 
 
 def test_a_package_that_is_installed_beside_the_code_is_a_library(tmp_path, monkeypatch):
@@ -138,6 +132,6 @@ def test_a_package_that_is_installed_beside_the_code_is_a_library(tmp_path, monk
     assert (user_code.is_users("vendored"), user_code.is_users("beside_it")) == (False, True)
 
 
-def test_the_manual_lists_every_idiom():
+def test_the_manual_lists_every_idiom_that_costs_time():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/exactness.md").read_text()))
-    assert {*EXACT, *FLAGGED} - listed == set()
+    assert {*NOT_SAVED, *TIED} - listed == set()

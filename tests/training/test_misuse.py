@@ -83,7 +83,7 @@ CASES = {
     ),
     "step.backward belongs inside": Loop(between=lambda t: t.step.backward(t.loss)),
     "this Adam steps but is not tracked": Loop(
-        between=lambda t: torch.optim.Adam(t.model.parameters()).step()
+        between=lambda t: torch.optim.Adam(habits.mlp().parameters()).step()
     ),
     "call trial.track before": Loop(between=lambda t: t.trial.track(late=1)),
     "state.model was replaced": Loop(between=lambda t: setattr(t.state, "model", habits.mlp())),

@@ -80,23 +80,8 @@ def test_every_shipped_workload_is_reproducible(request, verify, generated_cifar
 @pytest.mark.parametrize(
     ("function", "params", "resumed", "cause"),
     [
-        (
-            "untracked_schedule",
-            {},
-            (2, "optimizer.param_groups[0].lr differs"),
-            "untracked state: `schedule` (LambdaLR)",
-        ),
-        ("untracked_counter", {}, (6, "the metric 'best_before'"), "untracked state: `best` (float)"),
-        ("untracked_average", {}, (2, "the metric 'average'"), "untracked state: `average` (Sequential)"),
-        ("private_generator", {"seed": 1, "processes": 0}, (2, "model.0"), "generator: `loader.dataset.rng`"),
-        ("private_generator", {"seed": 1, "processes": 1}, (2, "model.0"), "generator: `loader.dataset.rng`"),
-        (
-            "private_generator",
-            {"seed": None, "processes": 0},
-            (1, "model.0"),
-            "with no seed (`loader.dataset.rng`)",
-        ),
-        ("sum_over_own_shards", {}, None, "which shards a worker holds"),
+        ("schedule_in_a_library", {}, (2, "model.0.weight differs"), "a library's own variables"),
+        ("private_generator", {"seed": None, "processes": 0}, (1, "model.0"), "generator with no seed"),
     ],
 )
 def test_a_fault_is_named_with_its_first_effect_and_its_cause(verify, function, params, resumed, cause):
@@ -105,6 +90,23 @@ def test_a_fault_is_named_with_its_first_effect_and_its_cause(verify, function, 
     assert not result.reproducible
     assert (found and (found.step, found.what[: len(resumed[1])])) == resumed
     assert cause in result.cause
+
+
+@pytest.mark.parametrize(
+    ("function", "params", "names"),
+    [
+        (
+            "private_generator",
+            {"seed": 1, "processes": 1},
+            ["`rng` carries over", "`rng` changes in the loader's"],
+        ),
+        ("sum_over_own_shards", {}, ["`seen` carries over"]),
+    ],
+)
+def test_what_only_costs_time_is_reproducible_and_is_warned_of(verify, function, params, names):
+    result = verify(f"faults.py:{function}", params)
+    assert result.reproducible
+    assert all(name in warning for name, warning in zip(names, result.warnings, strict=True))
 
 
 def test_a_function_without_steps_is_compared_with_a_rerun(verify):

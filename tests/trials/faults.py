@@ -53,17 +53,20 @@ def one_worker_evaluates(trial):
     )
 
 
-def untracked_schedule(trial):
+def schedule_by_process(trial):
     model = mlp()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    trial.track(model=model, optimizer=optimizer)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (step + 1))
-    for step in trial.steps(shuffled(), epochs=4):
-        for x, y in step.shards():
-            step.backward(mse_loss(model(x), y))
-        optimizer.step()
-        schedule.step()
-        trial.report(loss=step.loss)
+    fit(trial, shuffled(), model, lambda step: model[0].weight.data.add_(os.getpid() / 1e6))
+
+
+def schedule_in_a_library(trial):
+    """No checkpoint has a library's own variables."""
+    model = mlp()
+
+    def after_step(step):
+        os.environ["STEPS"] = os.environ.get("STEPS", "") + "."
+        model[0].weight.data.div_(len(os.environ["STEPS"]))
+
+    fit(trial, shuffled(), model, after_step)
 
 
 def unseeded_data(trial):
@@ -88,34 +91,6 @@ def by_name(trial):
         trial.report(pid=os.getpid(), runaway=runaway.pid)
         runaway.wait()
     trial.report({"other" if kind == "misnames" else "score": 1})
-
-
-def untracked_counter(trial):
-    model, best = mlp(), 1e9
-
-    def after_step(step):
-        nonlocal best
-        if step.ends_epoch:
-            trial.report(best_before=best)
-            best = min(best, step.loss)
-
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    trial.track(model=model, optimizer=optimizer)
-    for step in trial.steps(shuffled(), epochs=4):
-        for x, y in step.shards():
-            step.backward(mse_loss(model(x), y))
-        optimizer.step()
-        after_step(step)
-
-
-def untracked_average(trial):
-    model, average = mlp(), mlp()
-
-    def after_step(step):
-        average[0].weight.data.lerp_(model[0].weight.data, 0.5)
-        trial.report(average=average[0].weight.sum())
-
-    fit(trial, shuffled(), model, after_step)
 
 
 class Jitter:
@@ -155,31 +130,26 @@ def loop(trial, count=0):
     defined["loop"](trial)
 
 
-def with_many_paths(trial):
-    """Millions of calls, which never run."""
+class Loaded:
+    def __init__(self, rows):
+        self.rows, self.loaded = rows, {}
 
-    def a(x):
-        return b(b(b(b(b(b(b(b(b(b(x))))))))))
+    def __len__(self):
+        return len(self.rows)
 
-    def b(x):
-        return c(c(c(c(c(c(c(c(c(c(x))))))))))
+    def __getitem__(self, index):
+        self.loaded[index] = self.rows[index].clone()
+        return self.loaded[index]
 
-    def c(x):
-        return d(d(d(d(d(d(d(d(d(d(x))))))))))
 
-    def d(x):
-        return e(e(e(e(e(e(e(e(e(e(x))))))))))
-
-    def e(x):
-        return f(f(f(f(f(f(f(f(f(f(x))))))))))
-
-    def f(x):
-        return g(g(g(g(g(g(g(g(g(g(x))))))))))
-
-    def g(x):
-        return x
-
-    count = 0
-    for step in trial.steps(shuffled(), steps=4):
-        count += step.index
-        trial.report(count=a(a(a(count))) if step.index > 4 else count)
+def with_large_constants(trial):
+    rows, table, teacher = torch.randn(64, 20_000), np.ones(100_000), torch.nn.Linear(20_000, 4)
+    teacher.register_buffer("mask", torch.ones(20_000))
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    trial.track(model=model, optimizer=optimizer)
+    for step in trial.steps(DataLoader(Loaded(rows), 16), steps=4):
+        for x in step.shards():
+            hidden = x * teacher.mask * table[0]
+            step.backward(model(teacher(hidden).detach()).square().mean())
+        optimizer.step()

@@ -6,10 +6,14 @@ Every trial takes 12 steps, in 4 epochs.
 import copy
 import itertools
 import logging
+import os
 import random
+import signal
 import time
 from collections import defaultdict, deque
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,13 +21,28 @@ from torch import nn
 from torch.nn.functional import mse_loss
 from torch.nn.utils import parametrizations, prune
 from torch.optim import swa_utils
-from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 from tqdm import tqdm
 
+import tuner
 from habits import fit, mlp, points, shuffled
 
 SEEN = 0
 NOISE = np.random.default_rng(0)
+
+
+def run(trial):
+    """Runs the idiom, and kills its process once, in step 9, if the file `killed` is named."""
+
+    def kill(*_):
+        if marker and trial._worker.position.step == 10 and not Path(marker).exists():
+            Path(marker).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    marker = trial.params.get("killed")
+    register_optimizer_step_post_hook(kill)
+    globals()[trial.params["idiom"]](trial)
 
 
 def tracked(trial, model=None, **more):
@@ -340,6 +359,64 @@ def generator_seeded_in_each_step(trial):
         model[0].bias.data += torch.randn(8, generator=generator)
 
 
+def timer_in_the_shard_loop(trial):
+    model, optimizer, steps = tracked(trial)
+    seconds = 0.0
+    for step in steps:
+        for x, y in step.shards():
+            began = time.perf_counter()
+            step.backward(mse_loss(model(x), y))
+            seconds += time.perf_counter() - began
+        optimizer.step()
+        trial.report(zero=0 * seconds)
+
+
+def bar_for_each_epoch(trial):
+    model, optimizer, steps = tracked(trial)
+    bar = None
+    for step in steps:
+        if step.index % 3 == 0:
+            bar = tqdm(total=3)
+        update(step, model, optimizer)
+        bar.update(1)
+    trial.report(last=step.index)
+
+
+class Penalized(nn.Linear):
+    def forward(self, x):
+        output = super().forward(x)
+        self.penalty = output.square().mean()
+        return output
+
+
+def values_left_by_the_forward_pass(trial):
+    model, optimizer, steps = tracked(trial, nn.Sequential(nn.Linear(4, 4), Penalized(4, 1)))
+    features = {}
+    model[0].register_forward_hook(lambda module, inputs, output: features.update(first=output))
+
+    def loss_of(x, y):
+        return mse_loss(model(x), y) + model[1].penalty + features["first"].abs().mean()
+
+    def train_step(step):
+        for x, y in step.shards():
+            step.backward(loss := loss_of(x, y))
+        optimizer.step()
+        return loss.item()
+
+    for step in steps:
+        trial.report(loss=train_step(step))
+
+
+def scripted_teacher(trial):
+    model, optimizer, steps = tracked(trial)
+    teacher, unbuilt = torch.jit.trace(mlp().eval(), torch.ones(2, 4)), nn.LazyLinear(1)
+    for step in steps:
+        for x, _ in step.shards():
+            step.backward(mse_loss(model(x), teacher(x).detach()))
+        optimizer.step()
+    print(unbuilt)
+
+
 # Untracked state that carries over from step to step
 
 
@@ -549,6 +626,149 @@ def trainer_class(trial):
     Trainer(trial).fit()
 
 
+def forgotten_state(trial):
+    model, optimizer, steps = tracked(trial, nn.Linear(4, 1))
+    x, y = points().tensors
+    average, best = copy.deepcopy(model), float("inf")
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4)
+    for step in steps:
+        update(step, model, optimizer)
+        with torch.no_grad():
+            for ours, theirs in zip(average.parameters(), model.parameters(), strict=True):
+                ours.lerp_(theirs, 0.02)
+        if step.ends_epoch:
+            schedule.step()
+            best = min(best, loss := mse_loss(average(x), y).item())
+            trial.report(loss=loss, best=best, lr=optimizer.param_groups[0]["lr"])
+
+
+def optimizer_of_its_own(trial):
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    trial.track(model=model)
+    for step in trial.steps(shuffled(), epochs=4):
+        update(step, model, optimizer)
+
+
+def large_arrays(trial):
+    """Only one element of each changes in a step."""
+    model, optimizer, steps = tracked(trial)
+    array, tensor = np.zeros((1000, 101)), torch.zeros(1000, 101)
+    for step in steps:
+        update(step, model, optimizer)
+        array[step.index, 3] = tensor.data[step.index, 3] = step.loss
+        trial.report(array=array.sum(), tensor=tensor.sum())
+
+
+@dataclass(slots=True)
+class Progress:
+    samples: int = 0
+
+
+def object_with_slots(trial):
+    progress = Progress()
+
+    def count(step):
+        progress.samples += step.batch_size
+        trial.report(samples=progress.samples)
+
+    fit(trial, shuffled(), after_step=count)
+
+
+def weights_that_are_not_copied(trial):
+    model, optimizer, steps = tracked(trial)
+    for step in steps:
+        update(step, model, optimizer)
+        if step.index == 1:
+            first = model.state_dict()
+    trial.report(weight=first["0.weight"].sum())
+
+
+class Noisy(IterableDataset):
+    def __init__(self):
+        self.generator, self.shift = random.Random(0), 0
+
+    def __iter__(self):
+        return ((x + self.generator.random() + self.shift, y) for x, y in points())
+
+
+def stream_with_its_own_generator(trial):
+    fit(trial, DataLoader(Noisy(), 16))
+
+
+class Hardest:
+    def __init__(self):
+        self.scores = list(range(35))
+
+    def __iter__(self):
+        return iter(sorted(range(35), key=self.scores.__getitem__))
+
+
+def sampler_that_follows_the_loss(trial):
+    sampler = Hardest()
+
+    def score(step):
+        sampler.scores[step.index] = 40 * step.loss
+
+    fit(trial, DataLoader(points(), 16, sampler=sampler), after_step=score)
+
+
+def prepared_loader(trial):
+    model, optimizer, steps = tracked(trial)
+    unlabelled = tuner.prepare_data_loader(DataLoader(torch.randn(20, 4), 4, shuffle=True))
+    for step in steps:
+        extra = next(iter(unlabelled))
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y) + model(extra).square().mean())
+        optimizer.step()
+
+
+def stream_that_training_changes(trial):
+    stream = Noisy()
+
+    def shift(step):
+        stream.shift += 1
+
+    fit(trial, DataLoader(stream, 7), after_step=shift)
+
+
+def curriculum_with_persistent_workers(trial):
+    loader = DataLoader(Scaled(torch.clone), 16, num_workers=1, persistent_workers=True)
+
+    def harder(step):
+        loader.dataset.scale = 2.0 + step.epoch
+
+    fit(trial, loader, after_step=harder)
+
+
+def loop_around_the_steps(trial):
+    model, optimizer, steps = tracked(trial)
+    for epoch in range(4):
+        set_rate(optimizer, 0.05 / (1 + epoch))
+        for step in steps:
+            update(step, model, optimizer)
+            if step.ends_epoch and epoch < 3:
+                break
+
+
+def zipped_with_a_loader(trial):
+    model, optimizer, steps = tracked(trial)
+    for step, extra in zip(steps, DataLoader(torch.randn(52, 4), 4), strict=False):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y) + model(extra).square().mean())
+        optimizer.step()
+
+
+def function_made_in_the_loop(trial):
+    model, optimizer, steps = tracked(trial)
+    rate = float
+    for step in steps:
+        set_rate(optimizer, rate(0.05))
+        update(step, model, optimizer)
+        if step.index == 1:
+            rate = partial(lambda factor, rate: factor * rate, 0.5)
+
+
 def hook_added_later(trial):
     model, optimizer, steps = tracked(trial)
     for step in steps:
@@ -632,6 +852,38 @@ def jitter(x, amount):
 
 def generator_in_a_transform(trial):
     fit(trial, DataLoader(Scaled(partial(jitter, amount=0.5)), 16))
+
+
+def generator_in_a_loaders_process(trial):
+    fit(trial, DataLoader(Scaled(partial(jitter, amount=0.5)), 16, num_workers=1))
+
+
+class Queue(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 1)
+        self.earlier = torch.zeros(4)
+
+    def forward(self, x):
+        output = super().forward(x + self.earlier)
+        self.remember(x)
+        return output
+
+    def remember(self, x):
+        self.earlier = x.mean(0)
+
+
+def state_set_by_another_method(trial):
+    fit(trial, shuffled(), Queue())
+
+
+def teacher_in_training_mode(trial):
+    model, optimizer, steps = tracked(trial)
+    teacher = mlp()
+    for step in steps:
+        for x, _ in step.shards():
+            step.backward(mse_loss(model(x), teacher(x).detach()))
+        optimizer.step()
+    trial.report(error_of(trial, teacher.eval()))
 
 
 def embedding_with_max_norm(trial):

@@ -38,20 +38,18 @@ def train(trial):
             trial.report(loss=step.loss)
 
 
-def forgetful(trial):
-    """As `train`, but it keeps its best loss in a plain variable. Only its first loss is ever the best."""
+def counted(trial):
+    """As `train`, but it counts its steps with `enumerate`, whose position no checkpoint can hold."""
     model = nn.Linear(3, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     trial.track(model=model, optimizer=optimizer)
-    best = float("inf")
-    for step in trial.steps(loader(), steps=trial.params.get("steps", 250)):
+    for number, step in enumerate(trial.steps(loader(), steps=trial.params.get("steps", 250))):
         for x, y in step.shards():
             step.backward(mse_loss(model(x), y))
             if not Path(trial.params["go"]).exists():
                 time.sleep(0.03 if step.index < 200 else 1)
         optimizer.step()
-        if step.index < best:
-            best = step.index
+        if number == 0:
             trial.save("best.json", {"step": step.index})
     trial.report(loss=step.loss)
 

@@ -90,12 +90,13 @@ class Masker:
                 return replace(event, error=self._message(error))
             case protocol.Warned(text):
                 return replace(event, text=self._message(text))
-            case protocol.Inexact(reason) | protocol.Blocked(str(reason)):
+            case (
+                protocol.Inexact(reason)
+                | protocol.Tied(reason)
+                | protocol.Declined(_, reason)
+                | protocol.Blocked(str(reason))
+            ):
                 return replace(event, reason=self._message(reason))
-            case protocol.Suspect():
-                return self._suspect(event)
-            case protocol.Declined():
-                return replace(event, suspect=self._suspect(event.suspect))
             case protocol.Reported():
                 return replace(event, metrics=self.metrics(event.metrics))
         return event
@@ -132,10 +133,6 @@ class Masker:
             if start < settled:
                 yield text[start:settled]
                 start = settled
-
-    def _suspect(self, suspect: protocol.Suspect) -> protocol.Suspect:
-        name, problem, remedy = map(self._message, (suspect.name, suspect.problem, suspect.remedy))
-        return replace(suspect, name=name, problem=problem, remedy=remedy)
 
     def _message(self, text: str) -> str:
         return self._in_messages.sub(MASK, text) if self._occurs_in(text) else text

@@ -167,13 +167,12 @@ class RendezvousAddress:
 class Regroup:
     """To the leader: the first `keep` workers stay, and joiners fill the group up to `size`.
 
-    The leader may answer a growth with `Declined`, unless it is required.
+    The leader may answer a growth with `Declined`.
     """
 
     generation: int
     keep: int
     size: int
-    is_optional: bool = field(default=False, compare=False)  # no user has asked for it
     is_required: bool = field(default=True, compare=False)  # the trial cannot go on at its present size
 
 
@@ -198,7 +197,7 @@ class Join:
 class Halt:
     """To the leader: save a checkpoint before the next step, and end."""
 
-    is_optional: bool = False  # no user has asked for it, so the leader may answer with `Declined`
+    is_optional: bool = False  # it could be suspended in place, so the leader may answer with `Declined`
 
 
 @dataclass(frozen=True)
@@ -397,25 +396,22 @@ class Warned:
 
 
 @dataclass(frozen=True)
-class Suspect:
-    """State that the trial's result depends on, and that a checkpoint or a joining worker would not get."""
+class Tied:
+    """The trial's result would depend on which shards a worker holds, so it must not grow."""
 
-    name: str
-    kind: str
-    problem: str  # completes a sentence that begins with the name
-    remedy: str
-    is_generator: bool = False
+    reason: str
 
-    def __str__(self) -> str:
-        return f"`{self.name}` {self.problem}. {self.remedy}"
+    @property
+    def warning(self) -> str:
+        return f"the trial is not given more workers, because {self.reason}"
 
 
 @dataclass(frozen=True)
 class Declined:
-    """The leader goes on as it is, because the command would lose untracked state."""
+    """The leader goes on as it is, because the command would lose state or change the result."""
 
     command: Regroup | Halt
-    suspect: Suspect
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -517,7 +513,7 @@ Event = (
     | Saved
     | Stored
     | Kept
-    | Suspect
+    | Tied
     | Declined
     | Suspended
     | NotSuspended

@@ -79,7 +79,6 @@ class Cause:
     reason: str = ""
     tune_iteration: int | None = None
     decided_at: float = field(default_factory=time.monotonic, compare=False)
-    is_optional: bool = False  # no user has asked for the size
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class WorkerGroup:
         self.phase = Phase.RUNNING
         self._job = job
         self._processes = processes
-        self._least = least
+        self.least = least
         self._clock = clock
         self._leader = wanted[0]
         self._held = set(wanted)  # not yet told to stop
@@ -136,7 +135,7 @@ class WorkerGroup:
         self._forming: list[int] | None = None  # the next members, from `Regroup` until `Regrouped`
         self._newest: list[int] = []  # the joiners of the latest `Regroup`
         self._wanted_for = self._forming_for = Cause()
-        self._reported_size = len(wanted)
+        self._reported_size = self._first_size = len(wanted)
         self._generation = 0
         self._leader_ready: Ready | None = None
         self._splitting: Splitting | None = None
@@ -232,9 +231,9 @@ class WorkerGroup:
                 self.phase = Phase.RUNNING
             case Declined(Halt()):
                 self._size_is_final = False
-            case Declined(command, suspect):
+            case Declined(_, reason):
                 self._forming, self.wanted = None, self._members
-                record = None if command.is_optional else JoinFailed(str(suspect), len(self._members))
+                record = JoinFailed(reason, len(self._members))
             case Waiting():
                 self._leader_waits = True
                 return record  # the leader waits here until the caller resizes or pauses it
@@ -287,12 +286,12 @@ class WorkerGroup:
         failed_to_restore = isinstance(event, Ended) and event.step is None
         joining = process in self._newest and (self._forming is not None or failed_to_restore)
         if in_set_up and self._can_spare(self.wanted):
-            size = max(len(group), self._least or 0)
+            size = max(len(group), self.least or 0)
             self.wanted = [each for each in self.wanted if each != process][:size]
             self._wanted_for = Cause("a joining worker failed")
         elif joining and self._can_spare(group):
             # The others are waiting for it, and cannot be called back. The trial resumes without it.
-            size = max(len(group) - len(self._newest), self._least or 0)
+            size = max(len(group) - len(self._newest), self.least or 0)
             self.end(Ended(Outcome.LOST, error="a worker failed as it joined", excused=not worker_was_lost))
         else:
             self.end(ending)
@@ -323,7 +322,7 @@ class WorkerGroup:
         return None if size == before else resized
 
     def _can_spare(self, processes: list[int]) -> bool:
-        return self._least is not None and len(processes) > self._least
+        return self.least is not None and len(processes) > self.least
 
     def _fix_size(self) -> None:
         self._size_is_final, self.wanted = True, self._forming or self._members
@@ -342,7 +341,7 @@ class WorkerGroup:
         # Followers start only once the leader has reached its loop, so a function without one runs once.
         if self._size_is_final or (leader := self._leader_ready) is None or not leader.address:
             return
-        if self.phase is not Phase.RUNNING or (self._leader_waits and len(self.wanted) < (self._least or 1)):
+        if self.phase is not Phase.RUNNING or (self._leader_waits and len(self.wanted) < (self.least or 1)):
             return
         joiners = [process for process in self.wanted if process not in self._members]
         for process in joiners:
@@ -358,9 +357,9 @@ class WorkerGroup:
         size = len(self._forming)
         for process in joiners:
             self._send(process, Join(self._generation, self._forming.index(process), size, leader.address))
-        keep, is_optional = size - len(joiners), self._wanted_for.is_optional
-        is_required = not is_optional and (self._least is None or len(self._members) < self._least)
-        self._send(self._leader, Regroup(self._generation, keep, size, is_optional, is_required))
+        least = self.least or (self._first_size if self._generation == 1 else 1)
+        is_required = len(self._members) < least
+        self._send(self._leader, Regroup(self._generation, size - len(joiners), size, is_required))
 
     def _converge_split(self, splitting: Splitting) -> None:
         """Followers leave at once, whatever the leader is doing. Joiners come in together."""

@@ -42,7 +42,7 @@ class Trial:
     """The argument of a training function: its hyperparameters, its training loop and its reports.
 
     The service or `tuner.run_local` creates it. The function runs from the top in every worker that joins or
-    resumes the trial, and `steps` then restores the tracked state. Code after the loop runs on one worker.
+    resumes the trial, and `steps` then restores its state. Code after the loop runs on one worker.
 
     Attributes:
         params: This trial's hyperparameters, by name.
@@ -89,10 +89,10 @@ class Trial:
         self._trainer_loop: TrainerLoop | None = None  # while a Trainer takes the place of `steps`
 
     def track(self, **things: Any) -> TrackedState:
-        """Register the state to save in checkpoints and to send to workers that join.
+        """Name what `download`, `load`, the digest and the training methods work on.
 
-        Track everything that carries over from one step to the next. You may call this several times, but
-        only before `steps`.
+        Track the modules that `step.backward` trains, and their optimizers. Whatever else the loop carries
+        from step to step is kept as well. You may call this several times, but only before `steps`.
 
         Args:
             **things: Objects with `state_dict` and `load_state_dict`, such as models, optimizers and
@@ -127,7 +127,7 @@ class Trial:
     ) -> Iterator[Step]:
         """Return the training loop, which yields one `Step` for each batch of `loader`.
 
-        A trial has one such loop. Before the first step it restores the tracked state and the loader's
+        A trial has one such loop. Before the first step it restores your state and the loader's
         position, if the trial is resuming or this worker is joining. Resizing, pausing and pruning happen
         between steps. You may `break`, on a condition that is the same on all workers.
 
@@ -340,7 +340,7 @@ class Trial:
             return steps or estimate_last_step(loader, worker.position, epochs or 0, growth)
 
         batching = worker.methods.batch
-        worker.enter_loop(loader, last_step, by_epochs=epochs is not None)
+        loader_state = worker.enter_loop(loader, feed, last_step)
         first = worker.position.step
         if worker.job.is_fork:
             _check_steps_are_left(worker.position, epochs, steps)
@@ -351,7 +351,9 @@ class Trial:
                 and batching.consider_growing()
             ):
                 worker.batch_grew(last_step())
+        feed.growth = batching.growth if batching else 1
         feed.start(self.seed, worker.position)
+        loader_state.start(worker.position)
         accumulation = AccumulationCheck(first)
 
         def check_optimizer(optimizer: Optimizer, *_: Any) -> None:
@@ -363,6 +365,8 @@ class Trial:
         try:
             while not is_end(worker.position):
                 feed.growth = batching.growth if batching else 1
+                if not worker.position.samples:
+                    loader_state.begin_epoch()
                 assignment = worker.methods.sync.assignment(first)
                 batch = feed.take(assignment)
                 worker.step_begins(batch)

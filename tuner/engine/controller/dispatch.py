@@ -81,7 +81,7 @@ class Dispatcher:
 
     def resize(self, sweep: SweepState, lease: Lease, number: int, size: int | None, iteration: int) -> None:
         """Place the size with which Tune's scheduler has answered the prompt of this number."""
-        if not (prompt := lease.prompt) or prompt.number != number or not sweep.may_change(lease):
+        if not (prompt := lease.prompt) or prompt.number != number or not lease.resizable:
             return
         lease.prompt, places, reason = None, prompt.places, prompt.reason
         workers, each = lease.workers, sweep.spec.workers.each
@@ -94,7 +94,7 @@ class Dispatcher:
             reason = "the allocation function chose this size"
         if len(places) != len(workers) and self._may_add(sweep, lease, added := places[len(workers) :]):
             workers = [*workers[: len(places)], *self._pool.reserve(added, sweep.kind, sweep.id)]
-            lease.resize(workers, Cause(reason, iteration, prompt.decided_at, not sweep.intent(lease).pinned))
+            lease.resize(workers, Cause(reason, iteration, prompt.decided_at))
 
     def reason_for_waiting(self, sweep: SweepState) -> str | None:
         if blocked := [reason for lease in sweep.leases.values() for reason in lease.blocked.values()]:
@@ -144,11 +144,7 @@ class Dispatcher:
     def _prompt(
         self, sweep: SweepState, lease: Lease, change: Change | None, plan: Allocation
     ) -> Prompt | None:
-        if (
-            not sweep.may_change(lease)
-            or not (change or self._always_prompt)
-            or self._clock() < lease.prompt_after
-        ):
+        if not lease.resizable or not (change or self._always_prompt) or self._clock() < lease.prompt_after:
             return None
         places = places_of(change.nodes, change.devices) if change else lease.places
         expected = plan.sizes[str(lease.number)]
@@ -254,7 +250,7 @@ def _running(sweep: SweepState, now: float) -> Iterator[Running]:
             yield Running(
                 str(lease.number),
                 nodes,
-                resizable=sweep.may_change(lease),
+                resizable=lease.resizable,
                 pausable=lease.pausable,
                 restartable=lease.is_restartable,
                 pinned=_pin(sweep, trial_id, sweep.intent(lease).pinned),

@@ -128,7 +128,6 @@ class Lease:
         self.reports, self.reported_after = 0, 0.0  # in this run, and its seconds until the last of them
         self.score: float | None = None
         self.is_exact = True  # until its leader says otherwise
-        self.has_untracked_state = False
         self._group: WorkerGroup | None = None
         self._clock = clock
         self._start: Start | None = None
@@ -207,9 +206,8 @@ class Lease:
 
     @property
     def is_restartable(self) -> bool:
-        """True if it has a checkpoint that loses nothing, and has run long enough to repay its set-up."""
-        loses_state = self.has_untracked_state or self.pausing.has_declined
-        return self.in_loop and not loses_state and self.pace.has_repaid_set_up
+        """True if it can save a checkpoint, and has run long enough to repay its set-up."""
+        return self.in_loop and not self.pausing.has_declined and self.pace.has_repaid_set_up
 
     @property
     def is_stopped(self) -> bool:
@@ -409,8 +407,8 @@ class Lease:
                 self.in_loop, self.takes_followers = True, self.takes_followers or bool(address)
             case protocol.Inexact():
                 self.is_exact = False
-            case protocol.Suspect():
-                self.has_untracked_state = True
+            case protocol.Tied():
+                self.size_limit = self._group.least
             case protocol.LoopEnded():
                 self.in_loop = self.takes_followers = False
             case JoinFailed(_, limit):

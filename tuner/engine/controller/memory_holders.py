@@ -17,7 +17,7 @@ def holders(sweeps: Iterable[SweepState], *, with_growth: bool = True) -> Iterat
         for lease in sweep.all_leases:
             status, need = _status(sweep, lease, lease.trial_id in runnable), sweep.peaks.need(lease.trial_id)
             promise = _promise(sweep, lease) if status is Status.DORMANT else ()
-            stays = with_growth or not sweep.may_change(lease) or sweep.intent(lease).pinned
+            stays = with_growth or not lease.resizable or sweep.intent(lease).pinned
             for each in processes(lease)[: None if stays else sweep.spec.workers.min]:
                 used = lease.memory.get(each.id, 0)
                 yield Holder(lease.leader.id, each.node, used, need, each.id, status, promise)

@@ -71,7 +71,7 @@ class Pausing:
         match event:
             case protocol.Forked():
                 self._group = group
-            case protocol.Declined():
+            case protocol.Declined(protocol.Halt()):
                 self._is_halting, self.has_declined = False, True
             case protocol.LoopEnded():
                 self._is_halting = False
@@ -96,7 +96,7 @@ class Pausing:
         if self.request is Request.PAUSE and can_save and (self._is_halting or self._halts(is_restartable)):
             if not self._is_halting:
                 self._is_halting = True
-                may_decline = self.is_preempted or (self._frees_worker_in_place and not self._must_end)
+                may_decline = self.is_preempted or (self._can_suspend and not self._must_end)
                 group.halt(is_optional=may_decline)
         elif self.is_preempted and not self.can_wait_in_place:
             self.withdraw()
@@ -116,4 +116,4 @@ class Pausing:
         """Whether it pauses with a checkpoint, if it can save one."""
         if self.is_preempted:
             return is_restartable
-        return self._must_end or not (self.has_declined and self._frees_worker_in_place)
+        return self._must_end or not (self.has_declined and self._can_suspend)

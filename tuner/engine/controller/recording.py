@@ -30,7 +30,6 @@ _MAX_LOSSES_FOR_MEMORY = 2
 # After this many, the cause may be the memory that its further workers take.
 _LOSSES_TO_STOP_GROWING = 3
 
-_UNTIL_TRACKED = "Until then, the allocator does not resize such a trial, and pauses it only in place"
 _KEEPS_GPU = "It keeps its GPU, where a stopped process keeps its memory"
 
 
@@ -50,8 +49,8 @@ def record(
                 trial.seconds = seconds
             case protocol.Stored():
                 files.note_stored(trial, each)
-            case protocol.Suspect():
-                writes.add_warning(session, trial.sweep_id, f"{each}. {_UNTIL_TRACKED}")
+            case protocol.Tied():
+                writes.add_warning(session, trial.sweep_id, each.warning)
             case protocol.NotSplit(reason):
                 writes.add_event(session, trial, "not_split", reason)
                 writes.add_warning(session, trial.sweep_id, reason)

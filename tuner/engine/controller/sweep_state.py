@@ -183,10 +183,6 @@ class SweepState:
             return replace(intent, request=Request.PAUSE, reason=lease.preempted)
         return intent
 
-    def may_change(self, lease: Lease) -> bool:
-        """Whether the allocator may resize the trial. Untracked state allows only a pinned size."""
-        return lease.resizable and (not lease.has_untracked_state or bool(self.intent(lease).pinned))
-
     def ending_to_record(self, lease: Lease) -> tuple[Ended, bool]:
         """The lease's ending, corrected if a limit has caused it, and whether a failure may be retried."""
         ended = lease.ending

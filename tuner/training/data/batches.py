@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count, islice, takewhile, tee
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from tuner.errors import TrainingError
 from tuner.training.data import loader_class
 from tuner.training.data.collate import CutAndCollate, LoadTask, ShardDataset, init_loader_process
-from tuner.training.data.sampling import Position, SampleOrder, with_positions
+from tuner.training.data.sampling import Position, SampleOrder, Watch, numbered, skip_to, with_positions
 from tuner.training.data.sharding import Cutting, ShardAssignment
 from tuner.training.reproducibility import seeding
 
@@ -47,6 +48,7 @@ class Feed(ABC):
     """
 
     grows_mid_epoch: ClassVar[bool]
+    _watch: Watch = nullcontext
 
     def __init__(self, loader: DataLoader[Any], cutting: Cutting, limits: Limits) -> None:
         # Copy the loader, so that a feed which is cached under its loader as a weak key does not keep that
@@ -64,6 +66,18 @@ class Feed(ABC):
         self._seed = seed
         self._at = position
         self._epoch: Iterator[tuple[Position, bool, Any]] | None = None
+
+    def watch(self, watch: Watch) -> None:
+        self._watch = watch
+
+    def pass_earlier_epochs(self) -> None:  # noqa: B027
+        """Do now what the next `take` would do for the epochs before the position."""
+
+    def open(self) -> None:
+        """Do now what the next `take` would do for the batches of its epoch before the position."""
+        self._epoch = numbered(
+            skip_to(islice(self._begin_epoch(), self._limits.epoch_batches), self._at), self._at
+        )
 
     def take(self, assignment: ShardAssignment) -> Batch:
         """Return the next batch, with the shards that `assignment` gives to this worker."""
@@ -151,6 +165,12 @@ class _IndexFeed(Feed):
             persistent_workers=loader.persistent_workers,
         )
 
+    def watch(self, watch: Watch) -> None:
+        self._order.watch = watch
+
+    def pass_earlier_epochs(self) -> None:
+        self._order.pass_epochs_before(self._seed, self._at.epoch)
+
     def _begin_epoch(self) -> Iterator[tuple[int, Any]]:
         self._loading = None
         return ((len(indices), indices) for indices in self._order.epoch(self._seed, self._at.epoch))
@@ -201,7 +221,8 @@ class _StreamFeed(Feed):
         user = self._user
         self._seed_loader_processes()
         if hasattr(user.dataset, "set_epoch"):
-            user.dataset.set_epoch(self._at.epoch)
+            with self._watch():
+                user.dataset.set_epoch(self._at.epoch)
         # Loader processes are never persistent here. A process that outlived an epoch would hold state that a
         # resumed trial could not rebuild.
         loader = self._make_loader(
@@ -211,7 +232,7 @@ class _StreamFeed(Feed):
             collate_fn=CutAndCollate(user.collate_fn, self._cutting, user.batch_size is not None),
             worker_init_fn=user.worker_init_fn,
         )
-        return _read_stream(loader, self._seed, self._at.epoch)
+        return _read_stream(loader, self._seed, self._at.epoch, self._watch)
 
     def _take(self, epoch: Iterator[tuple[Position, bool, Any]], assignment: ShardAssignment) -> Batch:
         position, ends_epoch, (sizes, shards) = next(epoch)
@@ -225,11 +246,14 @@ class _StreamFeed(Feed):
         )
 
 
-def _read_stream(loader: DataLoader[Any], seed: int, epoch: int) -> Iterator[tuple[int, Any]]:
+def _read_stream(loader: DataLoader[Any], seed: int, epoch: int, watch: Watch) -> Iterator[tuple[int, Any]]:
     seeding.seed_all(seed, "stream", epoch, "start")
-    batches = iter(loader)
+    with watch():
+        batches = iter(loader)
     for number in count():
         seeding.seed_all(seed, "stream", epoch, number)
-        if (batch := next(batches, None)) is None:
+        with watch():
+            batch = next(batches, None)
+        if batch is None:
             return
         yield sum(batch[0]), batch

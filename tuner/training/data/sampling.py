@@ -1,10 +1,10 @@
 """Chooses the samples of each batch from the seed, the epoch and the user's sampler."""
 
 import math
-from collections.abc import Iterable, Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +15,7 @@ from tuner.runtime.generators import Label
 from tuner.training.reproducibility import seeding
 
 T = TypeVar("T")
+Watch = Callable[[], AbstractContextManager[None]]  # is entered whenever a sampler or a stream is read
 
 # Batches are sampled in chunks, so that an endless sampler works and reseeding is rare.
 _CHUNK = 256
@@ -47,11 +48,13 @@ class Position:
 class SampleOrder:
     """Runs the sampler of a map-style loader under fixed seeds, so that its batches are repeatable."""
 
+    watch: Watch = nullcontext
+
     def __init__(self, loader: data.DataLoader[Any], epoch_batches: int | None) -> None:
         self._epoch_batches = epoch_batches
         self._batched = loader.batch_sampler is not None
         self._sampler: Iterable[Any] = loader.batch_sampler if self._batched else loader.sampler  # type: ignore[assignment]
-        self._chain = list(_sampler_chain(self._sampler))
+        self._chain = list(sampler_chain(self._sampler))
         self._epochs_begun = 0
         # Read the initial seeds now. The user may reseed a generator later, in a step that a resumed trial
         # skips.
@@ -59,13 +62,17 @@ class SampleOrder:
         self._own_seeds = {g: g.initial_seed() for g in found if isinstance(g, torch.Generator)}
 
     def epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
+        self.pass_epochs_before(seed, epoch)
+        self._epochs_begun = epoch + 1
+        return self._sample_epoch(seed, epoch)
+
+    def pass_epochs_before(self, seed: int, epoch: int) -> None:
         if not all(type(sampler) in _STATELESS_SAMPLERS for sampler in self._chain):
             # A custom sampler may keep state between epochs, so run it through the skipped epochs too.
             for missed in range(self._epochs_begun, epoch):
                 for _ in islice(self._sample_epoch(seed, missed), self._epoch_batches):
                     pass
-        self._epochs_begun = epoch + 1
-        return self._sample_epoch(seed, epoch)
+        self._epochs_begun = epoch
 
     def _sample_epoch(self, seed: int, epoch: int) -> Iterator[list[Any]]:
         with self._seeded(seed, epoch, "start"):
@@ -88,7 +95,7 @@ class SampleOrder:
         the same initial seed therefore see the same order.
         """
         states = {generator: generator.get_state() for generator in self._own_seeds}
-        with seeding.preserved():
+        with self.watch(), seeding.preserved():
             seeding.seed_all(seed, "order", *labels)
             for generator, own_seed in self._own_seeds.items():
                 generator.manual_seed(seeding.derive(own_seed, "order", *labels))
@@ -101,6 +108,11 @@ class SampleOrder:
 
 def with_positions(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[Position, bool, T]]:
     """Skip an epoch's (size, batch) pairs up to `start`, and then yield (position, ends_epoch, batch)."""
+    yield from numbered(skip_to(batches, start), start)
+
+
+def skip_to(batches: Iterable[tuple[int, T]], start: Position) -> Iterator[tuple[int, T]]:
+    """This reads up to the batch at `start`, as an epoch that has come to that position has."""
     remaining = iter(batches)
     skipped = 0
     while skipped < start.samples and (passed := next(remaining, None)):
@@ -115,6 +127,11 @@ def with_positions(batches: Iterable[tuple[int, T]], start: Position) -> Iterato
         raise TrainingError(
             "the loader gave no batch: its dataset is empty, or smaller than one batch with drop_last=True"
         )
+    return chain([current], remaining)
+
+
+def numbered(remaining: Iterator[tuple[int, T]], start: Position) -> Iterator[tuple[Position, bool, T]]:
+    current = next(remaining, None)
     while current is not None:
         following = next(remaining, None)
         yield start, following is None, current[1]
@@ -140,7 +157,7 @@ def estimate_last_step(
     return position.step + math.ceil((samples - position.samples) / size) + whole_epochs
 
 
-def _sampler_chain(sampler: Any) -> Iterator[Any]:
+def sampler_chain(sampler: Any) -> Iterator[Any]:
     seen: set[int] = set()
     while sampler is not None and id(sampler) not in seen:
         seen.add(id(sampler))

@@ -370,10 +370,11 @@ class Step:
             if any(p in tracked_parameters for p in parameters_of(optimizer)):
                 self._check_outside_shards("optimizer.step()")
         elif optimizer not in self._tracked.optimizers:
-            raise TrainingError(
-                f"this {type(optimizer).__name__} steps but is not tracked, so a resize or pause would lose "
-                "its state: add it to trial.track(optimizer=optimizer)"
-            )
+            if not {*parameters_of(optimizer)} <= {*self._parameters} or self._worker.methods.uses_optimizers:
+                raise TrainingError(
+                    f"this {type(optimizer).__name__} steps but is not tracked, so the workers cannot share "
+                    "its work: add it to trial.track(optimizer=optimizer)"
+                )
         elif self.index == 0 and self._with_losses and math.isfinite(self.loss):
             # Check only step 0 with a finite loss. Otherwise the user may be clearing the gradients on
             # purpose, to skip a batch.

@@ -19,8 +19,9 @@ from itertools import takewhile
 from types import FrameType, GeneratorType
 
 from tuner.errors import TrainingError
-from tuner.training.loop import liveness, tracing
+from tuner.training.loop import tracing
 from tuner.training.loop.step import Step
+from tuner.training.state import liveness, user_code
 
 _WAS_LEFT = (
     "this trial.steps loop has been left with `break`, and cannot go on. Use one `for` statement, and tell "
@@ -123,9 +124,7 @@ def _at_event(
 def _functions(innermost: FrameType) -> Iterator[FrameType]:
     """Yield the frames of the training function and what it has called, but not those of iterators."""
     stack = (frame for frame, _ in traceback.walk_stack(innermost))
-    for frame in takewhile(
-        lambda frame: frame.f_globals.get("__name__") != "tuner.training.process.runner", stack
-    ):
+    for frame in takewhile(lambda frame: frame.f_globals.get("__name__") != user_code.RUNNER, stack):
         if not _is_generator(frame) and frame.f_code.co_name != "__next__":
             yield frame
 

@@ -34,6 +34,11 @@ class Buffers:
         self._aliases = aliases
         return {key: alias for key, (_, alias) in aliases.items()}
 
+    def apart_from(self, other: "Buffers") -> Values:
+        """Return the buffers of the modules that `other` does not have."""
+        theirs = set(map(id, other._tables))
+        return {key: value for key, value in self.current().items() if id(self._tables[key[0]]) not in theirs}
+
     def copy(self, purpose: str) -> Values:
         """Return copies of the buffers. The next call with the same `purpose` overwrites them."""
         current, old = self.current(), self._copies.get(purpose, {})

@@ -78,6 +78,7 @@ class Checkpoints:
         write_to_storage: Callable[[Callable[[], None]], None] = operator.call,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.finding_took = 0.0  # the latest search for what has changed
         self._folder = folder
         self._numerics = numerics
         self._write_to_storage = write_to_storage
@@ -88,7 +89,9 @@ class Checkpoints:
 
     @property
     def due(self) -> bool:
-        between = max(_LEAST_SECONDS_BETWEEN, self._saving_took / _LARGEST_SHARE_OF_TIME)
+        between = max(
+            _LEAST_SECONDS_BETWEEN, (self.finding_took + self._saving_took) / _LARGEST_SHARE_OF_TIME
+        )
         return self._folder is not None and self._clock() >= self._saved_at + between
 
     def postpone(self) -> None:

@@ -1,25 +1,19 @@
-"""The layers, parameters and hooks of the tracked modules. Of changes to those, only pruning is restored."""
+"""The layers, parameters and hooks of modules. Of changes to those, only pruning is restored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import nn
 from torch.nn.utils import prune
 
-from tuner.training.state.tracking import Tracked
-
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class Structure:
     """Create it as the step loop begins."""
 
-    def __init__(self, tracked: Tracked) -> None:
-        self._layers = {
-            path: layer
-            for name, module in tracked.modules.items()
-            for path, layer in module.named_modules(prefix=name)
-        }
+    def __init__(self, layers: Mapping[str, nn.Module]) -> None:
+        self._layers = layers
         self._pruned = {path: _pruned(layer) for path, layer in self._layers.items()}
         self._initial = {path: _describe(layer) for path, layer in self._layers.items()}
         self._hooks = {path: _hooks(layer) for path, layer in self._layers.items()}
@@ -28,10 +22,6 @@ class Structure:
         """Return the path of a layer that a new process would build differently, if there is one."""
         layers = self._layers.items()
         return next((p for p, layer in layers if not self._fits(p) or _hooks(layer) != self._hooks[p]), None)
-
-    def can_be_loaded(self) -> bool:
-        """Return whether the state dicts still fit the modules that a new process builds."""
-        return all(map(self._fits, self._layers))
 
     def pruned(self) -> list[tuple[str, str]]:
         """Return the layer and the name of each parameter that `torch.nn.utils.prune` has masked since."""
@@ -59,18 +49,26 @@ def apply_masks(layers: Iterable[nn.Module]) -> None:
 
 
 def _hooks(layer: nn.Module) -> int:
-    return sum(len(getattr(layer, hooks)) for hooks in _HOOKS) - len(_pruned(layer))
+    return sum(len(getattr(layer, hooks)) for hooks in HOOKS) - len(_pruned(layer))
 
 
 def _pruned(layer: nn.Module) -> set[str]:
-    names = (name.removesuffix("_mask") for name in layer._buffers if name.endswith("_mask"))
+    names = (name.removesuffix("_mask") for name in layer._buffers.keys() if name.endswith("_mask"))  # noqa: SIM118
     return {name for name in names if f"{name}_orig" in layer._parameters}
+
+
+def _shape(parameter: nn.Parameter) -> Any:
+    return None if nn.parameter.is_lazy(parameter) else parameter.shape
 
 
 def _describe(layer: nn.Module) -> Any:
     pruned = _pruned(layer)
     return (
         {name: id(child) for name, child in layer._modules.items()},
-        {id(parameter): parameter.shape for parameter in layer._parameters.values() if parameter is not None},
-        layer._buffers.keys() - layer._non_persistent_buffers_set - {f"{name}_mask" for name in pruned},
+        {
+            id(parameter): _shape(parameter)
+            for parameter in layer._parameters.values()
+            if parameter is not None
+        },
+        {*layer._buffers.keys()} - layer._non_persistent_buffers_set - {f"{name}_mask" for name in pruned},
     )

@@ -18,7 +18,7 @@ class TrackedState:
     """The object that `trial.track` returns. It has one attribute for each tracked name.
 
     The attributes are saved in checkpoints and sent to workers that join the trial. Read and assign
-    immutable values, such as numbers, through this object: a local variable would not be restored.
+    immutable values, such as numbers, through this object: a local variable is kept, but not under its name.
 
     Assign attributes only outside `step.shards()`. Do not replace an object that has a `state_dict`, such
     as the model; call its `load_state_dict`. Either mistake fails the trial with a `TrainingError`.

@@ -41,6 +41,11 @@ class Strategies:
         """Whether a method must remove a GradScaler's scale from the gradients."""
         return bool(self.noise) or not isinstance(self.sync, AllReduce)
 
+    @property
+    def uses_optimizers(self) -> bool:
+        """Whether a method changes what the tracked optimizers do."""
+        return bool(self._sharded_states or self.batch)
+
     def attach(self) -> None:
         for method in (self.sync, self._zero, self.batch):
             if method:

@@ -16,13 +16,12 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from tuner.errors import TrainingError
 from tuner.training.reproducibility import seeding
-from tuner.training.trainers import changes
+from tuner.training.state import objects
+from tuner.training.state.holders import Holders
+from tuner.training.state.lazy_data import LazyData
+from tuner.training.state.pickling import Packed
+from tuner.training.state.variables import Variables
 from tuner.training.trainers.adapter import Adapter
-from tuner.training.trainers.changes import FOR_EVERY_STEP, Baseline
-from tuner.training.trainers.holders import Holders
-from tuner.training.trainers.pickling import Packed
-from tuner.training.trainers.variables import Variables
-from tuner.training.untracked import objects
 
 _MAX_DRAWS = 4000  # each takes up to 5 kB of a checkpoint
 
@@ -38,14 +37,9 @@ class _Epoch:
 
 
 class Loading:
-    """Stands between the Trainer and its iterator, and changes nothing that either does.
-
-    Attributes:
-        obstacle: Why the iterator cannot be rebuilt, once that is so.
-    """
+    """Stands between the Trainer and its iterator, and changes nothing that either does."""
 
     def __init__(self, adapter: Adapter, variables: Variables, iterator: Iterator[Any] | None) -> None:
-        self.obstacle: str | None = None
         self._adapter, self._variables, self.iterator = adapter, variables, iterator
         self._epoch, self._span, self._is_replaying = _Epoch(), 0, False
         self._at_span_start: list[bytes] = []
@@ -55,10 +49,19 @@ class Loading:
         self._fetched_from = {id(each.dataset) for each in in_process if _is_indexed(each)}
         lazy = [each for each in in_process if not _is_indexed(each)]
         lazy += [each for loader in adapter.loaders for each in _samplers(loader) if objects.is_users(each)]
-        holders = Holders(adapter, only=lazy)
-        self._read_lazily = Baseline(holders, FOR_EVERY_STEP) if lazy else None
-        if any(p.requires_grad for layer in holders.layers for p in layer.parameters(recurse=False)):
-            self.obstacle = "its training data refers to a module that is being trained"
+        self._lazy = LazyData(Holders(adapter, only=lazy)) if lazy else None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the iterator cannot be rebuilt, once that is so."""
+        adapter = self._adapter
+        if any(
+            getattr(each, "persistent_workers", False) for each in (*adapter.loaders, *adapter.other_data())
+        ):
+            return "a loader has `persistent_workers`, whose state cannot be saved"
+        if len(self._epoch.draws) > _MAX_DRAWS:
+            return f"its training data is a stream that draws in over {_MAX_DRAWS} steps of an epoch"
+        return self._lazy.obstacle if self._lazy else None
 
     @property
     def batches(self) -> int:
@@ -72,9 +75,8 @@ class Loading:
         self._open()
 
     def find_obstacle(self) -> str | None:
-        if self._read_lazily and (found := self._read_lazily.compare().changes):
-            name = changes.label(found[0].holder, found[0].name)
-            self.obstacle = f"`{name}`, which its training data reads, changes in the middle of an epoch"
+        if self._lazy:
+            self._lazy.check()
         return self.obstacle
 
     def take(self) -> Any:
@@ -114,8 +116,8 @@ class Loading:
 
     def accept_changes(self) -> None:
         """What loading or restoring has changed is no obstacle."""
-        if self._read_lazily:
-            self._read_lazily.accept(self._read_lazily.compare())
+        if self._lazy:
+            self._lazy.accept()
 
     def _open(self) -> None:
         with self._watching():
@@ -165,8 +167,6 @@ class Loading:
                 if before != self._in_replay.get(generator):
                     self._epoch.draws.setdefault(self._span, {})[generator] = before
                 self._in_replay[generator] = after
-        if len(self._epoch.draws) > _MAX_DRAWS:
-            self.obstacle = f"its training data is a stream that draws in over {_MAX_DRAWS} steps of an epoch"
         self._span += 1
 
 

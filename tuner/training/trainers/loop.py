@@ -7,14 +7,13 @@ from typing import Any
 
 from torch import nn
 
-from tuner.runtime import trainers
+from tuner.training.state import user_code
 from tuner.training.state.pbt_restore import nothing_left
+from tuner.training.state.reachable import Reachable
 from tuner.training.trainers.adapter import Adapter
-from tuner.training.trainers.holders import Holders
 from tuner.training.trainers.loading import Loading
 from tuner.training.trainers.session import Session
-from tuner.training.trainers.snapshots import EpochStage, TrainerSnapshots, lasting_state
-from tuner.training.trainers.variables import Variables
+from tuner.training.trainers.snapshots import EpochStage, TrainerSnapshots
 
 
 class TrainerLoop:
@@ -27,6 +26,7 @@ class TrainerLoop:
         self.has_started = False
         self._session, self._worker, self._adapter = session, session.worker, adapter
         self._is_saving = self._has_stepped = self._has_finished = False
+        self._frames = len(user_code.frames())  # those that run until the Trainer returns
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -47,14 +47,15 @@ class TrainerLoop:
         if any(map(nn.parameter.is_lazy, adapter.model.parameters())):
             session.go_without_checkpoints("its model has lazy layers")
             return epoch, 0
-        variables = Variables(adapter, Holders(adapter), trainers.working_directory())
-        self._loading = Loading(adapter, variables, iterator)
-        obstacle = self._loading.obstacle or lasting_state(adapter, variables)
+        worker.tracked.freeze()
+        frames = user_code.frames()[: self._frames]
+        reachable = Reachable(worker.tracked, adapter, frames, checks_frozen=True)
+        self._loading = Loading(adapter, reachable.variables, iterator)
+        obstacle = self._loading.obstacle or reachable.obstacle()
         if obstacle and not worker.job.checkpoint:
             session.go_without_checkpoints(obstacle)
             return epoch, 0
-        worker.tracked.freeze()
-        self._snapshots = TrainerSnapshots(session, adapter, variables, self._loading, epoch)
+        self._snapshots = TrainerSnapshots(session, adapter, reachable, self._loading, epoch)
         worker.enter_trainer_loop(self._snapshots, adapter.last_step)
         self._global_step, self._is_saving = adapter.global_step(), True
         session.trial._trainer_loop = self
@@ -94,7 +95,7 @@ class TrainerLoop:
         if self._is_saving and self._has_stepped and not (is_exhausted and self._loading.batches):
             self._has_stepped = False
             self._worker.step_ended(last=False)
-        if self._is_saving and (obstacle := self._snapshots.obstacle or self._loading.obstacle):
+        if self._is_saving and (obstacle := self._snapshots.found_obstacle or self._loading.obstacle):
             self._leave()
             self._session.go_without_checkpoints(obstacle)
             self._iterator = self._loading.iterator

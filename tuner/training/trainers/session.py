@@ -10,16 +10,11 @@ from torch.optim import Optimizer
 
 from tuner.errors import TrainingError
 from tuner.runtime import trainers
+from tuner.training.trainers.adapter import MODEL
 
 if TYPE_CHECKING:
     from tuner.training.trial import Trial
 
-MODEL = "model"
-
-_WITHOUT_CHECKPOINTS = (
-    "the Trainer is not saved in checkpoints, because {}. It is paused in place, and after a crash it "
-    "repeats its steps since the start or its last checkpoint"
-)
 _RULES_CHANGED = (
     "an earlier release saved this Trainer. From here on its training step gets whole batches, in the order "
     "of its own loader, so the rest of this epoch may repeat or omit samples"
@@ -75,7 +70,7 @@ class Session:
         if self.job.generations or (self.job.is_fork and not self.worker.has_entered_loop):
             user = "a fork" if self.job.is_fork else "`method: pbt`"
             raise TrainingError(f"{user} needs checkpoints, and this Trainer has none, because {obstacle}")
-        self.worker.warn(_WITHOUT_CHECKPOINTS.format(obstacle))
+        self.worker.warn_of_obstacle(obstacle)
 
     def note_older_checkpoint(self) -> None:
         self.worker.note_rules_changed(_RULES_CHANGED)

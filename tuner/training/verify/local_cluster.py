@@ -32,7 +32,7 @@ from tuner.runtime.protocol import (
     Saved,
     Stored,
     Summarized,
-    Suspect,
+    Tied,
     Traced,
     Waiting,
     Warned,
@@ -44,7 +44,7 @@ from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
 class Change:
     """With `restart`, the trial pauses and resumes, so that every process is replaced.
 
-    The trial may decline an optional change, as it may one that the allocator wants.
+    The trial may decline a growth, and an optional restart, in place of which it would be suspended.
     """
 
     workers: int
@@ -61,7 +61,6 @@ class LocalRun:
     traces: dict[int, Traced] = field(default_factory=dict)
     files: dict[str, int] = field(default_factory=dict)  # the checksum of each
     left: Kept = field(default_factory=Kept)
-    suspects: list[Suspect] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     inexact: str | None = None  # why the trial has said that it is not exact
     restarts: set[int] = field(default_factory=set)  # the steps at which it has been paused
@@ -80,11 +79,17 @@ class LocalCluster:
         self._servers = servers
 
     def run(
-        self, launch: Launch, changes: Mapping[int, Change], workers: int = 1, crashes: int = 0
+        self,
+        launch: Launch,
+        changes: Mapping[int, Change],
+        workers: int = 1,
+        crashes: int = 0,
+        least: int | None = None,
     ) -> LocalRun:
         """Each change is made once its number of steps is complete. The job needs a checkpoint folder.
 
         The trial resumes from its latest checkpoint after it has lost a worker, up to `crashes` times.
+        It needs all the workers that it starts with, unless `least` says otherwise.
         """
         run = LocalRun(checkpoint=launch.job.checkpoint)
         launch = replace(launch, has_run=launch.has_run or bool(run.checkpoint))
@@ -93,7 +98,7 @@ class LocalCluster:
             job = replace(launch.job, waits_at=waits_at, checkpoint=run.checkpoint)
             launch = replace(launch, resumes=bool(run.checkpoint or job.is_resumable))
             with closing(_LocalProcesses(launch, self._servers)) as processes:
-                workers = _run_until_paused(processes, job, workers, changes, run)
+                workers = _run_until_paused(processes, job, workers, changes, run, least)
             run.left, launch = workdir.keep(launch, run.files), replace(launch, has_run=True)
             if run.ended.outcome is Outcome.LOST and run.crashes < crashes:
                 run.crashes += 1
@@ -123,11 +128,16 @@ def fork_servers(environments: Sequence[Mapping[str, str]], threads: int = 1) ->
 
 
 def _run_until_paused(
-    processes: "_LocalProcesses", job: Job, workers: int, changes: Mapping[int, Change], run: LocalRun
+    processes: "_LocalProcesses",
+    job: Job,
+    workers: int,
+    changes: Mapping[int, Change],
+    run: LocalRun,
+    least: int | None,
 ) -> int:
     """Run until the trial pauses or ends. Returns the number of workers to resume with."""
     ids = itertools.count()
-    group = WorkerGroup(job, list(itertools.islice(ids, workers)), processes)
+    group = WorkerGroup(job, list(itertools.islice(ids, workers)), processes, least)
     while not group.ending:
         try:
             record = group.handle(*processes.events.get(timeout=1))
@@ -150,9 +160,7 @@ def _run_until_paused(
                 run.checkpoint = checkpoint
             case Stored(name, _, checksum):
                 run.files[name] = checksum
-            case Suspect() if record not in run.suspects:
-                run.suspects.append(record)
-            case Warned(text) | NotSplit(text) if text not in run.warnings:
+            case Warned(text) | NotSplit(text) | Tied(warning=text) if text not in run.warnings:
                 run.warnings.append(text)
             case Inexact(reason):
                 run.inexact = run.inexact or reason
@@ -171,10 +179,7 @@ def _run_until_paused(
                 group.halt(is_optional=changes[step].is_optional)
             case Waiting(step):
                 workers = changes[step].workers
-                group.resize(
-                    [*group.wanted, *itertools.islice(ids, workers)][:workers],
-                    Cause(is_optional=changes[step].is_optional),
-                )
+                group.resize([*group.wanted, *itertools.islice(ids, workers)][:workers], Cause())
     run.ended, run.checkpoint = group.ending, group.ending.checkpoint or run.checkpoint
     return workers
 

@@ -6,7 +6,7 @@ from itertools import count
 
 from tuner.errors import TrainingError
 from tuner.metrics import first_difference
-from tuner.runtime.protocol import Launch, Outcome, Suspect
+from tuner.runtime.protocol import Launch, Outcome
 from tuner.training.verify.local_cluster import Change, LocalCluster, LocalRun
 
 MAX_WORKERS = 3
@@ -37,7 +37,7 @@ class Verification:
     digest: str | None
     runs: list[Comparison]
     cause: str | None
-    warnings: list[str] = field(default_factory=list)  # of untracked state, as the service would give them
+    warnings: list[str] = field(default_factory=list)  # as the service would give them
 
 
 def verify(
@@ -60,12 +60,14 @@ def verify(
     if baseline.ended.outcome is not Outcome.COMPLETED:
         raise TrainingError(f"the trial fails even without a resize or a pause:\n{baseline.ended.error}")
     total_steps = baseline.ended.step or 0
-    comparisons, warnings = [], [*map(str, baseline.suspects), *baseline.warnings]
+    comparisons, warnings = [], list(baseline.warnings)
 
     def compare(run: str, description: str, changes: dict[int, Change]) -> None:
         found = run_with(description, changes)
         comparisons.append(Comparison(run, description, _compare(baseline, found)))
-        warnings.extend(f"a worker could not join: {error}" for error in found.failed_joins[:1])
+        warnings.extend(text for text in found.warnings if text not in warnings)
+        unexplained = [error for error in found.failed_joins if error not in "".join(warnings)]
+        warnings.extend(f"a worker could not join: {error}" for error in unexplained[:1])
 
     max_workers = min(launch.job.shards, MAX_WORKERS)
     # Interrupt the run after the first step, at the end of the first epoch, and in later epochs.
@@ -92,7 +94,7 @@ def verify(
     if not comparisons or any(comparison.difference for comparison in comparisons):
         compare("repeated", "straight through again", {})
     differing = {comparison.run for comparison in comparisons if comparison.difference}
-    cause = _cause(differing, baseline.suspects) if differing else None
+    cause = _cause(differing) if differing else None
     return Verification(not differing, total_steps, baseline.ended.digest, comparisons, cause, warnings)
 
 
@@ -126,20 +128,12 @@ def _compare(expected: LocalRun, found: LocalRun) -> Difference | None:
     return None
 
 
-def _cause(differing: set[str], suspects: list[Suspect]) -> str:
-    generators = ", ".join(f"`{s.name}`" for s in suspects if s.is_generator)
-    state = ", ".join(f"`{s.name}` ({s.kind})" for s in suspects if not s.is_generator)
+def _cause(differing: set[str]) -> str:
     if "repeated" in differing:
-        named = f" ({generators})" if generators else ""
         return (
-            f"a private random generator with no seed{named}, the clock, or "
-            "other input that varies: even two plain runs differ. Draw from the global generators, which are "
-            "seeded for you"
+            "a private random generator with no seed, the clock, or other input that varies: even two plain "
+            "runs differ. Draw from the global generators, which are seeded for you"
         )
-    if differing == {"resized"} and not generators:
-        example = f": {state}" if state else ", such as a sum made in the shard loop. Use step.record"
-        return f"a value that depends on which shards a worker holds{example}"
-    kinds = {"untracked state": state, "a private random generator": generators}
-    if causes := [f"{kind}: {names}" for kind, names in kinds.items() if names]:
-        return "; or ".join(causes)
-    return "untracked state or a private random generator: track all that carries over between steps"
+    if differing == {"resized"}:
+        return "a value that depends on which shards a worker holds. Use step.record"
+    return "state that checkpoints cannot see: in a file, a library's own variables or an object written in C"

@@ -17,6 +17,7 @@ from tuner.runtime.protocol import (
     Called,
     Command,
     Communicated,
+    Declined,
     Ended,
     Follow,
     Halt,
@@ -31,26 +32,27 @@ from tuner.runtime.protocol import (
     RulesChanged,
     Save,
     Saved,
+    Tied,
     Traced,
     Waiting,
     Warned,
 )
-from tuner.training.data.batches import Batch
+from tuner.training.data.batches import Batch, Feed
 from tuner.training.data.sampling import Position
 from tuner.training.distributed.process_group import PeerLost, ProcessGroup, TrafficStats
 from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.joining import preparing, warm_up
 from tuner.training.reproducibility import environment
 from tuner.training.state import hashes
-from tuner.training.state.attributes import Attributes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.kept import KeptStates
+from tuner.training.state.loader_state import LoaderState
+from tuner.training.state.loop_snapshots import LoopSnapshots
+from tuner.training.state.shard_check import ShardCheck
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.selection import Strategies
-from tuner.training.untracked.guard import Guard, listed
-from tuner.training.untracked.watcher import Watcher
 from tuner.training.worker import files
 from tuner.training.worker.eval_mode import EvalModeCheck
 from tuner.training.worker.step_timer import StepTimer
@@ -59,10 +61,15 @@ if TYPE_CHECKING:
     from tuner.training.splitting.training import SplitTraining
 
 _STEPS_BETWEEN_CHECKS = 64
+_MOST_STEPS_HELD_BACK = 2  # a step may have a single shard, or none
 
 _LEFT_ALONE = (
     "one worker left the step loop while the others went on. `break` only on values that all "
     "share, such as step.loss or an evaluation, and never on the clock"
+)
+_NOT_SAVED = (
+    "the trial gets no checkpoint, because {}. It is paused in place, and after a crash it repeats its steps "
+    "since the start or its last checkpoint"
 )
 
 _PBT_WITHOUT_CHECKPOINTS = (
@@ -101,7 +108,12 @@ class TrialWorker:
         self._recorder: warm_up.CallRecorder | None = None
         self._is_inexact = False
         self._eval_mode = EvalModeCheck(self.tracked)
-        self._guard: Guard | None = None  # of a leader that can be resized or paused, during the loop
+        self._shard_check: ShardCheck | None = None  # of a leader that can be resized
+        self._held_back: Regroup | None = None  # until a shard has been checked
+        self._has_had_peers = False
+        self._obstacles: set[str] = set()
+        self._first_step = 0
+        self.seconds_for_state = 0.0  # of processor time, to find and to save it
 
     @property
     def group(self) -> ProcessGroup:
@@ -118,36 +130,28 @@ class TrialWorker:
         self.splitting = self.splitting or SplitTraining(self.job, self._channel, self._weights_updated)
 
     def enter_loop(
-        self, loader: DataLoader[Any], last_step: Callable[[], int | None], by_epochs: bool
-    ) -> None:
+        self, loader: DataLoader[Any], feed: Feed, last_step: Callable[[], int | None]
+    ) -> LoaderState:
         """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
         if self.splitting:  # `trial.steps` shares each step among the workers itself
             self.splitting.go_on_alone()
             self.splitting.stop()
             self.position, self._step_timer = Position(), StepTimer(1)
             self.splitting = None
-        data = hashes.loader_fingerprint(loader)
         self.tracked.freeze()
         self.methods.attach()
-        attributes = Attributes(self.tracked)
-        snapshots = Snapshots(self.job, self.tracked, self.reporter, self.methods, data, attributes)
+        with self._timed():
+            snapshots = LoopSnapshots(self.job, self.tracked, self.reporter, self.methods, loader, feed)
         self._snapshots = self._kept.loop = snapshots
         if self.job.leads:
             self._resume(snapshots)
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._rendezvous = Rendezvous.host(self.job.host)
-                watcher = Watcher(
-                    self.tracked,
-                    attributes,
-                    snapshots.structure,
-                    loader,
-                    by_epochs=by_epochs,
-                    has_shards=self.job.shards > 1,
-                    announce=self._channel.send,
-                )
-                self._guard = Guard(watcher, self._channel.send, self._mark_inexact)
-            self._begin_loop(last_step(), data, waits=self.job.waits_for_peers)
-            return
+                if self.job.shards > 1:
+                    with self._timed():
+                        self._shard_check = ShardCheck(self.tracked, snapshots, self._note_tied)
+            self._begin_loop(last_step(), snapshots.data, waits=self.job.waits_for_peers)
+            return snapshots.loader
         snapshots.check_same_data(self.job.leaders_data or {})
         preparing.prepare(self.job, self.tracked)
         self._channel.send(Ready())
@@ -157,6 +161,7 @@ class TrialWorker:
         self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
         self.position = snapshots.restore(self.group.all_to_all("joining", [None] * join.size, copy=True)[0])
         self.methods.reshard(join.size)
+        return snapshots.loader
 
     def enter_trainer_loop(self, snapshots: Snapshots, last_step: int | None) -> None:
         """Restore a Trainer's state. Only the leader runs a Trainer."""
@@ -167,11 +172,13 @@ class TrialWorker:
 
     def _begin_loop(self, last_step: int | None, data: dict[str, int] | None, *, waits: bool) -> None:
         self._channel.set_step(self.position.step)
+        self._first_step = self.position.step
         address = self._rendezvous.address if self._rendezvous else None
         seconds = time.perf_counter() - self._created_at
         self._channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
         self.reporter.loop_begins()
         self._carry_out(self._halt_at_rung() or self._command(wait=waits))
+        self._forget_changes()
 
     def step_begins(self, batch: Batch) -> None:
         """Called once the batch is loaded, which is also where the stall of a resize ends."""
@@ -183,8 +190,9 @@ class TrialWorker:
         self.methods.begin_step(batch)
 
     def shard_begins(self) -> None:
-        if self._guard:
-            self._guard.watcher.shard_begins()
+        if self._shard_check and self._shard_check.is_due():
+            with self._timed():
+                self._shard_check.shard_begins()
         if self._records_calls:
             self._records_calls = False
             self._recorder = warm_up.CallRecorder(self.tracked, torch.device(self.job.device))
@@ -196,8 +204,9 @@ class TrialWorker:
         if self._recorder:
             self._channel.send(Called(self._recorder.finish()))
             self._recorder = None
-        if self._guard:
-            self._guard.watcher.shard_ended()
+        if self._shard_check and self._shard_check.is_looking:
+            with self._timed():
+                self._shard_check.shard_ended()
 
     def note_evaluation(self, is_unreported: bool) -> None:
         self._kept.note_evaluation(is_unreported)
@@ -230,8 +239,6 @@ class TrialWorker:
             with self.methods.gathered():
                 if self.job.leads:
                     self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
-        if self._guard:
-            self._guard.step_ended(last=last)
         self._time_step()
         command = self._next_command(last) if self.job.leads else None
         command = self.group.broadcast(f"the end of step {step - 1}{sync.topic_suffix()}", command)
@@ -243,6 +250,7 @@ class TrialWorker:
             self._take_all_parts()
         if last:
             self.keep_last_state()
+        self._forget_changes()
         if last and not self.job.leads:
             self._stop(Ended(Outcome.COMPLETED))
 
@@ -251,6 +259,7 @@ class TrialWorker:
         if self.job.folder:
             with self.methods.gathered():
                 self._kept.keep_last(self._snapshot_to_save(), may_change=True)
+            self._forget_changes()
 
     def leave_loop(self) -> None:
         """Code after the loop runs on the leader alone, also after a `break`."""
@@ -368,12 +377,7 @@ class TrialWorker:
         return int(resume["reporter"]["reports"]) if resume else None
 
     def _halt_at_rung(self) -> Halt | None:
-        def can_wait() -> bool:
-            assert self._snapshots is not None
-            loses_state = not self.job.folder or (self._guard and self._guard.watcher.lost_by_pause())
-            return not loses_state and self._snapshots.can_be_restored()
-
-        self.reporter.await_verdicts(can_wait)
+        self.reporter.await_verdicts(lambda: bool(self.job.folder) and not self._obstacle())
         return Halt() if self.reporter.pruned or self.reporter.suspended_at else None
 
     def _next_command(self, last: bool) -> Command | None:
@@ -390,7 +394,8 @@ class TrialWorker:
         return self._command(wait=waits or self._awaits_followers)
 
     def _command(self, *, wait: bool) -> Command | None:
-        command = self._channel.command(wait=wait)
+        held_back, self._held_back = self._held_back, None
+        command = held_back or self._channel.command(wait=wait)
         while isinstance(command, Follow):
             self._report_traffic()
             if self.splitting:
@@ -399,17 +404,69 @@ class TrialWorker:
             else:
                 self._channel.send(Regrouped(self.position.step, 0.0))
             command = self._channel.command(wait=False)
-        loop = self._kept.loop
-        if isinstance(command, Halt) and self.splitting and loop and not loop.can_be_restored():
-            return None  # the Trainer leaves its loop next, and is then paused in place
-        return self._guard.review(command) if self._guard and command else command
+        return self._review(command) if command and self._kept.loop else command
+
+    def _review(self, command: Command) -> Command | None:
+        """Decline a pause or a growth that would lose state."""
+        reason, check = None, self._shard_check
+        if isinstance(command, Halt) and command.is_optional:
+            reason = self._obstacle()
+        elif isinstance(command, Regroup) and command.size > command.keep:
+            if check and not command.is_required:
+                if not check.has_run and self.position.step < self._first_step + _MOST_STEPS_HELD_BACK:
+                    self._held_back = command
+                    return None
+                reason = check.reason
+            reason = reason or self._obstacle()
+            self._has_had_peers |= not reason
+            self._check_not_tied()
+        if not reason:
+            return command
+        assert isinstance(command, Halt | Regroup)
+        self._channel.send(Declined(command, reason))
+        return None
+
+    def _obstacle(self) -> str | None:
+        """Return why the trial cannot be saved now, if it cannot."""
+        assert self._snapshots is not None
+        began = time.perf_counter()
+        with self._timed():
+            obstacle = self._snapshots.obstacle(self.position)
+        self._checkpoints.finding_took = max(self._checkpoints.finding_took, time.perf_counter() - began)
+        if obstacle:
+            self.warn_of_obstacle(obstacle)
+        return obstacle
+
+    def warn_of_obstacle(self, obstacle: str) -> None:
+        if obstacle not in self._obstacles:
+            self._obstacles.add(obstacle)
+            self.warn(_NOT_SAVED.format(obstacle))
+
+    def _forget_changes(self) -> None:
+        assert self._snapshots is not None
+        self._snapshots.forget()
+
+    def _note_tied(self, reason: str) -> None:
+        self._channel.send(Tied(reason))
+        self._check_not_tied(reason)
+
+    def _check_not_tied(self, reason: str | None = None) -> None:
+        reason = reason or (self._shard_check.reason if self._shard_check else None)
+        if reason and self._has_had_peers:
+            self._mark_inexact(f"it has had several workers, and {reason.partition('. ')[0]}")
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.thread_time()
+        yield
+        self.seconds_for_state += time.thread_time() - began
 
     def _resume(self, snapshots: Snapshots) -> None:
         if not self.job.checkpoint:
             return
         snapshot = self._kept.resumed(self._checkpoints.load(self.job.checkpoint))
-        if lost := snapshot["resume"].get("lost"):
-            self._mark_inexact(f"it has resumed from a checkpoint that lacks {listed(lost)}")
+        if lost := snapshot["resume"].get("lost"):  # only an earlier release wrote such a checkpoint
+            self._mark_inexact(f"it has resumed from a checkpoint that lacks `{'`, `'.join(lost)}`")
         self.position = (snapshots.restore if self.job.inherited_at is None else snapshots.inherit)(snapshot)
 
     def _mark_inexact(self, reason: str) -> None:
@@ -426,9 +483,10 @@ class TrialWorker:
             with self.methods.gathered():
                 if checkpoint := self._checkpoint_to_save():
                     reports = self._reports_for_fork(checkpoint)
-                    self._checkpoints.save_in_background(
-                        checkpoint, lambda name: self._channel.send(Saved(name, reports))
-                    )
+                    with self._timed():
+                        self._checkpoints.save_in_background(
+                            checkpoint, lambda name: self._channel.send(Saved(name, reports))
+                        )
         elif isinstance(command, Halt):
             self._take_all_parts()
             self._report_traffic()
@@ -437,7 +495,11 @@ class TrialWorker:
             generation = None
             if began:  # a generation that was reached during set-up ends only after the first step
                 generation, self.reporter.generation = self.reporter.generation, None
-            checkpoint = self._checkpoint_to_save(is_required=generation is not None)
+            if generation is not None and self.job.leads and (obstacle := self._obstacle()):
+                raise TrainingError(
+                    f"`method: pbt` copies a trial's state, which cannot be saved because {obstacle}"
+                )
+            checkpoint = self._checkpoint_to_save()
             name = self._checkpoints.save(checkpoint) if checkpoint else None
             reports = self._reports_for_fork(checkpoint) if checkpoint else None
             self._stop(
@@ -474,18 +536,18 @@ class TrialWorker:
                 self.group.all_to_all("joining", [None] * command.keep + [snapshot] * joiners)
             self.methods.reshard(command.size)
 
-    def _checkpoint_to_save(self, *, is_required: bool = False) -> Snapshot | None:
-        snapshot = self._snapshot_to_save(is_required=is_required)
+    def _checkpoint_to_save(self) -> Snapshot | None:
+        snapshot = self._snapshot_to_save()
         return snapshot and self._kept.between_steps(snapshot)
 
-    def _snapshot_to_save(self, *, is_required: bool = False) -> Snapshot | None:
-        """There is none if no new process could load it. The trial then resumes from an earlier one."""
+    def _snapshot_to_save(self) -> Snapshot | None:
+        """There is none if it would lack state. The trial then resumes from an earlier one."""
         assert self._snapshots is not None
         if not self.job.leads or not self.job.folder:
             return None
-        lost = [suspect.name for suspect in self._guard.watcher.lost_by_pause()] if self._guard else []
-        if is_required or self._snapshots.can_be_restored():
-            return self._snapshots.take(self.position, lost)
+        if not self._obstacle():
+            with self._timed():
+                return self._snapshots.take(self.position)
         self._checkpoints.postpone()
         return None
 
@@ -519,6 +581,6 @@ class TrialWorker:
             if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
                 raise TrainingError(
                     f"by step {self.position.step} the workers' copies of {name} differ. Updates depend on "
-                    "something that is not tracked, such as a scheduler, a counter or a private random "
-                    "generator, or on a variable left over from the shard loop"
+                    "something that differs between workers, such as the clock, a file, a private random "
+                    "generator without a seed, or a variable left over from the shard loop"
                 )

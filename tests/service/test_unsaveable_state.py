@@ -1,4 +1,4 @@
-"""A trial that does not track all its state, on the running service."""
+"""A trial whose state no checkpoint can hold, on the running service."""
 
 from support import events, wait_for, wait_state
 
@@ -7,9 +7,9 @@ def test_it_is_not_resized_and_is_sliced_and_paused_in_place_so_it_loses_nothing
     go = tmp_path / "go"
     # Trials like those that test_last_trials.py slices, and whose last would grow.
     grid = {"parameters": {"steps": {"values": [250, 251]}, "lr": {"values": [1, 2, 3]}}, "run_cap": 4}
-    sweep = service.submit("paced.py:forgetful", {"go": str(go)}, **grid)
+    sweep = service.submit("paced.py:counted", {"go": str(go)}, **grid)
     (warning,) = wait_for(lambda: sweep.refresh().warnings)
-    assert "state = trial.track(best=best)" in warning
+    assert "`number` counts the steps" in warning
     assert wait_for(lambda: events(sweep, "paused"))[0]["reason"].endswith("so that the sweep ends sooner")
 
     paused = sweep.trials()[0].pause()

@@ -7,18 +7,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, strided
+from torch.nn import Parameter
 
 from tuner.errors import TrainingError
-from tuner.training.trainers import changes
-from tuner.training.trainers.changes import Address, Change
-from tuner.training.trainers.holders import SCALARS, Holders
-from tuner.training.untracked.objects import is_a
+from tuner.training.state import changes, objects
+from tuner.training.state.changes import Address, Change
+from tuner.training.state.holders import SCALARS, Holders
+from tuner.training.state.objects import is_a
 
 # The tensors stay apart, because checkpoints hold them more cheaply than a pickle does.
 Packed = tuple[bytes, list[Tensor]]
 
-_NAMED, _ADDRESS, _TENSOR, _PATH, _OPAQUE = range(5)
+_NAMED, _ADDRESS, _TENSOR, _PATH, _OPAQUE, _ALIAS, _LEAF, _BAR = range(8)
 
 
 class Pickling:
@@ -47,6 +48,7 @@ class Pickling:
     def pack(self, value: Any, addresses: Mapping[int, Address]) -> Packed:
         holders, folder = self._holders, self._folder
         tensors: dict[int, tuple[int, Tensor]] = {}
+        aliases = {_memory(obj): name for name, obj in holders.named.items() if type(obj) is Parameter}
 
         def reference(obj: Any) -> Any:
             if is_a(obj, SCALARS):
@@ -58,9 +60,18 @@ class Pickling:
             if address := addresses.get(id(obj)):
                 return _ADDRESS, *address
             if type(obj) is Tensor:
-                return _TENSOR, tensors.setdefault(id(obj), (len(tensors), obj))[0]
-            is_opaque = not is_a(obj, (tuple, list, dict, type)) and holders.is_opaque(obj)
-            return (_OPAQUE,) if is_opaque else None
+                if (name := aliases.get(_memory(obj))) is not None:  # as from `model.state_dict()`
+                    return _ALIAS, name
+                index = tensors.setdefault(id(obj), (len(tensors), obj))[0]
+                return _LEAF if obj.requires_grad and obj.is_leaf else _TENSOR, index
+            if is_a(obj, (tuple, list, dict, type)) or not holders.is_opaque(obj):
+                return None
+            if holders.roots.remakes_opaque:
+                return (_OPAQUE,)
+            if objects.is_ours(obj):
+                raise pickle.PicklingError
+            settings = {key: getattr(obj, key, None) for key in ("desc", "total", "disable")}
+            return (_BAR, type(obj), settings) if objects.is_bar(obj) else None
 
         pickler = pickle.Pickler(file := io.BytesIO(), protocol=5)
         pickler.persistent_id = reference  # type: ignore[method-assign]
@@ -74,22 +85,29 @@ class Pickling:
             kind, *rest = reference
             if kind == _OPAQUE:  # a new progress bar, logger or the like, inside another value
                 return None
-            if kind == _TENSOR:
-                return packed[1][rest[0]]
+            if kind in (_TENSOR, _LEAF):
+                return packed[1][rest[0]].requires_grad_(kind == _LEAF)
+            if kind == _BAR:
+                return rest[0](**rest[1])
             if kind == _PATH:
                 return rest[0](f"{self._folder}{rest[1]}")
             try:
-                return (
-                    self._holders.named[rest[0]]
-                    if kind == _NAMED
-                    else changes.look_up(self._holders, (*rest,))
-                )
+                if kind == _ADDRESS:
+                    return changes.look_up(self._holders, (*rest,))
+                named = self._holders.named[rest[0]]
+                return named.detach() if kind == _ALIAS else named
             except LookupError:
                 raise not_built_again(".".join(map(str, rest))) from None
 
         unpickler = pickle.Unpickler(io.BytesIO(packed[0]))
         unpickler.persistent_load = resolve  # type: ignore[method-assign]
         return unpickler.load()
+
+
+def _memory(tensor: Tensor) -> Any:
+    if tensor.layout is not strided or tensor.is_nested or not tensor.data_ptr():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def not_built_again(what: str) -> TrainingError:

@@ -1,4 +1,4 @@
-"""Whatever happens to a Trainer's objects can be undone, and repeated on another process's copy of them."""
+"""Whatever happens to the user's objects can be undone, and repeated on another process's copy of them."""
 
 import copy
 import random
@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tuner.training.trainers.adapter import Adapter
-from tuner.training.trainers.holders import Holders
-from tuner.training.trainers.variables import Variables
+from tuner.training.state.holders import Holders
+from tuner.training.state.roots import Roots
+from tuner.training.state.variables import Variables
 
 
 class Meter:
@@ -32,7 +32,7 @@ class Model(nn.Module):
         self.tensor, self.array, self.generator = torch.zeros(3), np.zeros(3), random.Random(0)
 
 
-class Process(Adapter):
+class Process(Roots):
     def __init__(self, folder="/first"):
         calls = 0
 
@@ -41,10 +41,10 @@ class Process(Adapter):
             calls += more
             return calls
 
-        self.model, self.optimizers, self.loaders = Model(), [], [DataLoader([0])]
+        self.model, self.loaders = Model(), [DataLoader([0])]
         self.callback = SimpleNamespace(count=count)
-        self.roots = {"callback": self.callback}
-        self.variables = Variables(self, Holders(self), folder)
+        self.roots = {"model": self.model, "callback": self.callback}
+        self.variables = Variables(Holders(self), folder)
 
     def state(self):
         model = self.model
@@ -53,9 +53,6 @@ class Process(Adapter):
         arrays = model.tensor.tolist(), model.array.tolist(), model.generator.getstate()
         others = vars(model.meter), model.dropout.p, model.dropout.training, getattr(model, "extra", None)
         return copy.deepcopy([*containers, *arrays, *others, self.callback.count()])
-
-    global_step = batches = None
-    is_opaque = has_private_state = staticmethod(lambda obj: False)
 
 
 EDITS = [
@@ -111,6 +108,5 @@ def test_paths_move_with_the_trials_folder():
 def test_a_value_that_cannot_be_pickled_is_named_and_the_others_are_kept():
     first, resumed = Process(), Process()
     first.model.items, first.model.meter.total = (n for n in range(3)), 5
-    assert [name for name, _ in first.variables.unsaveable()] == ["model.items"]
     resumed.variables.load_state_dict(first.variables.state_dict())
-    assert resumed.model.meter.total == 5
+    assert (first.variables.unsaveable, resumed.model.meter.total) == (["model.items"], 5)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from tuner.training.trainers import contents
-from tuner.training.trainers.contents import Contents
-from tuner.training.trainers.holders import SCALARS, WRAPPERS, Holder, Holders
-from tuner.training.untracked import objects
-from tuner.training.untracked.objects import is_a
+from tuner.training.state import contents, objects
+from tuner.training.state.contents import Contents
+from tuner.training.state.holders import SCALARS, WRAPPERS, Holder, Holders
+from tuner.training.state.objects import is_a
 
 Address = tuple[Any, ...]  # a holder's path, an attribute's name, and the keys that lead on from its value
 
@@ -39,16 +38,17 @@ class Change(NamedTuple):
     start: int = 0  # for APPEND
 
 
-@dataclass(frozen=True)
-class Depth:
+class Depth(NamedTuple):
     """How closely containers are watched."""
 
     copied_items: int
     entered_items: int
     copied_tensor_elements: int  # only a tensor that is copied can be restored
+    hashed_bytes: int  # of an array. A larger one is sampled.
 
 
-FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64, 2**16), Depth(1_000_000, 2000, 2**8)
+FOR_EVERY_STEP, FOR_CHECKPOINTS = Depth(5000, 64, 2**16, 0), Depth(1_000_000, 2000, 2**8, 2**63)
+_FOR_DATASETS = Depth(1_000_000, 64, 2**16, 2**22)  # at most
 
 
 @dataclass
@@ -65,9 +65,8 @@ class Baseline:
         self._holders, self._depth = holders, depth
         self._tables = {holder: dict(holder.table) for holder in holders.by_path.values()}
         self._contents: dict[tuple[Holder, str], dict[Address, Contents]] = {}
-        for holder, table in self._tables.items():
-            for name in table:
-                self._note_contents(holder, name)
+        data_first = sorted(self._tables, key=lambda holder: not holder.is_data)
+        self._note_contents((holder, name) for holder in data_first for name in self._tables[holder])
 
     def addresses(self) -> dict[int, Address]:
         """Return where each mutable value was, by its id. Another process has its own copy there."""
@@ -79,21 +78,20 @@ class Baseline:
             table = holder.table
             if len(table) != len(old) or not contents.are_identical(table.values(), old.values()):
                 self._compare_table(holder, old, found)
-        seen = set()
+        has_changed: dict[Contents, bool] = {}
         for (holder, name), parts in self._contents.items():
             for part in parts.values():
-                if part.has_changed():
+                if part not in has_changed:
+                    has_changed[part] = part.has_changed()
+                    found.changes += _edits(holder, name, part) if has_changed[part] else []
+                if has_changed[part]:
                     found.edited.append((holder, name, part))
-                    if id(part.obj) not in seen:
-                        seen.add(id(part.obj))
-                        found.changes += _edits(holder, name, part)
         return found
 
     def accept(self, found: Found) -> None:
         for holder in {holder for holder, _ in found.rebound}:
             self._tables[holder] = dict(holder.table)
-        for holder, name in {*found.rebound, *(each[:2] for each in found.edited)}:
-            self._note_contents(holder, name)
+        self._note_contents({*found.rebound, *(each[:2] for each in found.edited)})
 
     def undo(self) -> None:
         """A value that was too large to copy stays as it is, and goes on counting as changed."""
@@ -108,7 +106,7 @@ class Baseline:
         now, kept = dict(holder.table), []
         for name in [name for name in now | old if now.get(name, _ABSENT) is not old.get(name, _ABSENT)]:
             value = now.get(name, _ABSENT)
-            if holder.has_state_in(name) and (self._is_named(value) or not self._is_opaque(value)):
+            if holder.has_state_in(name) and self._is_state(holder, old.get(name), value):
                 kept.append(name)
                 kind, value = (Kind.DELETE, None) if value is _ABSENT else (Kind.SET, value)
                 found.changes.append(Change(kind, holder.path, name, value))
@@ -117,24 +115,36 @@ class Baseline:
         before = {name: old[name] for name in kept if name in old}
         self._tables[holder] = {name: now[name] for name in now if name not in kept or name in old} | before
 
+    def _is_state(self, holder: Holder, old: Any, value: Any) -> bool:
+        """An attribute that was None and now holds a file or the like is taken to be set at its first use."""
+        if self._is_named(value) or not self._is_opaque(value):
+            return True
+        is_needed = holder.has_variables or old is not None or objects.is_bar(value)
+        return is_needed and holder.is_users and not self._holders.roots.remakes_opaque
+
     def _is_named(self, value: Any) -> bool:
         return id(value) in self._holders.names
 
     def _is_opaque(self, value: Any) -> bool:
         return not is_a(value, SCALARS) and self._holders.is_opaque(value)
 
-    def _note_contents(self, holder: Holder, name: str) -> None:
-        self._contents.pop((holder, name), None)
-        value = holder.table.get(name)
-        if not is_a(value, _LEAVES) and holder.has_state_in(name):
-            limits = self._depth.copied_items, self._depth.copied_tensor_elements
-            found = self._mutable_parts((holder.path, name), value)
-            if parts := {address: Contents(obj, *limits) for address, obj in found}:
-                self._contents[holder, name] = parts
+    def _note_contents(self, attributes: Iterable[tuple[Holder, str]]) -> None:
+        known: dict[int, Contents] = {}
+        for holder, name in attributes:
+            self._contents.pop((holder, name), None)
+            value = self._tables[holder].get(name)
+            if not holder.has_state_in(name) or is_a(value, _LEAVES):
+                continue
+            depth = Depth(*map(min, self._depth, _FOR_DATASETS)) if holder.is_data else self._depth
+            for address, obj in self._mutable_parts((holder.path, name), value, depth.entered_items):
+                if id(obj) not in known:
+                    limits = depth.copied_items, depth.copied_tensor_elements, depth.hashed_bytes
+                    known[id(obj)] = Contents(obj, *limits)
+                self._contents.setdefault((holder, name), {})[address] = known[id(obj)]
 
-    def _mutable_parts(self, address: Address, root: Any) -> Iterator[tuple[Address, Any]]:
+    def _mutable_parts(self, address: Address, root: Any, most: int) -> Iterator[tuple[Address, Any]]:
         queue, seen = deque([(address, root)]), set[int]()
-        while queue and len(seen) < 16 * self._depth.entered_items:
+        while queue and len(seen) < 16 * most:
             address, obj = queue.popleft()
             if is_a(obj, _LEAVES) or id(obj) in seen or self._is_named(obj) or self._is_opaque(obj):
                 continue
@@ -143,14 +153,9 @@ class Baseline:
             if is_a(obj, (list, deque, dict, *_NOT_ENTERED)) or (not is_sequence and objects.fields(obj)):
                 yield address, obj
             items = () if is_a(obj, _NOT_ENTERED) else obj if is_sequence else contents.table_of(obj)
-            if len(items) <= self._depth.entered_items:
+            if len(items) <= most:
                 pairs = enumerate(items) if is_sequence else dict(items).items()
                 queue.extend(((*address, key), item) for key, item in pairs if not is_a(item, _LEAVES))
-
-
-def label(path: str, name: str) -> str:
-    """Return an attribute's name for a message."""
-    return name if path == "__main__" or path.endswith(">") else f"{path}.{name}"
 
 
 def look_up(holders: Holders, address: Address) -> Any:

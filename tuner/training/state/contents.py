@@ -1,7 +1,9 @@
 """Shallow copies of mutable values, which show whether a value has changed in place, and can restore it."""
 
 import copy
+import math
 import operator
+import random
 from collections import deque
 from collections.abc import Iterable
 from enum import Enum, auto
@@ -10,14 +12,15 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
-from tuner.training.state import hashes
+from tuner.training.state import hashes, objects
+from tuner.training.state.objects import is_a
 from tuner.training.state.values import restore_into
-from tuner.training.untracked import objects
-from tuner.training.untracked.objects import is_a
 
 _MAX_ARRAY_ELEMENTS, _SAMPLES = 2**16, 256
+_MAX_BYTES_HASHED_ON_GPU = 2**26  # the hash takes several times that memory
 
 
 class _Entry(Enum):
@@ -60,21 +63,22 @@ def table_of(obj: Any) -> dict[Any, Any]:
 class Contents:
     """What one mutable object holds now.
 
-    Of a container with over `max_items` items it keeps only the length, and of a large array a sample.
+    Of a container with over `max_items` items it keeps only the length. Of an array that is too large to copy
+    it keeps a hash, which beyond `max_hashed_bytes` is that of a sample.
     """
 
-    def __init__(self, obj: Any, max_items: int, max_tensor_elements: int) -> None:
-        self.obj = obj
+    def __init__(self, obj: Any, max_items: int, max_tensor_elements: int, max_hashed_bytes: float) -> None:
+        self.obj, self._max_hashed_bytes = obj, max_hashed_bytes
         self._is_array = is_a(obj, (Tensor, np.ndarray))
         self._is_sequence = is_a(obj, (list, deque))
         self._is_table = not (self._is_array or self._is_sequence or is_a(obj, (set, *objects.GENERATORS)))
         if self._is_array:
-            is_plain = is_a(obj, np.ndarray) or (type(obj) is Tensor and obj.layout is torch.strided)
-            is_copied = is_plain and np.prod(obj.shape) <= (
+            is_plain = is_a(obj, np.ndarray) or _is_dense(obj)
+            is_copied = is_plain and math.prod(obj.shape) <= (
                 max_tensor_elements if is_a(obj, Tensor) else _MAX_ARRAY_ELEMENTS
             )
         else:
-            is_copied = (
+            is_copied = not is_a(obj, random.SystemRandom) and (
                 is_a(obj, objects.GENERATORS) or len(table_of(obj) if self._is_table else obj) <= max_items
             )
         self.copy = shallow_copy(obj) if is_copied else None
@@ -96,7 +100,9 @@ class Contents:
         return obj.tobytes() != old.tobytes() if self._is_array else is_a(obj, set) and obj != old
 
     def now(self) -> Any:
-        """Return what `restore` needs to repeat the change."""
+        """Return what `restore` needs to repeat the change. A tensor is not copied."""
+        if is_a(self.obj, Tensor):
+            return self.obj.detach()
         content, old = shallow_copy(self.obj), self.copy
         if not self._is_table or old is None:
             return content
@@ -116,6 +122,10 @@ class Contents:
                 return [((key,), 0, list(value)) for key, value in new]
         return None
 
+    def is_overwritten(self) -> bool:
+        """Return whether it is a dict or an object that has the same keys as before, with other values."""
+        return self._is_table and len(table_of(self.obj)) == self._summary
+
     def undo(self) -> None:
         if self.copy is not None:
             restore(self.obj, self.copy)
@@ -129,16 +139,31 @@ class Contents:
         obj = self.obj
         if not self._is_array:
             if is_a(obj, objects.GENERATORS):
-                return objects.fingerprint(obj)
+                return objects.generator_state(obj)
             return len(table_of(obj) if self._is_table else obj)
         if is_a(obj, np.ndarray):
-            return obj.shape, self.copy is None and obj.flat[:: obj.size // _SAMPLES | 1].tobytes()
+            return obj.shape, self.copy is None and self._hash_of_array(obj)
         if self.copy is not None and obj.is_cpu:
             return obj.shape
-        version = None if obj.is_inference() else obj._version
-        if not (obj.is_cpu and type(obj) is Tensor and obj.layout is torch.strided and obj.is_contiguous()):
+        version = None if obj.is_inference() else obj._version  # an edit through `.data` does not raise it
+        if not (_is_dense(obj) and 0 not in obj.stride()):
             return version
-        return version, hashes.raw_bytes(obj.detach().view(-1)[:: obj.numel() // _SAMPLES | 1]).tobytes()
+        if obj.nbytes <= min(self._max_hashed_bytes, math.inf if obj.is_cpu else _MAX_BYTES_HASHED_ON_GPU):
+            return obj.shape, hashes.on_device([obj])
+        if not (obj.is_cpu and obj.is_contiguous()):
+            return version
+        return version, hashes.checksum(obj.detach().view(-1)[:: obj.numel() // _SAMPLES | 1])
+
+    def _hash_of_array(self, array: Any) -> int:
+        may_change = array.flags.writeable and not is_a(array, np.memmap)
+        if may_change and array.nbytes <= self._max_hashed_bytes and not array.dtype.hasobject:
+            return xxhash.xxh3_64_intdigest(np.ravel(np.asarray(array), "K").view(np.uint8).data)
+        return xxhash.xxh3_64_intdigest(array.flat[:: array.size // _SAMPLES | 1].tobytes())
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    return is_plain and not (tensor.is_meta or tensor.is_nested)
 
 
 def truncate(sequence: Any, length: int) -> None:

@@ -1,6 +1,7 @@
 """Tells the user's code from libraries, and finds its syntax trees and its running frames."""
 
 import ast
+import ctypes
 import inspect
 import linecache
 import site
@@ -8,11 +9,18 @@ import sys
 import sysconfig
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import Any
+
+from torch import Tensor
 
 Definition = ast.FunctionDef | ast.Lambda
+
+RUNNER = "tuner.training.process.runner"  # the module that calls the user's function
 
 _OWN_FOLDER = f"{Path(__file__).parents[2]}/"
 _LIBRARY_FOLDERS = (
@@ -21,10 +29,6 @@ _LIBRARY_FOLDERS = (
     *(f"{folder}/" for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages())),
 )
 _installed: set[str] = set()  # the package of the training function, which may lie among the libraries
-
-
-class Unreadable(Exception):
-    """The loop's code cannot be analysed. The message says why."""
 
 
 def note_entrypoint(module: str | None) -> None:
@@ -38,38 +42,50 @@ def is_users(module: str | None) -> bool:
 
 
 def frames() -> list[FrameType]:
-    """Return the user's frames that are running the step loop, the innermost first."""
+    """Return the user's running frames, the outermost first."""
     found, frame = [], inspect.currentframe()
-    while (
-        frame is not None and (module := frame.f_globals.get("__name__")) != "tuner.training.process.runner"
-    ):
+    while frame is not None and (module := frame.f_globals.get("__name__")) != RUNNER:
         if is_users(module):
             found.append(frame)
         frame = frame.f_back
+    return found[::-1]
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """Return a copy of a function's variables."""
+    found = dict(own := frame.f_locals)
+    # Before Python 3.13, `f_locals` is a copy, which stays with the frame and could keep much memory in use.
+    for name in found if type(own) is dict else ():
+        if issubclass(type(found[name]), Tensor):
+            del own[name]
     return found
+
+
+def assign(frame: FrameType, name: str, value: Any) -> None:
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def is_function(frame: FrameType) -> bool:
+    """The variables of any other frame are its module's."""
+    return bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code, and that of the functions inside it."""
+    yield code
+    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
+        yield from nested(inner)
 
 
 def definition(code: CodeType) -> Definition | None:
     """Return the function's syntax tree, or None if its source cannot be found."""
-    count = code.co_argcount
     candidates = _definitions(code.co_filename).get((code.co_name, code.co_firstlineno), [])
-    return next((d for d in candidates if parameters(d) == list(code.co_varnames[:count])), None)
-
-
-def parameters(function: Definition) -> list[str]:
-    """Return the names of the parameters that can be given by position."""
-    return [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
-
-
-def local_names(node: ast.AST) -> set[str]:
-    names, declared = set(), set()
-    for each in ast.walk(node):
-        match each:
-            case ast.Name(name, ast.Store()) | ast.arg(name):
-                names.add(name)
-            case ast.Global(outer) | ast.Nonlocal(outer):
-                declared.update(outer)
-    return names - declared
+    given = list(code.co_varnames[: code.co_argcount])
+    return next(
+        (d for d in candidates if [a.arg for a in (*d.args.posonlyargs, *d.args.args)] == given), None
+    )
 
 
 def _package(module: str | None) -> str:
@@ -94,7 +110,8 @@ def _files_installed_in(folder: Path) -> set[str]:
 
 @cache
 def _definitions(file: str) -> dict[tuple[str, int], list[Definition]]:
-    with warnings.catch_warnings(action="ignore"):  # the import has shown them already
+    tree = ast.Module([], [])
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):  # the import has shown them
         tree = ast.parse("".join(linecache.getlines(file)))
     found: dict[tuple[str, int], list[Definition]] = defaultdict(list)
     for node in ast.walk(tree):

@@ -1,0 +1,152 @@
+"""Finds state that ties a trial to one worker, because it depends on which shards a worker holds.
+
+The leader looks at what one shard changes: in the first step, and now and then afterwards.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+
+from torch import Tensor, nn
+
+from tuner.training.state import objects, user_code, weights
+from tuner.training.state.changes import FOR_CHECKPOINTS, Baseline, Found
+from tuner.training.state.flow import Flow, Origin
+from tuner.training.state.holders import Holder, Holders, Locals
+from tuner.training.state.loop_snapshots import LoopSnapshots
+from tuner.training.state.objects import is_a
+from tuner.training.state.tracking import Tracked
+
+_LARGEST_SHARE_OF_TIME = 0.002
+
+_BY_ORIGIN = {
+    Origin.EARLIER_SHARD: (
+        "`{}` carries over from shard to shard. For a sum, use `step.loss` or `step.record`. Draw from the "
+        "global generators, which are seeded for you. Keep a module's state with `register_buffer`"
+    ),
+    Origin.LAST_SHARD: (
+        "`{}` is left over from the shard loop and affects training. Use `step.loss`, or `step.record` and "
+        "`step.metrics`"
+    ),
+}
+_IN_LOADING = (
+    "`{}` carries over from sample to sample. Draw from the global generators, which are seeded for you"
+)
+_EDITED = "`{}` is changed in place inside the shard loop. Change it after `optimizer.step()`"
+_NOT_TRACKED = "`{}` is changed inside the shard loop. Track its module, or put that in eval mode"
+_MAX_NORM = (
+    "`{0}` is changed by `max_norm` in each forward pass. Remove `max_norm`, and add "
+    "`{0}.data.renorm_(2, 0, max_norm)` after `optimizer.step()`"
+)
+_NO_SOURCE = "the source of `{}` cannot be found, so it is not known what its shard loop carries over"
+
+
+class ShardCheck:
+    """Create it as the step loop begins. `announce` is called with the first reason that it finds.
+
+    Attributes:
+        reason: Why the trial is tied to one worker, and what to change.
+        has_run: It has looked at a shard, or has no need to.
+    """
+
+    def __init__(self, tracked: Tracked, loop: LoopSnapshots, announce: Callable[[str], None]) -> None:
+        self.reason: str | None = None
+        self.has_run = False
+        self._tracked, self._loop, self._announce = tracked, loop, announce
+        self._check_at, self._took, self._shards = 0.0, 0.0, 0
+        self._before: tuple[Holders, Baseline, dict[str, int]] | None = None
+        self._followed = {(frozenset[str](), frozenset[str]())}
+        for path, layer in loop.reachable.holders.layers.items():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
+                self._note(_MAX_NORM.format(f"{path.rpartition('>.')[2]}.weight"))
+        if loop.loader.carried:
+            self._note(_IN_LOADING.format(loop.loader.carried))
+        self._note_flow(loop.flow)
+
+    @property
+    def is_looking(self) -> bool:
+        return self._before is not None
+
+    def is_due(self) -> bool:
+        """Call this as each shard begins. In the very first, modules fill their caches."""
+        self._shards += 1
+        return self._shards > 1 and not self.reason and time.perf_counter() >= self._check_at
+
+    def shard_begins(self) -> None:
+        began = time.perf_counter()
+        holders = Holders(self._loop.reachable.holders.roots, user_code.frames())
+        # Checksums show what happens to the weights, and tracked buffers are reset between shards.
+        buffers = (buffer for layer in self._tracked.layers for buffer in layer._buffers.values())
+        for index, tensor in enumerate([*self._tensors(holders).values(), *buffers]):
+            holders.name(index, tensor)
+        self._before = holders, Baseline(holders, FOR_CHECKPOINTS), self._checksums(holders)
+        self._took = time.perf_counter() - began
+
+    def shard_ended(self) -> None:
+        assert self._before is not None
+        began = time.perf_counter()
+        (holders, baseline, before), self._before, self.has_run = self._before, None, True
+        for name, checksum in self._checksums(holders).items():
+            if before.get(name) != checksum:
+                is_buffer = not is_a(self._tensors(holders)[name], nn.Parameter)
+                self._note((_NOT_TRACKED if is_buffer else _EDITED).format(name.rpartition(">.")[2]))
+        changes = list(_changed_names(holders, baseline.compare()))
+        edited = frozenset(key for key, in_place in changes if in_place)
+        rebound = frozenset(key for key, in_place in changes if not in_place)
+        if (edited, rebound) not in self._followed:
+            self._followed.add((edited, rebound))
+            self._note_flow(Flow(holders.codes, edited, rebound))
+        now = time.perf_counter()
+        self._check_at = now + (self._took + now - began) / _LARGEST_SHARE_OF_TIME
+
+    def _tensors(self, holders: Holders) -> dict[str, Tensor]:
+        found = dict(zip(self._tracked.names(), self._tracked.parameters(), strict=True))
+        tracked = set(map(id, self._tracked.layers))
+        for path, layer in holders.layers.items():
+            own = () if id(layer) in tracked else (*layer._parameters.items(), *layer._buffers.items())
+            found |= {f"{path}.{name}": tensor for name, tensor in own if tensor is not None}
+        return found
+
+    def _checksums(self, holders: Holders) -> dict[str, int]:
+        tensors = self._tensors(holders)
+        return dict(zip(tensors, weights.checksums(list(tensors.values())), strict=True))
+
+    def _note_flow(self, flow: Flow) -> None:
+        for source in (each for each in flow.found if each.origin in _BY_ORIGIN):
+            self._note(_BY_ORIGIN[source.origin].format(source.name.lstrip(".")))
+        if flow.unreadable:
+            self._note(_NO_SOURCE.format(flow.unreadable))
+
+    def _note(self, reason: str) -> None:
+        if not self.reason:
+            self.reason, self.has_run = reason, True
+            self._announce(reason)
+
+
+def _changed_names(holders: Holders, found: Found) -> Iterator[tuple[str, bool]]:
+    """Yield the name by which the user's code knows each changed value, and whether it changed in place."""
+    changes = [(holder, name, False) for holder, name in found.rebound if not isinstance(holder, Locals)]
+    changes += [(holder, name, not part.is_overwritten()) for holder, name, part in found.edited]
+    for holder, name, in_place in changes:
+        if holder.is_users:
+            yield holder.key(name), in_place
+        elif not _is_derived(holder, name):
+            yield from ((key, True) for key in _names_of(holders, holder))
+
+
+def _names_of(holders: Holders, holder: Holder) -> Iterator[str]:
+    """A library's object counts as one value, under the names of the user's variables that lead to it."""
+    owners = [
+        each.owner
+        for path, each in holders.by_path.items()
+        if f"{holder.path}.".startswith((f"{path}.", f"{path}["))
+    ]
+    owners = [owner for owner in owners if not objects.is_users(owner)]
+    for each in (each for each in holders.by_path.values() if each.is_users):
+        for name, value in {**each.table, **each.table.get("_modules", {})}.items():
+            if any(value is owner for owner in owners):
+                yield each.key(name)
+
+
+def _is_derived(holder: Holder, name: str) -> bool:
+    """Pruning and the like compute a weight anew in each forward pass."""
+    return any(f"{name}_{suffix}" in holder.table.get("_parameters", ()) for suffix in ("orig", "v"))

@@ -1,0 +1,77 @@
+"""A trial's state apart from its weights: whatever has changed in the holders since training began."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor
+
+from tuner.training.state import changes
+from tuner.training.state.changes import FOR_CHECKPOINTS, Baseline, Change, Kind
+from tuner.training.state.holders import Holders
+from tuner.training.state.objects import is_a
+from tuner.training.state.pickling import Packed, Pickling, not_built_again
+
+
+class Variables:
+    """Create it before the first batch is taken. Only what changes after that is saved.
+
+    Attributes:
+        unsaveable: The names of the changed values that the latest `state_dict` or `copy` could not pickle.
+    """
+
+    def __init__(self, holders: Holders, folder: str | None) -> None:
+        self.holders, self.pickling = holders, Pickling(holders, folder)
+        self.unsaveable: list[str] = []
+        self._initial = Baseline(holders, FOR_CHECKPOINTS)
+
+    def state_dict(self) -> Mapping[Any, Any]:
+        return {"changes": self._since_start()}
+
+    def load_state_dict(self, state: Mapping[Any, Any]) -> None:
+        found: list[Change] = self.pickling.unpack(state["changes"])
+        for change in (change for change in found if change.holder not in self.holders.by_path):
+            raise not_built_again(change.holder)
+        changes.apply(self.holders, found)
+
+    def copy(self) -> Packed:
+        """Return the changes so far, in a form that later steps cannot alter."""
+        return _copied(self._since_start())
+
+    @contextmanager
+    def as_in(self, copy: Packed | None) -> Iterator[None]:
+        """Afterwards the variables are as they were at first."""
+        self._initial.undo()
+        if copy:
+            self.load_state_dict({"changes": _copied(copy)})
+        yield
+        self._initial.undo()
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Afterwards the variables are as they are now."""
+        found = [
+            change._replace(value=change.value.clone())
+            if change.kind is Kind.REPLACE and is_a(change.value, Tensor)
+            else change
+            for change in self._initial.compare().changes
+        ]
+        yield
+        self._initial.undo()
+        changes.apply(self.holders, found)
+
+    def _since_start(self) -> Packed:
+        always = [
+            Change(Kind.SET, holder.path, name, holder.table[name])
+            for holder in self.holders.by_path.values()
+            for name in self.holders.roots.always_saved
+            if name in holder.table and not holder.is_data
+        ]
+        found = always + self._initial.compare().changes
+        packed, failed = self.pickling.pack_changes(found, self._initial.addresses() if found else {})
+        self.unsaveable = [self.holders.by_path[change.holder].label(change.name) for change in failed]
+        return packed
+
+
+def _copied(packed: Packed) -> Packed:
+    return packed[0], [tensor.to("cpu", copy=True) for tensor in packed[1]]
