@@ -59,7 +59,8 @@ def test_cuts_cover_the_batch_and_leave_no_shard_with_one_sample():
 def test_assignments_cover_the_shards_and_the_leader_has_the_last():
     for count in range(1, 12):
         for workers in range(1, 12):
-            runs = [ShardAssignment(rank, workers).shards(0, count) for rank in range(workers)]
+            assignments = [ShardAssignment(rank, workers) for rank in range(workers)]
+            runs = [each.shards(0, count) for each in assignments if not each.is_idle(0, count)]
             assert [shard for run in reversed(runs) for shard in run] == list(range(count))
             assert runs[0][-1] == count - 1
             assert max(map(len, runs)) == -(-count // workers)

@@ -341,7 +341,6 @@ class Trial:
 
         batching = worker.methods.batch
         loader_state = worker.enter_loop(loader, feed, last_step)
-        first = worker.position.step
         if worker.job.is_fork:
             _check_steps_are_left(worker.position, epochs, steps)
             # The original's last step did not consider this. After any other step it changes nothing.
@@ -354,7 +353,7 @@ class Trial:
         feed.growth = batching.growth if batching else 1
         feed.start(self.seed, worker.position)
         loader_state.start(worker.position)
-        accumulation = AccumulationCheck(first)
+        accumulation = AccumulationCheck(worker.position.step)
 
         def check_optimizer(optimizer: Optimizer, *_: Any) -> None:
             if self._step:
@@ -367,7 +366,7 @@ class Trial:
                 feed.growth = batching.growth if batching else 1
                 if not worker.position.samples:
                     loader_state.begin_epoch()
-                assignment = worker.methods.sync.assignment(first)
+                assignment = worker.methods.sync.assignment()
                 batch = feed.take(assignment)
                 worker.step_begins(batch)
                 is_idle = assignment.is_idle(batch.position.step, len(batch.sizes))

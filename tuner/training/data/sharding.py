@@ -32,15 +32,14 @@ class ShardAssignment:
 
     rank: int = 0
     workers: int = 1
-    first_batch: int | None = None  # the first step that this worker's process runs
 
     def shards(self, batch: int, count: int) -> range:
         """Return this worker's shard numbers for step `batch`, whose batch has `count` shards."""
         if self.is_idle(batch, count):
             # The batch is too short to give this worker a shard. But the user's code after the shard loop may
-            # read variables that the loop sets. So in its first step, the worker runs a duplicate of the last
-            # shard, and the results are discarded.
-            return range(count - 1, count) if batch == self.first_batch else range(0)
+            # read variables that the loop sets. So the worker runs a duplicate of the last shard, and the
+            # results are discarded.
+            return range(count - 1, count)
         return self._assigned(batch, count)
 
     def is_idle(self, batch: int, count: int) -> bool:

@@ -17,7 +17,7 @@ from tuner.training.distributed import reduction
 from tuner.training.loop import means, shard_results, tracing
 from tuner.training.loop.shard_results import BY_SAMPLES, Loss, ShardResult
 from tuner.training.reproducibility import seeding
-from tuner.training.state import buffers, structure
+from tuner.training.state import buffers
 from tuner.training.state.tracking import parameters_of
 from tuner.training.strategies.base import LossWeights, Reducer, TermGradients
 from tuner.training.worker.trial_worker import TrialWorker
@@ -159,8 +159,6 @@ class Step:
         self._scales_by_batch_fraction = reducer.scales_by_batch_fraction and len(self._sizes) > 1
         if noise := None if self._with_losses else self._worker.methods.noise:
             noise.prepare()
-        if not self._local_shards:
-            structure.apply_masks(self._tracked.layers)
 
         for number, shard in self._local_shards.items():
             reducer.begin_shard(number)

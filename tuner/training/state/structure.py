@@ -40,14 +40,6 @@ class Structure:
         return _describe(layer) == self._initial[path] and self._pruned[path] <= _pruned(layer)
 
 
-def apply_masks(layers: Iterable[nn.Module]) -> None:
-    """Recompute pruned weights, as a forward pass does. Pruning them again starts from those values."""
-    for layer in layers:
-        for hook in layer._forward_pre_hooks.values():
-            if isinstance(hook, prune.BasePruningMethod):
-                hook(layer, ())
-
-
 def _hooks(layer: nn.Module) -> int:
     return sum(len(getattr(layer, hooks)) for hooks in HOOKS) - len(_pruned(layer))
 

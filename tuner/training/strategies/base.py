@@ -126,8 +126,8 @@ class SyncStrategy(ShardedState, ABC):
     def reducer(self, step: int, loop: int) -> Reducer:
         """Return a new reducer for shard loop number `loop` of this step."""
 
-    def assignment(self, first_batch: int) -> ShardAssignment:
-        return ShardAssignment(self._context.group.rank, self._context.group.size, first_batch)
+    def assignment(self) -> ShardAssignment:
+        return ShardAssignment(self._context.group.rank, self._context.group.size)
 
     def attach(self, hooks: ExitStack) -> None:
         """Install optimizer hooks as the step loop starts. `hooks` is closed when the loop ends."""
@@ -186,9 +186,9 @@ class PerShardStateStrategy(SyncStrategy):
         self._shards = context.job.shards
         self._local_parts: Parts = {}
 
-    def assignment(self, first_batch: int) -> ShardAssignment:
+    def assignment(self) -> ShardAssignment:
         group = self._context.group
-        return PinnedAssignment(group.rank, group.size, first_batch, self._shards, self._methods.warmup_steps)
+        return PinnedAssignment(group.rank, group.size, self._shards, self._methods.warmup_steps)
 
     def local_parts(self) -> Parts:
         return dict(self._local_parts)
