@@ -74,6 +74,7 @@ def crashes(trial):
 
         def die(*_):
             if trial._worker.position.step == 7:
+                trial._worker._checkpoints._await_writing()
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 
