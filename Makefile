@@ -33,7 +33,7 @@ test-bench: install
 # The main tests of the training library and of Trainers, with the oldest versions that are allowed in front
 # of the tested ones.
 test-oldest: install .venv/oldest/.installed
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 -p no:huggingface_hub \
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 2 \
 		-m 'oldest and not gpu and not isolated'
 
 # With a pip of its own, so that it can be installed at the same time as the rest.

@@ -1,5 +1,6 @@
 """What several test modules share: waiting on conditions, a real service, and holding trials at steps."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -199,5 +201,11 @@ def outcome(trial):
 
 
 def local_outcome(train, trial, **options):
-    result = tuner.run_local(train, trial.params | {"gate": None}, seed=trial.seed, **options)
+    return _local_outcome(train, json.dumps([trial.params | {"gate": None}, options | {"seed": trial.seed}]))
+
+
+@cache  # many tests disturb the same trial
+def _local_outcome(train, settings):
+    params, options = json.loads(settings)
+    result = tuner.run_local(train, params, **options)
     return result.digest, list(zip(result.report_steps, result.reports, strict=True))

@@ -84,8 +84,8 @@ def drawn_from(seed):
 
 
 def test_an_unseeded_script_draws_from_its_trials_seed_with_or_without_preloading(project):
-    project.write({"train.py": DRAWS.format(seeding="")})
-    (first,), (other,) = (project.submit().run(seed=seed).metrics for seed in (5, 6))
+    project.write({"train.py": DRAWS.format(seeding="")}).submit()
+    (first,), (other,) = (project.run(seed=seed).metrics for seed in (5, 6))
     assert first == first | drawn_from(5)
     assert all(first[name] != other[name] for name in first)
     assert project.submit(preload=False).run(seed=5).metrics == [first]

@@ -10,7 +10,6 @@ import weakref
 
 import pytest
 import torch
-import torchmetrics
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -137,6 +136,8 @@ def attribute_that_the_call_does_not_read():
 
 @case()
 def metric_that_the_call_does_not_use():
+    import torchmetrics  # at the top, it would take seconds in every process that collects the tests
+
     model = wrapped(lambda self, x: self.net(x), accuracy=torchmetrics.Accuracy("multiclass", num_classes=4))
     for _ in range(6):
         model.accuracy(torch.randn(10, 4), torch.randint(4, (10,)))
