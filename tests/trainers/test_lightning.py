@@ -224,10 +224,14 @@ def test_an_heir_has_its_own_settings_and_only_the_checkpoints_that_it_has_saved
     assert (donor.ended.generation, donor.ended.step, heir.ended.step) == (1, 5, 5)
     mutated = first | {"lr": 0.25, "decay": 0.5, "temperature": 2.0, "smoothing": 0.5}
     run = inherit(elastic, donor, mutated, generations=[9], name=heir.folder.name)
-    assert {name: reported(run, name) for name in ("lr", "weight_decay", "smoothing")} == {
+    assert {
+        name: reported(run, name) for name in ("lr", "weight_decay", "smoothing", "pos_weight", "temperature")
+    } == {
         "lr": [0.125, 0.0625],
         "weight_decay": [0.5, 0.5],
         "smoothing": [0.5, 0.5],
+        "pos_weight": [0.5, 0.5],
+        "temperature": [1.0, 0.5],
     }
     assert [name for name in run.kept if "epoch=0" in name] == []
     assert reported(run, "test_loss") == [max(reported(run, "val_loss"))]

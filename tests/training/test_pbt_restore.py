@@ -1,11 +1,14 @@
 """After a PBT restore, a trial has the settings that its own parameters would have given it by that step."""
 
 import copy
+import math
 
 import pytest
 import torch
 from torch.optim import lr_scheduler as schedulers
 
+from support import TRIALS
+from tuner.runtime.protocol import Job, Launch, Outcome
 from tuner.training.state import pbt_restore
 from tuner.training.state.schedules import Schedules
 
@@ -116,3 +119,23 @@ def test_tracked_values_follow_their_parameters_and_progress_is_kept():
         "mode": "b",
         "best": 0.9,
     }
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_untracked_state_that_is_taken_over_follows_the_new_parameters(local_cluster, tmp_path, workers):
+    def run(params, **options):
+        job = Job(0, 0, params, 2, folder=tmp_path, **options)
+        done = local_cluster.run(Launch(job, "scored.py:untracked", "scored.py", None, TRIALS), {}, workers)
+        assert done.ended.outcome is Outcome.COMPLETED, done.ended.error
+        return [report.metrics for report in done.reports]
+
+    run({"rate": 0.125, "steps": 2})
+    fork = run({"rate": 0.5, "steps": 4}, checkpoint="final.pt", inherited_at=0, is_fork=True)
+    halved_twice = dict.fromkeys(["decayed", "noise", "scale"], 0.125)
+    assert fork[0] == halved_twice | {
+        "margin": 0.5,
+        "weight_decay": 0.5,
+        "steps": 2,
+        "lr": pytest.approx(0.25),
+    }
+    assert (fork[1]["dropout"], math.isnan(fork[1]["last_loss"]), len(fork)) == (0.125, False, 4)

@@ -52,6 +52,29 @@ def replicas(trial):
         trial.report(seen, own=model.bias, score=-abs(step.index - 5))
 
 
+def untracked(trial):
+    """It tracks only its model, and reports each setting that a parameter has given."""
+    params = trial.params
+    model = nn.Sequential(nn.Dropout(params["rate"]), nn.Linear(3, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=params["rate"], weight_decay=params["rate"])
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, params["steps"])
+    noise, scale, last_loss = params["rate"], torch.tensor(params["rate"]), math.nan
+    settings = {"margin": params["rate"], "decayed": params["rate"], "steps": 0}
+    trial.track(model=model)
+    for step in trial.steps(loader(), steps=params["steps"]):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x + noise), y) * scale)
+        group = optimizer.param_groups[0]
+        trial.report(settings, lr=group["lr"], weight_decay=group["weight_decay"], noise=noise, scale=scale)
+        trial.report(dropout=model[0].p, last_loss=last_loss)
+        optimizer.step()
+        schedule.step()
+        noise, last_loss, model[0].p = noise / 2, step.loss, model[0].p / 2
+        scale /= 2
+        settings["decayed"] /= 2
+        settings["steps"] += 1
+
+
 def trade_off(trial):
     size = trial.params["size"]
     trial.report(score=math.sin(size) + size + trial.repeat / 10, latency=size**2, size=size)

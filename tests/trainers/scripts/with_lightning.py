@@ -93,6 +93,8 @@ class Classifier(pl.LightningModule):
         self.seen, self.correct, self.lr = [], 0, options["lr"] or 0.1
         self.temperature, self.smoothing = options["temperature"] or 1.0, options["smoothing"] or 0.0
         self.automatic_optimization = not options["manual"]
+        if options["temperature"]:
+            self.loss = nn.BCEWithLogitsLoss(pos_weight=torch.full([3], self.smoothing))
         if options["callbacks"]:
             self.body.requires_grad_(False)
             self.teacher = nn.Linear(16, 3).requires_grad_(False)
@@ -143,6 +145,7 @@ class Classifier(pl.LightningModule):
         self.seen = []
         if options["temperature"]:
             self.log_dict({"temperature": self.temperature, "smoothing": self.smoothing})
+            self.log("pos_weight", self.loss.pos_weight.mean())
             self.temperature /= 2
 
     def validation_step(self, batch, batch_idx):

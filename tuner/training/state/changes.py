@@ -18,6 +18,7 @@ Address = tuple[Any, ...]  # a holder's path, an attribute's name, and the keys 
 
 _ABSENT = object()
 _LEAVES = (*SCALARS, *WRAPPERS, *objects.CODE, frozenset)
+_PLAIN_LEVELS, _PLAIN_ITEMS = 3, 64
 _NOT_ENTERED = (Tensor, np.ndarray, set, *objects.GENERATORS)
 
 
@@ -71,6 +72,12 @@ class Baseline:
     def addresses(self) -> dict[int, Address]:
         """Return where each mutable value was, by its id. Another process has its own copy there."""
         return {id(c.obj): address for each in self._contents.values() for address, c in each.items()}
+
+    def plain_value(self, path: str, name: str) -> Any:
+        """Return an attribute as it was, reduced to its numbers and texts and small containers of them."""
+        holder = self._holders.by_path[path]
+        copies = {id(part.obj): part.copy for part in self._contents.get((holder, name), {}).values()}
+        return _plain(self._tables[holder].get(name, {}), copies, _PLAIN_LEVELS)
 
     def compare(self) -> Found:
         found = Found()
@@ -177,6 +184,19 @@ def apply(holders: Holders, changes: Iterable[Change]) -> None:
             sequence = change.target.setdefault(change.key[0], []) if change.key else change.target
             contents.truncate(sequence, change.start)
             sequence.extend(change.value)
+
+
+def _plain(value: Any, copies: dict[int, Any], levels: int) -> Any:
+    """Anything else becomes an empty dict."""
+    if is_a(value, (int, float, str)):
+        return value
+    content = value if is_a(value, tuple) else copies.get(id(value))
+    if is_a(content, Tensor) and levels == _PLAIN_LEVELS:
+        return content
+    if not levels or not is_a(value, (list, tuple, dict)) or content is None or len(content) > _PLAIN_ITEMS:
+        return {}
+    items = content.items() if is_a(value, dict) else enumerate(content)
+    return {key: _plain(item, copies, levels - 1) for key, item in items if type(key) in (int, str)}
 
 
 def _edits(holder: Holder, name: str, part: Contents) -> list[Change]:

@@ -5,6 +5,7 @@ at 0 would stay there, since torch computes each of its rates from the one befor
 """
 
 import copy
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -56,7 +57,8 @@ class Schedules:
             with warnings.catch_warnings(action="ignore"):  # of steps without an optimizer's step
                 for _ in range(int(steps)):
                     scheduler.step()
-            if scheduler.get_last_lr() == last:  # the same schedule, so keep what other code has made of it
+            # If the schedule is the same, keep what other code has made of it. Rounding does not count.
+            if scheduler.get_last_lr() == last or all(map(math.isclose, _rates(scheduler), rates)):
                 _set_rates(scheduler, rates)
 
 
@@ -65,10 +67,10 @@ def _has_function(scheduler: LRScheduler) -> bool:
     return hasattr(scheduler, "lr_lambdas") or any(map(_has_function, getattr(scheduler, "_schedulers", ())))
 
 
-def _rates(scheduler: LRScheduler) -> list[object]:
+def _rates(scheduler: LRScheduler) -> list[float]:
     return copy.deepcopy([group["lr"] for group in scheduler.optimizer.param_groups])
 
 
-def _set_rates(scheduler: LRScheduler, rates: list[object]) -> None:
+def _set_rates(scheduler: LRScheduler, rates: list[float]) -> None:
     for group, rate in zip(scheduler.optimizer.param_groups, rates, strict=True):
         group["lr"] = rate

@@ -39,6 +39,7 @@ class Snapshots:
         self.data, self.reachable = data, reachable
         self._found: tuple[dict[str, Any], str | None] | None = None
         self._set_up = pbt_restore.scalar_settings(tracked.state_dicts()) if job.leads and job.folder else {}
+        self._loss_weights = {key: t.clone() for key, t in pbt_restore.loss_weights(tracked.modules).items()}
         self._schedules = Schedules(holder.owner for holder in reachable.holders.by_path.values())
 
     def obstacle(self, position: Position) -> str | None:
@@ -66,6 +67,7 @@ class Snapshots:
                 "details": self._tracked.extra_state(),
                 "data": self.data,
                 "set_up": self._set_up,
+                "loss_weights": self._loss_weights,
                 "schedules": self._schedules.lengths,
                 "methods": self._methods.state_dict(),
                 **changes,
@@ -95,6 +97,12 @@ class Snapshots:
         """Restore another trial's state under this one's parameters."""
         resume = snapshot["resume"]
         snapshot["state"] = pbt_restore.adapt_state(snapshot["state"], resume["set_up"], self._set_up)
+        for (name, key), initial in resume.get("loss_weights", {}).items():
+            state = snapshot["state"][name]
+            if key in state and state[key].equal(initial):  # training has not changed it
+                state[key] = self._loss_weights.get((name, key), initial)
+        if "set_up" in resume.get("attributes", {}):
+            resume["attributes"]["is_inherited"] = True
         resume["reporter"]["reports"] = self._job.inherited_at
         if resume["data"] != self.data:
             position = Position(**resume["position"])
