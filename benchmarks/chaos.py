@@ -22,6 +22,7 @@ import chaos_trial
 import tuner
 from postgres import Postgres
 from serving import Service, grid, wait_for
+from tuner.errors import ConflictError
 
 # What to look for in a process's name and command line.
 TITLES = {
@@ -145,6 +146,10 @@ class Chaos:
                         found.append(process)
             if found:
                 return self._rng.choice(found)
+            if title == "trainable":  # a short lease has one only if it is to be resized
+                for trial in self.service.client.sweep(self._sweeps[-1]).trials():
+                    with suppress(ConflictError):  # it has ended
+                        trial.resize(trial.workers % 2 + 1)
             self._await_training()
 
     def _errors(self, sweep_id: str) -> Iterator[str]:
