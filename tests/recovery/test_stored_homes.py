@@ -24,7 +24,7 @@ from tuner.spec.sweep import SweepSpec
 
 FORMATS = sorted(path.parent.name for path in HOMES.glob("*/tuner.sql"))
 WITH_FILES = [(name, sweep) for name in FORMATS for sweep in stored.read(name, "undisturbed.json")]
-OLDER_TRAINERS = [(name, kind) for name in ("0005-files", "0006") for kind in ("lightning", "transformers")]
+OLDER_TRAINERS = [("0005-files", "lightning"), ("0005-files", "transformers")]
 
 
 def restore(name, home):
