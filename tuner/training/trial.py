@@ -5,7 +5,7 @@ import operator
 import sys
 import traceback
 import weakref
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -26,9 +26,6 @@ from tuner.training.loop.step_iterator import StepIterator
 from tuner.training.state.pbt_restore import nothing_left
 from tuner.training.state.values import TrackedState
 from tuner.training.worker.trial_worker import TrialWorker
-
-if TYPE_CHECKING:
-    from tuner.training.trainers.loop import TrainerLoop
 
 _ABRIDGED_EPOCHS = 3
 _ABRIDGED_EVALUATION_BATCHES = 4
@@ -86,7 +83,7 @@ class Trial:
         self._function = function
         self._was_left_late = False  # the loop was still open when the function ended
         self._has_logged_in_a_shard = False
-        self._trainer_loop: TrainerLoop | None = None  # while a Trainer takes the place of `steps`
+        self._trainer_steps: Callable[[], int] | None = None  # while a Trainer takes the place of `steps`
 
     def track(self, **things: Any) -> TrackedState:
         """Name what `download`, `load`, the digest and the training methods work on.
@@ -321,8 +318,8 @@ class Trial:
         self._worker.check_may_go_on()
         if self._step is not None:
             self._step._check_outside_shards(what)
-        if self._trainer_loop:
-            return self._trainer_loop.completed_steps()
+        if self._trainer_steps:
+            return self._trainer_steps()
         return self._worker.position.step
 
     def _run(

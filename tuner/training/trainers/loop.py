@@ -58,7 +58,7 @@ class TrainerLoop:
         self._snapshots = TrainerSnapshots(session, adapter, reachable, self._loading, epoch)
         worker.enter_trainer_loop(self._snapshots, adapter.last_step)
         self._global_step, self._is_saving = adapter.global_step(), True
-        session.trial._trainer_loop = self
+        session.trial._trainer_steps = self.completed_steps
         return self._snapshots.epoch, self._loading.batches
 
     @property
@@ -113,5 +113,5 @@ class TrainerLoop:
     def _leave(self) -> None:
         if self._is_saving:
             self.completed_steps()
-            self._is_saving, self._session.trial._trainer_loop = False, None
+            self._is_saving, self._session.trial._trainer_steps = False, None
             self._worker.leave_loop()
