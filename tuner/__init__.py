@@ -11,9 +11,9 @@ from tuner import moved_modules
 
 if TYPE_CHECKING:
     from tuner.client.client import Client
+    from tuner.client.results import Report
     from tuner.client.running import run
     from tuner.client.sweep import Sweep, SweepTrial
-    from tuner.client.trial import Report
     from tuner.errors import (
         AuthenticationError,
         ConflictError,
@@ -67,7 +67,7 @@ __all__ = [
 _MODULES = {
     "Client": "tuner.client.client",
     "LocalResult": "tuner.training.local",
-    "Report": "tuner.client.trial",
+    "Report": "tuner.client.results",
     "State": "tuner.states",
     "Step": "tuner.training.loop.step",
     "Sweep": "tuner.client.sweep",

@@ -11,6 +11,7 @@ from types import ModuleType
 
 # Each former name, with the present one.
 MOVED = {
+    "tuner.client.trial": "tuner",  # it had `Report` and `SweepTrial`, which are now in two modules
     "tuner.runtime.cache_keys": "tuner.runtime.cache.cache_keys",
     "tuner.runtime.caching": "tuner.runtime.cache.cached",
     "tuner.runtime.mapped_pickles": "tuner.runtime.cache.mapped_pickles",

@@ -8,8 +8,8 @@ from tuner.client import notebook, uploads
 from tuner.client import progress as progress_bars
 from tuner.client import rows as flat
 from tuner.client.handles import Handle, route
+from tuner.client.results import TrialResults
 from tuner.client.submission import StrPath
-from tuner.client.trial import TrialResults
 from tuner.errors import TunerError
 from tuner.spec import loading
 from tuner.states import State
