@@ -8,6 +8,7 @@ import torch
 from torch.optim import lr_scheduler as schedulers
 
 from support import TRIALS
+from tuner.metrics import Objective
 from tuner.runtime.protocol import Job, Launch, Outcome
 from tuner.training.state import pbt_restore
 from tuner.training.state.schedules import Schedules
@@ -139,3 +140,15 @@ def test_untracked_state_that_is_taken_over_follows_the_new_parameters(local_clu
         "lr": pytest.approx(0.25),
     }
     assert (fork[1]["dropout"], math.isnan(fork[1]["last_loss"]), len(fork)) == (0.125, False, 4)
+
+
+def test_a_fork_does_not_take_over_the_weights_of_a_best_report_after_the_loop(local_cluster, tmp_path):
+    def best_state(params, **options):
+        best, params = (Objective("score", 1, "best"),), params | {"curve": [5, 1, 1], "spoils": True}
+        job = Job(0, 0, params, 1, metric="score", objectives=best, folder=tmp_path, **options)
+        local_cluster.run(Launch(job, "scored.py:train", "scored.py", None, TRIALS), {})
+        checkpoint = torch.load(tmp_path / "final.pt")
+        return checkpoint["step"], bool(checkpoint["state"]["model"]["0.weight"].any())
+
+    assert best_state({"epochs": 2, "afterwards": 9}) == (4, False)
+    assert best_state({"epochs": 3}, checkpoint="final.pt", inherited_at=0, is_fork=True) == (2, True)

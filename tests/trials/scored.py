@@ -34,6 +34,8 @@ def train(trial):
                 Path("epoch.txt").write_text(str(step.epoch))
     if params.get("spoils"):
         nn.init.zeros_(model[0].weight)
+    if "afterwards" in params:
+        trial.report(score=params["afterwards"])
 
 
 def replicas(trial):

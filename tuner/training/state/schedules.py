@@ -10,9 +10,11 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from tuner.training.state.objects import is_a
 from tuner.training.state.pbt_restore import Settings, scalar_settings
 
 
@@ -23,10 +25,10 @@ class Schedules:
         lengths: Each scheduler's settings that are whole numbers, such as `T_max` or its milestones.
     """
 
-    def __init__(self, objects: Iterable[object]) -> None:
-        found = {id(each): each for each in objects if issubclass(type(each), LRScheduler)}
+    def __init__(self, objects: Iterable[Any]) -> None:
+        found = {id(each): each for each in objects if is_a(each, LRScheduler)}
         inner = {id(part) for each in found.values() for part in getattr(each, "_schedulers", ())}
-        outer = [each for key, each in found.items() if key not in inner and isinstance(each, LRScheduler)]
+        outer = [each for key, each in found.items() if key not in inner and hasattr(each, "optimizer")]
         counts = Counter(id(each.optimizer) for each in outer)
         self._schedulers = [
             each
