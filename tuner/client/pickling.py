@@ -61,7 +61,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self.modules: set[str] = set()
         self.of_main: dict[str, Any] = {}  # so that the trial can pickle their instances, as in a checkpoint
-        self.sources: dict[str, list[str]] = {}  # for tracebacks, and the search for untracked state
+        self.sources: dict[str, list[str]] = {}  # for tracebacks, and for the analysis of the loop
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, ModuleType):

@@ -30,7 +30,7 @@ def train(trial: tuner.Trial) -> None:
     validation = DataLoader(spirals(512, seed=1), batch_size=256)
     model = build_model(trial.params).to(trial.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=trial.params["lr"])
-    trial.track(model=model, optimizer=optimizer)  # the state that must survive a resize or a pause
+    trial.track(model=model, optimizer=optimizer)  # what `tuner download` and `load` give
 
     def score(batch: list[Tensor]) -> dict[str, Tensor]:
         points, labels = batch
