@@ -35,8 +35,8 @@ class Harness:
             raise self.errors.pop()
         await asyncio.Event().wait()
 
-    async def check(self):
-        self.experiments.check(self.sweep)
+    async def check(self, workers_are_warm=True):
+        self.experiments.check(self.sweep, workers_are_warm)
         for _ in range(500):  # turns of the event loop, more than it needs
             await asyncio.sleep(0)
 
@@ -76,6 +76,16 @@ def test_an_experiment_is_replaced_if_it_leaves_a_question_unanswered_and_not_fo
             assert harness.runs == expected
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("is_warm", "question", "runs"), [(True, None, 1), (False, None, 0), (False, {"prompt": 1}, 1)]
+)
+def test_an_experiment_starts_once_the_workers_are_warm_or_a_trial_waits_for_it(is_warm, question, runs):
+    harness = Harness([], started=True)
+    harness.lease.question = question
+    asyncio.run(harness.check(is_warm))
+    assert harness.runs == runs
 
 
 def new_sweep(**keys):

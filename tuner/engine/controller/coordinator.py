@@ -190,8 +190,7 @@ class Coordinator:
             if removals := self._persistence.prune_suspended(sweep):
                 self._spawn(remove_files(removals))
                 self._woken.set()
-            if self._workers_are_warm:
-                self._experiments.check(sweep)
+            self._experiments.check(sweep, self._workers_are_warm)
         for waiter in [waiter for waiter, condition in self._waiters.items() if condition()]:
             del self._waiters[waiter]
             waiter.set_result(None)

@@ -73,13 +73,17 @@ class Experiments:
                     self._fail_if_idle(sweep, f"trial {number}'s parameters cannot be drawn: {error!r}")
                 return
 
-    def check(self, sweep: SweepState) -> None:
-        """Start the sweep's experiment if it needs one, and kill it if it has stopped answering."""
+    def check(self, sweep: SweepState, workers_are_warm: bool) -> None:
+        """Start the sweep's experiment if it needs one, and kill it if it has stopped answering.
+
+        Tune's imports would slow the first workers' own, so they come first only if a trial waits for Tune.
+        """
+        is_awaited = sweep.awaiting_params or any(lease.question for lease in sweep.leases.values())
         if (experiment := self._by_sweep.get(sweep.id)) is None:
-            if _needs_tune(sweep):
+            if _needs_tune(sweep) and (workers_are_warm or is_awaited or sweep.generation):
                 experiment = self._by_sweep[sweep.id] = _Experiment(self._clock())
                 self._spawn(self._keep_running(sweep, experiment))
-        elif not (sweep.awaiting_params or any(lease.question for lease in sweep.leases.values())):
+        elif not is_awaited:
             experiment.answered_at = self._clock()
         elif experiment.run and self._clock() > experiment.answered_at + _HUNG_SECONDS:
             experiment.run.cancel()
