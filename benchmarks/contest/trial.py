@@ -35,4 +35,4 @@ def train(trial: tuner.Trial) -> None:
                 validation, lambda batch: {"right": model(batch[0]).argmax(1) == batch[1]}
             )
             report(step.index + 1, scores["right"])
-    journal.note("state", trial=trial.number, seconds=trial._worker.seconds_for_state)
+    journal.note("state", trial=trial.number, seconds=trial._worker.guard.seconds)

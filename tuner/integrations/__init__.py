@@ -54,5 +54,5 @@ def elastic(trial: "Trial", trainer: Trainer) -> Trainer:
     (transformers if name.startswith("transformers") else lightning).connect(sys.modules[name])
     if trainers.session is None or trainers.session.awaits_trainer:
         trainers.session = Session(trial, trainer)
-    trial._worker.start_splitting()
+    trial._worker.split_calls.start()
     return trainer

@@ -163,7 +163,7 @@ class Step:
         for number, shard in self._local_shards.items():
             reducer.begin_shard(number)
             self._shard, self._gradients = ShardResult(number), {}
-            self._worker.shard_begins()
+            self._worker.shard_begins(self._loops)
             seeding.seed_all(self._seed, "shard", self.index, self._loops, number)
             yield shard
             self._worker.shard_ended()

@@ -29,10 +29,12 @@ def main() -> None:
 def import_torch() -> None:
     with collector.paused():
         from tuner.training.reproducibility import environment
+        from tuner.training.state import user_code
 
         for name in (*_PRELOADED, *_PRELOADED_FOR_ELASTIC):
             with suppress(ModuleNotFoundError):
                 importlib.import_module(name)
+    user_code.note_preloaded()
     environment.look_up()
     # These finalizers would unregister torch's operators at the end of every trial, which takes 60 ms.
     for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]

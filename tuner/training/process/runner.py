@@ -38,7 +38,7 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
     exited, returned = False, None
     trainers.session = Session(trial) if is_elastic else None
     if is_elastic and not {"track", "steps"} <= {*getattr(trial._function, "co_names", ())}:
-        worker.start_splitting()
+        worker.split_calls.start()
     try:
         with reports.redirect_to(trial._receive):
             returned = train() if _is_for_an_agent(train) else train(trial)  # type: ignore[call-arg]
@@ -57,10 +57,9 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
         if worker.job.is_resumable and os.getpid() == pid and termination.was_signalled():
             worker.reporter.flush()
         trainers.session = None
-        if worker.splitting:
-            worker.splitting.stop()
-    if worker.splitting and not worker.ending:
-        worker.splitting.finish()
+        worker.split_calls.stop()
+    if not worker.ending:
+        worker.split_calls.finish()
     if trial._was_left_late and not exited and not worker.ending and worker.job.shards > 1:
         worker.warn(_LEFT_LATE)
     if not worker.ending and not termination.was_signalled():  # what it returns then is not its result

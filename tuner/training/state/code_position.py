@@ -24,8 +24,10 @@ class CodePosition:
         self._outer_loops: dict[tuple[int, str], Any] = {}  # the variables of the loops around the step loop
         enumerates = any("enumerate" in frame.f_code.co_names for frame in frames)
         for depth, frame in enumerate(frames):
-            function = user_code.definition(frame.f_code)
-            for loop in (each for each in ast.walk(function or ast.Pass()) if isinstance(each, ast.For)):
+            nodes: list[Any] = [user_code.definition(frame.f_code)]
+            for node in nodes:
+                nodes += user_code.inner_statements(node)
+            for loop in (each for each in nodes if isinstance(each, ast.For)):
                 if loop.lineno <= frame.f_lineno <= (loop.iter.end_lineno or 0):
                     self._hidden = self._hidden or min(flow.calls(loop.iter) & _COUNTING, default=None)
                     if enumerates and isinstance(loop.target, ast.Tuple):

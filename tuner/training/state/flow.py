@@ -6,7 +6,7 @@ A name stands for every variable or attribute that has it, and a call for every 
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from types import CodeType
 from typing import NamedTuple
@@ -174,8 +174,8 @@ class Flow:
                 self._values[key] -= own
 
     def _shard_loop(self, loop: ast.For) -> None:
-        changed = {*written(loop), *self._edited}
-        self._temporaries = changed & self._locals - {*written(self._function, skips_shard_loops=True)}
+        changed = written(loop) | self._edited
+        self._temporaries = changed & self._locals - written(self._function, skips_shard_loops=True)
         for key in changed:
             earlier = _NONE if key in self._temporaries else self._load(key)
             self._values[key] = earlier | _from(key, Origin.EARLIER_SHARD)
@@ -273,17 +273,19 @@ class Flow:
         self.found += sorted(new, key=lambda source: (source.origin.value, source.name))
 
 
-def written(node: ast.AST, *, skips_shard_loops: bool = False) -> Iterator[str]:
-    """Yield the names that the code assigns to, or adds items to. Outside shard loops, parameters count."""
-    if isinstance(getattr(node, "ctx", None), ast.Store) and (key := _key(node)):
-        yield key
-    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-        if _name(call) in _ADDS and call.args and (key := _key(getattr(call.func, "value", None))):
-            yield key
-    elif isinstance(node, ast.arg) and skips_shard_loops:
-        yield node.arg
-    for child in () if skips_shard_loops and _is_over_shards(node) else ast.iter_child_nodes(node):
-        yield from written(child, skips_shard_loops=skips_shard_loops)
+def written(root: ast.AST, *, skips_shard_loops: bool = False) -> set[str]:
+    """Return the names that the code assigns to, or adds items to. Outside shard loops, parameters count."""
+    found, nodes = set[str | None](), [root]
+    for node in nodes:
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            found.add(_key(node))
+        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            found.add(_key(getattr(call.func, "value", None)) if _name(call) in _ADDS and call.args else None)
+        elif isinstance(node, ast.arg) and skips_shard_loops:
+            found.add(node.arg)
+        if not (isinstance(node, ast.Name | ast.Constant) or (skips_shard_loops and _is_over_shards(node))):
+            nodes += ast.iter_child_nodes(node)
+    return {key for key in found if key}
 
 
 def calls(node: ast.AST) -> set[str]:

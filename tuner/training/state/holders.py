@@ -186,7 +186,7 @@ class Holders:
         self._sampling: list[_Part] = []
         self._dataset = objects.fields(roots.loaders[0]).get("dataset")
         taken = {roots.loader_path, *roots.modules(), *roots.roots, *roots.saved_apart}
-        for name in sorted(filter(user_code.is_users, sys.modules.copy())):
+        for name in user_code.modules():
             if variables := objects.fields(sys.modules[name]):
                 path = f"<{name}>" if name.partition(".")[0] in taken else name
                 self._tables.setdefault(id(variables), (path, variables))

@@ -4,7 +4,7 @@ import dis
 import gc
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -92,14 +92,17 @@ def _read_from(code: CodeType, offset: int, is_past: bool) -> frozenset[str]:
     return live[start].union(code.co_cellvars, code.co_freevars)  # another function may read those
 
 
-def _control_flow(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction, list[int]]]:
-    """Yield each instruction, the one below it, and the offsets that may run next."""
+@lru_cache(256)
+def _control_flow(code: CodeType) -> list[tuple[dis.Instruction, dis.Instruction, list[int]]]:
+    """Return each instruction, the one below it, and the offsets that may run next."""
     instructions, handlers = list(dis.get_instructions(code)), dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    found = []
     for each, following in pairwise([*instructions, instructions[-1]._replace(offset=len(code.co_code))]):
         targets = [handler.target for handler in handlers if handler.start <= each.offset < handler.end]
         targets += [each.argval] if each.opcode in dis.hasjrel else []
         targets += [] if each.opname.startswith(_NEVER_FOLLOWED) else [following.offset]
-        yield each, following, targets
+        found.append((each, following, targets))
+    return found
 
 
 def _stored(instruction: dis.Instruction) -> set[object]:

@@ -26,7 +26,11 @@ from tuner.training.state.tracking import Tracked
 
 
 class LoopSnapshots(Snapshots):
-    """Create it while the user's code asks for its first step."""
+    """Create it while the user's code asks for its first step.
+
+    Attributes:
+        is_known_untied: A shard has been checked, here or before the checkpoint, and nothing tied the trial.
+    """
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class LoopSnapshots(Snapshots):
         reachable = Reachable(tracked, _LoopRoots(job, tracked, loader, with_values=False), frames)
         super().__init__(job, tracked, reporter, methods, data, reachable)
         self.loader = LoaderState(_LoopRoots(job, tracked, loader, with_values=True), loader, feed)
+        self.is_known_untied = False
         self._position = CodePosition(frames)
 
     @cached_property
@@ -50,11 +55,14 @@ class LoopSnapshots(Snapshots):
     def take(self, position: Position) -> Snapshot:
         snapshot = super().take(position)
         snapshot["resume"]["epoch_start"] = self.loader.at_epoch_start if position.samples else None
+        snapshot["resume"]["is_known_untied"] = self.is_known_untied
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> Position:
         if "epoch_start" in snapshot["resume"]:
             self.loader.load_state_dict(snapshot["resume"]["epoch_start"])
+        is_own = self._job.inherited_at is None  # other parameters may choose other code
+        self.is_known_untied = is_own and snapshot["resume"].get("is_known_untied", False)
         return super().restore(snapshot)
 
     def _find_obstacle(self, position: Position) -> str | None:

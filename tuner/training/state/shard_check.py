@@ -4,6 +4,7 @@ The leader looks at what one shard changes: in the first step, and now and then 
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from torch import Tensor, nn
@@ -45,14 +46,13 @@ class ShardCheck:
 
     Attributes:
         reason: Why the trial is tied to one worker, and what to change.
-        has_run: It has looked at a shard, or has no need to.
     """
 
     def __init__(self, tracked: Tracked, loop: LoopSnapshots, announce: Callable[[str], None]) -> None:
         self.reason: str | None = None
-        self.has_run = False
         self._tracked, self._loop, self._announce = tracked, loop, announce
-        self._check_at, self._took, self._shards = 0.0, 0.0, 0
+        self._check_at, self._took, self._checks = 0.0, 0.0, 0
+        self._shards = Counter[int]()  # by shard loop
         self._before: tuple[Holders, Baseline, dict[str, int]] | None = None
         self._followed = {(frozenset[str](), frozenset[str]())}
         for path, layer in loop.reachable.holders.layers.items():
@@ -63,13 +63,23 @@ class ShardCheck:
         self._note_flow(loop.flow)
 
     @property
+    def has_run(self) -> bool:
+        return self._loop.is_known_untied or bool(self.reason)
+
+    @property
     def is_looking(self) -> bool:
         return self._before is not None
 
-    def is_due(self) -> bool:
-        """Call this as each shard begins. In the very first, modules fill their caches."""
-        self._shards += 1
-        return self._shards > 1 and not self.reason and time.perf_counter() >= self._check_at
+    def is_due(self, shard_loop: int) -> bool:
+        """Call this as each shard begins. A step may have several shard loops, and each is checked in turn.
+
+        The very first shard of each is passed over, since modules fill their caches in it.
+        """
+        self._shards[shard_loop] += 1
+        if self.reason or self._shards[shard_loop] == 1:
+            return False
+        is_turn = shard_loop == self._checks % len(self._shards) and time.perf_counter() >= self._check_at
+        return is_turn or self._shards[shard_loop] == 2
 
     def shard_begins(self) -> None:
         began = time.perf_counter()
@@ -84,7 +94,7 @@ class ShardCheck:
     def shard_ended(self) -> None:
         assert self._before is not None
         began = time.perf_counter()
-        (holders, baseline, before), self._before, self.has_run = self._before, None, True
+        (holders, baseline, before), self._before = self._before, None
         for name, checksum in self._checksums(holders).items():
             if before.get(name) != checksum:
                 is_buffer = not is_a(self._tensors(holders)[name], nn.Parameter)
@@ -95,7 +105,8 @@ class ShardCheck:
         if (edited, rebound) not in self._followed:
             self._followed.add((edited, rebound))
             self._note_flow(Flow(holders.codes, edited, rebound))
-        now = time.perf_counter()
+        self._loop.is_known_untied = not self.reason
+        now, self._checks = time.perf_counter(), self._checks + 1
         self._check_at = now + (self._took + now - began) / _LARGEST_SHARE_OF_TIME
 
     def _tensors(self, holders: Holders) -> dict[str, Tensor]:
@@ -118,7 +129,7 @@ class ShardCheck:
 
     def _note(self, reason: str) -> None:
         if not self.reason:
-            self.reason, self.has_run = reason, True
+            self.reason, self._loop.is_known_untied = reason, False
             self._announce(reason)
 
 

@@ -29,16 +29,31 @@ _LIBRARY_FOLDERS = (
     *(f"{folder}/" for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages())),
 )
 _installed: set[str] = set()  # the package of the training function, which may lie among the libraries
+_libraries: set[str] = set()  # modules that are known not to be the user's
 
 
 def note_entrypoint(module: str | None) -> None:
     if (package := _package(module)) not in ("tuner", "functools"):
         _installed.add(package)
+        if package in _libraries:  # an earlier `run_local` has passed over it
+            _libraries.clear()
 
 
 def is_users(module: str | None) -> bool:
     """Return whether the module of this name is the user's own."""
     return _package(module) in _installed or _lies_outside_libraries(module or "")
+
+
+def modules() -> list[str]:
+    """Return the names of the user's modules that have been imported."""
+    found = sorted(filter(is_users, unknown := sys.modules.keys() - _libraries))
+    _libraries.update(unknown.difference(found))
+    return found
+
+
+def note_preloaded() -> None:
+    """The user's code has not yet been imported. So no fork of this process need look at these modules."""
+    _libraries.update(sys.modules.keys() - {"__main__"})
 
 
 def frames() -> list[FrameType]:
@@ -81,11 +96,22 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 def definition(code: CodeType) -> Definition | None:
     """Return the function's syntax tree, or None if its source cannot be found."""
-    candidates = _definitions(code.co_filename).get((code.co_name, code.co_firstlineno), [])
+    candidates = _definitions(code.co_filename, code.co_name == "<lambda>").get(code.co_firstlineno, [])
     given = list(code.co_varnames[: code.co_argcount])
     return next(
-        (d for d in candidates if [a.arg for a in (*d.args.posonlyargs, *d.args.args)] == given), None
+        (
+            d
+            for d in candidates
+            if getattr(d, "name", "<lambda>") == code.co_name
+            and [a.arg for a in (*d.args.posonlyargs, *d.args.args)] == given
+        ),
+        None,
     )
+
+
+def inner_statements(node: ast.AST) -> list[ast.AST]:
+    blocks = (getattr(node, name, None) for name in ("body", "handlers", "cases", "orelse", "finalbody"))
+    return [each for block in blocks if isinstance(block, list) for each in block]
 
 
 def _package(module: str | None) -> str:
@@ -109,15 +135,19 @@ def _files_installed_in(folder: Path) -> set[str]:
 
 
 @cache
-def _definitions(file: str) -> dict[tuple[str, int], list[Definition]]:
-    tree = ast.Module([], [])
-    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):  # the import has shown them
-        tree = ast.parse("".join(linecache.getlines(file)))
-    found: dict[tuple[str, int], list[Definition]] = defaultdict(list)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-            found[node.name, first_line].append(node)
-        elif isinstance(node, ast.Lambda):
-            found["<lambda>", node.lineno].append(node)
+def _definitions(file: str, of_lambdas: bool) -> dict[int, list[Definition]]:
+    """By their first lines. Only lambdas need a search of the expressions, which takes far longer."""
+    found: dict[int, list[Definition]] = defaultdict(list)
+    nodes: list[Any] = list(_statements(file))
+    for node in nodes:
+        if isinstance(node, ast.Lambda if of_lambdas else ast.FunctionDef):
+            found[(getattr(node, "decorator_list", None) or [node])[0].lineno].append(node)
+        nodes += ast.iter_child_nodes(node) if of_lambdas else inner_statements(node)
     return dict(found)
+
+
+@cache
+def _statements(file: str) -> list[ast.stmt]:
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):  # the import has shown them
+        return ast.parse("".join(linecache.getlines(file))).body
+    return []

@@ -70,7 +70,7 @@ class Session:
         if self.job.generations or (self.job.is_fork and not self.worker.has_entered_loop):
             user = "a fork" if self.job.is_fork else "`method: pbt`"
             raise TrainingError(f"{user} needs checkpoints, and this Trainer has none, because {obstacle}")
-        self.worker.warn_of_obstacle(obstacle)
+        self.worker.guard.warn_of(obstacle)
 
     def note_older_checkpoint(self) -> None:
         self.worker.note_rules_changed(_RULES_CHANGED)

@@ -47,7 +47,7 @@ class TrainerSnapshots(Snapshots):
         self._modules, self._weights = reachable.holders.layers, reachable.weights
 
     def take(self, position: Position) -> Snapshot:
-        weights, splitting = self._weights, self._session.worker.splitting
+        weights, splitting = self._weights, self._session.worker.split_calls.training
         snapshot = super().take(position)
         snapshot = self._without(snapshot["resume"]["frozen"], snapshot)
         gradients = {i: p.grad for i, p in enumerate(weights.parameters) if p.grad is not None}
@@ -85,7 +85,7 @@ class TrainerSnapshots(Snapshots):
         self._loading.accept_changes()
         self._session.remove_files_except(resume["files"])
         seeding.set_states(resume.get("generators", {}))
-        if (splitting := self._session.worker.splitting) and resume.get("splitting"):
+        if (splitting := self._session.worker.split_calls.training) and resume.get("splitting"):
             splitting.load_state_dict(resume["splitting"], self._modules)
         return position
 

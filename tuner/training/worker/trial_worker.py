@@ -1,10 +1,10 @@
 """This process as one of a trial's workers: joining, resizing, pausing and ending, all between steps."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.data import DataLoader
@@ -17,7 +17,6 @@ from tuner.runtime.protocol import (
     Called,
     Command,
     Communicated,
-    Declined,
     Ended,
     Follow,
     Halt,
@@ -32,7 +31,6 @@ from tuner.runtime.protocol import (
     RulesChanged,
     Save,
     Saved,
-    Tied,
     Traced,
     Waiting,
     Warned,
@@ -48,30 +46,22 @@ from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.kept import KeptStates
 from tuner.training.state.loader_state import LoaderState
 from tuner.training.state.loop_snapshots import LoopSnapshots
-from tuner.training.state.shard_check import ShardCheck
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 from tuner.training.strategies.base import StrategyContext
 from tuner.training.strategies.selection import Strategies
 from tuner.training.worker import files
 from tuner.training.worker.eval_mode import EvalModeCheck
+from tuner.training.worker.guard import Guard
+from tuner.training.worker.split_calls import SplitCalls
 from tuner.training.worker.step_timer import StepTimer
 
-if TYPE_CHECKING:
-    from tuner.training.splitting.training import SplitTraining
-
 _STEPS_BETWEEN_CHECKS = 64
-_MOST_STEPS_HELD_BACK = 2  # a step may have a single shard, or none
 
 _LEFT_ALONE = (
     "one worker left the step loop while the others went on. `break` only on values that all "
     "share, such as step.loss or an evaluation, and never on the clock"
 )
-_NOT_SAVED = (
-    "the trial gets no checkpoint, because {}. It is paused in place, and after a crash it repeats its steps "
-    "since the start or its last checkpoint"
-)
-
 _PBT_WITHOUT_CHECKPOINTS = (
     "`method: pbt` needs checkpoints, and this program has none: train with a Lightning or Hugging Face "
     "Trainer, or in a `trial.steps` loop"
@@ -91,7 +81,8 @@ class TrialWorker:
         self.methods = Strategies(self._context)
         self.position = Position()
         self.ending: Ended | None = None
-        self.splitting: SplitTraining | None = None
+        self.split_calls = SplitCalls(job, channel, self.tracked, self._weights_updated)
+        self.guard = Guard(channel.send, self._mark_inexact)
         self.abridges_outside_loop = True  # under `tuner verify`, the trial ends after the job's steps
         self._channel = channel
         self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
@@ -103,17 +94,11 @@ class TrialWorker:
         self._created_at = time.perf_counter()
         self._step_timer = StepTimer(1)
         self._failure: BaseException | None = None
-        self._has_all_parts = self._awaits_followers = self._has_waited = False
+        self._has_all_parts = False
         self._records_calls = job.leads and job.device != "cpu" and job.folder is not None
         self._recorder: warm_up.CallRecorder | None = None
         self._is_inexact = False
         self._eval_mode = EvalModeCheck(self.tracked)
-        self._shard_check: ShardCheck | None = None  # of a leader that can be resized
-        self._held_back: Regroup | None = None  # until a shard has been checked
-        self._has_had_peers = False
-        self._obstacles: set[str] = set()
-        self._first_step = 0
-        self.seconds_for_state = 0.0  # of processor time, to find and to save it
 
     @property
     def group(self) -> ProcessGroup:
@@ -123,24 +108,16 @@ class TrialWorker:
     def has_entered_loop(self) -> bool:
         return self._snapshots is not None
 
-    def start_splitting(self) -> None:
-        """From here on, the calls of the program's models may be split."""
-        from tuner.training.splitting.training import SplitTraining  # `gpu_check` runs without cloudpickle
-
-        self.splitting = self.splitting or SplitTraining(self.job, self._channel, self._weights_updated)
-
     def enter_loop(
         self, loader: DataLoader[Any], feed: Feed, last_step: Callable[[], int | None]
     ) -> LoaderState:
         """Restore the trial's state. The leader loads the checkpoint, and a follower joins the group."""
-        if self.splitting:  # `trial.steps` shares each step among the workers itself
-            self.splitting.go_on_alone()
-            self.splitting.stop()
+        if self.split_calls.training:
+            self.split_calls.give_way()
             self.position, self._step_timer = Position(), StepTimer(1)
-            self.splitting = None
         self.tracked.freeze()
         self.methods.attach()
-        with self._timed():
+        with self.guard.timed():
             snapshots = LoopSnapshots(self.job, self.tracked, self.reporter, self.methods, loader, feed)
         self._snapshots = self._kept.loop = snapshots
         if self.job.leads:
@@ -148,8 +125,7 @@ class TrialWorker:
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._rendezvous = Rendezvous.host(self.job.host)
                 if self.job.shards > 1:
-                    with self._timed():
-                        self._shard_check = ShardCheck(self.tracked, snapshots, self._note_tied)
+                    self.guard.check_shards(self.tracked, snapshots)
             self._begin_loop(last_step(), snapshots.data, waits=self.job.waits_for_peers)
             return snapshots.loader
         snapshots.check_same_data(self.job.leaders_data or {})
@@ -172,7 +148,6 @@ class TrialWorker:
 
     def _begin_loop(self, last_step: int | None, data: dict[str, int] | None, *, waits: bool) -> None:
         self._channel.set_step(self.position.step)
-        self._first_step = self.position.step
         address = self._rendezvous.address if self._rendezvous else None
         seconds = time.perf_counter() - self._created_at
         self._channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
@@ -189,10 +164,8 @@ class TrialWorker:
             self._stalled_since = None
         self.methods.begin_step(batch)
 
-    def shard_begins(self) -> None:
-        if self._shard_check and self._shard_check.is_due():
-            with self._timed():
-                self._shard_check.shard_begins()
+    def shard_begins(self, shard_loop: int) -> None:
+        self.guard.shard_begins(shard_loop)
         if self._records_calls:
             self._records_calls = False
             self._recorder = warm_up.CallRecorder(self.tracked, torch.device(self.job.device))
@@ -204,9 +177,7 @@ class TrialWorker:
         if self._recorder:
             self._channel.send(Called(self._recorder.finish()))
             self._recorder = None
-        if self._shard_check and self._shard_check.is_looking:
-            with self._timed():
-                self._shard_check.shard_ended()
+        self.guard.shard_ended()
 
     def note_evaluation(self, is_unreported: bool) -> None:
         self._kept.note_evaluation(is_unreported)
@@ -275,9 +246,8 @@ class TrialWorker:
             except (PeerLost, Exception) as error:  # after a `break`, Python would print it and go on
                 self._failure = error
             self._report_traffic()
-            if self.splitting:
-                self.splitting.go_on_alone()
-                self._step_timer = StepTimer(1)
+            self.split_calls.go_on_alone()
+            self._step_timer = StepTimer(1)
             self._channel.send(LoopEnded())
         elif self.group.size > 1:
             # If the leader leaves too, this process is ended here. If it goes on, then this worker
@@ -316,18 +286,8 @@ class TrialWorker:
         self.check_determinism()
         self.reporter.check_metric_was_reported()
         self._report_traffic()
-        with self._trained_models_tracked():
+        with self.split_calls.models_tracked():
             return self._end_with_state(Outcome.PRUNED if self.reporter.pruned else Outcome.COMPLETED)
-
-    @contextmanager
-    def _trained_models_tracked(self) -> Iterator[None]:
-        """The program may still track things of its own later, under the same names."""
-        models = self.splitting.models() if self.splitting and not vars(self.tracked.state) else {}
-        self.tracked.add(models)
-        try:
-            yield
-        finally:
-            self.tracked.remove(models)
 
     def _weights_updated(self) -> None:
         """Outside a Trainer's loop, this ends a step. There is no checkpoint, so a `Halt` is passed over."""
@@ -340,7 +300,7 @@ class TrialWorker:
         self._channel.set_step(step := self.position.step)
         self.check_determinism()
         if self.job.abridged:
-            with self._trained_models_tracked():
+            with self.split_calls.models_tracked():
                 self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
             if step >= self.job.abridged and self.abridges_outside_loop and not self.has_entered_loop:
                 self._stop(self.conclude())
@@ -350,8 +310,7 @@ class TrialWorker:
     def _time_step(self) -> None:
         if not self.job.leads:
             return
-        is_announced = self.splitting and self.splitting.end_step(self.position.step)
-        self._awaits_followers = bool(is_announced) and self.job.waits_for_peers and not self._has_waited
+        self.split_calls.end_step(self.position.step)
         if timed := self._step_timer.record_step():
             self._report_traffic()
             self._channel.send(timed)
@@ -369,7 +328,7 @@ class TrialWorker:
 
     def _keep_best(self) -> None:
         if self.job.folder:
-            with self._trained_models_tracked(), self.methods.sync.as_evaluated():
+            with self.split_calls.models_tracked(), self.methods.sync.as_evaluated():
                 self._kept.keep_best(self.reporter.step)
 
     def _reports_for_fork(self, checkpoint: Snapshot) -> int | None:
@@ -390,76 +349,26 @@ class TrialWorker:
     def _command_after_step(self) -> Command | None:
         if waits := self.position.step in self.job.waits_at:
             self._channel.send(Waiting(self.position.step))
-        self._has_waited |= self._awaits_followers
-        return self._command(wait=waits or self._awaits_followers)
+        return self._command(wait=self.split_calls.awaits_followers() or waits)
 
     def _command(self, *, wait: bool) -> Command | None:
-        held_back, self._held_back = self._held_back, None
-        command = held_back or self._channel.command(wait=wait)
+        command = self.guard.take_held_back() or self._channel.command(wait=wait)
         while isinstance(command, Follow):
             self._report_traffic()
-            if self.splitting:
-                self.splitting.follow(command)
-                self._step_timer = StepTimer(self.splitting.size)
-            else:
-                self._channel.send(Regrouped(self.position.step, 0.0))
+            self._step_timer = StepTimer(self.split_calls.follow(command, self.position.step))
             command = self._channel.command(wait=False)
-        return self._review(command) if command and self._kept.loop else command
-
-    def _review(self, command: Command) -> Command | None:
-        """Decline a pause or a growth that would lose state."""
-        reason, check = None, self._shard_check
-        if isinstance(command, Halt) and command.is_optional:
-            reason = self._obstacle()
-        elif isinstance(command, Regroup) and command.size > command.keep:
-            if check and not command.is_required:
-                if not check.has_run and self.position.step < self._first_step + _MOST_STEPS_HELD_BACK:
-                    self._held_back = command
-                    return None
-                reason = check.reason
-            reason = reason or self._obstacle()
-            self._has_had_peers |= not reason
-            self._check_not_tied()
-        if not reason:
-            return command
-        assert isinstance(command, Halt | Regroup)
-        self._channel.send(Declined(command, reason))
-        return None
+        loop = self._kept.loop
+        return self.guard.review(command, loop, self.position) if command and loop else command
 
     def _obstacle(self) -> str | None:
-        """Return why the trial cannot be saved now, if it cannot."""
         assert self._snapshots is not None
-        began = time.perf_counter()
-        with self._timed():
-            obstacle = self._snapshots.obstacle(self.position)
-        self._checkpoints.finding_took = max(self._checkpoints.finding_took, time.perf_counter() - began)
-        if obstacle:
-            self.warn_of_obstacle(obstacle)
+        obstacle = self.guard.obstacle(self._snapshots, self.position)
+        self._checkpoints.finding_took = self.guard.longest_search
         return obstacle
-
-    def warn_of_obstacle(self, obstacle: str) -> None:
-        if obstacle not in self._obstacles:
-            self._obstacles.add(obstacle)
-            self.warn(_NOT_SAVED.format(obstacle))
 
     def _forget_changes(self) -> None:
         assert self._snapshots is not None
         self._snapshots.forget()
-
-    def _note_tied(self, reason: str) -> None:
-        self._channel.send(Tied(reason))
-        self._check_not_tied(reason)
-
-    def _check_not_tied(self, reason: str | None = None) -> None:
-        reason = reason or (self._shard_check.reason if self._shard_check else None)
-        if reason and self._has_had_peers:
-            self._mark_inexact(f"it has had several workers, and {reason.partition('. ')[0]}")
-
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        began = time.thread_time()
-        yield
-        self.seconds_for_state += time.thread_time() - began
 
     def _resume(self, snapshots: Snapshots) -> None:
         if not self.job.checkpoint:
@@ -483,7 +392,7 @@ class TrialWorker:
             with self.methods.gathered():
                 if checkpoint := self._checkpoint_to_save():
                     reports = self._reports_for_fork(checkpoint)
-                    with self._timed():
+                    with self.guard.timed():
                         self._checkpoints.save_in_background(
                             checkpoint, lambda name: self._channel.send(Saved(name, reports))
                         )
@@ -546,7 +455,7 @@ class TrialWorker:
         if not self.job.leads or not self.job.folder:
             return None
         if not self._obstacle():
-            with self._timed():
+            with self.guard.timed():
                 return self._snapshots.take(self.position)
         self._checkpoints.postpone()
         return None
@@ -564,7 +473,7 @@ class TrialWorker:
 
     def _report_traffic(self) -> None:
         traffic, self.group.traffic = self.group.traffic, TrafficStats()
-        traffic = self.splitting.followers.take_traffic() if self.splitting else traffic
+        traffic = self.split_calls.take_traffic() or traffic
         if self.job.leads and traffic.sent:
             self._channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
 
