@@ -344,7 +344,7 @@ def test_time_spent_suspended_is_neither_running_time_nor_set_up_nor_a_step():
     assert (lease.seconds, lease.pace.set_up_seconds, lease.length[:2]) == (5, 5, (5, 0.5 * STEPS))
 
 
-def test_a_pause_that_would_lose_untracked_state_is_made_in_place_until_the_service_stops():
+def test_a_pause_that_would_lose_state_is_made_in_place_until_the_service_stops():
     trial = in_loop()
     trial.declines = True
     trial.lease.ask(Request.PAUSE, "asked")
@@ -352,6 +352,14 @@ def test_a_pause_that_would_lose_untracked_state_is_made_in_place_until_the_serv
     assert (lease.ending, lease.slots) == (None, 0)
     lease.ask(Request.PAUSE, "the service is stopping", must_end=True)
     assert trial.run_until(lambda: lease.finished).ending == Ended(Outcome.PAUSED, trial.step)
+
+
+def test_a_trial_that_is_tied_to_one_worker_does_not_grow_and_still_pauses_with_a_checkpoint():
+    trial = in_loop()
+    trial.lease.handle(1, protocol.Tied("a reason"))
+    trial.lease.ask(Request.PAUSE, "asked")
+    lease = trial.run_until(lambda: trial.lease.finished)
+    assert (lease.size_limit, lease.ending) == (1, Ended(Outcome.PAUSED, trial.step))
 
 
 def test_a_pause_that_comes_as_the_loop_ends_is_made_in_place():

@@ -1,15 +1,20 @@
 """Every idiom gives the undisturbed result after a growth, a pause and a kill."""
 
+import pickle
 import re
+import runpy
 import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from support import ROOT
+import tuner
+from support import ROOT, TRIALS
 from tuner.runtime.protocol import Outcome
 from tuner.training.state import user_code
+from tuner.training.state.holders import Holders
+from tuner.training.state.roots import Roots
 from tuner.training.verify.local_cluster import Change
 
 KEPT = """
@@ -21,7 +26,7 @@ KEPT = """
     early_stopping mean_loss_of_an_epoch history_that_is_returned replay_buffer mixup_with_its_own_generator
     curriculum hard_example_mining trainer_class forgotten_state optimizer_of_its_own large_arrays
     object_with_slots weights_that_are_not_copied stream_with_its_own_generator
-    sampler_that_follows_the_loss prepared_loader
+    sampler_that_follows_the_loss prepared_loader scheduler_made_in_the_loop
 """.split()  # noqa: SIM905
 # With a part of the warning.
 NOT_SAVED = {
@@ -40,6 +45,7 @@ TIED = {
     "hidden_state_in_a_module": "`hidden` carries over from shard to shard",
     "hidden_state_in_a_variable": "`hidden` carries over from shard to shard",
     "state_set_by_another_method": "`earlier` carries over from shard to shard",
+    "state_in_a_second_shard_loop": "`earlier` carries over from shard to shard",
     "sum_over_shards": "`total` carries over from shard to shard",
     "meter_in_the_shard_loop": "`meter` carries over from shard to shard",
     "last_shards_loss": "`loss` is left over from the shard loop",
@@ -63,7 +69,10 @@ def disturb(perform, tmp_path):
         changes = {4: Change(2), 7: Change(1, restart=True, is_optional=True)}
         params = {"idiom": idiom, "killed": str(tmp_path / "killed")}
         run = perform("idioms.py:run", changes, params, crashes=1)
-        assert (result_of(run), run.crashes) == (result_of(perform("idioms.py:run", {}, {"idiom": idiom})), 1)
+        local = tuner.run_local(runpy.run_path(str(TRIALS / "idioms.py"))[idiom], {})  # with new globals
+        reports = list(zip(local.report_steps, local.reports, strict=True))
+        files = perform("idioms.py:run", {}, {"idiom": idiom}).files if local.files else {}
+        assert (result_of(run), run.crashes) == ((local.digest, reports, files), 1)
         run.saved = [path.name for path in tmp_path.glob("run-0/step-7.pt")]
         return run
 
@@ -121,6 +130,26 @@ def test_a_checkpoint_has_no_data_temporary_cache_or_module_that_has_not_changed
         "model",
         "optimizer",
     }
+
+
+def test_a_checkpoint_of_release_0_1_0_goes_on_with_the_attributes_that_it_has(perform, tmp_path):
+    plain = perform("idioms.py:dropout_schedule", {7: Change(1, restart=True)})
+    saved = torch.load(path := tmp_path / "run-0/step-7.pt")
+    for key in ("epoch_start", "frozen", "trainable", "untracked", "buffers"):
+        del saved["resume"][key]
+    saved["resume"]["attributes"] = {
+        ("model.0", "p"): ({"__pickled__": pickle.dumps(pickle.dumps(0.2))}, False)
+    }
+    torch.save(saved, path)
+    assert result_of(perform("idioms.py:dropout_schedule", {}, resumes=path))[0] == plain.ended.digest
+
+
+def test_a_users_module_may_have_the_name_of_a_tracked_object(monkeypatch):
+    monkeypatch.setitem(sys.modules, "model", SimpleNamespace(WIDTH=8))
+    monkeypatch.setattr(user_code, "modules", lambda: ["model"])
+    roots, layer = Roots(), torch.nn.Dropout()
+    roots.loaders, roots.roots = [[]], {"model": layer}
+    assert Holders(roots).by_path["model"].owner is layer
 
 
 def test_a_package_that_is_installed_beside_the_code_is_a_library(tmp_path, monkeypatch):

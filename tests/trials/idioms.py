@@ -650,6 +650,17 @@ def optimizer_of_its_own(trial):
         update(step, model, optimizer)
 
 
+def scheduler_made_in_the_loop(trial):
+    model, optimizer, steps = tracked(trial)
+    schedule = None
+    for step in steps:
+        update(step, model, optimizer)
+        if schedule:
+            schedule.step()
+        elif step.ends_epoch:
+            schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5)
+
+
 def large_arrays(trial):
     """Only one element of each changes in a step."""
     model, optimizer, steps = tracked(trial)
@@ -884,6 +895,15 @@ def teacher_in_training_mode(trial):
             step.backward(mse_loss(model(x), teacher(x).detach()))
         optimizer.step()
     trial.report(error_of(trial, teacher.eval()))
+
+
+def state_in_a_second_shard_loop(trial):
+    (model, optimizer, steps), critic = tracked(trial), Queue()
+    for step in steps:
+        update(step, model, optimizer)
+        for x, _ in step.shards():
+            step.backward(mse_loss(model(x), critic(x).detach()))
+        optimizer.step()
 
 
 def embedding_with_max_norm(trial):

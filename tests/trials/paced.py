@@ -1,5 +1,6 @@
 """Trials whose speed, scores and failures are whatever a test needs."""
 
+import copy
 import os
 import time
 from pathlib import Path
@@ -36,6 +37,24 @@ def train(trial):
         optimizer.step()
         if step.index % 100 == 0:
             trial.report(loss=step.loss)
+
+
+def forgetful(trial):
+    """It does not track its average, its schedule or its best loss, and is slow until `go` exists."""
+    model, best = nn.Linear(3, 1), float("inf")
+    optimizer, average = torch.optim.SGD(model.parameters(), lr=0.01), copy.deepcopy(model)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 250)
+    trial.track(model=model, optimizer=optimizer)
+    for step in trial.steps(loader(), steps=250):
+        for x, y in step.shards():
+            step.backward(mse_loss(model(x), y))
+            if not Path(trial.params["go"]).exists():
+                time.sleep(0.03 if step.index < 200 else 1)
+        optimizer.step()
+        schedule.step()
+        average.weight.data.lerp_(model.weight.data, 0.02)
+        best = min(best, step.loss)
+    trial.report(best=best, average=average.weight.sum())
 
 
 def counted(trial):

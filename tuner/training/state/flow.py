@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tuner.training.state import user_code
 
-_OUTPUTS = {"print", "pprint", "write", "writerow", "writerows", "flush", "close", "refresh", "plot"}
+_OUTPUTS = {"print", "pprint", "write", "writerow", "writerows", "flush", "close", "refresh", "plot", "sleep"}
 _OUTPUTS |= {"debug", "info", "warning", "error", "set_postfix", "set_postfix_str", "set_description"}
 _OUTPUTS |= {"add_scalar", "add_scalars", "add_histogram", "add_image", "add_images", "add_text"}
 _REPORTS = {"report", "save", "log"}  # only the leader's count, and it holds the last shard

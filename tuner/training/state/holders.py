@@ -335,6 +335,8 @@ class Holders:
         holder.left_out |= {*roots.left_out, *(_MODULE_FIELDS if is_a(obj, nn.Module) else ())}
         if is_a(obj, Dataset) or obj is self._dataset:
             holder.left_out |= set(roots.caches(obj))
+        if is_a(obj, optim.Optimizer):  # a scheduler wraps this, only to warn of calls in the wrong order
+            holder.left_out.add("step")
         if any(obj is optimizer for optimizer in roots.optimizers):
             holder.left_out.add("state")
         yield from self._hold(holder)

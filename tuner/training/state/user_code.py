@@ -98,15 +98,8 @@ def definition(code: CodeType) -> Definition | None:
     """Return the function's syntax tree, or None if its source cannot be found."""
     candidates = _definitions(code.co_filename, code.co_name == "<lambda>").get(code.co_firstlineno, [])
     given = list(code.co_varnames[: code.co_argcount])
-    return next(
-        (
-            d
-            for d in candidates
-            if getattr(d, "name", "<lambda>") == code.co_name
-            and [a.arg for a in (*d.args.posonlyargs, *d.args.args)] == given
-        ),
-        None,
-    )
+    named = (each for each in candidates if getattr(each, "name", "<lambda>") == code.co_name)
+    return next((d for d in named if [a.arg for a in (*d.args.posonlyargs, *d.args.args)] == given), None)
 
 
 def inner_statements(node: ast.AST) -> list[ast.AST]:

@@ -1,9 +1,21 @@
-"""A trial whose state no checkpoint can hold, on the running service."""
+"""Trials that do not track all their state, on the running service."""
 
-from support import events, wait_for, wait_state
+import paced
+from support import events, local_outcome, outcome, wait_for, wait_state
 
 
-def test_it_is_not_resized_and_is_sliced_and_paused_in_place_so_it_loses_nothing(service, tmp_path):
+def test_what_it_does_not_track_is_kept_as_it_grows_and_pauses(service, tmp_path):
+    sweep = service.submit("paced.py:forgetful", {"go": str(go := tmp_path / "go")}, workers={"max": 2})
+    wait_for(lambda: events(sweep, "resized"))
+    trial = wait_state(sweep.trials()[0].pause(), "paused")
+    go.touch()
+    assert trial.data["checkpoint"]
+    trial.resume()
+    assert (sweep.wait(120).warnings, trial.refresh().exact) == ([], True)
+    assert outcome(trial) == local_outcome(paced.forgetful, trial)
+
+
+def test_one_that_cannot_be_saved_is_not_resized_and_is_sliced_and_paused_in_place(service, tmp_path):
     go = tmp_path / "go"
     # Trials like those that test_last_trials.py slices, and whose last would grow.
     grid = {"parameters": {"steps": {"values": [250, 251]}, "lr": {"values": [1, 2, 3]}}, "run_cap": 4}
