@@ -24,6 +24,6 @@ def train(trial: tuner.Trial) -> None:
             own += shard.tolist()
         time.sleep(seconds / _STEPS_IN_AN_EPOCH * (serial + (1 - serial) * len(own) / _BATCH_SIZE))
         if step.ends_epoch:
-            if 0 in own:  # every worker runs this loop
+            if trial._worker.job.leads:  # every worker runs this loop
                 run.note(accuracies[step.epoch], seconds)
             trial.report(accuracy=accuracies[step.epoch])

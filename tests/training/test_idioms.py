@@ -137,9 +137,8 @@ def test_a_checkpoint_of_release_0_1_0_goes_on_with_the_attributes_that_it_has(p
     saved = torch.load(path := tmp_path / "run-0/step-7.pt")
     for key in ("epoch_start", "frozen", "trainable", "untracked", "buffers"):
         del saved["resume"][key]
-    saved["resume"]["attributes"] = {
-        ("model.0", "p"): ({"__pickled__": pickle.dumps(pickle.dumps(0.2))}, False)
-    }
+    rate = {"__pickled__": pickle.dumps(pickle.dumps(0.2))}
+    saved["resume"]["attributes"] = {("model.0", "p"): (rate, False)}
     torch.save(saved, path)
     assert result_of(perform("idioms.py:dropout_schedule", {}, resumes=path))[0] == plain.ended.digest
 

@@ -66,14 +66,15 @@ class Flow:
         self._functions = defaultdict[str, list[CodeType]](list)
         for code in codes:
             self._functions[code.co_name].append(code)
-        # Attributes, variables of several functions, arguments as `name(`, and results as `name)`.
+        # Attributes, variables of several functions, arguments as `name(`, results as `name)`, and what
+        # decides whether a function is called as `name?`.
         self._shared: Values = defaultdict(Sources, {k: _from(k, Origin.EARLIER_SHARD) for k in edited})
         self._used: set[str] = set()
         self._timers: set[str] = set()
         self._temporaries: set[str] = set()
         before = None
         while before != (before := {key: value for key, value in self._shared.items() if value}):
-            names = {"shards", *(key.strip(".()") for key in (*before, *rebound))}
+            names = {"shards", *(key.strip(".()?") for key in (*before, *rebound))}
             for code in codes:
                 own = (code.co_name, *code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars)
                 if not names.isdisjoint(own) or (counter and code is counter[0]):
@@ -88,7 +89,7 @@ class Flow:
             if "shards" in code.co_names and not code.co_name.startswith("<"):
                 self.unreadable = code.co_qualname
             return
-        self._code, self._control, self._is_in_shard = code, _NONE, False
+        self._code, self._control, self._is_in_shard = code, self._shared[f"{code.co_name}?"], False
         self._function, self._locals = function, {*code.co_varnames, *code.co_cellvars}
         arguments = self._shared[f"{code.co_name}("]
         self._values: Values = {a.arg: arguments for a in ast.walk(function.args) if isinstance(a, ast.arg)}
@@ -128,9 +129,9 @@ class Flow:
                 self._value(source)
             case ast.Return(source):
                 self._share(f"{self._code.co_name})", self._value(source))
-                self._reach(self._control)
+                self._leave()
             case ast.Break() | ast.Continue():
-                self._reach(self._control)
+                self._leave()
             case ast.If(test, body, orelse):
                 self._branches(self._value(test), body, orelse)
             case ast.Match(subject, cases):
@@ -157,6 +158,9 @@ class Flow:
                 self._block([*body, *orelse])
                 self._branches(_NONE, [], *(handler.body for handler in handlers))
                 self._block(last)
+
+    def _leave(self) -> None:
+        self._reach(self._control - self._shared[f"{self._code.co_name}?"])
 
     def _branches(self, decider: Sources, *blocks: list[ast.stmt]) -> None:
         start, control, ends = self._values, self._control, []
@@ -255,6 +259,7 @@ class Flow:
         self._used.add(name)
         if is_users := name in self._functions:
             self._share(f"{name}(", given)
+            self._share(f"{name}?", self._control)
         if key and name in _RESETS:
             self._set(key, given)
         elif key and name in _ADDS and (node.args or node.keywords):
@@ -264,7 +269,7 @@ class Flow:
         elif is_statement and name not in _OUTPUTS:
             # The user's function is read for itself, unless the library's of that name may be meant.
             is_followed = is_users and not (owner and name in ("backward", "record", "step", *_REPORTS))
-            self._reach(self._control | subject | (_NONE if is_followed else given), name)
+            self._reach(subject if is_followed else subject | given | self._control, name)
         return subject | given | self._shared[f"{name})"]
 
     def _reach(self, sources: Sources, call: str = "") -> None:
