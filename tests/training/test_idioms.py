@@ -1,16 +1,17 @@
 """Every idiom gives the undisturbed result after a growth, a pause and a kill."""
 
+import importlib
 import pickle
 import re
-import runpy
 import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+import idioms
 import tuner
-from support import ROOT, TRIALS
+from support import ROOT
 from tuner.runtime.protocol import Outcome
 from tuner.training.state import user_code
 from tuner.training.state.holders import Holders
@@ -69,7 +70,7 @@ def disturb(perform, tmp_path):
         changes = {4: Change(2), 7: Change(1, restart=True, is_optional=True)}
         params = {"idiom": idiom, "killed": str(tmp_path / "killed")}
         run = perform("idioms.py:run", changes, params, crashes=1)
-        local = tuner.run_local(runpy.run_path(str(TRIALS / "idioms.py"))[idiom], {})  # with new globals
+        local = tuner.run_local(getattr(importlib.reload(idioms), idiom), {})  # with new globals
         reports = list(zip(local.report_steps, local.reports, strict=True))
         files = perform("idioms.py:run", {}, {"idiom": idiom}).files if local.files else {}
         assert (result_of(run), run.crashes) == ((local.digest, reports, files), 1)
@@ -135,7 +136,7 @@ def test_a_checkpoint_has_no_data_temporary_cache_or_module_that_has_not_changed
 def test_a_checkpoint_of_release_0_1_0_goes_on_with_the_attributes_that_it_has(perform, tmp_path):
     plain = perform("idioms.py:dropout_schedule", {7: Change(1, restart=True)})
     saved = torch.load(path := tmp_path / "run-0/step-7.pt")
-    for key in ("epoch_start", "frozen", "trainable", "untracked", "buffers"):
+    for key in ("epoch_start", "is_known_untied", "frozen", "trainable", "untracked", "buffers"):
         del saved["resume"][key]
     rate = {"__pickled__": pickle.dumps(pickle.dumps(0.2))}
     saved["resume"]["attributes"] = {("model.0", "p"): (rate, False)}
