@@ -354,6 +354,13 @@ def test_a_pause_that_would_lose_state_is_made_in_place_until_the_service_stops(
     assert trial.run_until(lambda: lease.finished).ending == Ended(Outcome.PAUSED, trial.step)
 
 
+def test_a_pause_that_would_lose_state_is_made_in_place_on_a_gpu_too():
+    trial = in_loop(size=Resources(1, 1))
+    trial.declines = True
+    trial.lease.ask(Request.PAUSE, "asked")
+    assert trial.run_until(lambda: trial.lease.is_suspended).ending is None
+
+
 def test_a_trial_that_is_tied_to_one_worker_does_not_grow_and_still_pauses_with_a_checkpoint():
     trial = in_loop()
     trial.lease.handle(1, protocol.Tied("a reason"))

@@ -115,6 +115,11 @@ def test_a_trial_that_must_have_several_workers_and_depends_on_them_is_not_exact
     assert "`hidden` carries over" in perform("idioms.py:hidden_state_in_a_module", {}, workers=2).inexact
 
 
+@pytest.mark.parametrize("idiom", ["weights_that_are_not_copied", "pruning", "caches"])
+def test_the_checks_of_later_shards_give_no_false_alarm(perform, idiom):
+    assert perform("idioms.py:run", {}, {"idiom": idiom, "checks_every_shard": True}).warnings == []
+
+
 def test_with_one_shard_nothing_depends_on_the_workers(perform):
     assert perform("idioms.py:hidden_state_in_a_variable", {}, shards=1).warnings == []
 

@@ -6,6 +6,7 @@ Every trial takes 12 steps, in 4 epochs.
 import copy
 import itertools
 import logging
+import math
 import os
 import random
 import signal
@@ -27,6 +28,7 @@ from tqdm import tqdm
 
 import tuner
 from habits import fit, mlp, points, shuffled
+from tuner.training.state import shard_check
 
 SEEN = 0
 NOISE = np.random.default_rng(0)
@@ -41,6 +43,7 @@ def run(trial):
             os.kill(os.getpid(), signal.SIGKILL)
 
     marker = trial.params.get("killed")
+    shard_check._LARGEST_SHARE_OF_TIME = math.inf if trial.params.get("checks_every_shard") else 1e-9
     register_optimizer_step_post_hook(kill)
     globals()[trial.params["idiom"]](trial)
 

@@ -165,6 +165,11 @@ class WorkerGroup:
         return self._splitting is not None
 
     @property
+    def has_peers(self) -> bool:
+        """True if a follower has joined a `trial.steps` loop. One that is about to may yet be declined."""
+        return not self.is_splitting and len(self._members) > 1
+
+    @property
     def can_suspend(self) -> bool:
         """True if no follower holds a part of the trial's state."""
         return self.is_splitting or (self._members == [self._leader] and not self._forming)

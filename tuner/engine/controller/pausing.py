@@ -96,7 +96,7 @@ class Pausing:
         if self.request is Request.PAUSE and can_save and (self._is_halting or self._halts(is_restartable)):
             if not self._is_halting:
                 self._is_halting = True
-                may_decline = self.is_preempted or (self._can_suspend and not self._must_end)
+                may_decline = self.is_preempted or not (group.has_peers or self._must_end)
                 group.halt(is_optional=may_decline)
         elif self.is_preempted and not self.can_wait_in_place:
             self.withdraw()

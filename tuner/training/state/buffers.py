@@ -29,7 +29,7 @@ class Buffers:
         for index, table in enumerate(self._tables):
             for name, tensor in table.items():
                 if tensor is not None:
-                    memory, known = _memory(tensor), self._aliases.get((index, name))
+                    memory, known = memory_of(tensor), self._aliases.get((index, name))
                     aliases[index, name] = known if known and known[0] == memory else (memory, tensor.data)
         self._aliases = aliases
         return {key: alias for key, (_, alias) in aliases.items()}
@@ -79,7 +79,7 @@ def _fits(source: Tensor, target: Tensor | None) -> bool:
     return target is not None and target.shape == source.shape and target.dtype == source.dtype
 
 
-def _memory(tensor: Tensor) -> Any:
+def memory_of(tensor: Tensor) -> Any:
     """Return a value that is equal for tensors that view the same memory in the same way."""
     if type(tensor) is not Tensor or tensor.layout is not torch.strided:
         return object()

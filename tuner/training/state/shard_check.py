@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from torch import Tensor, nn
 
 from tuner.training.state import objects, user_code, weights
+from tuner.training.state.buffers import memory_of
 from tuner.training.state.changes import FOR_CHECKPOINTS, Baseline, Found
 from tuner.training.state.flow import Flow, Origin
 from tuner.training.state.holders import Holder, Holders, Locals
@@ -99,7 +100,9 @@ class ShardCheck:
             if before.get(name) != checksum:
                 is_buffer = not is_a(self._tensors(holders)[name], nn.Parameter)
                 self._note((_NOT_TRACKED if is_buffer else _EDITED).format(name.rpartition(">.")[2]))
-        changes = list(_changed_names(holders, baseline.compare()))
+        found, in_buffers = baseline.compare(), set(map(memory_of, self._tracked.buffers.current().values()))
+        found.edited = [each for each in found.edited if memory_of(each[2].obj) not in in_buffers]
+        changes = list(_changed_names(holders, found))
         edited = frozenset(key for key, in_place in changes if in_place)
         rebound = frozenset(key for key, in_place in changes if not in_place)
         if (edited, rebound) not in self._followed:
