@@ -86,5 +86,5 @@ def test_verify_exits_0_for_a_reproducible_trial_and_otherwise_1_with_the_cause(
 
     faulty = command(tmp_path / "home", "verify", tmp_path / "faulty.yaml")
     assert faulty.returncode == 1
-    assert "resumed: at step 2, optimizer.param_groups[0].lr differs" in faulty.stdout
+    assert "resumed: at step 2, model.0.weight differs" in faulty.stdout
     assert "state that checkpoints cannot see" in faulty.stdout
