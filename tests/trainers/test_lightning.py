@@ -139,7 +139,7 @@ def test_several_devices_are_refused_at_the_start(elastic, settings, cause):
 
 @pytest.mark.parametrize("cause", NOT_SAVED)
 def test_what_cannot_be_saved_runs_as_it_does_directly_and_takes_no_checkpoint(elastic, not_saved, cause):
-    run = elastic.run(NOT_SAVED[cause], {2: Change(2), 6: Change(1, restart=True)})
+    run = elastic.run(NOT_SAVED[cause], {2: Change(2), 6: Change(1, restart=True, is_optional=True)})
     assert_equal(result_of(run), not_saved[cause], atol=1e-5, rtol=1e-5)
     assert (cause in "".join(run.warnings), len(run.resizes), run.inexact) == (True, 1, None)
     assert not (run.folder / "step-6.pt").exists()

@@ -40,7 +40,7 @@ def test_a_trial_that_resumes_from_checkpoints_has_the_direct_runs_bits(elastic,
 
 @pytest.mark.parametrize("kind", NOT_SAVED)
 def test_data_that_cannot_be_saved_takes_no_checkpoint_and_says_why(elastic, direct, kind):
-    run = elastic.run({"kind": kind}, {6: Change(1, restart=True)})
+    run = elastic.run({"kind": kind}, {6: Change(1, restart=True, is_optional=True)})
     assert_equal(result_of(run), direct[kind])
     assert [NOT_SAVED[kind] in text for text in run.warnings] == [True]
     assert not (run.folder / "step-6.pt").exists()
