@@ -21,8 +21,8 @@ MOVED = {
     "tuner.training.order": "tuner.training.data.sampling",
     "tuner.training.sharding": "tuner.training.data.sharding",
     "tuner.training.step": "tuner.training.loop.step",
-    "tuner.training.trainers.changes": "tuner.training.state.changes",
-    "tuner.training.trainers.contents": "tuner.training.state.contents",
+    "tuner.training.trainers.changes": "tuner.training.state.object_graph.changes",
+    "tuner.training.trainers.contents": "tuner.training.state.object_graph.contents",
     "tuner.training.values": "tuner.training.state.values",
 }
 

@@ -5,8 +5,8 @@ import textwrap
 import pytest
 
 from support import ROOT
-from tuner.training.state import user_code
-from tuner.training.state.flow import Flow
+from tuner.training.state.source import user_code
+from tuner.training.state.source.flow import Flow
 
 LOOP = """
 def note(value):

@@ -13,9 +13,9 @@ import idioms
 import tuner
 from support import ROOT
 from tuner.runtime.protocol import Outcome
-from tuner.training.state import user_code
-from tuner.training.state.holders import Holders
-from tuner.training.state.roots import Roots
+from tuner.training.state.object_graph.holders import Holders
+from tuner.training.state.object_graph.roots import Roots
+from tuner.training.state.source import user_code
 from tuner.training.verify.local_cluster import Change
 
 KEPT = """

@@ -10,8 +10,8 @@ from torch.optim import lr_scheduler as schedulers
 from support import TRIALS
 from tuner.metrics import Objective
 from tuner.runtime.protocol import Job, Launch, Outcome
-from tuner.training.state import pbt_restore
-from tuner.training.state.schedules import Schedules
+from tuner.training.state.inheriting import pbt_restore
+from tuner.training.state.inheriting.schedules import Schedules
 
 SCHEDULES = {
     "none": lambda optimizer, lr: schedulers.ConstantLR(optimizer, factor=1),

@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tuner.training.state.holders import Holders
-from tuner.training.state.roots import Roots
-from tuner.training.state.variables import Variables
+from tuner.training.state.object_graph.holders import Holders
+from tuner.training.state.object_graph.roots import Roots
+from tuner.training.state.object_graph.variables import Variables
 
 
 class Meter:

@@ -28,7 +28,7 @@ from tqdm import tqdm
 
 import tuner
 from habits import fit, mlp, points, shuffled
-from tuner.training.state import shard_check
+from tuner.training.state.of_loops import shard_check
 
 SEEN = 0
 NOISE = np.random.default_rng(0)

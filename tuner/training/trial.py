@@ -23,7 +23,7 @@ from tuner.training.loop.accumulation import AccumulationCheck
 from tuner.training.loop.evaluation import Evaluator, Score
 from tuner.training.loop.step import Step
 from tuner.training.loop.step_iterator import StepIterator
-from tuner.training.state.pbt_restore import nothing_left
+from tuner.training.state.inheriting.pbt_restore import nothing_left
 from tuner.training.state.values import TrackedState
 from tuner.training.worker.trial_worker import TrialWorker
 

@@ -21,7 +21,7 @@ from types import FrameType, GeneratorType
 from tuner.errors import TrainingError
 from tuner.training.loop import tracing
 from tuner.training.loop.step import Step
-from tuner.training.state import liveness, user_code
+from tuner.training.state.source import liveness, user_code
 
 _WAS_LEFT = (
     "this trial.steps loop has been left with `break`, and cannot go on. Use one `for` statement, and tell "

@@ -29,7 +29,7 @@ def main() -> None:
 def import_torch() -> None:
     with collector.paused():
         from tuner.training.reproducibility import environment
-        from tuner.training.state import user_code
+        from tuner.training.state.source import user_code
 
         for name in (*_PRELOADED, *_PRELOADED_FOR_ELASTIC):
             with suppress(ModuleNotFoundError):

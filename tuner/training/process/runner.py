@@ -13,7 +13,8 @@ from tuner.runtime import termination, trainers
 from tuner.runtime.protocol import Ended
 from tuner.training.loop import from_optuna
 from tuner.training.reproducibility import seeding
-from tuner.training.state import unsupported, user_code
+from tuner.training.state import unsupported
+from tuner.training.state.source import user_code
 from tuner.training.trainers.session import Session
 from tuner.training.trial import Trial
 from tuner.training.worker.trial_worker import Interrupted, TrialWorker

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from tuner.training.splitting.refusals import NotCopied, NotYet, Refused
-from tuner.training.state import user_code
+from tuner.training.state.source import user_code
 
 _MODULE_FIELDS = frozenset(vars(nn.Module()))
 _FIELDS_OF_A_CALL = frozenset(name for name in _MODULE_FIELDS if "state_dict" not in name)

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import flop_registry
 
 from tuner.training.splitting.refusals import Refused
 from tuner.training.splitting.replica import rows_of
-from tuner.training.state import user_code
+from tuner.training.state.source import user_code
 
 _REDUCTIONS = {
     "sum",

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tuner.training.state import user_code
+from tuner.training.state.source import user_code
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 SCALARS = (NoneType, int, float, complex, str, bytes, np.generic, range, torch.dtype, torch.device)

@@ -7,10 +7,10 @@ from tuner.errors import TrainingError
 from tuner.reporting.reporter import Reporter
 from tuner.runtime.protocol import Job
 from tuner.training.data.sampling import Position
-from tuner.training.state import pbt_restore
 from tuner.training.state.checkpoints import Snapshot
-from tuner.training.state.reachable import Reachable
-from tuner.training.state.schedules import Schedules
+from tuner.training.state.inheriting import pbt_restore
+from tuner.training.state.inheriting.schedules import Schedules
+from tuner.training.state.object_graph.reachable import Reachable
 from tuner.training.state.tracking import Tracked
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from tuner.training.state.roots import Roots
+from tuner.training.state.object_graph.roots import Roots
 
 MODEL = "model"
 

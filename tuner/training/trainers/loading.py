@@ -17,10 +17,10 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from tuner.errors import TrainingError
 from tuner.training.reproducibility import seeding
 from tuner.training.state import objects
-from tuner.training.state.holders import Holders
-from tuner.training.state.lazy_data import LazyData
-from tuner.training.state.pickling import Packed
-from tuner.training.state.variables import Variables
+from tuner.training.state.object_graph.holders import Holders
+from tuner.training.state.object_graph.lazy_data import LazyData
+from tuner.training.state.object_graph.pickling import Packed
+from tuner.training.state.object_graph.variables import Variables
 from tuner.training.trainers.adapter import Adapter
 
 _MAX_DRAWS = 4000  # each takes up to 5 kB of a checkpoint

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import nn
 
-from tuner.training.state import user_code
-from tuner.training.state.pbt_restore import nothing_left
-from tuner.training.state.reachable import Reachable
+from tuner.training.state.inheriting.pbt_restore import nothing_left
+from tuner.training.state.object_graph.reachable import Reachable
+from tuner.training.state.source import user_code
 from tuner.training.trainers.adapter import Adapter
 from tuner.training.trainers.loading import Loading
 from tuner.training.trainers.session import Session

@@ -10,8 +10,8 @@ from tuner.training.data.sampling import Position
 from tuner.training.reproducibility import seeding
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import Snapshot
-from tuner.training.state.pickling import not_built_again
-from tuner.training.state.reachable import Reachable, restructured
+from tuner.training.state.object_graph.pickling import not_built_again
+from tuner.training.state.object_graph.reachable import Reachable, restructured
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.trainers.adapter import MODEL, Adapter
 from tuner.training.trainers.loading import Loading

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from tuner.runtime.protocol import Command, Declined, Event, Halt, Regroup, Tied, Warned
 from tuner.training.data.sampling import Position
-from tuner.training.state.loop_snapshots import LoopSnapshots
-from tuner.training.state.shard_check import ShardCheck
+from tuner.training.state.of_loops.loop_snapshots import LoopSnapshots
+from tuner.training.state.of_loops.shard_check import ShardCheck
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 

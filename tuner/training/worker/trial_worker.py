@@ -44,8 +44,8 @@ from tuner.training.reproducibility import environment
 from tuner.training.state import hashes
 from tuner.training.state.checkpoints import FINAL, Checkpoints, Snapshot
 from tuner.training.state.kept import KeptStates
-from tuner.training.state.loader_state import LoaderState
-from tuner.training.state.loop_snapshots import LoopSnapshots
+from tuner.training.state.of_loops.loader_state import LoaderState
+from tuner.training.state.of_loops.loop_snapshots import LoopSnapshots
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 from tuner.training.strategies.base import StrategyContext

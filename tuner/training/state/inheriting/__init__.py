@@ -1,0 +1,1 @@
+"""Going on from another trial's state under new hyperparameters, for forks and PBT."""

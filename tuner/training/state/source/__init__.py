@@ -1,0 +1,1 @@
+"""What the user's source and bytecode tell about their variables."""
