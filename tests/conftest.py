@@ -138,6 +138,7 @@ def visit(chromium):
             page.get_by_label("Token").fill(token)
             page.keyboard.press("Enter")
             page.get_by_role("button", name="Sign out").wait_for()
+            page.wait_for_load_state()  # until then, the page's scripts may not listen
         return page
 
     yield visit

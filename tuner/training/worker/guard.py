@@ -11,7 +11,7 @@ from tuner.training.state.of_loops.shard_check import ShardCheck
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked
 
-_MOST_STEPS_HELD_BACK = 2  # a step may have a single shard, or none
+_STEPS_UNTIL_CHECKED = 2  # a process's first shard is not checked, and a step may have only one
 
 _NOT_SAVED = (
     "the trial gets no checkpoint, because {}. It is paused in place, and after a crash it repeats its steps "
@@ -32,11 +32,12 @@ class Guard:
         self._send, self._mark_inexact = send, mark_inexact
         self._check: ShardCheck | None = None
         self._held_back: Regroup | None = None  # until a shard has been checked
-        self._steps_held_back = 0
+        self._checked_by = 0  # the step after which a growth no longer waits for that
         self._has_had_peers = False
         self._obstacles: set[str] = set()
 
-    def check_shards(self, tracked: Tracked, loop: LoopSnapshots) -> None:
+    def check_shards(self, tracked: Tracked, loop: LoopSnapshots, position: Position) -> None:
+        self._checked_by = position.step + _STEPS_UNTIL_CHECKED
         with self.timed():
             self._check = ShardCheck(tracked, loop, self._note_tied)
 
@@ -60,8 +61,8 @@ class Guard:
             reason = self.obstacle(loop, position)
         elif isinstance(command, Regroup) and command.size > command.keep:
             check = None if command.is_required else self._check
-            if check and not check.has_run and self._steps_held_back < _MOST_STEPS_HELD_BACK:
-                self._held_back, self._steps_held_back = command, self._steps_held_back + 1
+            if check and not check.has_run and position.step < self._checked_by:
+                self._held_back = command
                 return None
             reason = (check and check.reason) or self.obstacle(loop, position)
             self._has_had_peers |= not reason

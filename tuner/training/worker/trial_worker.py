@@ -125,7 +125,7 @@ class TrialWorker:
             if self.job.folder:  # a local run has no peers, and opens no port
                 self._rendezvous = Rendezvous.host(self.job.host)
                 if self.job.shards > 1:
-                    self.guard.check_shards(self.tracked, snapshots)
+                    self.guard.check_shards(self.tracked, snapshots, self.position)
             self._begin_loop(last_step(), snapshots.data, waits=self.job.waits_for_peers)
             return snapshots.loader
         snapshots.check_same_data(self.job.leaders_data or {})
