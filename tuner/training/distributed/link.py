@@ -3,8 +3,11 @@
 Unlike a Gloo group, it can fail or close without disturbing the other workers.
 """
 
+import os
+import select
 import socket
 import struct
+import time
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ from tuner.training.distributed import keepalive
 from tuner.training.distributed.serialization import Packed, pack, unpack
 
 _LENGTH = struct.Struct("q")
+_POLLING_SECONDS = 0.03
 
 
 class Link:
@@ -32,6 +36,7 @@ class Link:
             self.bytes_moved += len(part)
 
     def receive(self) -> Any:
+        self._poll()
         (count,) = self._read(_LENGTH.size).view(torch.int64).tolist()
         lengths = self._read(count * _LENGTH.size).view(torch.int64).tolist()
         pickled, payload, *large_tensors = map(self._read, lengths)
@@ -39,6 +44,13 @@ class Link:
 
     def close(self) -> None:
         self._socket.close()
+
+    def _poll(self) -> None:
+        """Stay awake for a short wait: Linux may wake a process on the core of the one that writes to it."""
+        waiting, end = select.poll(), time.monotonic() + _POLLING_SECONDS
+        waiting.register(self._socket, select.POLLIN)
+        while not waiting.poll(0) and time.monotonic() < end:
+            os.sched_yield()
 
     def _read(self, length: int) -> Tensor:
         buffer = torch.empty(length, dtype=torch.uint8, device="cpu")
