@@ -40,6 +40,8 @@ _ENVIRONMENT = {
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_worker_oom_score_adjustment": "0",  # by default the kernel would kill an actor as soon as a trial
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Nothing is spilled. By default Ray logs an error every 10 s on a disk that is 95% full, however large.
+    "RAY_local_fs_capacity_threshold": "1",
     "RAY_ROTATION_MAX_BYTES": str(2**22),  # of each of Ray's own logs. The default is 512 MiB
     "RAY_ROTATION_BACKUP_COUNT": "1",
 }
