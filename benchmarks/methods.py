@@ -27,7 +27,8 @@ from torch.utils.data import DataLoader
 
 import tuner
 from tuner.forking.fork_client import ForkServer
-from tuner.runtime.protocol import Job, Launch, Outcome
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Outcome
 from tuner.spec.loading import load_methods
 from tuner.training.verify.local_cluster import LocalCluster
 from tuner_workloads import fashion, images

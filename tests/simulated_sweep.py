@@ -9,12 +9,13 @@ from types import SimpleNamespace
 from tuner.engine.controller.dispatch import Dispatcher
 from tuner.engine.controller.lease import Start
 from tuner.engine.controller.sweep_state import Intent, SweepState
-from tuner.engine.messages import EngineConfig
+from tuner.engine.messages import EngineConfig, Suggestion
 from tuner.engine.workers.node import PooledWorker
 from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
 from tuner.runtime import protocol
-from tuner.runtime.protocol import Ended, Job, Launch, Outcome
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Ended, Outcome
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
@@ -144,7 +145,14 @@ class World:
         self._dispatcher = Dispatcher(self.pool, lambda: self.now)
         spec = loading.load_dict({"entrypoint": "a:b", "method": "grid"} | keys).spec
         row = SimpleNamespace(
-            id="s", name="s", spec=spec, request=Request.RUN, reason=None, state=State.RUNNING, seconds=0
+            warm_results=None,
+            id="s",
+            name="s",
+            spec=spec,
+            request=Request.RUN,
+            reason=None,
+            state=State.RUNNING,
+            seconds=0,
         )
         self.sweep = SweepState(row)
         self.sweep._planned = len(trials)
@@ -160,7 +168,7 @@ class World:
                 self._dispatcher.reallocate([sweep])
                 sweep.revision, reviewed_at = 0, self.now
             for number in range(sweep.created, sweep.suggest_below):
-                sweep.suggestions[number] = {"lr": number} | self.trials[number].params
+                sweep.suggestions[number] = Suggestion({"lr": number} | self.trials[number].params)
             for lease in list(sweep.leases.values()):
                 self._advance(lease)
             self.now += TICK
@@ -172,7 +180,7 @@ class World:
         if not lease.started:
             if not (name := lease.trial_id):
                 name, sweep.created = str(sweep.created), sweep.created + 1
-                self.trials[int(name)].params = sweep.suggestions.pop(int(name))
+                self.trials[int(name)].params = sweep.suggestions.pop(int(name)).params
             trial, sweep.intents[name] = self.trials[int(name)], Intent(Request.RUN, "")
             run = self._runs[lease] = _Run(self, lease, trial)
             launch = Launch(Job(0, 0, trial.params, 4), "a:b", None, None, Path())

@@ -12,7 +12,7 @@ from unittest import mock
 
 from support import need
 from tuner.client.submission import Submission
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.verify import verification
 from tuner.training.verify.local_cluster import LocalCluster, fork_servers
 from tuner.workspace import unpacking

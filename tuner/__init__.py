@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tuner.client.client import Client
     from tuner.client.results import Report
     from tuner.client.running import run
+    from tuner.client.studies.optimize import optimize
     from tuner.client.sweep import Sweep, SweepTrial
     from tuner.errors import (
         AuthenticationError,
@@ -58,6 +59,7 @@ __all__ = [
     "UnreachableError",
     "WaitTimeoutError",
     "cached",
+    "optimize",
     "prepare_data_loader",
     "report",
     "run",
@@ -74,6 +76,7 @@ _MODULES = {
     "SweepTrial": "tuner.client.sweep",
     "Trial": "tuner.training.trial",
     "cached": "tuner.runtime.cache.cached",
+    "optimize": "tuner.client.studies.optimize",
     "prepare_data_loader": "tuner.training.loader",
     "report": "tuner.reporting.reports",
     "run": "tuner.client.running",
@@ -95,6 +98,8 @@ def __getattr__(name: str) -> Any:
             raise ImportError(
                 f"tuner.{name} needs PyTorch: install elastic-tuner with its [train] extra"
             ) from error
+        if error.name == "optuna":
+            raise ImportError(f"tuner.{name} needs Optuna: install optuna") from error
         raise
 
 

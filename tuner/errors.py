@@ -17,6 +17,9 @@ TunerError
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# Begins the error of a trial whose objective has returned what Optuna does not accept, such as NaN.
+RESULT_REFUSED = "the objective's result is refused"
+
 
 @dataclass(frozen=True)
 class Mistake:

@@ -8,6 +8,11 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+# The names under which an Optuna objective's values are stored.
+DEFAULT_METRIC = "value"
+INTERMEDIATE_STEP = "step"  # beside the sweep's metric, in a report from `trial.report(value, step)`
+CONSTRAINT_PREFIX = "constraint/"
+
 Metrics = dict[str, float]
 EncodedMetrics = dict[str, float | str]
 Report = tuple[int, Metrics]  # the number of completed steps, and the metrics
@@ -41,6 +46,11 @@ class Counted(NamedTuple):
 
     value: float
     best_step: int | None = None  # if it is the value of the trial's best report
+
+
+def default_names(count: int) -> list[str]:
+    """For an objective that returns this many values. They are those of Optuna's own tables."""
+    return [DEFAULT_METRIC] if count == 1 else [f"values_{index}" for index in range(count)]
 
 
 def encode(metrics: Mapping[str, float]) -> EncodedMetrics:

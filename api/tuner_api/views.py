@@ -12,6 +12,7 @@ from tuner.db.reading import overview, queries, ranking
 from tuner.db.tables import EventRow, SweepRow, TrialRow
 from tuner.plurals import counted
 from tuner.resources import Gpus, Resources, plain_gpus
+from tuner.spec.surroundings import Git
 from tuner.spec.sweep import Workers
 from tuner.states import Request, State
 
@@ -70,6 +71,10 @@ class TrialOutline(View):
     seed: int
     code: str | None = Field(description="The digest of the upload that it runs.")
     params: dict[str, Any]
+    distributions: dict[str, dict[str, Any]] = Field(
+        description="The range that its objective gave for each parameter, as Optuna's short JSON."
+    )
+    attributes: dict[str, Any] = Field(description="What its objective has given to `set_user_attr`.")
     state: State
     request: Request
     reason: str | None = Field(description="Why it is suspended at a rung.")
@@ -91,8 +96,9 @@ class TrialOutline(View):
         description="True until a resize, a pause or a crash has lost state that the result depends on, or a "
         "setting has made it vary. The sweep's `warnings` then say what. Null for an older release's trials."
     )
-    conditions: dict[str, str | int] = Field(
-        description="The library versions, device and thread count that the trial began with."
+    conditions: dict[str, str | int | dict[str, str]] = Field(
+        description="The library versions, device and thread count that the trial began with. `packages` has "
+        "the version of each installed package that it has imported."
     )
     replay: Replay | None = Field(
         description="The trial's latest replay. For a rerun, the replay that it belongs to."
@@ -115,6 +121,7 @@ class TrialOutline(View):
     ended_at: datetime | None
 
     _encode = field_validator("value")(_as_json)
+    _fill = field_validator("distributions", "attributes", mode="before")(lambda stored: stored or {})
 
 
 class Trial(TrialOutline):
@@ -175,6 +182,7 @@ class SweepOutline(View):
     request: Request
     spec: dict[str, Any]
     code: str | None = Field(description="The digest of the upload that new trials run.")
+    git: Git | None = Field(description="The project's commit at submission, and whether it had changes.")
     submitted_by: str | None = Field(description="The name of the token that submitted the sweep.")
     warnings: list[str] = Field(
         description="Doubtful settings in the sweep file, and what the service noticed while the sweep ran."

@@ -74,7 +74,7 @@ def _search(untimed: int) -> Iterator[float]:
     search = Suggestions(History("", spec, 0, []))
     for number in range(spec.trial_count):
         began = time.process_time()
-        params = search.take()
+        params = search.take().params
         score = -sum((value - 0.3) ** 2 for value in params.values())
         search.observe([Observation(number, params, State.COMPLETED, score, 1)])
         if number >= untimed:

@@ -18,7 +18,8 @@ from tuner.engine.tune.scheduler import ElasticScheduler, allocate_workers
 from tuner.engine.workers.node import PooledWorker
 from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
-from tuner.runtime.protocol import AtRung, Exited, Job, Launch, Ready, Verdict
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import AtRung, Exited, Ready, Verdict
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
@@ -36,7 +37,14 @@ class Running:
         self.dispatcher = Dispatcher(self.pool, lambda: self.now)
         spec = loading.load_dict({"entrypoint": "a:b", "method": "grid"} | keys).spec
         row = SimpleNamespace(
-            id="s", name="s", spec=spec, request=Request.RUN, reason=None, state=State.RUNNING, seconds=0
+            warm_results=None,
+            id="s",
+            name="s",
+            spec=spec,
+            request=Request.RUN,
+            reason=None,
+            state=State.RUNNING,
+            seconds=0,
         )
         self.sweep = SweepState(row)
         self.pin(None)

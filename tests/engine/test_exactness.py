@@ -11,7 +11,7 @@ from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.loading import start
 from tuner.engine.controller.persistence import Change, Persistence
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import EngineConfig
+from tuner.engine.messages import EngineConfig, Suggestion
 from tuner.engine.workers.pool import Reservation
 from tuner.runtime.protocol import Conditions, Inexact, Progress, Reported, Saved
 from tuner.runtime.worker_group import Cause, Resized
@@ -34,7 +34,7 @@ class Sweep:
             writes.stop_trial(self.session, trial, State.QUEUED, "")
         reservations = [Reservation(n, None, self.spec.workers.each, "n") for n in range(workers)]
         lease = Lease(1, trial and trial.id, reservations, "", self.state.speeds, lambda: 0, gpu_model)
-        self.state.suggestions[number := len(self.state.suggestions)] = {"lr": 0.1}
+        self.state.suggestions[number := len(self.state.suggestions)] = Suggestion({"lr": 0.1})
         change = Change(self.state, lease, None if trial else number)
         self._persistence._start(self.session, change, 9)
         return self.session.get(TrialRow, change.start.trial_id)

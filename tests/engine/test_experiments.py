@@ -9,6 +9,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from tuner.engine.controller import experiments
 from tuner.engine.messages import History, Observation
+from tuner.engine.search.suggestions import needs_models
 from tuner.spec import loading, sampling
 from tuner.states import State
 
@@ -22,6 +23,9 @@ class Harness:
         self.lease.end = lambda ending: setattr(self.lease, "ending", ending)
         self.sweep = Mock(id="s", leases={1: self.lease}, generation=None, ended=False)
         vars(self.sweep).update(spec=Mock(), suggestions={}, awaiting_params=[], problem=None)
+        self.sweep.needs_models = lambda number: needs_models(
+            self.sweep.spec, number, bool(self.sweep.spec.warm_start)
+        )
         self.sweep.all_leases = [self.lease]
         self.persistence = Mock()
         self.experiments = experiments.Experiments(self, self.persistence, self.spawn, lambda: self.now)
@@ -116,7 +120,9 @@ def test_trials_that_need_no_model_get_their_parameters_without_tune_and_through
         if restarts:
             harness.experiments = experiments.Experiments(harness, harness.persistence, None, None)
         harness.experiments.suggest(sweep)
-        harness.stored += [Observation(*each, State.RUNNING, None, 0) for each in sweep.suggestions.items()]
+        harness.stored += [
+            Observation(n, p, State.RUNNING, None, 0) for n, (p, _) in sweep.suggestions.items()
+        ]
         sweep.created, sweep.suggestions = len(harness.stored), {}
     assert [each.params for each in harness.stored] == list(islice(sampling.samples(sweep.spec), count))
 

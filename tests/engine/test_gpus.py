@@ -23,7 +23,8 @@ from tuner.engine.workers import pool as pool_module
 from tuner.engine.workers.node import Hardware, WorkerKind
 from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources, exact_gpus
-from tuner.runtime.protocol import Ended, Job, Launch, Outcome, Ready
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Ended, Outcome, Ready
 from tuner.settings import Settings
 from tuner.spec import loading
 from tuner.states import Request, State
@@ -80,7 +81,9 @@ class Cluster:
     def submit(self, trials, gpu_model=None, **workers):
         spec = loading.load_dict({"entrypoint": "a:b", "method": "grid", "workers": workers}).spec
         name, rest = str(len(self.sweeps)), {"reason": None, "state": State.RUNNING, "seconds": 0}
-        sweep = SweepState(SimpleNamespace(id=name, name=name, spec=spec, request=Request.RUN, **rest))
+        sweep = SweepState(
+            SimpleNamespace(warm_results=None, id=name, name=name, spec=spec, request=Request.RUN, **rest)
+        )
         sweep.intents = {f"{name}-{n}": Intent(Request.RUN, "", gpu_model=gpu_model) for n in range(trials)}
         self.sweeps.append(sweep)
         self.dispatcher.reallocate(self.sweeps)

@@ -15,7 +15,8 @@ from tuner.engine.search.rungs import Result, Rungs
 from tuner.engine.workers.pool import Reservation
 from tuner.resources import Resources
 from tuner.runtime import protocol
-from tuner.runtime.protocol import Blocked, Ended, Exited, Job, Launch, Outcome, Reported, Verdict
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Blocked, Ended, Exited, Outcome, Reported, Verdict
 from tuner.runtime.worker_group import Cause, JoinFailed, Resized
 from tuner.spec import loading
 from tuner.states import Request

@@ -22,7 +22,8 @@ from tuner.engine.workers.memory_meter import Reading
 from tuner.engine.workers.node import PooledWorker
 from tuner.engine.workers.pool import Pool
 from tuner.resources import Resources
-from tuner.runtime.protocol import Ended, Exited, Job, Launch, Outcome, Ready
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Ended, Exited, Outcome, Ready
 from tuner.settings import Settings
 from tuner.sizes import GIB
 from tuner.spec.loading import load_dict
@@ -56,7 +57,9 @@ class Cluster:
     def submit(self, trials, **keys):
         name, spec = f"s{len(self.sweeps)}", load_dict(SWEEP | keys).spec
         row = {"id": name, "name": name, "request": Request.RUN, "state": State.RUNNING, "seconds": 0}
-        self.sweeps.append(sweep := SweepState(SimpleNamespace(spec=spec, reason=None, **row)))
+        self.sweeps.append(
+            sweep := SweepState(SimpleNamespace(warm_results=None, spec=spec, reason=None, **row))
+        )
         sweep.intents = {trial: Intent(Request.RUN, "") for trial in trials}
         self.allocate()
         return sweep

@@ -140,7 +140,14 @@ def run(spec, slots, seed, can_wait, suggestions=None):
     """Returns each trial's end, and all that the searcher saw before it. The engine sometimes restarts."""
     rng, evidence, idle_turns = random.Random(seed), Evidence(spec), 0
     row = SimpleNamespace(
-        id="s", name="s", spec=spec, request=Request.RUN, reason=None, state=None, seconds=0
+        warm_results=None,
+        id="s",
+        name="s",
+        spec=spec,
+        request=Request.RUN,
+        reason=None,
+        state=None,
+        seconds=0,
     )
     sweep, trials, seen, running = SweepState(row), [], [], set()
     sweep._planned, sweep.rungs = spec.trial_count, spec.early_terminate and Rungs(spec)
@@ -173,7 +180,7 @@ def run(spec, slots, seed, can_wait, suggestions=None):
             seen.append(None if len(trials) % spec.repeats else evidence.for_trial(len(trials), known))
             if suggestions:
                 suggestions.observe(known)
-            params = suggestions.take() if suggestions else {}
+            params = suggestions.take().params if suggestions else {}
             sweep.unfinished.add(len(trials))
             running.add(len(trials))
             trials.append(Observation(len(trials), params, State.RUNNING, None, 0))

@@ -32,7 +32,7 @@ def search(spec, count, result, history=(), more=lambda params: {}):
     """`result` gives a score, or None for a crash."""
     seen, bayes = list(history), suggestions_after(spec, history)
     for number in range(len(seen), len(seen) + count):
-        params = bayes.take()
+        params = bayes.take().params
         score = result(params)
         seen.append(
             Observation(
@@ -74,7 +74,7 @@ def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest(
     running = Observation(len(history), {"x": 0.9}, State.RUNNING, None, 0)
     bayes = suggestions_after(spec, [*history, running])
 
-    suggested = [bayes.take()["x"] for _ in range(3)]
+    suggested = [bayes.take().params["x"] for _ in range(3)]
     assert all(abs(x - 0.3) < 0.1 for x in suggested)
     assert bayes.awaited[0] == running.number
     bayes.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
@@ -110,7 +110,7 @@ def test_bayes_learns_from_the_mean_of_repeats_which_share_their_parameters():
 def test_warm_results_guide_the_first_trials():
     spec = sweep({"x": {"min": 0.0, "max": 1.0}}, warm_start="earlier")
     warm = [Observation(n - 20, {"x": n / 20}, State.COMPLETED, -abs(n - 6), 1) for n in range(20)]
-    firsts = [Suggestions(History("s", spec, number, [], warm)).take()["x"] for number in range(5)]
+    firsts = [Suggestions(History("s", spec, number, [], warm)).take().params["x"] for number in range(5)]
     assert all(abs(x - 0.3) < 0.15 for x in firsts)
 
 

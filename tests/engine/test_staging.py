@@ -12,7 +12,8 @@ from tuner.artifacts.backends import Folder
 from tuner.engine.workers import staging
 from tuner.engine.workers.staging import Staging
 from tuner.runtime import workdir
-from tuner.runtime.protocol import Ended, Job, Launch, Outcome, Stored
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Ended, Outcome, Stored
 
 TRIAL = layout.trial_folder("t")
 LAUNCH = Launch(Job(0, 0, {}, 1, folder=TRIAL), "a:b", None, None, Path("sweeps/s"), has_own_folder=True)

@@ -41,11 +41,7 @@ def test_a_returned_value_is_the_last_report(project, body, metrics):
 @pytest.mark.parametrize(
     ("call", "advice"),
     [
-        ("trial.suggest_float('lr', 0, 1)", 'Read trial.params["NAME"]'),
-        ("trial.suggest_categorical('a', [1])", "{values: [adam, sgd]}"),
-        ("trial.should_prune()", "under `early_terminate`"),
-        ("trial.report(0.5, 3)", "trial.report(accuracy=0.9)"),
-        ("trial.report(0.5, step=3)", "give each metric a name"),
+        ("trial.report(0.5)", "give each metric a name"),
         ("breakpoint()", "tuner.run_local"),
         ("import pdb; pdb.set_trace(); pass\n    pass", "tuner.run_local"),
     ],

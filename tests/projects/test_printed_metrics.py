@@ -186,3 +186,39 @@ def test_a_hydra_script_gets_dotted_names_from_wandbs_macro_too(project):
         script, {"optim": {"lr": 0.5}}, command=["python", "${program}", "${args_no_hyphens}"]
     )
     assert run.metrics == [{"lr": 0.5, "decay": 2}]
+
+
+SETTINGS = [
+    "Overriding config with small.py:",
+    "# a tiny model",
+    "out_dir = 'out'",
+    "n_layer = 6 # deep",
+    "",
+    "lr = 1e-3",
+]
+
+
+@pytest.mark.parametrize(
+    ("lines", "metrics"),
+    [
+        (
+            [
+                *SETTINGS,
+                "Overriding: lr = 0.05",
+                "Overriding: max_iters = 20",
+                "training",
+                "size = 9",
+                "loss=2",
+            ],
+            [{"size": 9}, {"loss": 2}],
+        ),
+        (
+            ["lr = 0.05", "epochs = 3", "epoch=1 loss=2", "epochs = 3"],
+            [{"epoch": 1, "loss": 2}, {"epochs": 3}],
+        ),
+        (["lr = 0.05", "recall = 1", "loss = 2"], [{"recall": 1}, {"loss": 2}]),
+        (["lr = 0.5", "recall = 1", "done", "loss = 2"], [{"lr": 0.5}, {"recall": 1}, {"loss": 2}]),
+    ],
+)
+def test_settings_that_a_script_echoes_as_it_starts_are_no_metrics(project, lines, metrics):
+    assert project.script(f"print(*{lines}, sep=chr(10))", {"lr": 0.05}, metric="loss").metrics == metrics

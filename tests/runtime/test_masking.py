@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tuner.metrics import Bound
-from tuner.runtime import masking, protocol
+from tuner.runtime import launch, masking, protocol
 from tuner.runtime.masking import Masker
 
 KEY = "hf_Zq7>?~Tk3/vR9"
@@ -63,7 +63,7 @@ def test_what_only_looks_like_a_value_is_masked_in_a_log_and_not_in_data():
 
 
 def test_a_metric_that_the_sweep_states_keeps_its_name():
-    job = protocol.Job(0, 0, {}, 1, metric="accuracy.max", bounds=(Bound("top_accuracy", None, 1),))
+    job = launch.Job(0, 0, {}, 1, metric="accuracy.max", bounds=(Bound("top_accuracy", None, 1),))
     report = protocol.Reported(0, 0, {"accuracy": 1, "top_accuracy": 2, "my_accuracy": 3, "pin": 902107})
     masked = Masker(["accuracy", "902107"], job).event(report)
     assert masked.metrics == {"accuracy": 1, "top_accuracy": 2, "my_***": 3}

@@ -16,7 +16,8 @@ from tuner.engine.controller.sweep_state import SweepState
 from tuner.errors import TunerError
 from tuner.reporting import logged
 from tuner.reporting.reporter import Reporter
-from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Verdict
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import AtRung, Reported, Summarized, Verdict
 from tuner.spec import loading
 
 LOSSES = [math.nan, 0.5, 0.2, 0.2, 0.9, math.nan, 0.3]

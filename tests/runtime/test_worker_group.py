@@ -2,6 +2,7 @@
 
 import pytest
 
+from tuner.runtime.launch import Job
 from tuner.runtime.protocol import (
     Declined,
     Ended,
@@ -9,7 +10,6 @@ from tuner.runtime.protocol import (
     Follow,
     Forked,
     Halt,
-    Job,
     Join,
     LoopEnded,
     Outcome,

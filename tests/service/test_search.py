@@ -31,7 +31,7 @@ def test_bayes_keeps_what_it_learnt_when_a_finished_sweep_is_extended(service):
     spec = loading.load_dict(sweep.spec).spec
     never_rebuilt = Suggestions(History("", spec, 0, []))
     for trial in trials:
-        assert never_rebuilt.take() == trial.params
+        assert never_rebuilt.take().params == trial.params
         never_rebuilt.observe([Observation(trial.number, trial.params, trial.state, -trial.value, 1)])
     drawn = [params["x"] for params in islice(samples(spec), 23)]
     assert statistics.mean(abs(x - 0.7) for x in points[14:]) < statistics.mean(

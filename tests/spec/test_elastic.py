@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tuner
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.spec import loading
 from tuner.spec.sweep import SweepSpec
 

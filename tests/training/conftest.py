@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from support import TRIALS
+from tuner.runtime.launch import Job, Launch
 from tuner.runtime.macros import DEFAULT_COMMAND
-from tuner.runtime.protocol import Job, Launch
 from tuner.spec.loading import load_methods
 from tuner.training.verify.local_cluster import local_cluster_of
 

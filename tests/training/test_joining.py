@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import tuner
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.joining import preparing, warm_up
 from tuner.training.state.tracking import Tracked
 

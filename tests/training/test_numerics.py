@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import tuner
-from tuner.runtime.protocol import NUMERICS
+from tuner.runtime.launch import NUMERICS
 from tuner.training.data.sharding import ShardAssignment, cut
 from tuner.training.distributed import reduction, serialization
 from tuner.training.reproducibility import seeding

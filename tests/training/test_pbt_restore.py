@@ -9,7 +9,8 @@ from torch.optim import lr_scheduler as schedulers
 
 from support import TRIALS
 from tuner.metrics import Objective
-from tuner.runtime.protocol import Job, Launch, Outcome
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Outcome
 from tuner.training.state.inheriting import pbt_restore
 from tuner.training.state.inheriting.schedules import Schedules
 

@@ -12,7 +12,8 @@ import psutil
 import pytest
 from torch.distributed import HashStore, ProcessGroupGloo
 
-from tuner.runtime.protocol import Job, Join
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import Join
 from tuner.training.distributed import rendezvous
 from tuner.training.distributed.process_group import PeerLost
 from tuner.training.distributed.rendezvous import Rendezvous

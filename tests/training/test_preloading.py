@@ -12,12 +12,11 @@ import pytest
 from exactness import RESIZES_AND_RESTARTS
 from support import wait_for
 from tuner.engine.workers.health import StoppedProcesses
+from tuner.runtime.launch import Job, Launch
 from tuner.runtime.macros import DEFAULT_COMMAND
 from tuner.runtime.protocol import (
     Conditions,
     Exited,
-    Job,
-    Launch,
     NotSuspended,
     Outcome,
     Output,

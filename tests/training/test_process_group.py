@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support import TRIALS, need_network_namespaces
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.distributed import framing, nccl
 from tuner.training.distributed.process_group import PeerLost
 from tuner.training.distributed.rendezvous import Rendezvous

@@ -15,7 +15,8 @@ from support import wait_for
 from tuner.forking.fork_client import ForkServer
 from tuner.reporting.metric_parser import MetricParser
 from tuner.runtime import macros, workdir
-from tuner.runtime.protocol import MAX_LOG_LENGTH, AtRung, Job, Launch, Outcome, Reported, Verdict
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import MAX_LOG_LENGTH, AtRung, Outcome, Reported, Verdict
 
 PARAMS = {"lr": 1e-5, "on": True, "off": False, "name": "a b; $(x) ${program}", "net": {"sizes": [1, 2]}}
 TEXTS = ["lr=1e-05", "on=True", "off=False", "name=a b; $(x) ${program}", "net={'sizes': [1, 2]}"]

@@ -6,7 +6,8 @@ from unittest.mock import Mock
 import pytest
 
 from tuner.forking import exiting
-from tuner.runtime.protocol import Job, Launch, Outcome
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Outcome
 
 IMPATIENT = "import tuner.forking.exiting as exiting; exiting.QUIET_SECONDS = 0.1"
 

@@ -9,8 +9,8 @@ import pytest
 
 from support import ROOT, TRIALS, need
 from tuner.errors import TrainingError
+from tuner.runtime.launch import Job, Launch
 from tuner.runtime.methods import Methods
-from tuner.runtime.protocol import Job, Launch
 from tuner.spec import loading, sampling
 from tuner.training.verify import verification
 from tuner_workloads import cifar, fashion

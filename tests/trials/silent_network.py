@@ -5,7 +5,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.distributed import keepalive
 from tuner.training.distributed.rendezvous import Rendezvous
 

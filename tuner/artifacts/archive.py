@@ -115,6 +115,12 @@ def read(archive: BinaryIO, name: str) -> bytes | None:
         return file.read(member) if member else None
 
 
+def python_files(archive: BinaryIO) -> Iterator[bytes]:
+    with zipfile.ZipFile(archive) as file:
+        members = _files_in(file).items()
+        yield from (file.read(member) for name, member in members if name == UNNAMED or name.endswith(".py"))
+
+
 def repacked_around(archive: BinaryIO, entry_file: str) -> bytes | None:
     """Return an archive that has `entry_file`, for one that lacks it. None if the file cannot be found.
 

@@ -250,6 +250,14 @@ def resume(id: AnyId, json: Json = False) -> None:
 
 
 @app.command()
+def stop(sweep: SweepId, json: Json = False) -> None:
+    """Start no new trial of a sweep. Those that have started go on to their ends."""
+    from tuner.cli import remote
+
+    remote.stop(sweep, json)
+
+
+@app.command()
 def cancel(id: AnyId, json: Json = False) -> None:
     """Cancel a sweep or a trial."""
     from tuner.cli import remote

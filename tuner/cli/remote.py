@@ -102,6 +102,11 @@ def request_state(any_id: str, action: Literal["pause", "resume", "cancel"], jso
     confirm(found, f"Asked to {action} {kind} {found.id}.", json)
 
 
+def stop(sweep_id: str, json: bool) -> None:
+    sweep = Client().find(sweep_id, "sweep").stop()
+    confirm(sweep, f"Sweep {sweep.id} starts no new trial.", json)
+
+
 def resize(trial_id: str, workers: str, json: bool) -> None:
     if workers != "auto" and not workers.isdecimal():
         raise InputError(f"WORKERS must be a number or `auto`, not {workers!r}")
@@ -149,6 +154,8 @@ def _sweep_status(sweep: Sweep, json: bool) -> None:
         return
     output.out.print(tables.headline(sweep), soft_wrap=True)
     output.out.print(tables.trials(sweep, trials, tables.sizes(sweep.events()), ids=True))
+    if sweep.git:
+        output.say(f"Commit {sweep.git['commit']}" + ", with changes" * sweep.git["dirty"], "dim")
     watching.describe_best(sweep)
 
 
@@ -166,7 +173,9 @@ def _trial_status(trial: SweepTrial, json: bool) -> None:
         "Best report": trial.best_step is not None and f"{display(trial.value)} at step {trial.best_step}",
         "Waiting": trial.reason,
         "Digest": trial.digest,
-        "Conditions": display_all(trial.conditions),
+        "Attributes": display_all(trial.attributes),
+        "Conditions": display_all({name: v for name, v in trial.conditions.items() if name != "packages"}),
+        "Packages": display_all(trial.conditions.get("packages", {})),
         "Lineage": " > ".join(f"trial {each['trial']} from step {each['step']}" for each in trial.lineage),
         "Peak memory": trial.peak_memory and sizes.display(trial.peak_memory),
         "Sent between workers": trial.bytes_sent

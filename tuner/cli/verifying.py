@@ -12,7 +12,7 @@ from tuner.cli import output
 from tuner.client.submission import Submission
 from tuner.errors import InputError, TunerError
 from tuner.metrics import display_all
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.spec import sampling
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.workspace import unpacking
@@ -74,6 +74,7 @@ def job_for(spec: SweepSpec, number: int, params: dict[str, Any], folder: Path) 
         metric=spec.metric.name if spec.metric and spec.script_command and not spec.elastic else None,
         repeat=number % spec.repeats,
         pattern=spec.metric.pattern if spec.metric else None,
+        answers=sampling.answers(spec, number, params, sampling.first_proposal(spec, number)),
     )
 
 

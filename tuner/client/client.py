@@ -109,7 +109,8 @@ class Client:
             >>> client.validate("sweep.yaml")
             []
         """
-        return self._validate(loading.load(with_function_as_files(sweep)[0], run_cap=run_cap).spec)
+        keys, pickled = with_function_as_files(sweep)
+        return self._validate(loading.load(keys, None, pickled, run_cap=run_cap).spec)
 
     def send(self, submission: Submission, idempotency_key: str | None = None) -> Sweep:
         """Upload and submit a sweep that has already been validated and packed. Most callers want `submit`.
@@ -132,6 +133,8 @@ class Client:
             >>> sweep = client.send(Submission.prepare("sweep.yaml", code=None, run_cap=None))
         """
         spec = submission.spec.to_json() | ({"secrets": submission.secrets} if submission.secrets else {})
+        if study := submission.spec.study:
+            spec["study"] |= {"trials": [each.model_dump() for each in study.trials], "ranges": study.ranges}
         if submission.spec.python:  # so that nothing is uploaded to a service that cannot run it
             self._validate(submission.spec)
         if submission.archive is not None:

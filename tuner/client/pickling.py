@@ -5,7 +5,7 @@ import io
 import linecache
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -37,10 +37,11 @@ def name_of(function: Callable[..., Any]) -> str:
     return name if name.isidentifier() else "function"
 
 
-def files_for(function: Callable[..., Any]) -> dict[str, bytes]:
+def files_for(function: Callable[..., Any], also_imports: Iterable[str] = ()) -> dict[str, bytes]:
     """Return a module that defines the function, its pickle, and the user's modules that it refers to."""
     buffer = io.BytesIO()
     pickler = _Pickler(buffer)
+    pickler.modules.update(also_imports)
     try:
         pickler.dump(function)
         pickler.dump((dict(pickler.of_main), dict(pickler.sources)))

@@ -32,6 +32,7 @@ def of_trials(trials: Sequence[Mapping[str, Any]], spec: Mapping[str, Any]) -> l
         {name: trial[name] for name in (*TRIAL_COLUMNS, *filter(used.get, used))}
         | dict(flatten("params", trial["params"]))
         | dict(flatten("metrics", metrics.decode(trial["metrics"])))
+        | dict(flatten("attributes", trial["attributes"]))
         | ({"value": float(trial["value"])} if has_summary and trial["value"] is not None else {})
         | ({} if trial["best_step"] is None else {"best_step": trial["best_step"]})
         for trial in trials
@@ -58,7 +59,8 @@ def of_report(trial: Mapping[str, Any], step: int, values: metrics.Metrics) -> R
 def columns(rows: Sequence[Row], fixed: Sequence[str]) -> list[str]:
     names = dict.fromkeys([*fixed, *(name for row in rows for name in row)])
     # `exact` comes last, so that the other columns are where programs that count columns expect them.
-    return sorted(names, key=lambda name: (name == "exact", name not in fixed, name.startswith("metrics.")))
+    later = ("attributes.", "metrics.")
+    return sorted(names, key=lambda name: (name == "exact", name not in fixed, *map(name.startswith, later)))
 
 
 def data_frame(rows: Sequence[Row], fixed: Sequence[str]) -> "pandas.DataFrame":

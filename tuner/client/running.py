@@ -1,10 +1,11 @@
 """`tuner.run`."""
 
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from tuner.client.client import Client
 from tuner.client.local_service import LocalService, slots_for
 from tuner.client.submission import StrPath, Submission
 from tuner.client.sweep import Sweep
@@ -38,18 +39,31 @@ def run(sweep: StrPath | Mapping[str, Any], code: StrPath | None = None, slots: 
         >>> sweep = {"method": "bayes", "run_cap": 20, "metric": {"name": "loss"}, "parameters": space}
         >>> best = tuner.run(sweep | {"entrypoint": lambda trial: trial.params["x"] ** 2}).best()
     """
+    with submitted(sweep, code, slots) as (sent, read_later):
+        try:
+            sent.wait()
+        except KeyboardInterrupt as interrupt:
+            with suppress(ConflictError):  # the sweep has just ended
+                sent.pause()
+                interrupt.add_note(f"To continue, start `tuner serve` and run `tuner resume {sent.id}`.")
+            raise
+    for text in filter(None, [*sent.warnings, sent.error]):
+        warnings.warn(text, stacklevel=2)
+    return read_later()
+
+
+@contextmanager
+def submitted(
+    sweep: StrPath | Mapping[str, Any], code: StrPath | None, slots: int | None, *, uses_url: bool = False
+) -> Iterator[tuple[Sweep, Callable[[], Sweep]]]:
+    """Yields the sweep while a service runs it, and a function that gives it for use after the block."""
     settings = Settings.from_environment()
+    if uses_url and settings.url:
+        sent = Client().submit(sweep, code)
+        yield sent, lambda: sent
+        return
     service = LocalService(settings, slots_for(settings, slots))
     submission = Submission.prepare(sweep, code, None, is_local=lambda: not settings.ray_address)
     with service.used(submission.spec), service.client() as client:
-        submitted = client.send(submission)
-        try:
-            submitted.wait()
-        except KeyboardInterrupt as interrupt:
-            with suppress(ConflictError):  # the sweep has just ended
-                submitted.pause()
-                interrupt.add_note(f"To continue, start `tuner serve` and run `tuner resume {submitted.id}`.")
-            raise
-    for text in filter(None, [*submitted.warnings, submitted.error]):
-        warnings.warn(text, stacklevel=2)
-    return Sweep(service.reader(), submitted.data)
+        sent = client.send(submission)
+        yield sent, lambda: Sweep(service.reader(), sent.data)

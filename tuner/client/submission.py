@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tuner import machine
 from tuner.artifacts import archive
+from tuner.client import git
 from tuner.errors import Mistake, SpecError
 from tuner.settings import Settings
 from tuner.spec import entry_check, loading
@@ -38,7 +39,7 @@ class Submission:
         """`is_local` says whether the workers are on this machine. It is asked only about a large folder."""
         source = None if code is None else Path(code)
         sweep, pickled = with_function_as_files(sweep)
-        loaded = loading.load(sweep, source, run_cap=run_cap, program=program)
+        loaded = loading.load(sweep, source, pickled, run_cap=run_cap, program=program)
         spec, file = loaded.spec, None if isinstance(sweep, Mapping) else Path(sweep)
         secrets = loaded.secrets or secrets_from_environment(spec)
         spec.name = spec.name or (file.stem[:200] if file else None)
@@ -58,7 +59,10 @@ class Submission:
         )
         folder = (source.parent if source and source.is_file() else source or Path()).resolve()
         spec.origin = Origin(
-            machine=machine.identity(), folder=_text(folder), file=_text(file.resolve()) if file else None
+            machine=machine.identity(),
+            folder=_text(folder),
+            file=_text(file.resolve()) if file else None,
+            git=git.state_of(folder),
         )
         entry = _checked_entry(spec, packed)
         return cls(spec, entry_check.warnings_that_hold(loaded.warnings, entry), packed, secrets)
@@ -88,7 +92,9 @@ def with_function_as_files(
 
     name = pickling.name_of(function)
     keys = {"entrypoint": f"{pickling.FILE}:{name}", "python": pickling.python_version()}
-    return {"name": name[:200], **sweep, **keys}, pickling.files_for(function)
+    return {"name": name[:200], **sweep, **keys}, pickling.files_for(
+        function, ["optuna"] if sweep.get("optuna") else []
+    )
 
 
 def _checked_entry(spec: SweepSpec, packed: bytes) -> bytes:

@@ -35,6 +35,7 @@ class Sweep(Handle):
         time_budget: Its time budget in seconds, with what `extend` has added, or None.
         source: What it is a rerun or a fork of, or None. A dict with the `kind`, the other sweep's `id` and
             `name`, and for a fork the `trial_id` and `trial_number`.
+        git: The project's `commit` at submission, and in `dirty` whether it had changes. None without git.
         derived: Its reruns and the forks of its trials, as such dicts.
         data: The JSON object that the REST API returned.
 
@@ -137,7 +138,7 @@ class Sweep(Handle):
         Returns:
             The rows. Each has `number`, `id`, `step`, `params.NAME` and `metrics.NAME`. A trial's row also
             has `state`, `seconds`, `seed`, `digest`, `error` and `exact`, and where the sweep uses them,
-            `value`, `best_step`, `feasible` and `repeat`.
+            `value`, `best_step`, `feasible`, `repeat` and `attributes.NAME`.
 
         Raises:
             NotFoundError: The sweep has been deleted.
@@ -204,6 +205,21 @@ class Sweep(Handle):
         if code is None:
             uploads.warn_if_changed(self._transport, self.spec, self.data["code"])
         return self
+
+    def stop(self) -> Self:
+        """Start no new trial, and let those that have started go on to their ends. `extend` adds more.
+
+        Returns:
+            This sweep.
+
+        Raises:
+            ConflictError: The sweep has ended.
+
+        Example:
+            >>> sweep.stop().wait().state
+            <State.COMPLETED: 'completed'>
+        """
+        return self._request_state("/stop")
 
     def retry(self, code: StrPath | None = None) -> Self:
         """Run the failed trials again, under their own numbers. If the sweep has ended, it is queued again.
@@ -280,6 +296,7 @@ class Sweep(Handle):
         self.warnings: list[str] = data["warnings"]
         self.time_budget: float | None = data["time_budget"]
         self.source: dict[str, Any] | None = data["source"]
+        self.git: dict[str, Any] | None = data["git"]
         self.derived: list[dict[str, Any]] = data["derived"]
         return super()._load(data)
 
@@ -304,7 +321,8 @@ class SweepTrial(TrialResults):
         id: The trial's unique id.
         number: Its position in the sweep, counted from 0.
         seed: Its random seed.
-        params: Its hyperparameters.
+        params: Its hyperparameters, with those that its objective has asked for.
+        attributes: What its objective has given to `set_user_attr`, as JSON.
         state: Its `State`.
         error: Why it failed, or None.
         step: The number of training steps that it has completed.
@@ -318,7 +336,8 @@ class SweepTrial(TrialResults):
         digest: A hash of its final tracked state, or None. Equal digests mean bit-identical results.
         exact: True until a resize, a pause or a crash has lost state that its result depends on, or a setting
             has made that vary. Its sweep's `warnings` then say what. None for a trial of an older release.
-        conditions: The library versions, device and thread count that it started with.
+        conditions: The library versions, device and thread count that it started with. Its `packages` has
+            the version of each installed package that it has imported.
         lineage: Under population-based training, the trials whose training produced its state, oldest first.
         peak_memory: The most bytes that one of its workers was seen to take, or None.
         bytes_sent: The bytes that its workers have sent to each other.
@@ -421,6 +440,7 @@ class SweepTrial(TrialResults):
         self.number: int = data["number"]
         self.seed: int = data["seed"]
         self.params: dict[str, Any] = data["params"]
+        self.attributes: dict[str, Any] = data["attributes"]
         self.step: int = data["step"]
         self.workers: int = data["workers"]
         self.metrics = metrics.decode(data["metrics"])
@@ -431,7 +451,7 @@ class SweepTrial(TrialResults):
         self.reason: str | None = data["reason"]
         self.digest: str | None = data["digest"]
         self.exact: bool | None = data["exact"]
-        self.conditions: dict[str, str | int] = data["conditions"]
+        self.conditions: dict[str, Any] = data["conditions"]
         self.lineage: list[dict[str, Any]] = data["lineage"]
         self.peak_memory: int | None = data["peak_memory"]
         self.bytes_sent: int = data["bytes_sent"]

@@ -109,6 +109,9 @@ class SweepRow(Table):
     submitted_by: Mapped[str | None]  # the name of the token that submitted it
     warnings: Mapped[list[str]] = mapped_column(JSON)
     planned_trials: Mapped[int]
+    # The first range of each parameter that its objective has asked for, and the trials they add to a grid.
+    asked: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    asked_trials: Mapped[int] = mapped_column(default=0, server_default="0")
     seconds: Mapped[float] = mapped_column(default=0.0)  # how long it has held workers
     # What `extend` has added to the file's `time_budget` and `max_failures`.
     extra_seconds: Mapped[float] = mapped_column(default=0.0)
@@ -133,6 +136,11 @@ class SweepRow(Table):
         return stated and stated + self.extra_seconds
 
     @property
+    def git(self) -> dict[str, Any] | None:
+        found: dict[str, Any] | None = self.spec.get("origin", {}).get("git")
+        return found
+
+    @property
     def holds_trials_back(self) -> bool:
         """Whether a retry of the whole sweep would start the trials that it has yet to create."""
         return self.only_retries and self.target_reached_by is None and self.state is not State.CANCELLED
@@ -151,6 +159,10 @@ class TrialRow(Table):
     number: Mapped[int]
     seed: Mapped[int]
     params: Mapped[dict[str, Any]] = mapped_column(JSON)
+    # For an objective: the searcher's `Proposal`, the range of each answer, and its `set_user_attr` values.
+    proposal: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    distributions: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    attributes: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     numerics: Mapped[int]
     repeat: Mapped[int] = mapped_column(default=0, server_default="0")
     code: Mapped[str | None]

@@ -8,6 +8,8 @@ from tuner.resources import Resources
 from tuner.settings import Settings
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+from tuner.suggesting.answers import Proposal
+from tuner.suggesting.ranges import Range
 
 COORDINATOR = "tuner-coordinator"  # the actor's name
 
@@ -34,9 +36,20 @@ class RungScore(NamedTuple):
     missed: bool  # it was outside the cut when it arrived
 
 
+# What an objective was told, by name and in order, with the range that it gave if that is known.
+Asked = dict[str, tuple[Any, Range | None]]
+
+
+class Suggestion(NamedTuple):
+    """What a new trial is created with."""
+
+    params: dict[str, Any]  # those that the sweep states
+    proposal: Proposal = Proposal()
+
+
 @dataclass(frozen=True)
 class Observation:
-    """A trial as a search algorithm sees it."""
+    """A trial as a search algorithm sees it. `params` has only those that the sweep states."""
 
     number: int
     params: dict[str, Any]
@@ -47,6 +60,8 @@ class Observation:
     excess: float | None = 0.0  # by how much it breaks the constraints. None if a metric is missing
     rungs: tuple[RungScore, ...] = ()
     latest_score: float | None = None  # only if `score` is that of its best report. It may be NaN
+    asked: Asked = field(default_factory=dict)
+    proposal: Proposal = field(default_factory=Proposal)
 
 
 @dataclass(frozen=True)

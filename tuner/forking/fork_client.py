@@ -26,6 +26,7 @@ from tuner.forking.long_logs import OutputLimit
 from tuner.forking.requests import MAX_MESSAGE_BYTES
 from tuner.runtime import processes
 from tuner.runtime.channel import STEP_COUNTER
+from tuner.runtime.launch import Launch
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import (
     FORK,
@@ -35,7 +36,6 @@ from tuner.runtime.protocol import (
     Event,
     Exited,
     Kill,
-    Launch,
     Output,
     Progress,
     Resume,

@@ -20,7 +20,8 @@ from tuner.forking.requests import MAX_MESSAGE_BYTES, Forker, Request
 from tuner.forking.sweep_template import READY, Limit
 from tuner.forking.trial_process import RunTrial
 from tuner.runtime import processes
-from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Exited, NotSuspended, Program, Suspend
+from tuner.runtime.launch import Program
+from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Exited, NotSuspended, Suspend
 
 Describe = Callable[[Program], Conditions | Ended]
 

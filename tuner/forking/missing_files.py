@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tuner.runtime.protocol import Launch
+from tuner.runtime.launch import Launch
 
 _NO_FILE = re.compile(r"FileNotFoundError|No such file or directory|Dataset not found")
 _PATH = re.compile(

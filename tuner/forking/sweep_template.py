@@ -19,7 +19,8 @@ from tuner.forking.requests import MAX_MESSAGE_BYTES, Forker, Request
 from tuner.forking.trial_process import RunTrial
 from tuner.runtime import processes
 from tuner.runtime.imports import preloading
-from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended, Program
+from tuner.runtime.launch import Program
+from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended
 from tuner.scripts import script_trial
 
 NAME = "tuner-sweep"

@@ -20,7 +20,8 @@ from tuner.reporting import reports
 from tuner.runtime import processes, termination, workdir
 from tuner.runtime.channel import STEP_COUNTER, Channel, PipeChannel
 from tuner.runtime.imports import preloading
-from tuner.runtime.protocol import Ended, Launch, Outcome
+from tuner.runtime.launch import Launch
+from tuner.runtime.protocol import Ended, Outcome
 from tuner.runtime.startup import tuner_hooks
 
 RunTrial = Callable[[Launch, Channel], Ended]

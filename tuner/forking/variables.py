@@ -4,7 +4,7 @@ import os
 import tempfile
 
 from tuner.reporting import reports
-from tuner.runtime.protocol import Program
+from tuner.runtime.launch import Program
 from tuner.runtime.startup import tuner_hooks
 
 # Python, the C library, torch or NumPy reads these as it starts, which a fork server has done already.

@@ -14,7 +14,7 @@ import torch
 
 import tuner
 from tuner.errors import InputError
-from tuner.runtime.protocol import Job, Launch
+from tuner.runtime.launch import Job, Launch
 from tuner.training.verify.local_cluster import Change, LocalCluster, LocalRun, fork_servers
 
 WORKERS = 3

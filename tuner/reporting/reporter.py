@@ -2,18 +2,25 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
-from typing import Any
+from typing import Any, Protocol
 
 from tuner.errors import TrainingError
-from tuner.metrics import Counted, Metrics, Objective, are_equal
+from tuner.metrics import INTERMEDIATE_STEP, Counted, Metrics, Objective, are_equal
 from tuner.reporting import logged
 from tuner.reporting.repeated_reports import RepeatedReports
 from tuner.reporting.sources import Source, Sources
 from tuner.reporting.summaries import Summaries
 from tuner.runtime.channel import Channel
-from tuner.runtime.protocol import AtRung, Job, Reported, Summarized, Warned
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import AtRung, Reported, Summarized, Warned
+
+
+class _Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
 
 class Reporter:
@@ -33,6 +40,7 @@ class Reporter:
         self._latest: Metrics = {}  # each name's last report
         self.generation: int | None = None  # reached, but the trial has not yet paused there
         self.sources = Sources(job.metric, self._send)
+        self.saved_with: dict[str, _Stateful] = {}  # in its own state, by name
         self._step = 0
         self._steps_are_counted = False
         self._trainer_step = self._earlier_trainers_steps = 0
@@ -63,12 +71,35 @@ class Reporter:
             own |= {name: value for name, value in (added or {}).items() if name not in metrics}
             self._send(own, is_final=is_final)
 
+    def rank_by(self, metric: str) -> None:
+        """For an objective whose sweep has yet to take on its default metrics."""
+        self._job, self.sources.metric = replace(self._job, metric=metric), metric
+
+    def report_intermediate(self, value: float, step: int) -> list[AtRung]:
+        """Report an objective's value. Returns the rung that it reaches, for `judge`."""
+        if self.pruned or not self._job.leads or not self._job.metric:
+            return []
+        self.sources.reserve_metric(Source.REPORT)
+        self.sources.end_row()
+        metrics = self.sources.own_part(Source.REPORT, {self._job.metric: value})
+        return self._record(metrics | {INTERMEDIATE_STEP: step}, step, is_intermediate=True)
+
+    def judge(self, at_rung: AtRung) -> bool:
+        """Return whether the trial is to be pruned there. In a loop, the end of the step decides that."""
+        if self._is_in_loop:
+            self._unjudged.append(at_rung)
+            return False
+        self._channel.send(at_rung)
+        return self._channel.verdict().pruned
+
     def receive(self, kind: str, *arguments: Any) -> None:
-        """Handle a call that the user's code has made to wandb, or that a Trainer makes."""
+        """Handle a call that the user's code has made to a tracker, or that a Trainer makes."""
         if kind == "log":
             self.summaries.unset(arguments[0])
             self.sources.log(*arguments)
             self._note_if_best(self.sources.row)  # the row may be reported only after further training
+        elif kind == "scalars":
+            self._take_scalars(*arguments)
         elif kind == "trainer":
             self._report_for_trainer(*arguments)
         elif kind == "claim":
@@ -132,9 +163,14 @@ class Reporter:
             self._channel.send(Warned(warning))
 
     def check_metric_was_reported(self) -> None:
-        if self._job.metric and not self.with_metric:
+        if self._job.metric and not (self.with_metric or self.pruned):
             never = f"the trial never reported the sweep's metric, {self._job.metric!r}"
             raise TrainingError(f"{never}. It reported {self.listed}")
+
+    @property
+    def has_metric(self) -> bool:
+        """Whether any source has given the sweep's metric."""
+        return bool(self.with_metric) or self.sources.has_metric
 
     @property
     def step(self) -> int:
@@ -155,6 +191,7 @@ class Reporter:
         judging = {"broken": sorted(self._broken), "unjudged": list(map(astuple, self._unjudged))}
         counts |= judging | {"summaries": self.summaries.state_dict()}
         counts |= {"latest": dict(self._latest), "logged": logged.latest.state_dict()}
+        counts |= {name: part.state_dict() for name, part in self.saved_with.items()}
         return counts | {"sources": self.sources.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -166,12 +203,24 @@ class Reporter:
         self._trainer_step = state.get("trainer_step", 0)
         self._broken = set(state.get("broken", ()))
         self._unjudged = [AtRung(*each) for each in state.get("unjudged", ()) if self._job.rungs]
+        for name in self.saved_with.keys() & state.keys():
+            self.saved_with[name].load_state_dict(state[name])
         if "summaries" in state:
             self.summaries.load_state_dict(state["summaries"])
         if "sources" in state:
             self.sources.load_state_dict(state["sources"])
         else:  # the trial began when there was no other source
             self.sources.reserve_metric(Source.REPORT)
+
+    def _take_scalars(self, metrics: Metrics, step: int | None, source: str, is_trainers: bool) -> None:
+        """A Trainer's logger repeats what the Trainer reports, in part under other names."""
+        if is_trainers:
+            stated = {each for name in self._job.stated_names for each in (name, name.rpartition(".")[0])}
+            metrics = {name: value for name, value in metrics.items() if name in stated}
+        if metrics:
+            self.summaries.unset(metrics)
+            self.sources.log_scalars(Source(source), metrics, step)
+            self._note_if_best(self.sources.row)
 
     def _report_for_trainer(self, metrics: Metrics, step: int) -> None:
         """A second Trainer counts its steps from 0 again."""
@@ -189,7 +238,7 @@ class Reporter:
         for metrics, step in zip(job.earlier_reports, job.earlier_steps, strict=True):
             self._step = step
             self.summaries.note_if_best(metrics)
-            _, at_rung = self._count(metrics, is_stored=True)
+            _, at_rung = self._count(metrics, job.rungs, is_stored=True)
             if at_rung and at_rung.rung > job.passed_rung:
                 self._unjudged.append(at_rung)
         if self._step:
@@ -200,28 +249,37 @@ class Reporter:
     def _send(self, metrics: Metrics, step: int | None = None, *, is_final: bool = False) -> None:
         if self.pruned or not self._job.leads:
             return
+        reached = self._record(metrics, step, is_final=is_final)
+        if not is_final:
+            self._unjudged += reached
+            if not self._is_in_loop:
+                self.await_verdicts(lambda: False)
+
+    def _record(
+        self, metrics: Metrics, step: int | None, *, is_final: bool = False, is_intermediate: bool = False
+    ) -> list[AtRung]:
         given_step = self._step if self._steps_are_counted else self._trainer_step or step
         if not is_final and self._repeated.drops(metrics, given_step):
-            return
+            return []
         for name in sorted(self.summaries.derived_names & metrics.keys()):
             source = f"was computed from `{name.rpartition('.')[0]}` until the trial reported it itself"
             self._channel.send(Warned(f"`{name}` {source}. From then on, the reported value counts"))
         if step is not None and 0 <= step < 2**63 and not self._steps_are_counted:
             self._step = step
-        report, at_rung = self._count(metrics)
+        rungs = self._job.rungs or (self._job.rungs_if_asked if is_intermediate else ())
+        report, at_rung = self._count(metrics, rungs)
         self._note_if_best(report.metrics)
-        self._channel.send(report)
-        if not is_final:
-            self._unjudged += [at_rung] if at_rung else []
-            if not self._is_in_loop:
-                self.await_verdicts(lambda: False)
+        self._channel.send(replace(report, is_intermediate=True) if is_intermediate else report)
+        return [at_rung] if at_rung else []
 
-    def _count(self, metrics: Metrics, *, is_stored: bool = False) -> tuple[Reported, AtRung | None]:
+    def _count(
+        self, metrics: Metrics, rungs: Sequence[int], *, is_stored: bool = False
+    ) -> tuple[Reported, AtRung | None]:
         self._note_bounds(metrics)
         metrics, at_rung = self.summaries.add(metrics, self.step, is_stored=is_stored), None
         if (name := self._job.metric) and name in metrics:
             self.with_metric += 1
-            if self.with_metric in self._job.rungs:
+            if self.with_metric in rungs:
                 value = metrics[name] if (mean := self.summaries.rung_value()) is None else mean
                 at_rung = AtRung(self.reports, self.with_metric, value, not self._broken)
             if self.with_metric in self._job.generations:

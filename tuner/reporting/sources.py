@@ -28,6 +28,14 @@ class Source(StrEnum):
     WANDB = "wandb.log"
     SUMMARY = "run.summary"
     TRAINER = "the Trainer"
+    TENSORBOARD = "TensorBoard"
+    MLFLOW = "MLflow"
+
+
+# A program may give these more than it means to be ranked by. They leave the sweep's metric to any source
+# but the guesses at a line.
+_TRACKERS = (Source.TENSORBOARD, Source.MLFLOW)
+_NO_STRONGER = (*_TRACKERS, Source.COLON, Source.INNER_DICT, Source.SUMMARY)
 
 
 class Sources:
@@ -36,17 +44,18 @@ class Sources:
     def __init__(self, metric: str | None, report: Callable[[Metrics, int | None], None]) -> None:
         self.has_trainer = False
         self.is_muted = False  # during a Trainer's sanity check
-        self._metric, self._report = metric, report
+        self.metric, self._report = metric, report
         self._owners: dict[str, str] = {}
         self._last: dict[str, float] = {}  # each source's last value of the sweep's metric
-        self._row: Metrics = {}  # what wandb.log has been given for its current row
+        self._row: Metrics = {}  # what a tracker has been given for its current row
         self._row_step: int | None = None
         self._summary: Metrics = {}
 
     def reserve_metric(self, source: Source) -> None:
         """Other sources' last value of the sweep's metric then counts only if this source gives none."""
-        if self._metric:
-            self._owners[self._metric] = source.value
+        if self.metric and self.owner() != source:
+            self._row.pop(self.metric, None)
+            self._owners[self.metric] = source.value
 
     def claim_for_trainer(self, names: Iterable[str]) -> None:
         self.has_trainer = True
@@ -55,20 +64,26 @@ class Sources:
 
     @property
     def row(self) -> Metrics:
-        """What wandb.log has been given, and is not yet reported."""
+        """What a tracker has been given, and is not yet reported."""
         return self._row
 
+    @property
+    def has_metric(self) -> bool:
+        return bool(self._last) or self.metric in self._summary
+
     def owner(self) -> str | None:
-        return self._owners.get(self._metric or "")
+        return self._owners.get(self.metric or "")
 
     def own_part(self, source: Source, metrics: Metrics) -> Metrics:
         """Return those of the metrics that belong to the source, which takes the names that are free."""
         if self.has_trainer and source is not Source.REPORT:
             if self.is_muted:
                 return {}
-            metrics = {n: v for n, v in metrics.items() if n == self._metric or not _TIMING.search(n)}
-        if self._metric in metrics:
-            self._last[source.value] = metrics[self._metric]
+            metrics = {n: v for n, v in metrics.items() if n == self.metric or not _TIMING.search(n)}
+        if self.metric in metrics:
+            self._last[source.value] = metrics[self.metric]
+            if self.owner() in _TRACKERS and source not in _NO_STRONGER:
+                self.reserve_metric(source)
         claim = self._owners.setdefault if len(self._owners) < _MAX_NAMES else self._owners.get
         return {name: value for name, value in metrics.items() if claim(name, source.value) == source}
 
@@ -76,11 +91,21 @@ class Sources:
         """A call of `wandb.log`. A row ends when it is committed, or when a call gives another step."""
         if step is not None and self._row_step not in (None, step):
             self.end_row()
-        if self._metric in metrics and self.owner() == Source.REPORT:  # the row repeats a report
-            metrics = {self._metric: metrics[self._metric]}
-        self._row |= self.own_part(Source.WANDB, metrics)
+        if self.metric in metrics and self.owner() == Source.REPORT:  # the row repeats a report
+            metrics = {self.metric: metrics[self.metric]}
+        self._row.update(self.own_part(Source.WANDB, metrics))
         self._row_step = self._row_step if step is None else step
         if commit or (commit is None and step is None):
+            self.end_row()
+
+    def log_scalars(self, source: Source, metrics: Metrics, step: int | None) -> None:
+        """A row ends when a call gives another step, or a name that it has. With no step, a call is a row."""
+        if not (own := self.own_part(source, metrics)):
+            return
+        if step is None or step != self._row_step or self._row.keys() & own.keys():
+            self.end_row()
+        self._row, self._row_step = self._row | own, step
+        if step is None:
             self.end_row()
 
     def end_row(self) -> None:
@@ -93,14 +118,14 @@ class Sources:
 
     def other_summaries(self) -> Metrics:
         """Return what only the summary has, apart from the sweep's metric."""
-        others = {name: value for name, value in self._summary.items() if name != self._metric}
+        others = {name: value for name, value in self._summary.items() if name != self.metric}
         return self.within_limit(self.own_part(Source.SUMMARY, others))
 
     def final(self) -> Metrics:
         """Return what only the summary has, for a last report. Call `end_row` first."""
         metrics = self.own_part(Source.SUMMARY, self._summary)
-        if self._metric and self._last and self.owner() not in self._last:
-            self._owners[self._metric], metrics[self._metric] = next(iter(self._last.items()))
+        if self.metric and self._last and self.owner() not in self._last:
+            self._owners[self.metric], metrics[self.metric] = next(iter(self._last.items()))
         return self.within_limit(metrics)
 
     def disagreement(self) -> str | None:
@@ -114,7 +139,7 @@ class Sources:
         )
         return next(
             (
-                f"`{self._metric}` comes both from {owner} and from {other}, with different last values. "
+                f"`{self.metric}` comes both from {owner} and from {other}, with different last values. "
                 f"Only {owner} counts: give the other value a name of its own"
                 for other in others
             ),
@@ -141,7 +166,7 @@ class Sources:
     def within_limit(self, metrics: Metrics) -> Metrics:
         if len(metrics) <= MAX_METRICS:
             return metrics
-        return dict(sorted(metrics.items(), key=lambda item: item[0] != self._metric)[:MAX_METRICS])
+        return dict(sorted(metrics.items(), key=lambda item: item[0] != self.metric)[:MAX_METRICS])
 
 
 def _are_alike(one: float, other: float) -> bool:

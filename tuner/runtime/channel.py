@@ -16,8 +16,9 @@ from tuner.artifacts.backends import Folder
 from tuner.artifacts.layout import FILES
 from tuner.errors import TrainingError
 from tuner.runtime import protocol, termination
+from tuner.runtime.launch import Launch
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import Blocked, Command, Event, Launch, Stored, Verdict
+from tuner.runtime.protocol import Blocked, Command, Event, Stored, Verdict
 from tuner.workspace import keeping
 
 # The count of completed steps is kept in shared memory. Writing it costs nothing, and the worker can

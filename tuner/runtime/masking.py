@@ -15,7 +15,8 @@ from urllib.parse import quote, quote_plus
 
 from tuner.artifacts.atomic import write_atomically
 from tuner.runtime import protocol
-from tuner.runtime.protocol import Event, Job
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import Event
 
 MASK = "***"
 
@@ -99,6 +100,10 @@ class Masker:
                 return replace(event, reason=self._message(reason))
             case protocol.Reported():
                 return replace(event, metrics=self.metrics(event.metrics))
+            case protocol.Attributes(values):
+                return replace(event, values=self._data(values))
+            case protocol.Suggested(name, of_range, value):
+                return protocol.Suggested(*self._data([name, of_range, value]))
         return event
 
     def file(self, path: Path) -> bool:
@@ -133,6 +138,13 @@ class Masker:
             if start < settled:
                 yield text[start:settled]
                 start = settled
+
+    def _data(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(name): self._data(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._data, value))
+        return self.text(value) if isinstance(value, str) else value
 
     def _message(self, text: str) -> str:
         return self._in_messages.sub(MASK, text) if self._occurs_in(text) else text

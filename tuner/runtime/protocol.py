@@ -4,141 +4,14 @@ The leader is a trial's first process. It stays for as long as the trial runs. O
 metrics, saves checkpoints and receives commands about the group. The other processes are followers.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
-from tuner.artifacts.secrets import Sealed
-from tuner.machine import Origin
-from tuner.metrics import Bound, Counted, Metrics, Objective
-from tuner.runtime import macros
-from tuner.runtime.methods import Methods
-
-# The version of seeding, data order, shard cuts and summation order. A change to a trial's bits needs a
-# new version. A trial keeps the version that it began with, in `Job.numerics`.
-NUMERICS = 1
+from tuner.metrics import Counted, Metrics
+from tuner.suggesting.ranges import Range
 
 MAX_LOG_LENGTH = 10_000_000  # in characters. A longer log loses its middle
-
-# cuBLAS is deterministic only with this setting, which it reads when it is first used.
-CUBLAS_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-
-
-@dataclass(frozen=True)
-class Job:
-    """What one process is to do in one trial."""
-
-    number: int
-    seed: int
-    params: dict[str, Any]
-    shards: int
-    threads: int = 1
-    device: str = "cpu"
-    metric: str | None = None
-    rungs: Sequence[int] = ()  # wait for a verdict after this many reports of the metric
-    generations: Sequence[int] = ()  # pause at the end of the step after this many reports of the metric
-    folder: Path | None = None  # for checkpoints; without it, none are saved
-    storage: Path | None = None  # the storage's root, if `folder` lies in it and is no temporary copy
-    checkpoint: str | None = None  # the file in `folder` to resume from
-    inherited_at: int | None = None  # if the checkpoint is another trial's: the index of our next report
-    leads: bool = True
-    leaders_data: dict[str, int] | None = None  # for a follower: the hashes that its loader must have
-    leaders_device: str | None = None  # for a follower: the model that its GPU must be
-    leaders_calls: dict[str, bytes] | None = None  # for a follower: see `Called`
-    waits_for_peers: bool = False  # take no step before the first command
-    waits_at: tuple[int, ...] = ()  # also wait for a command after each of these counts of steps
-    abridged: int | None = None  # for `tuner verify`: at most this many steps, in short epochs, each traced
-    nccl: bool = False  # allowed: the workers use it only if no two of them share a GPU
-    deterministic: bool = True  # on a GPU, refuse operations that have no deterministic version
-    host: str = "127.0.0.1"
-    methods: Methods = field(default_factory=Methods)
-    numerics: int = NUMERICS
-    pattern: str | None = None  # finds the metric in a script's line
-    repeat: int = 0
-    objectives: tuple[Objective, ...] = ()  # by default `metric` alone, to be minimized
-    bounds: tuple[Bound, ...] = ()
-    waits_at_rungs: bool = False  # a verdict may be to wait, so the leader says whether it could
-    is_fork: bool = False
-    is_resumable: bool = False  # the program saves and loads its own checkpoints
-    earlier_reports: tuple[Metrics, ...] = ()  # of a resumable trial that goes on
-    earlier_steps: tuple[int, ...] = ()  # of those reports
-    earlier_value: float | None = None  # by which that trial counts so far
-    passed_rung: int = 0  # the highest at which that trial was told to go on
-    process: int = 0  # tells a trial's followers apart
-    splitting: "Splitting | None" = None  # for a follower that computes shards of the leader's calls
-    states_shards: bool = False  # the sweep does, so each such call has that many, also under BatchNorm
-
-    @property
-    def stated_names(self) -> list[str]:
-        """The metrics that the sweep file names."""
-        return [self.metric or "", *(o.name for o in self.objectives), *(b.name for b in self.bounds)]
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A job, and where its function is to be found."""
-
-    job: Job
-    entrypoint: str  # or with a `command`, its program
-    entry_file: str | None
-    archive: Path | None
-    code: Path  # where the archive is unpacked: the working directory, unless the trial has its own
-    command: Sequence[str] = ()
-    scratch: Path | None = None
-    cache: Path | None = None  # the folder for the sweep's `tuner.cached` results on this node
-    preload: bool = True
-    has_own_folder: bool = False
-    origin: Origin | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    sealed_secrets: Sealed | None = None  # the worker decrypts them into `secrets`
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    is_elastic: bool = False  # the calls of its models are split
-    share: Sequence[str] = ()  # the project's folders that all trials have in common
-    shared_root: Path | None = None  # holds those, if neither the project nor the code is common to workers
-    has_run: bool = False  # so it may have left files
-    resumes: bool = False  # it goes on in its folder, as it left that
-    saved_files: Sequence[str] = ()  # the names that it has given to `trial.save` in earlier runs
-
-    @property
-    def program(self) -> "Program":
-        preload = self.preload and (not self.command or macros.python_words(self.command) > 0)
-        job, is_script = self.job, bool(self.command)
-        return Program(
-            self.code,
-            self.entrypoint,
-            self.entry_file,
-            is_script,
-            preload,
-            job.device,
-            job.threads,
-            self.origin.local_folder if self.origin else None,
-            self.env | self.secrets,
-            self.is_elastic,
-        )
-
-
-@dataclass(frozen=True)
-class Program:
-    """The part of a launch that a sweep template depends on. It is the same for a whole sweep."""
-
-    code: Path
-    entrypoint: str
-    entry_file: str | None
-    is_script: bool
-    preload: bool
-    device: str
-    threads: int
-    local_folder: Path | None = None  # the submitter's, if it is on this machine
-    variables: dict[str, str] = field(default_factory=dict, repr=False)
-    is_elastic: bool = False
-
-    @property
-    def has_own_process(self) -> bool:
-        """An elastic script runs in the trial's process instead, as a function does."""
-        return self.is_script and not self.is_elastic
-
 
 # Requests to a fork server. Each is followed by a pickled `Program`.
 FORK, RELEASE = b"fork", b"release"
@@ -321,6 +194,7 @@ class Reported:
     metrics: Metrics
     # The objectives that count by neither their last report nor the sweep file's `summary: best`.
     counted: dict[str, Counted] = field(default_factory=dict)
+    is_intermediate: bool = False  # an objective's, which may be another quantity than its result
 
 
 @dataclass(frozen=True)
@@ -329,6 +203,37 @@ class Summarized:
 
     reports: int
     counted: dict[str, Counted]
+
+
+@dataclass(frozen=True)
+class Suggested:
+    """An objective has asked for this parameter. `value` is a number, or the label of a choice."""
+
+    name: str
+    of_range: Range
+    value: Any
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """From `set_user_attr`. They replace those of the same names."""
+
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Implied:
+    """What an objective has done implies these keys of the sweep file. What the sweep states stays.
+
+    An `early_terminate` of None stands for the recommended rule.
+    """
+
+    keys: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StopsSweep:
+    """An objective has called `study.stop`."""
 
 
 @dataclass(frozen=True)
@@ -372,6 +277,19 @@ class Conditions:
     """Library versions, device and threads."""
 
     values: dict[str, str | int]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The top-level modules that the trial has imported, and its `sys.path`. The worker makes `Packages`."""
+
+    modules: frozenset[str]
+    path: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Packages:
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -494,6 +412,8 @@ class Exited:
 
 Event = (
     Conditions
+    | Imported
+    | Packages
     | Inexact
     | RulesChanged
     | Warned
@@ -509,6 +429,10 @@ Event = (
     | Regrouped
     | Reported
     | Summarized
+    | Suggested
+    | Attributes
+    | Implied
+    | StopsSweep
     | AtRung
     | Saved
     | Stored

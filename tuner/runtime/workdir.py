@@ -12,8 +12,9 @@ from pathlib import Path
 from tuner.artifacts import layout
 from tuner.artifacts.backends import Folder
 from tuner.runtime import trainers
+from tuner.runtime.launch import Launch
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import Kept, Launch
+from tuner.runtime.protocol import Kept
 from tuner.workspace import changes, keeping, unpacking, view
 from tuner.workspace.folders import Folders, Record, entries, remove, temporary_folder
 

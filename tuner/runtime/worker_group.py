@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Protocol
 
+from tuner.runtime.launch import Job
 from tuner.runtime.protocol import (
     Called,
     Command,
@@ -22,7 +23,6 @@ from tuner.runtime.protocol import (
     Follow,
     Forked,
     Halt,
-    Job,
     Join,
     LoopEnded,
     NotSuspended,

@@ -15,9 +15,10 @@ from tuner.reporting.metric_parser import MetricParser, visible
 from tuner.reporting.pattern_advice import pattern_for
 from tuner.reporting.reporter import Reporter
 from tuner.reporting.sources import Source
+from tuner.runtime.launch import Job
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import Job
 from tuner.scripts import script_source
+from tuner.scripts.echoed_settings import EchoedSettings
 
 _MAX_QUOTED_LENGTH = 150
 _RECENT_LINES = 50
@@ -48,6 +49,7 @@ class ScriptMetrics:
         self._unread: tuple[Source, str] | None = None  # the first line that seems to give the metric
         self._is_called = False  # it calls tuner.report or wandb, so what it prints is for people
         self._wanted = {name for each in job.stated_names for name in _names_for(each)}
+        self._settings = EchoedSettings(job.params, self._wanted)
         self._split: str | None = None  # of the dicts within a line that are read
         self._of_training: list[Metrics] = []  # such dicts, which count only if nothing else gives the metric
         # What a weak source has given waits here, in case another form of the metric follows it.
@@ -57,16 +59,21 @@ class ScriptMetrics:
     def may_be_in(self, line: str) -> bool:
         """A quick test, which lets most lines of a long log pass unparsed."""
         self._recent.append((Source.STDOUT, line))
-        return bool(self._pattern) or self._parser.may_hold_metrics(line)
+        if not (may_be := bool(self._pattern) or self._parser.may_hold_metrics(line)):
+            self._settings.note_other_line(line)
+        return may_be
 
     def read_message(self, text: str) -> None:
-        self._is_called = True
         try:
             message = json.loads(text)
         except ValueError:  # two processes have written at once
             return
         kind, names = ("report", message) if isinstance(message, dict) else message[:2]
         source = {"report": Source.REPORT, "log": Source.WANDB, "trainer": Source.TRAINER}.get(kind)
+        source = Source(message[3]) if kind == "scalars" and not message[4] else source
+        self._is_called |= kind != "scalars" or self._metric in names
+        if source and names:
+            self.end_settings()
         if source and self._metric in names:
             self._end_weak_sources(source)
         self._reporter.report(message) if isinstance(message, dict) else self._reporter.receive(*message)
@@ -79,6 +86,10 @@ class ScriptMetrics:
         metrics = self._parser.metrics(line)
         if self._pattern:
             metrics = {name: metrics[name] for name in metrics if name != self._metric} | self._match(line)
+        if self._settings.holds(visible(line), metrics):
+            return
+        if metrics:
+            self.end_settings()
         if self._metric in metrics:
             self._end_weak_sources(Source.STDOUT)
         elif self._read_inner_dict(line, metrics):
@@ -96,6 +107,11 @@ class ScriptMetrics:
             self._stop_if_pruned()
         if self._metric and self._metric in line:
             self._recent.append((Source.STDERR, line))
+
+    def end_settings(self) -> None:
+        """Report the lines that have waited, and were no settings."""
+        for metrics in self._settings.release():
+            self._reporter.report(metrics, Source.STDOUT)
 
     def release_when_due(self) -> float | None:
         """Return the seconds until this should be called again, or None."""
@@ -166,6 +182,7 @@ class ScriptMetrics:
 
     def _report(self, metrics: Metrics, source: Source, *, is_final: bool = False) -> None:
         """The names that the sweep does not need stay free for other sources."""
+        self.end_settings()
         needed = {name: metrics[name] for name in metrics if name in self._wanted}
         self._reporter.report(needed or metrics, source, metrics, is_final=is_final)
 
@@ -180,6 +197,7 @@ class ScriptMetrics:
 
     def _release_at_end(self) -> bool:
         """Return whether lines have waited until now, too late for a rung."""
+        self.end_settings()
         if not self._held and self._sources.owner() is None:
             self._held = [(metrics, Source.INNER_DICT) for metrics in self._of_training]
         is_late = bool(self._held) and self._held_until is None and not self._reporter.pruned

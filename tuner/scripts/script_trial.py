@@ -19,13 +19,16 @@ from tuner.reporting.reporter import Reporter
 from tuner.runtime import macros, processes, termination
 from tuner.runtime.cache import cached
 from tuner.runtime.channel import Channel
-from tuner.runtime.imports import import_paths
+from tuner.runtime.imports import import_paths, imported
+from tuner.runtime.launch import CUBLAS_ENVIRONMENT, Job, Launch
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import CUBLAS_ENVIRONMENT, Conditions, Ended, Job, Launch, Outcome, Warned
+from tuner.runtime.protocol import Conditions, Ended, Outcome, Warned
 from tuner.runtime.startup import tuner_hooks
 from tuner.scripts import forked_script, script_source
 from tuner.scripts.script_metrics import Pruned, ScriptMetrics
 from tuner.scripts.script_output import ScriptOutput
+
+_IMPORTS = "imports"
 
 
 def path_variable() -> dict[str, str]:
@@ -54,6 +57,8 @@ def run(found: Conditions | Ended, launch: Launch, channel: Channel) -> Ended:
         return Ended(
             Outcome.FAILED, error=str(error).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
         )
+    finally:
+        channel.send(imported.by_script((launch.scratch or Path()) / _IMPORTS))
     return Ended(Outcome.PRUNED if reporter.pruned else Outcome.COMPLETED, reporter.step)
 
 
@@ -71,6 +76,7 @@ def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> None:
         **os.environ,
         **trial_variables(job),
         tuner_hooks.PYTHONS_VARIABLE: str(launch.scratch / "pythons"),
+        tuner_hooks.IMPORTS_VARIABLE: str(launch.scratch / _IMPORTS),
         "WANDB_SWEEP_PARAM_PATH": str(for_wandb),
         "PYTHONPATH": os.pathsep.join(filter(None, on_path)),
         tuner_hooks.LAST_ON_PATH_VARIABLE: "".join(paths.last),

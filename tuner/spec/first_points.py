@@ -8,21 +8,27 @@ from tuner.spec.section import InvalidKeyError
 from tuner.spec.space import Leaf, Point, Space, identity
 
 
-def checked(space: Space, entries: Sequence[Mapping[str, Any]], *, for_grid: bool) -> list[Point]:
+def checked(
+    space: Space, entries: Sequence[Mapping[str, Any]], *, for_grid: bool, for_objective: bool = False
+) -> list[Point]:
     """Return the entries as points.
 
     A parameter that an entry omits takes its first value in a grid, and is otherwise left for the search
-    to sample.
+    to sample. An objective's entries may also name parameters that it asks for, which the points lack.
     """
-    points: dict[str, Point] = {}
+    points, seen = [], set()
     for number, entry in enumerate(entries):
         try:
-            point = _point(space, space.point(entry), for_grid)
+            points.append(
+                _point(space, space.point(space.stated(entry) if for_objective else entry), for_grid)
+            )
         except InvalidKeyError as error:
             raise InvalidKeyError("try_first", number, *error.path, message=str(error)) from None
-        if points.setdefault(identity(point), point) is not point:
-            raise InvalidKeyError("try_first", number, message="repeats an earlier entry")
-    return list(points.values())
+        if not space.asked(entry) and (entry or not for_objective):
+            if identity(points[-1]) in seen:
+                raise InvalidKeyError("try_first", number, message="repeats an earlier entry")
+            seen.add(identity(points[-1]))
+    return points
 
 
 def _point(space: Space, given: Point, for_grid: bool) -> Point:

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,15 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from tuner.errors import InputError, Mistake, SpecError
 from tuner.runtime.methods import Methods
-from tuner.spec import doubts, messages, patterns, reader, slips
+from tuner.spec import doubts, messages, objectives, patterns, reader, slips
 from tuner.spec.methods import MethodKeys
 from tuner.spec.sweep import SweepSpec
+
+# Says whether the code of the sweep with these keys has an Optuna objective.
+HasObjective = Callable[[Mapping[str, Any]], bool]
+
+_NOTHING_TO_SEARCH = "is required by method: bayes, which has nothing to search without it"
+_IF_OBJECTIVE = ". If the function is an Optuna objective, whose code was not found, add `optuna: true`"
 
 
 @dataclass(frozen=True)
@@ -27,11 +33,20 @@ class Loaded:
 
 
 def load(
-    sweep: str | os.PathLike[str] | Mapping[str, Any], upload: Path | None = None, **overrides: Any
+    sweep: str | os.PathLike[str] | Mapping[str, Any],
+    upload: Path | None = None,
+    files: Mapping[str, bytes] | None = None,
+    **overrides: Any,
 ) -> Loaded:
-    if isinstance(sweep, Mapping):
-        return load_dict(sweep, **overrides)
-    return load_file(Path(sweep), upload, **overrides)
+    """`files` are uploaded with a dict."""
+    if not isinstance(sweep, Mapping):
+        return load_file(Path(sweep), upload, **overrides)
+
+    def has_objective(keys: Mapping[str, Any]) -> bool:
+        folder = upload or (Path(root) if isinstance(root := keys.get("root"), str) else None)
+        return objectives.is_in((files or {}).values()) or bool(folder and objectives.is_in_path(folder))
+
+    return load_text(as_json(sweep), has_objective, **overrides)
 
 
 def load_file(path: Path, upload: Path | None = None, **overrides: Any) -> Loaded:
@@ -50,7 +65,7 @@ def load_file(path: Path, upload: Path | None = None, **overrides: Any) -> Loade
     for key in ("entrypoint", "program"):
         if isinstance(entry := keys.get(key), str) and entry.startswith("../"):  # from the file's folder
             keys[key] = Path(os.path.relpath(path.parent / entry, root)).as_posix()
-    return _validate(document, overrides)
+    return _validate(document, overrides, lambda _: objectives.is_in_path(root))
 
 
 def load_dict(data: Mapping[str, Any], **overrides: Any) -> Loaded:
@@ -89,9 +104,11 @@ def as_yaml(data: Mapping[str, Any]) -> str:
     return file.getvalue()
 
 
-def load_text(content: bytes | str, **overrides: Any) -> Loaded:
+def load_text(
+    content: bytes | str, has_objective: HasObjective = lambda _: False, **overrides: Any
+) -> Loaded:
     """`overrides` replace the file's keys of the same names, unless they are None."""
-    return _validate(_read(content), overrides)
+    return _validate(_read(content), overrides, has_objective)
 
 
 def _read(content: bytes | str) -> reader.Document:
@@ -103,19 +120,37 @@ def _read(content: bytes | str) -> reader.Document:
     return document
 
 
-def _validate(document: reader.Document, overrides: Mapping[str, Any]) -> Loaded:
+def _validate(document: reader.Document, overrides: Mapping[str, Any], has_objective: HasObjective) -> Loaded:
     keys = document.data | {key: value for key, value in overrides.items() if value is not None}
+    entrypoint = keys.get("entrypoint")
+    is_asked = isinstance(entrypoint, str) and "optuna" not in keys and _differs_for_objective(keys)
+    if is_asked and (has_objective(keys) or objectives.is_in_installed(entrypoint)):
+        keys["optuna"] = True
     try:
         spec = SweepSpec.model_validate(keys)
     except ValidationError as invalid:
         raise _refusal(document, messages.all_errors(keys, invalid)) from None
     if document.slips:
         raise _refusal(document, ())
+    if spec.method == "bayes" and not (spec.space.leaves or spec.optuna):  # a stored sweep may be so
+        raise _refusal(
+            document, [(("parameters",), _NOTHING_TO_SEARCH + _IF_OBJECTIVE * bool(spec.entrypoint))]
+        )
     if spec.metric and spec.metric.pattern and (part := patterns.slow_part(spec.metric.pattern)):
         message = f"`{part}` can backtrack without end: write it so that a text can match in only one way"
         raise SpecError([document.error_at(("metric", "pattern"), message)])
     warnings = document.warnings + [str(document.error_at(*each)) for each in doubts.of(spec)]
     return Loaded(spec, warnings, keys["secrets"] if isinstance(keys.get("secrets"), dict) else {})
+
+
+def _differs_for_objective(keys: Mapping[str, Any]) -> bool:
+    """Other sweeps learn that they have one when their first trial asks for a parameter."""
+    is_bayes = keys.get("method") == "bayes"
+    needs_metric = is_bayes or any(map(keys.get, ("early_terminate", "constraints", "pbt")))
+    lacks = (is_bayes and not keys.get("parameters")) or (
+        needs_metric and not {"metric", "metrics"} & {*keys}
+    )
+    return lacks or any(map(keys.get, ("try_first", "warm_start", "repeatable")))
 
 
 def _refusal(document: reader.Document, errors: Iterable[tuple[reader.KeyPath, str]]) -> SpecError:

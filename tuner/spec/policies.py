@@ -5,9 +5,9 @@ population-based training.
 import math
 from collections.abc import Sequence
 from itertools import count, takewhile
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, WrapValidator, field_validator, model_validator
 
 from tuner.metrics import Bound, Objective
 from tuner.spec import patterns
@@ -135,6 +135,17 @@ class EarlyTerminate(Section):
         else:
             marks = list(takewhile(lambda mark: mark <= _MAX_RUNG, (first * eta**i for i in count())))
         return sorted({max(1, int(mark)) for mark in marks})
+
+
+RECOMMENDED_STOPPING = EarlyTerminate(type="hyperband", min_iter=1, promote=True)
+
+
+def _rule_or_false(value: Any, _: object) -> EarlyTerminate | Literal[False]:
+    """A union would report each mistake twice."""
+    return False if value is False else EarlyTerminate.model_validate(value)
+
+
+EarlyTerminateOrFalse = Annotated[EarlyTerminate | Literal[False], WrapValidator(_rule_or_false)]
 
 
 class Pbt(Section):

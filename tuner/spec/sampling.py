@@ -16,6 +16,7 @@ from tuner.spec import distributions, domains
 from tuner.spec.lattice import Lattice
 from tuner.spec.space import Leaf, Point, identity
 from tuner.spec.sweep import SweepSpec
+from tuner.suggesting.answers import Answers, Proposal
 
 _MAX_DRAWS = 50
 
@@ -23,6 +24,27 @@ _MAX_DRAWS = 50
 def trial_seed(spec: SweepSpec, number: int) -> int:
     """Return the trial's seed. It is below 2**31, so that every library accepts it."""
     return derive("seed", spec.seed, number % spec.repeats if spec.repeats > 1 else number) % 2**31
+
+
+def first_proposal(spec: SweepSpec, number: int) -> Proposal:
+    """What `try_first` fixes of the parameters that the trial's objective asks for."""
+    entries, index = spec.try_first or [], number // spec.repeats
+    return Proposal(fixed=spec.space.asked(entries[index]) if index < len(entries) else {})
+
+
+def answers(spec: SweepSpec, number: int, params: Mapping[str, Any], proposal: Proposal) -> Answers:
+    """`params` has the stated parameters, and the answers that the trial has had in earlier runs."""
+    return Answers(
+        Proposal(
+            proposal.fixed | spec.space.stated(params),
+            proposal.values | spec.space.asked(params),
+            proposal.shares,
+        ),
+        derive("answers", spec.seed, number // spec.repeats),
+        spec.method == "grid",
+        spec.repeatable,
+        frozenset(spec.parameters.keys() - params.keys()),
+    )
 
 
 def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
@@ -77,7 +99,7 @@ class Sampler:
         if number < len(self._first):
             return self._first[number]
         index = number - len(self._first)
-        for taken in sorted(map(grid.index, self._first)):
+        for taken in self._spec.first_in_grid:
             index += taken <= index
         return grid.point(index)
 

@@ -71,6 +71,14 @@ class Space:
                 group[leaf.names[-1]] = copy.deepcopy(point[leaf.names])
         return params
 
+    def stated(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Leave out the parameters that an objective has asked for."""
+        return {name: value for name, value in params.items() if (name,) in self._parameters}
+
+    def asked(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Keep only those."""
+        return {name: value for name, value in params.items() if (name,) not in self._parameters}
+
     def point(self, params: Mapping[str, Any], prefix: Names = ()) -> Point:
         """Convert a trial's nested parameters to a point. An unknown name raises InvalidKeyError."""
         point: Point = {}

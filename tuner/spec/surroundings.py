@@ -17,10 +17,16 @@ _MAX_PATH_BYTES = 255
 _SET_ON_SUBMISSION = "The SDK and the command set this."
 
 
+class Git(Section):
+    commit: str = Field(pattern="^[0-9a-f]{40,64}$")
+    dirty: bool = Field(description="Whether the repository had changes or new files.")
+
+
 class Origin(Section):
     machine: str = Field(max_length=100, description="Identifies the submitter's machine.")
     folder: str = Field(max_length=4096, description="The uploaded folder's path there.")
     file: str | None = Field(default=None, max_length=4096, description="The sweep file's path there.")
+    git: Git | None = Field(default=None, description="The state of the repository that holds the folder.")
 
 
 class SurroundingKeys(Section):

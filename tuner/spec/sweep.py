@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,20 +14,30 @@ from pydantic import Field, PlainValidator, field_serializer, field_validator, m
 from tuner import sizes
 from tuner.errors import Mistake
 from tuner.machine import Origin
-from tuner.metrics import Bound
+from tuner.metrics import DEFAULT_METRIC, Bound
 from tuner.resources import Resources, exact_gpus, plain_gpus
 from tuner.runtime import macros
-from tuner.runtime.protocol import Job, Launch
+from tuner.runtime.launch import Job, Launch
 from tuner.spec import combinations, first_points
 from tuner.spec.durations import Duration
 from tuner.spec.entries import EntryKeys
 from tuner.spec.lattice import Lattice
 from tuner.spec.methods import MethodKeys
+from tuner.spec.objectives import Study
 from tuner.spec.parameters import Parameter, key_path
-from tuner.spec.policies import Constraint, EarlyTerminate, Metric, Pbt
+from tuner.spec.policies import (
+    RECOMMENDED_STOPPING,
+    Constraint,
+    EarlyTerminate,
+    EarlyTerminateOrFalse,
+    Metric,
+    Pbt,
+)
 from tuner.spec.section import IGNORED, InvalidKeyError, Section
 from tuner.spec.space import Leaf, Point, Space
 from tuner.spec.surroundings import SurroundingKeys
+from tuner.suggesting import ranges
+from tuner.suggesting.ranges import Range
 
 MAX_TRIALS = 10**9
 MIN_GPU_FRACTION = 0.01  # each worker's CUDA context alone takes hundreds of MB
@@ -141,8 +151,15 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     )
     seed: int = 0
     parameters: dict[str, Parameter] = Field(default={})
-    try_first: list[dict[str, Any]] | None = Field(default=None, max_length=1000)
-    early_terminate: EarlyTerminate | None = None
+    try_first: list[dict[str, Any]] | None = Field(default=None, max_length=100_000)
+    early_terminate: EarlyTerminateOrFalse | None = Field(
+        default=None, description="With false, not even an objective that calls `should_prune` is stopped."
+    )
+    optuna: bool | None = Field(
+        default=None,
+        description="The `entrypoint` is an Optuna objective. This is set when its code shows that.",
+    )
+    study: Study | None = Field(default=None, description="`tuner.optimize` sets this.")
     pbt: Pbt | None = None
     max_concurrent: int | None = Field(default=None, ge=1)
     time_budget: Duration | None = None
@@ -192,6 +209,13 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         return self.early_terminate.rungs if self.early_terminate else []
 
     @property
+    def stopping_if_asked(self) -> EarlyTerminate | None:
+        """The rule that the sweep takes on once an objective calls `should_prune`."""
+        # A repeatable search must know its rungs from the start, and PBT's generations wait for every trial.
+        is_possible = self.method != "pbt" and (self.optuna or not self.repeatable)
+        return RECOMMENDED_STOPPING if self.early_terminate is None and is_possible else None
+
+    @property
     def objectives(self) -> list[Metric]:
         return self.metrics or ([self.metric] if self.metric else [])
 
@@ -217,6 +241,11 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     def space(self) -> Space:
         return Space(self.parameters | self.swept_settings)
 
+    def space_with(self, asked: Mapping[str, Range] | None) -> Space:
+        """With the parameters that the sweep's objective has asked for."""
+        more = {name: Parameter(**ranges.as_parameter(each)) for name, each in (asked or {}).items()}
+        return Space(self.parameters | self.swept_settings | more) if more else self.space
+
     def path_of(self, leaf: Leaf) -> tuple[str, ...]:
         """Return the path of the leaf's key in the sweep file."""
         is_setting = leaf.names[0] in self.swept_settings
@@ -228,15 +257,26 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
 
     @cached_property
     def first_points(self) -> list[Point]:
-        return first_points.checked(self.space, self.try_first or [], for_grid=self.method == "grid")
+        is_grid, is_objective = self.method == "grid", bool(self.optuna)
+        return first_points.checked(
+            self.space, self.try_first or [], for_grid=is_grid, for_objective=is_objective
+        )
+
+    @cached_property
+    def first_in_grid(self) -> list[int]:
+        """The indexes of the grid's points that `try_first` takes, in ascending order."""
+        pairs = zip(self.first_points, self.try_first or [], strict=True)
+        stated = (point for point, entry in pairs if not self.space.asked(entry))
+        return sorted({*map(self.grid.index, stated)}) if self.grid else []
 
     @property
     def grid_size(self) -> int | None:
-        return self.grid.size if self.grid else None
+        """Without the points that its objective adds."""
+        return self.grid.size + len(self.first_points) - len(self.first_in_grid) if self.grid else None
 
     @property
     def grid_trials(self) -> int | None:
-        return self.grid.size * self.repeats if self.grid else None
+        return self.grid_size and self.grid_size * self.repeats
 
     @property
     def trial_count(self) -> int:
@@ -247,6 +287,8 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         labels = {"WANDB_PROJECT": self.project, "WANDB_ENTITY": self.entity}
         for_wandb = {name: label for name, label in labels.items() if label and _WANDB_LABEL.fullmatch(label)}
         job = replace(job, states_shards="shards" in self.model_fields_set)
+        if stopping := self.stopping_if_asked:
+            job = replace(job, rungs_if_asked=stopping.rungs, waits_at_rungs=True)
         return Launch(
             replace(job, is_resumable=self.resumable, objectives=objectives),
             self.target,
@@ -265,6 +307,8 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     def for_new_sweep(self, name: str, code: str | None, **keys: Any) -> "SweepSpec":
         """Return a sweep that runs trials as this one does, but without its search and its early stopping."""
         kept = {key: value for key, value in self.to_json().items() if key not in _SEARCH_KEYS}
+        kept |= {"early_terminate": False} if self.optuna else {}
+        kept |= {"study": self.study.model_dump(include={"name", "attributes"})} if self.study else {}
         for metric in filter(None, [kept.get("metric"), *kept.get("metrics", ())]):
             metric.pop("target", None)
         kept.get("origin", {}).pop(
@@ -385,6 +429,10 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             raise InvalidKeyError(
                 "parameters", name, message="is also the name of a swept setting: rename it"
             )
+        if self.optuna and not self.entrypoint:
+            raise InvalidKeyError("optuna", message="is for a function: name the objective as `entrypoint`")
+        if self.optuna and (self.early_terminate or self.constraints or self.method in ("bayes", "pbt")):
+            self.metric = self.metric or Metric(name=DEFAULT_METRIC)
         if self.early_terminate and not self.metric:
             raise InvalidKeyError("metric", message="is required by `early_terminate`")
         if self.method in ("bayes", "pbt") and not self.metric:

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
-from tuner.runtime.protocol import NUMERICS
+from tuner.runtime.launch import NUMERICS
 from tuner.training.data.batches import Feed, check_loader, open_feed
 from tuner.training.data.sampling import Position
 from tuner.training.data.sharding import Cutting, RankAssignment

@@ -10,8 +10,11 @@ from typing import Any, BinaryIO
 from tuner.errors import InputError
 from tuner.metrics import Metrics
 from tuner.runtime.cache import cached
-from tuner.runtime.protocol import Command, Event, Job, Reported, Verdict, Warned
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import Command, Event, Reported, Verdict, Warned
 from tuner.spec.loading import load_methods
+from tuner.suggesting import plain_data
+from tuner.suggesting.answers import Answers, Proposal
 from tuner.training.process import runner
 from tuner.training.reproducibility import environment, seeding
 from tuner.training.worker.trial_worker import TrialWorker
@@ -62,7 +65,8 @@ def run_local(
 
     Args:
         train: The training function. It is called with a `tuner.Trial`.
-        params: The hyperparameters, which become `trial.params`.
+        params: The hyperparameters, which become `trial.params`. An Optuna objective gets these when it
+            asks for them, and any others at random.
         seed: The trial's seed.
         shards: The number of shards that each batch is cut into.
         threads: The number of torch threads, like `workers.cpus` in a sweep file.
@@ -108,6 +112,7 @@ def run_local(
         methods=methods,
         deterministic=deterministic,
         repeat=repeat,
+        answers=Answers(Proposal(fixed=plain_data.as_json(dict(params))), seed),
     )
     with environment.applied(job), seeding.preserved(), cached.folder_set(None):
         ended = runner.run(train, TrialWorker(job, channel))

@@ -7,7 +7,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
@@ -18,11 +18,12 @@ from tuner.reporting import reports
 from tuner.training.data.batches import Feed, Limits, open_feed
 from tuner.training.data.sampling import Position, estimate_last_step
 from tuner.training.data.sharding import Cutting
-from tuner.training.loop import from_optuna, tracing
+from tuner.training.loop import tracing
 from tuner.training.loop.accumulation import AccumulationCheck
 from tuner.training.loop.evaluation import Evaluator, Score
 from tuner.training.loop.step import Step
 from tuner.training.loop.step_iterator import StepIterator
+from tuner.training.optuna_calls import OptunaCalls
 from tuner.training.state.inheriting.pbt_restore import nothing_left
 from tuner.training.state.values import TrackedState
 from tuner.training.worker.trial_worker import TrialWorker
@@ -30,20 +31,22 @@ from tuner.training.worker.trial_worker import TrialWorker
 _ABRIDGED_EPOCHS = 3
 _ABRIDGED_EVALUATION_BATCHES = 4
 _LOGGED_IN_A_SHARD = (
-    "wandb.log is not reported from inside `step.shards()`, where a worker has only its part of the batch. "
+    "{} is not reported from inside `step.shards()`, where a worker has only its part of the batch. "
     "Log step.loss after that loop"
 )
 
 
-class Trial:
+class Trial(OptunaCalls):
     """The argument of a training function: its hyperparameters, its training loop and its reports.
 
     The service or `tuner.run_local` creates it. The function runs from the top in every worker that joins or
     resumes the trial, and `steps` then restores its state. Code after the loop runs on one worker.
 
+    It also has the methods and attributes of Optuna's trial, so an Optuna objective runs as it is.
+
     Attributes:
-        params: This trial's hyperparameters, by name.
-        number: The trial's index in its sweep, counted from 0.
+        params: This trial's hyperparameters, by name: those that the sweep states, and any asked for so far.
+        number: The trial's index in its sweep, counted from 0. Under `tuner.optimize`, that in the study.
         repeat: Under `repeats`, which of its configuration's trials this is, counted from 0.
         seed: The trial's seed. Python, NumPy and torch are already seeded from it.
         device: The `torch.device` to put the model on.
@@ -68,12 +71,12 @@ class Trial:
     """
 
     def __init__(self, worker: TrialWorker, function: CodeType | None = None) -> None:
-        self.params: dict[str, Any] = copy.deepcopy(worker.job.params)
-        self.number = worker.job.number
+        super().__init__(worker)
+        self.params = copy.deepcopy(worker.job.params)
+        self.number = worker.job.study.number if worker.job.study else worker.job.number
         self.repeat = worker.job.repeat
         self.seed = worker.job.seed
         self.device = torch.device(worker.job.device)
-        self._worker = worker
         max_batches = _ABRIDGED_EVALUATION_BATCHES if worker.job.abridged else None
         self._evaluator = Evaluator(worker.tracked, self.seed, self.device, max_batches)
         # A weak reference: after a `break`, Python closes the generator only when its last reference is
@@ -238,15 +241,19 @@ class Trial:
         with self._worker.methods.sync.evaluating():
             return self._evaluator.predict(loader, fn, self._worker.group, step)
 
-    def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+    def report(self, metrics: Any = None, /, *step: int, **named: Any) -> None:
         """Record metrics, together with the number of completed steps.
 
         The search and early stopping use the reports that hold the sweep's metric. If a report gets the trial
         pruned, the function stops at the end of the current step, or at once outside the step loop. Only the
         first worker's values are recorded.
 
+        `report(value, step)` is Optuna's form. It reports the sweep's metric, and stops nothing until
+        `should_prune` is called. In an objective, so does `report(value=value, step=step)`.
+
         Args:
             metrics: Metrics by name. Use this for names that are not identifiers, such as "val/loss".
+            *step: In Optuna's form, the step of the value. A second value for a step is ignored.
             **named: More metrics. Each value is a number, or a tensor or array of one element.
 
         Raises:
@@ -258,10 +265,15 @@ class Trial:
             >>> tuner.run_local(lambda trial: trial.report({"val/loss": 0.3}, epoch=1), {}).reports
             [{'val/loss': 0.3, 'epoch': 1}]
         """
-        values, reporter = reports.validate(metrics, named), self._worker.reporter
+        reporter = self._worker.reporter
         reporter.count_steps(self._completed_steps("trial.report"))
         self._worker.check_determinism()
-        reporter.report(values, added=self._worker.methods.metrics())
+        if step or ("step" in named and not isinstance(metrics, Mapping | None)):
+            self._optuna.report(metrics, *step, **named)
+        elif self._is_objective and metrics is None and named.keys() == {"value", "step"}:
+            self._optuna.report(**named)
+        else:
+            reporter.report(reports.validate(metrics, named), added=self._worker.methods.metrics())
         if self._step is None:  # inside the step loop, a pruned trial finishes its step first
             self._worker.stop_if_pruned()
 
@@ -287,13 +299,8 @@ class Trial:
         self._completed_steps("trial.save")
         self._worker.save_file(name, obj)
 
-    if not TYPE_CHECKING:  # a type checker should still find misspelt names
-
-        def __getattr__(self, name: str) -> Any:
-            raise AttributeError(from_optuna.advice(name))
-
     def _receive(self, kind: str, *arguments: Any) -> None:
-        """Handle a call of `tuner.report`, or one that the function has made to wandb or a Trainer."""
+        """Handle a call of `tuner.report`, or one that the function has made to a tracker or a Trainer."""
         if kind == "report":
             self.report(*arguments)
             return
@@ -303,7 +310,8 @@ class Trial:
         if self._step is not None and self._step._shard is not None:
             if not self._has_logged_in_a_shard:
                 self._has_logged_in_a_shard = True
-                self._worker.warn(_LOGGED_IN_A_SHARD)
+                what = f"a scalar for {arguments[2]}" if kind == "scalars" else "wandb.log"
+                self._worker.warn(_LOGGED_IN_A_SHARD.format(what))
             return
         self._worker.reporter.count_steps(self._completed_steps("wandb.log"))
         self._worker.reporter.receive(kind, *arguments)

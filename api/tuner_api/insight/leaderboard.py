@@ -13,7 +13,7 @@ from tuner.db.reading import overview, queries, ranking
 from tuner.db.reading.overview import TrialSummary
 from tuner.db.tables import TrialRow
 from tuner.metrics import EncodedMetrics, encode_value
-from tuner.spec.space import Leaf
+from tuner.spec.space import Leaf, Space
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 from tuner_api.insight.lru_cache import LruCache
@@ -29,6 +29,7 @@ _ended_trials: LruCache[list[TrialSummary]] = LruCache(list, max_size=16)
 class Leaderboard:
     spec: SweepSpec
     trials: list[TrialSummary]  # sorted by number
+    space: Space  # with the parameters that an objective has asked for
 
     @classmethod
     def of(cls, session: Session, sweep_id: str) -> "Leaderboard":
@@ -40,7 +41,8 @@ class Leaderboard:
             trials = ended + rest
             ended += takewhile(lambda trial: trial.state.ended, rest)
         ran = overview.running_seconds(session, sweep_id)
-        return cls(spec, [replace(t, seconds=ran[t.id]) if t.id in ran else t for t in trials])
+        trials = [replace(t, seconds=ran[t.id]) if t.id in ran else t for t in trials]
+        return cls(spec, trials, spec.space_with(sweep.asked))
 
     @cached_property
     def ranked(self) -> list[TrialSummary]:
@@ -62,7 +64,7 @@ class Leaderboard:
 
     @cached_property
     def varied(self) -> list[Leaf]:
-        return [leaf for leaf in self.spec.space.leaves if leaf.parameter.distribution != "constant"]
+        return [leaf for leaf in self.space.leaves if leaf.parameter.distribution != "constant"]
 
     @cached_property
     def metric_names(self) -> list[str]:
@@ -128,8 +130,8 @@ def value_of(params: Mapping[str, Any], leaf: Leaf) -> Any:
     return value
 
 
-def flat_params(spec: SweepSpec, params: Mapping[str, Any]) -> Iterator[tuple[Leaf, Any]]:
-    return ((leaf, value) for leaf in spec.space.leaves if (value := value_of(params, leaf)) is not ABSENT)
+def flat_params(space: Space, params: Mapping[str, Any]) -> Iterator[tuple[Leaf, Any]]:
+    return ((leaf, value) for leaf in space.leaves if (value := value_of(params, leaf)) is not ABSENT)
 
 
 def finite(trial: TrialSummary, metric: str) -> float | None:

@@ -77,7 +77,7 @@ def sweep_page(
         pages = max(1, -(-len(trials) // _ROWS_PER_PAGE))
         number, shown = min(number, pages), leaderboard.chosen_metric(metric)
         columns = [*leaderboard.metric_names[: 1 + _MAX_OTHER_METRICS], *([shown] if shown else [])]
-        best = flat_params(leaderboard.spec, sweep.best.params if sweep.best else {})
+        best = flat_params(leaderboard.space, sweep.best.params if sweep.best else {})
         return page(
             "sweep.html",
             request,

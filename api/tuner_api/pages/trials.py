@@ -44,7 +44,7 @@ def trial_page(
 ) -> HTMLResponse:
     with service.database.reading() as session:
         trial = _view(session, row := queries.trial(session, trial_id))
-        sweep = views.Sweep.of(session, queries.sweep(session, trial.sweep_id))
+        sweep = views.Sweep.of(session, stored := queries.sweep(session, trial.sweep_id))
         names = _metric_names(sweep.spec, [trial.metrics], metric)
         return page(
             "trial.html",
@@ -53,7 +53,9 @@ def trial_page(
             session,
             trial=trial,
             sweep=sweep,
-            params=list(flat_params(SweepSpec.model_validate(sweep.spec), trial.params)),
+            params=list(
+                flat_params(SweepSpec.model_validate(sweep.spec).space_with(stored.asked), trial.params)
+            ),
             events=[views.Event.of(row) for row in overview.latest_events(session, trial_id, _MAX_EVENTS)],
             max_events=_MAX_EVENTS,
             names=names,
@@ -82,7 +84,8 @@ def compare_page(
         trials = [_view(session, row) for row in rows]
         sweeps = {trial.sweep_id: queries.sweep(session, trial.sweep_id) for trial in trials}
         specs = {key: SweepSpec.model_validate(sweep.spec) for key, sweep in sweeps.items()}
-        params = [{leaf.label: v for leaf, v in flat_params(specs[t.sweep_id], t.params)} for t in trials]
+        spaces = {key: specs[key].space_with(sweep.asked) for key, sweep in sweeps.items()}
+        params = [{leaf.label: v for leaf, v in flat_params(spaces[t.sweep_id], t.params)} for t in trials]
         cells = [comparison.cells(specs[row.sweep_id], row) for row in rows]
         names = _metric_names(sweeps[trials[0].sweep_id].spec, cells, metric)
         return page(

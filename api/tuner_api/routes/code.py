@@ -2,8 +2,11 @@
 
 import hashlib
 import io
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
 from pydantic import Field
@@ -15,7 +18,7 @@ from tuner.artifacts import archive, layout
 from tuner.artifacts.layout import Storage
 from tuner.db.reading import queries
 from tuner.errors import InputError, Mistake, SpecError
-from tuner.spec import entry_check
+from tuner.spec import entry_check, objectives
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec
 from tuner_api.context import Context, Service
@@ -68,6 +71,14 @@ def _store(storage: Storage, files: dict[str | None, bytes]) -> str:
         else archive.from_upload(data, filename)
     )
     return _put(storage, packed)
+
+
+def has_objective(storage: Storage, keys: Mapping[str, Any]) -> bool:
+    """For a sweep whose keys have yet to be validated."""
+    if isinstance(digest := keys.get("code"), str) and re.fullmatch("[0-9a-f]{64}", digest):
+        with suppress(FileNotFoundError), storage.backend.open(layout.code(digest)) as file:
+            return objectives.is_in(archive.python_files(file))
+    return False
 
 
 def checked(loaded: Loaded, storage: Storage) -> Loaded:

@@ -1,7 +1,9 @@
 """Routes that submit, read and control sweeps."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi import Request as HttpRequest
@@ -70,7 +72,9 @@ def submit_sweep(
     filename: Annotated[str, Query(description="Gives its name to a sweep whose file states none.")] = "",
 ) -> views.Sweep:
     """Submit a sweep file, as JSON or YAML. A repeated Idempotency-Key returns the earlier sweep."""
-    loaded = loading.load_text(content, run_cap=run_cap, code=code)
+    loaded = loading.load_text(
+        content, partial(uploads.has_objective, service.storage), run_cap=run_cap, code=code
+    )
     loaded.spec.name = loaded.spec.name or PurePosixPath(filename.replace("\0", "")).stem[:200] or None
     _check_python(loaded.spec)
     if loaded.spec.secrets and not loaded.secrets:
@@ -90,8 +94,13 @@ def validate_sweep(
     service: Service, content: Annotated[bytes, Depends(_sweep_file)], run_cap: RunCap = None
 ) -> Findings:
     """Check a sweep file, and that the service is large enough for one trial, without submitting it."""
+
+    def may_have_objective(keys: Mapping[str, Any]) -> bool:
+        is_still_to_come = "code" not in keys and ".py:" in keys["entrypoint"]
+        return "parameters" not in keys if is_still_to_come else uploads.has_objective(service.storage, keys)
+
     try:
-        loaded = loading.load_text(content, run_cap=run_cap)
+        loaded = loading.load_text(content, may_have_objective, run_cap=run_cap)
         _check_python(loaded.spec)
         with service.database.reading() as session:
             requests.check_fits(session, loaded.spec.workers)
@@ -193,6 +202,13 @@ def resume_sweep(service: Service, sweep_id: str) -> views.Sweep:
 @router.post("/{sweep_id}/cancel")
 def cancel_sweep(service: Service, sweep_id: str) -> views.Sweep:
     return _request_state(service, sweep_id, Request.CANCEL)
+
+
+@router.post("/{sweep_id}/stop")
+def stop_sweep(service: Service, sweep_id: str) -> views.Sweep:
+    """Start no new trial. Those that have started go on to their ends."""
+    with service.database.writing() as session:
+        return views.Sweep.of(session, requests.stop(session, sweep_id))
 
 
 @router.post("/{sweep_id}/extend")

@@ -51,8 +51,8 @@ def source(session: Session, trial_id: str) -> Source:
 def changed_params(session: Session, trial_id: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """`changes` has dotted names, or is nested. Its values may lie outside the search space."""
     trial = queries.trial(session, trial_id)
-    spec = SweepSpec.model_validate(queries.sweep(session, trial.sweep_id).spec)
-    point = spec.space.point(trial.params)
+    spec = SweepSpec.model_validate((sweep := queries.sweep(session, trial.sweep_id)).spec)
+    point = (space := spec.space_with(sweep.asked)).point(trial.params)
     by_label = {".".join(names): names for names in point}
     for label, value in _flattened(changes, "", by_label):
         if (names := by_label.get(label)) is None:
@@ -62,7 +62,7 @@ def changed_params(session: Session, trial_id: str, changes: Mapping[str, Any]) 
         if type(point[names]) in (int, float) and type(value) not in (int, float):
             raise InputError(f"{label} is a number, so it cannot become {domains.key(value)}")
         point[names] = value
-    params = spec.space.params(point)
+    params = space.params(point)
     load_methods({"shards": spec.shards} | _with_settings(spec, params))
     return params
 
@@ -73,9 +73,8 @@ def request(
     original = queries.trial(session, copy.source.trial_id)
     sweep = queries.sweep(session, original.sweep_id)
     earlier = SweepSpec.model_validate(sweep.spec)
-    point = {
-        names: v for names, v in earlier.space.point(params).items() if names[0] not in earlier.swept_settings
-    }
+    given = earlier.space_with(sweep.asked).point(params)
+    point = {names: value for names, value in given.items() if names[0] not in earlier.swept_settings}
     name = f"fork of trial {original.number} of {sweep.name}"
     settings = _with_settings(earlier, {label: {"value": value} for label, value in params.items()})
     spec = earlier.for_new_sweep(

@@ -59,6 +59,7 @@ def request(
         session, replay.id, original.number, original.seed, original.params, original.numerics, id=new_id
     )
     rerun.gpu_model, rerun.repeat, rerun.code = original.gpu_model, original.repeat, original.code
+    rerun.proposal, rerun.distributions = original.proposal, original.distributions
     rerun.feasible = None if spec.bounds else True
     exactness.note_created(session, rerun, spec)
     if copy:
@@ -114,6 +115,7 @@ def record_result(session: Session, rerun: TrialRow) -> None:
 
 
 def changed_conditions(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    before, now = (each.get("packages", {}) | dict(each, packages=None) for each in (before, now))
     changed = [name for name in before if name in now and before[name] != now[name]]
     return ", ".join(f"{name} changed from {before[name]} to {now[name]}" for name in changed)
 

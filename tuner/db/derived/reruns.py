@@ -11,8 +11,8 @@ from tuner.db.tables import SweepRow
 from tuner.db.writing import requests
 from tuner.errors import ConflictError
 from tuner.spec.loading import Loaded
-from tuner.spec.space import identity
 from tuner.spec.sweep import SweepSpec
+from tuner.suggesting import plain_data
 
 
 def request(
@@ -30,7 +30,7 @@ def request(
                     f"trial {trial.number} went on from another trial's state, so its parameters alone would "
                     "not repeat its training. `tuner replay` does"
                 )
-            chosen.setdefault(identity(spec.space.point(trial.params)), trial.params)
+            chosen.setdefault(plain_data.key(trial.params), trial.params)
     if not chosen:
         raise ConflictError(f"sweep {sweep_id} has no feasible trial with a value of {spec.metric.name}")
     rerun = spec.for_new_sweep(

@@ -27,7 +27,9 @@ def plan(session: Session, sweep: SweepRow, trials: int, seconds: float) -> Plan
     created = sum(queries.trial_counts(session, sweep.id).values())
     # Trials added to an ended sweep count from the number that it created.
     before = created if trials and sweep.state.ended else sweep.planned_trials
-    planned = min(before + trials, spec.grid_trials or before + trials)
+    planned = min(
+        before + trials, spec.grid_trials + sweep.asked_trials if spec.grid_trials else MAX_TRIALS + 1
+    )
     if not trials and not seconds:
         raise InputError("say how many trials to add, or how much time")
     if planned > MAX_TRIALS:

@@ -158,7 +158,8 @@ def numbered_trials(session: Session, sweep_id: str, numbers: Collection[int] | 
 def results(session: Session, sweep_id: str, numbers: Collection[int] | None) -> Sequence[Any]:
     """Like `numbered_trials`, but only the columns that a searcher needs."""
     names = ("number", "params", "state", "score", "reports", "metrics", "other_values", "best_step")
-    query = select(*(getattr(TrialRow, name) for name in names)).where(TrialRow.sweep_id == sweep_id)
+    columns = (getattr(TrialRow, name) for name in (*names, "proposal", "distributions"))
+    query = select(*columns).where(TrialRow.sweep_id == sweep_id)
     query = query if numbers is None else query.where(TrialRow.number.in_(numbers))
     return session.execute(query.order_by(TrialRow.number)).all()
 

@@ -6,6 +6,7 @@ They are copied at submission, so the new sweep does not change when an earlier 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import select
@@ -18,14 +19,16 @@ from tuner.errors import Mistake, SpecError
 from tuner.reporting.series import Series
 from tuner.spec import domains
 from tuner.spec.policies import Metric
-from tuner.spec.space import Leaf, Point
+from tuner.spec.space import Leaf, Point, Space
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+from tuner.suggesting.ranges import Range
 
 # The searcher learns from no more than a few hundred results.
 _BEST_KEPT, _OTHERS_KEPT = 50, 300
 
-Result = dict[str, Any]  # `params`, `state`, `reports`, and in `metrics` the values that count
+# `params`, `state`, `reports`, and in `metrics` the values that count. For an objective also `distributions`.
+Result = dict[str, Any]
 
 
 class _DoesNotFit(Exception):
@@ -34,15 +37,16 @@ class _DoesNotFit(Exception):
 
 def results(session: Session, spec: SweepSpec) -> tuple[list[Result], list[str]]:
     """Return the results, and warnings. Raises `SpecError` if a sweep is not found, or nothing fits."""
-    found: list[Result] = []
+    found = list(_of_study(spec))
     warnings: list[str] = []
     misfits: list[str] = []
     for sweep in dict.fromkeys(_sweep(session, text) for text in spec.warm_start or ()):
         earlier, causes, before = SweepSpec.model_validate(sweep.spec), Counter[str](), len(found)
+        space = earlier.space_with(sweep.asked)
         ended = TrialRow.state.in_([State.COMPLETED, State.PRUNED]) & (TrialRow.sweep_id == sweep.id)
         for trial in session.scalars(select(TrialRow).where(ended).order_by(TrialRow.number)):
             try:
-                found.append(_result(session, spec, earlier, trial))
+                found.append(_result(session, spec, earlier, space, trial))
             except _DoesNotFit as cause:
                 causes[str(cause)] += 1
         label, fitting = f"{sweep.name} ({sweep.id})", len(found) - before
@@ -72,11 +76,26 @@ def _sweep(session: Session, text: str) -> SweepRow:
     return queries.sweep(session, matches[0].id)
 
 
-def _result(session: Session, spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> Result:
+def _of_study(spec: SweepSpec) -> Iterator[Result]:
+    if not spec.study:
+        return
+    for trial in spec.study.trials:
+        given: Point = {(name,): value for name, value in trial.params.items()}
+        with suppress(_DoesNotFit):
+            if all(metric.name in trial.metrics for metric in spec.objectives):
+                yield trial.model_dump() | _parameters(spec, given, {}, spec.study.ranges)
+
+
+def _result(session: Session, spec: SweepSpec, earlier: SweepSpec, space: Space, trial: TrialRow) -> Result:
     if trial.lineage or trial.forked_from:
         raise _DoesNotFit("changed their parameters during training")
-    given = earlier.space.point(trial.params)
-    constants = _constants(earlier)
+    found = _parameters(spec, space.point(trial.params), _constants(earlier), trial.distributions or {})
+    values = _values(session, spec, earlier, trial)
+    return found | {"state": trial.state.value, "reports": trial.reports, "metrics": values}
+
+
+def _parameters(spec: SweepSpec, given: Point, constants: Point, ranges: Mapping[str, Range]) -> Result:
+    """An objective may ask for those that the sweep does not state."""
 
     def choose(leaf: Leaf) -> Any:
         if leaf.parameter.distribution == "constant" and (leaf.names in constants or leaf.names not in given):
@@ -91,8 +110,11 @@ def _result(session: Session, spec: SweepSpec, earlier: SweepSpec, trial: TrialR
             raise _DoesNotFit(f"have a value of `{leaf.label}` that has probability 0 here")
         return value
 
-    params, values = spec.space.params(spec.space.build(choose)), _values(session, spec, earlier, trial)
-    return {"params": params, "state": trial.state.value, "reports": trial.reports, "metrics": values}
+    params = spec.space.params(spec.space.build(choose))
+    if not spec.optuna:
+        return {"params": params}
+    asked = spec.space.asked({names[0]: value for names, value in given.items() if len(names) == 1})
+    return {"params": params | asked, "distributions": {name: ranges.get(name) for name in asked}}
 
 
 def _values(session: Session, spec: SweepSpec, earlier: SweepSpec, trial: TrialRow) -> metrics.EncodedMetrics:

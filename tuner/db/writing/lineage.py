@@ -32,7 +32,12 @@ def inherit(
     assert spec.metric is not None
     name = spec.metric.name
     scores = f"{name} {display(donor.metrics.get(name))} against {display(heir.metrics.get(name))}"
-    before, after = spec.space.point(donor.params), spec.space.point(params)
+    before, after = spec.space.point(spec.space.stated(donor.params)), spec.space.point(params)
+    params, heir.distributions, heir.proposal = (
+        params | spec.space.asked(donor.params),
+        donor.distributions,
+        None,
+    )
     changes = {".".join(names): value for names, value in after.items() if before.get(names) != value}
     reason = f"takes over trial {donor.number}'s state ({scores}), with {display_all(changes) or 'no change'}"
     first = {"trial": donor.number, "params": donor.params, "generation": 0, "step": 0, "report": 0}

@@ -66,6 +66,15 @@ def request_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow
     return sweep
 
 
+def stop(session: Session, sweep_id: str) -> SweepRow:
+    """Plan no more trials than it has. `extend` adds some again."""
+    sweep = queries.sweep(session, sweep_id)
+    _check_unfinished(sweep, "stopped")
+    sweep.planned_trials = sum(queries.trial_counts(session, sweep_id).values())
+    revise(session, sweep)
+    return sweep
+
+
 def request_trial(session: Session, trial_id: str, request: Request) -> TrialRow:
     trial = queries.trial(session, trial_id)
     sweep = queries.sweep(session, trial.sweep_id)

@@ -40,7 +40,8 @@ def add_reports(
             latest |= encoded
         if ranked_by and (counted := _counted(report, ranked_by, trial.value)):
             _note_value(trial, counted, ranked_by)
-        values += [] if trial.value is None else [trial.value]
+        is_intermediate = isinstance(report, Reported) and report.is_intermediate
+        values += [] if trial.value is None or is_intermediate else [trial.value]
         for metric in others:
             if counted := _counted(report, metric, float((trial.other_values or {}).get(metric.name, "nan"))):
                 trial.other_values = (trial.other_values or {}) | metrics.encode({metric.name: counted.value})
@@ -87,6 +88,7 @@ def discard(session: Session, trial: TrialRow) -> None:
     session.execute(delete(ReportRow).where(ReportRow.trial_id == trial.id))
     trial.reports, trial.metrics, trial.files = 0, {}, {}
     trial.value = trial.score = trial.best_step = trial.other_values = trial.file_checksums = None
+    trial.attributes = None
     sweep = queries.sweep(session, trial.sweep_id)
     trial.feasible = None if sweep.spec.get("constraints") else True
     if sweep.target_reached_by == trial.number:

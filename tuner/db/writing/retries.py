@@ -9,7 +9,7 @@ from tuner.db.reading import queries
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.db.writing import exactness, requests, results, writes
 from tuner.errors import ConflictError
-from tuner.runtime.protocol import NUMERICS
+from tuner.runtime.launch import NUMERICS
 from tuner.spec import durations
 from tuner.spec.sweep import SweepSpec
 from tuner.states import Request, State

@@ -24,7 +24,7 @@ from tuner.engine.controller.memory_watch import MemoryWatch
 from tuner.engine.controller.persistence import Change, Persistence, remove_files
 from tuner.engine.controller.remote_processes import RemoteProcesses
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import COORDINATOR, Actor, EngineConfig, Generation, Inheritance, Work
+from tuner.engine.messages import COORDINATOR, Actor, EngineConfig, Generation, Inheritance, Suggestion, Work
 from tuner.engine.tune.drivers import Drivers, on_this_node
 from tuner.engine.workers.pool import Pool, await_warm
 from tuner.runtime.protocol import Ended, Outcome
@@ -112,7 +112,7 @@ class Coordinator:
     # Called by a sweep's Tune experiment
 
     async def exchange(
-        self, sweep_id: str, experiment: int, suggestions: dict[int, dict[str, Any]], known: Work | None
+        self, sweep_id: str, experiment: int, suggestions: dict[int, Suggestion], known: Work | None
     ) -> Work | None:
         """Take the searcher's suggestions, and return the work once it differs from `known`. None ends it."""
         is_current = partial(self._experiments.is_current, sweep_id, experiment)
@@ -120,7 +120,7 @@ class Coordinator:
             return None
         sweep = self._sweeps[sweep_id]
         if suggestions:
-            sweep.suggestions |= {n: params for n, params in suggestions.items() if n >= sweep.created}
+            sweep.suggestions |= {n: each for n, each in suggestions.items() if n >= sweep.created}
             self._experiments.note_answer(sweep)
             if sweep.awaiting_params:
                 self._woken.set()

@@ -17,8 +17,9 @@ from ray.exceptions import RayError, RayTaskError
 from tuner.engine.controller import loading
 from tuner.engine.controller.persistence import Persistence
 from tuner.engine.controller.sweep_state import SweepState
-from tuner.engine.messages import History
-from tuner.engine.search.suggestions import Suggestions, needs_models
+from tuner.engine.messages import History, Suggestion
+from tuner.engine.search.branches import Branches
+from tuner.engine.search.suggestions import Suggestions
 from tuner.engine.tune.drivers import Drivers
 from tuner.engine.workers.pool import Spawn
 from tuner.runtime.protocol import Ended, Outcome
@@ -47,6 +48,7 @@ class Experiments:
         self._by_sweep: dict[str, _Experiment] = {}
         self._numbers = itertools.count(1)
         self._suggestions: WeakKeyDictionary[SweepState, Suggestions] = WeakKeyDictionary()
+        self._branches: WeakKeyDictionary[SweepState, Branches] = WeakKeyDictionary()
 
     def __contains__(self, sweep_id: str) -> bool:
         return sweep_id in self._by_sweep
@@ -62,12 +64,11 @@ class Experiments:
     def suggest(self, sweep: SweepState) -> None:
         """Give new trials the parameters that need no model. Tune's searcher sends the others."""
         for number in range(sweep.created + len(sweep.suggestions), sweep.suggest_below):
-            if needs_models(sweep.spec, number):
+            if sweep.needs_models(number):
                 return
-            if sweep not in self._suggestions:
-                self._suggestions[sweep] = Suggestions(self._history(sweep))
+            take = self._next_of(sweep, number)
             try:
-                sweep.suggestions[number] = self._suggestions[sweep].take()
+                sweep.suggestions[number] = take()
             except Exception as error:  # it must not end the engine
                 if not sweep.suggestions:
                     self._fail_if_idle(sweep, f"trial {number}'s parameters cannot be drawn: {error!r}")
@@ -91,9 +92,7 @@ class Experiments:
     async def _keep_running(self, sweep: SweepState, experiment: _Experiment) -> None:
         while _needs_tune(sweep):
             history = self._history(sweep)
-            sweep.suggestions = {
-                n: p for n, p in sweep.suggestions.items() if not needs_models(sweep.spec, n)
-            }
+            sweep.suggestions = {n: p for n, p in sweep.suggestions.items() if not sweep.needs_models(n)}
             experiment.number, experiment.answered_at = next(self._numbers), self._clock()
             run = experiment.run = asyncio.create_task(self._drivers.run(history, experiment.number))
             await asyncio.wait([run])
@@ -123,6 +122,18 @@ class Experiments:
             lease.end(Ended(Outcome.CANCELLED))
         self._persistence.fail(sweep.id, error)
         return True
+
+    def _next_of(self, sweep: SweepState, number: int) -> Callable[[], Suggestion]:
+        if not sweep.spec.grid_trials or number < sweep.spec.grid_trials:
+            if sweep not in self._suggestions:
+                self._suggestions[sweep] = Suggestions(self._history(sweep))
+            return self._suggestions[sweep].take
+        numbers = self._branches[sweep].awaited(sweep.created) if sweep in self._branches else None
+        branches = self._branches.setdefault(sweep, Branches(sweep.spec.repeats))
+        branches.observe(
+            self._persistence.fence.read(partial(loading.observations, sweep=sweep, numbers=numbers))
+        )
+        return partial(branches.take, number)
 
     def _history(self, sweep: SweepState) -> History:
         return self._persistence.fence.read(partial(loading.history, sweep=sweep))

@@ -85,7 +85,7 @@ def why_pruned(session: Session, trial: TrialRow, spec: SweepSpec) -> str:
 
 def _outside_cut(spec: SweepSpec, rung: int, value: float | None) -> str:
     assert spec.metric is not None
-    assert spec.early_terminate is not None
+    assert spec.early_terminate
     name = _judged(spec.metric)
     if eta := spec.early_terminate.eta:
         others = "of the trials before it" if spec.repeatable and not spec.promotes else "so far"

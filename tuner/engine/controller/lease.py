@@ -17,7 +17,8 @@ from tuner.engine.controller.pace import Pace
 from tuner.engine.controller.pausing import Pausing
 from tuner.engine.workers.pool import Reservation
 from tuner.runtime import protocol
-from tuner.runtime.protocol import Ended, Event, Launch, Outcome, Reported
+from tuner.runtime.launch import Launch
+from tuner.runtime.protocol import Ended, Event, Outcome, Reported
 from tuner.runtime.worker_group import Cause, JoinFailed, Phase, Processes, Resized, WorkerGroup
 from tuner.states import Request
 
@@ -389,7 +390,8 @@ class Lease:
         assert self.ending is not None
         goes_on = self._start.launch.job.is_resumable and self.ending.outcome is Outcome.PAUSED
         is_report = isinstance(event, Reported | protocol.Summarized | protocol.Progress)
-        return isinstance(event, protocol.Output | protocol.Stored) or (goes_on and is_report)
+        is_kept = protocol.Output | protocol.Stored | protocol.Suggested | protocol.Packages
+        return isinstance(event, is_kept) or (goes_on and is_report)
 
     def _note(self, record: Record | None) -> None:
         assert self._group is not None

@@ -19,10 +19,11 @@ from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import History, Observation, RungScore
 from tuner.metrics import decode
 from tuner.reporting.reports import SWEEP_VARIABLE
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+from tuner.suggesting.answers import Proposal
 
 
 def sweep(session: Session, sweep_id: str) -> SweepState:
@@ -43,7 +44,7 @@ def sweep(session: Session, sweep_id: str) -> SweepState:
 def history(session: Session, sweep: SweepState) -> History:
     spec = sweep.spec
     trials = [] if spec.grid else observations(session, sweep, None)
-    stored = queries.sweep(session, sweep.id).warm_results if spec.warm_start else None
+    stored = queries.sweep(session, sweep.id).warm_results if sweep.is_warm else None
     warm = [_warm_result(spec, number, each) for number, each in enumerate(stored or (), -len(stored or ()))]
     return History(sweep.id, spec, sweep.created, trials, warm)
 
@@ -51,14 +52,17 @@ def history(session: Session, sweep: SweepState) -> History:
 def observations(session: Session, sweep: SweepState, numbers: Collection[int] | None) -> list[Observation]:
     spec, found = sweep.spec, []
     for row in queries.results(session, sweep.id, numbers):
-        number, params, state, score, reports, metrics, others, best_step = row
+        number, params, state, score, reports, metrics, others, best_step, proposal, distributions = row
         scores = tuple(
             each.score(float((others or {}).get(each.name, math.nan))) for each in spec.objectives[1:]
         )
         excess, rungs, latest = results.excess(metrics, spec.bounds), _rungs(sweep, number), None
         if spec.metric and best_step is not None:
             latest = spec.metric.score(float(metrics.get(spec.metric.name, math.nan)))
-        found.append(Observation(number, params, state, score, reports, scores, excess, rungs, latest))
+        seen = Observation(number, params, state, score, reports, scores, excess, rungs, latest)
+        found.append(
+            _with_answers(spec, seen, distributions, proposal) if distributions or proposal else seen
+        )
     return found
 
 
@@ -75,7 +79,18 @@ def _warm_result(spec: SweepSpec, number: int, stored: dict[str, Any]) -> Observ
     values, state = stored["metrics"], State(stored["state"])
     score, *others = (metric.score(float(values[metric.name])) for metric in spec.objectives)
     excess = results.excess(values, spec.bounds) or 0
-    return Observation(number, stored["params"], state, score, stored["reports"], tuple(others), excess)
+    seen = Observation(number, stored["params"], state, score, stored["reports"], tuple(others), excess)
+    return _with_answers(spec, seen, stored.get("distributions"), None)
+
+
+def _with_answers(
+    spec: SweepSpec, trial: Observation, distributions: dict[str, Any] | None, proposal: dict[str, Any] | None
+) -> Observation:
+    answers = spec.space.asked(trial.params)
+    asked = {name: (value, (distributions or {}).get(name)) for name, value in answers.items()}
+    return replace(
+        trial, params=spec.space.stated(trial.params), asked=asked, proposal=Proposal(**proposal or {})
+    )
 
 
 def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new: bool) -> Start:
@@ -127,7 +142,7 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
     return Job(
         trial.lineage[-1]["trial"] if trial.lineage else number,
         sampling.trial_seed(spec, trial.lineage[0]["trial"]) if trial.lineage else trial.seed,
-        trial.params,
+        spec.space.stated(trial.params),
         spec.shards,
         threads=spec.workers.cpus,
         device=spec.workers.device,
@@ -146,4 +161,6 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         bounds=spec.bounds,
         waits_at_rungs=spec.waits_at_rungs,
         is_fork=trial.forked_from is not None,
+        answers=sampling.answers(spec, trial.number, trial.params, Proposal(**trial.proposal or {})),
+        study=spec.study.facts_for(trial.number) if spec.study else None,
     )

@@ -24,14 +24,15 @@ from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
 from tuner.db.reading import queries, retention
 from tuner.db.tables import TrialRow
-from tuner.db.writing import exactness, files, lineage, writes
+from tuner.db.writing import exactness, files, lineage, objectives, writes
 from tuner.engine.controller import judging, loading, recording
 from tuner.engine.controller.lease import Lease, Start
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.controller.trial_folders import TrialFolders
 from tuner.engine.messages import EngineConfig, Generation, Inheritance
 from tuner.resources import Resources
-from tuner.runtime.protocol import NUMERICS, Kept, Outcome, Progress, Saved
+from tuner.runtime.launch import NUMERICS
+from tuner.runtime.protocol import Implied, Kept, Outcome, Progress, Saved
 from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 from tuner.workspace import unpacking
@@ -191,9 +192,9 @@ class Persistence:
         else:
             seed, feasible = sampling.trial_seed(sweep.spec, number), None if sweep.spec.bounds else True
             columns = {"repeat": number % sweep.spec.repeats, "code": sweep.code, "feasible": feasible}
-            trial = writes.add_trial(
-                session, sweep.id, number, seed, sweep.suggestions[number], NUMERICS, **columns
-            )
+            params, proposal = sweep.suggestions[number]
+            trial = writes.add_trial(session, sweep.id, number, seed, params, NUMERICS, **columns)
+            trial.proposal = proposal.to_json()
             exactness.note_created(session, trial, sweep.spec)
         trial.slots, trial.gpu_model = lease.slots, trial.gpu_model or lease.gpu_model
         writes.start_trial(session, trial, len(lease.workers), lease.reason, cluster_slots)
@@ -214,6 +215,8 @@ class Persistence:
         trial = change.trial = queries.trial(session, lease.trial_id or "")
         named = [trial.checkpoint, *(each.checkpoint for each in lease.records if isinstance(each, Saved))]
         trial.slots = lease.slots
+        for implied in (each for each in lease.records if isinstance(each, Implied)):
+            sweep.spec = objectives.add_keys(session, sweep.id, implied.keys) or sweep.spec
         recording.record(session, trial, sweep.spec, lease.records, lease.seconds)
         if change.suspends:
             recording.record_suspension(session, trial, sweep.spec, lease)

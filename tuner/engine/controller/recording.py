@@ -1,14 +1,15 @@
 """Writes a lease's records and its ending to SQL."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sqlalchemy.orm import Session
 
 from tuner.db.derived import replays
 from tuner.db.reading import queries
 from tuner.db.tables import TrialRow, now
-from tuner.db.writing import exactness, files, results, writes
+from tuner.db.writing import exactness, files, objectives, requests, results, writes
 from tuner.engine.controller import errors, judging
 from tuner.engine.controller.lease import (
     SERVICE_STOPS,
@@ -38,8 +39,14 @@ def record(
 ) -> None:
     reports = (each for each in records if isinstance(each, protocol.Reported | protocol.Summarized))
     results.add_reports(session, trial, reports, spec.metric, spec.objectives[1:], spec.bounds)
+    if answers := [each for each in records if isinstance(each, protocol.Suggested)]:
+        objectives.note_suggested(session, trial, spec, answers)
     for each in records:
         match each:
+            case protocol.Attributes(attributes):
+                trial.attributes = (trial.attributes or {}) | attributes
+            case protocol.StopsSweep() if not queries.sweep(session, trial.sweep_id).state.ended:
+                requests.stop(session, trial.sweep_id)
             case protocol.Progress(step):
                 trial.step = step
             case protocol.Output(text):
@@ -59,11 +66,13 @@ def record(
             case protocol.Warned(text):
                 writes.add_warning(session, trial.sweep_id, text)
             case protocol.Conditions(values):
-                if changed := replays.changed_conditions(trial.conditions, values):
-                    reason = f"since the trial began, {changed}, which may change its result"
-                    writes.add_event(session, trial, "conditions_changed", reason)
+                _note_changes(session, trial, values)
                 exactness.note_conditions(session, trial, values)
                 trial.conditions = trial.conditions or values
+            case protocol.Packages(versions) if trial.conditions:
+                _note_changes(session, trial, {"packages": versions})
+                packages = versions | trial.conditions.get("packages", {})
+                trial.conditions = trial.conditions | {"packages": dict(sorted(packages.items()))}
             case protocol.Inexact(reason):
                 exactness.note_reported(session, trial, spec, reason)
             case protocol.Communicated(sent, seconds):
@@ -186,6 +195,12 @@ def _record_end_of_suspended(session: Session, trial: TrialRow, lease: Lease, en
     return False
 
 
+def _note_changes(session: Session, trial: TrialRow, conditions: Mapping[str, Any]) -> None:
+    if changed := replays.changed_conditions(trial.conditions, conditions):
+        reason = f"since the trial began, {changed}, which may change its result"
+        writes.add_event(session, trial, "conditions_changed", reason)
+
+
 def _note_checkpoint(trial: TrialRow, name: str, reports: int | None) -> None:
     trial.checkpoint, trial.checkpoint_reports, trial.losses, trial.inherited = name, reports, 0, False
 
@@ -194,7 +209,9 @@ def _reason(session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, en
     if ended.error:
         return errors.summary(ended.error)
     if ended.outcome is Outcome.PRUNED:
-        return judging.why_pruned(session, trial, spec)
+        return (
+            judging.why_pruned(session, trial, spec) if lease.pruned else "its objective raised TrialPruned"
+        )
     if ended.generation:
         return f"its generation ends at report {ended.generation}"
     if ended.outcome is Outcome.COMPLETED:

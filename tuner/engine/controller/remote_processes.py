@@ -13,18 +13,8 @@ from tuner.engine.controller.lease import Lease
 from tuner.engine.controller.memory_watch import KILLED_BY_RAY, MemoryWatch
 from tuner.engine.workers.pool import Pool, Reservation, Spawn
 from tuner.engine.workers.worker import can_wait
-from tuner.runtime.protocol import (
-    Command,
-    Ended,
-    Event,
-    Exited,
-    Forked,
-    Job,
-    Launch,
-    Outcome,
-    Resume,
-    Suspended,
-)
+from tuner.runtime.launch import Job, Launch
+from tuner.runtime.protocol import Command, Ended, Event, Exited, Forked, Outcome, Resume, Suspended
 
 _PIP_OUTPUT_KEPT = 4000
 _CHECK_SUSPENDED_SECONDS = 3

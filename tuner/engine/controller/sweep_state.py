@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sqlalchemy.orm import Session
 
@@ -14,7 +13,7 @@ from tuner.db.tables import SweepRow, TrialRow
 from tuner.db.writing import writes
 from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease
-from tuner.engine.messages import Generation, Work
+from tuner.engine.messages import Generation, Suggestion, Work
 from tuner.engine.search.lag import Lag
 from tuner.engine.search.rungs import Rungs
 from tuner.engine.search.suggestions import needs_models
@@ -53,6 +52,7 @@ class SweepState:
         self.id = row.id
         self.name = row.name
         self.spec = SweepSpec.model_validate(row.spec)
+        self.is_warm = bool(row.warm_results)
         self.kind = WorkerKind(self.spec.workers.each, tuple(self.spec.requirements or ()))
         self.revision: int | None = None  # None if SQL has changed since the last `refresh`
         self.request = row.request
@@ -72,7 +72,7 @@ class SweepState:
         self.leases: dict[int, Lease] = {}  # by number
         self.suspended: dict[str, Lease] = {}  # by trial id, those that are suspended in place
         self.has_own_timeouts = False  # one of its trials has failed of one, after it was suspended
-        self.suggestions: dict[int, dict[str, Any]] = {}  # parameters by number, for the next trials
+        self.suggestions: dict[int, Suggestion] = {}  # by number, for the next trials
         self.ending_generation = False
         self.problem: str | None = None  # why Tune or a PBT generation cannot go on
         self._size_limits: dict[str | None, tuple[int, int | None]] = {}  # by trial id, with the pin then
@@ -99,6 +99,7 @@ class SweepState:
         self.unfinished = {intent.number for intent in self.intents.values()}
         counts = queries.trial_counts(session, self.id)
         self.created = sum(counts.values())
+        row.planned_trials = max(row.planned_trials, self.created)  # one may start just as it is stopped
         self._limit = self._limit_reached(row, counts)
         if not row.state.ended:
             self._update_state(session, row)
@@ -294,6 +295,9 @@ class SweepState:
         ahead = self.to_create if self.to_create < len(self.leases) and self.may_be_sliced else 0
         return self.created + len(self.awaiting_params) + ahead
 
+    def needs_models(self, number: int) -> bool:
+        return needs_models(self.spec, number, self.is_warm)
+
     @property
     def has_long_leases(self) -> bool:
         """On average. Until one has ended, the sweep's own time counts."""
@@ -325,7 +329,7 @@ class SweepState:
         return Work(
             tuple(lease.number for lease in live),
             tuple(lease.number for lease in live if lease.question),
-            self.suggest_below if needs_models(self.spec, self.suggest_below - 1) else 0,
+            self.suggest_below if self.needs_models(self.suggest_below - 1) else 0,
             generation,
         )
 

@@ -55,5 +55,5 @@ def describe(sweep: SweepState, waiting: Sequence[Waiting], now: float) -> Tail 
 def _unknown(sweep: SweepState, running: list[Length]) -> int:
     """New trials start in order, so this counts them up to the last whose length cannot be predicted."""
     last_first = sorted(sweep.suggestions.items(), reverse=True)
-    unknown = (number for number, params in last_first if not sweep.lengths.is_typical(params, running))
+    unknown = (number for number, (params, _) in last_first if not sweep.lengths.is_typical(params, running))
     return max(0, min(sweep.to_create, next(unknown, -1) + 1 - sweep.created))

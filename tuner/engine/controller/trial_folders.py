@@ -14,7 +14,7 @@ from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
 from tuner.db.writing import files
 from tuner.runtime import workdir
-from tuner.runtime.protocol import Job, Launch
+from tuner.runtime.launch import Job, Launch
 from tuner.spec.sweep import SweepSpec
 from tuner.states import UNFINISHED, State
 from tuner.workspace import keeping, unpacking

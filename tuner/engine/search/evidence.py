@@ -3,23 +3,23 @@
 import math
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from statistics import fmean
 from typing import Any
 
-from tuner.engine.messages import Observation, RungScore
+from tuner.engine.messages import Asked, Observation, RungScore
 from tuner.engine.search.lag import Lag
+from tuner.engine.search.rungs import LARGEST, finite
 from tuner.spec.sampling import derive
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+from tuner.suggesting.answers import Proposal
 
 # A suggestion takes time for every result. So from this many on, it uses only the best, the latest, and a
 # sample of the others. TPE's good group is the best 25, and old results weigh less.
 MOST_RESULTS = 400
 _BEST_KEPT, _LATEST_KEPT, _OTHERS_KEPT = 25, 100, 175
-
-_LARGEST = 1e300
 
 Rank = tuple[float, float, float]
 
@@ -33,6 +33,8 @@ class Outcome:
     progress: float | None = None
     scores: tuple[float, ...] = ()
     excess: float = 0.0
+    asked: Asked = field(default_factory=dict, compare=False)
+    proposal: Proposal = field(default_factory=Proposal, compare=False)
 
     def rank(self, objective: int = 0) -> Rank:
         """Higher is better."""
@@ -56,12 +58,15 @@ class Evidence:
                 rungs = self._lag.rungs_seen(number - repeats[-1].number)
                 seen = [self._up_to(rungs, trial) for trial in repeats]
             else:
-                seen = [self.as_it_is(trial) for trial in repeats]
+                seen = [self._as_it_is(trial) for trial in repeats]
             if known := [outcome for outcome in seen if outcome]:
-                outcomes.append(known[0] if len(known) == 1 else _mean(known))
+                outcomes.append(_with_answers(known[0] if len(known) == 1 else _mean(known), repeats[0]))
         return outcomes
 
-    def as_it_is(self, trial: Observation) -> Outcome | None:
+    def before_sweep(self, results: Iterable[Observation]) -> list[Outcome]:
+        return [_with_answers(outcome, each) for each in results if (outcome := self._as_it_is(each))]
+
+    def _as_it_is(self, trial: Observation) -> Outcome | None:
         # The best trials run longest, and a suspended one may not end before the sweep does.
         if not trial.state.ended and trial.rungs:
             return _at_rung(trial, trial.rungs[-1])
@@ -75,9 +80,9 @@ class Evidence:
         if trial.state is State.FAILED or any(map(math.isnan, scores)):
             # TPE would ignore a failed trial, and go on sampling where trials crash or diverge.
             return Outcome(trial.number, trial.params, 0)
-        excess = (_LARGEST if is_complete else 0) if trial.excess is None else min(trial.excess, _LARGEST)
+        excess = (LARGEST if is_complete else 0) if trial.excess is None else min(trial.excess, LARGEST)
         progress = math.inf if is_complete else trial.rungs[-1].rung if trial.rungs else trial.reports
-        return Outcome(trial.number, trial.params, progress, tuple(map(_finite, scores)), excess)
+        return Outcome(trial.number, trial.params, progress, tuple(map(finite, scores)), excess)
 
     def thinned(self, outcomes: Sequence[Outcome], number: int) -> list[Outcome]:
         results = [outcome for outcome in outcomes if outcome.progress is not None]
@@ -99,14 +104,20 @@ class Evidence:
         for count, result in enumerate(trial.rungs, 1):
             if count == rungs or result.missed or result.score is None:
                 return _at_rung(trial, result)
-        return self.as_it_is(trial)
+        return self._as_it_is(trial)
+
+
+def _with_answers(outcome: Outcome, trial: Observation) -> Outcome:
+    if outcome.progress is None:  # how much it has asked for by now depends on timing
+        return replace(outcome, proposal=trial.proposal)
+    return replace(outcome, asked=trial.asked) if trial.asked else outcome
 
 
 def _at_rung(trial: Observation, result: RungScore) -> Outcome:
     if result.score is None:
         return Outcome(trial.number, trial.params, 0)
-    excess = 0 if result.is_feasible else _LARGEST
-    return Outcome(trial.number, trial.params, result.rung, (_finite(result.score),), excess)
+    excess = 0 if result.is_feasible else LARGEST
+    return Outcome(trial.number, trial.params, result.rung, (finite(result.score),), excess)
 
 
 def _mean(repeats: list[Outcome]) -> Outcome:
@@ -116,7 +127,3 @@ def _mean(repeats: list[Outcome]) -> Outcome:
         return Outcome(first.number, first.params, 0 if 0 in progress else None)
     scores = tuple(map(fmean, zip(*(outcome.scores for outcome in repeats), strict=False)))
     return Outcome(first.number, first.params, min(progress), scores, max(each.excess for each in repeats))
-
-
-def _finite(score: float) -> float:
-    return max(-_LARGEST, min(score, _LARGEST))

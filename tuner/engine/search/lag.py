@@ -13,9 +13,9 @@ _TRIALS_AT_ONCE = 8  # that the lags suit, unless `max_concurrent` gives the num
 
 class Lag:
     def __init__(self, spec: SweepSpec) -> None:
-        self._rungs = spec.rungs
+        stopping = spec.early_terminate or (spec.stopping_if_asked if spec.optuna else None)
+        self._rungs, self._eta = (stopping.rungs, stopping.eta) if stopping else ((), None)
         self._at_once = spec.max_concurrent or _TRIALS_AT_ONCE
-        self._eta = spec.early_terminate and spec.early_terminate.eta
 
     def until_seen(self, rungs: int) -> int:
         """How many trials later this many rungs of a trial are seen. Its end counts as one more rung."""

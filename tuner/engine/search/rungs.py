@@ -13,7 +13,11 @@ from typing import NamedTuple
 
 from tuner.spec.sweep import SweepSpec
 
-_LARGEST = 1e300  # a mean of infinities may be NaN
+LARGEST = 1e300  # a mean of infinities may be NaN
+
+
+def finite(score: float) -> float:
+    return max(-LARGEST, min(score, LARGEST))
 
 
 @dataclass
@@ -50,7 +54,7 @@ class Rungs:
     """`unsaved` has, by trial number, the lowest rung from which its results differ from those in SQL."""
 
     def __init__(self, spec: SweepSpec, results: Iterable[Result] = ()) -> None:
-        assert spec.early_terminate is not None
+        assert spec.early_terminate
         assert spec.metric is not None
         self._spec, self._metric, self._settings = spec, spec.metric, spec.early_terminate
         self._eta = self._settings.eta or 2  # the median is the cut at one half
@@ -164,9 +168,9 @@ class Rungs:
             if not self._has_missed_below(other.number, result.rung)
         )
         unknown = sum(n < result.number and not self._has_missed_below(n, result.rung) for n in coming)
-        if self._passes(result, others + [_LARGEST] * unknown):
+        if self._passes(result, others + [LARGEST] * unknown):
             return True
-        may_pass = self._passes(result, others) or self._passes(result, [-_LARGEST] * unknown + others)
+        may_pass = self._passes(result, others) or self._passes(result, [-LARGEST] * unknown + others)
         return None if may_pass else False
 
     def _passes(self, result: Result, others: list[float]) -> bool:
@@ -214,7 +218,7 @@ class Rungs:
                 self._best[result.rung] = max(result.score, self._best.get(result.rung, -math.inf))
 
     def _score(self, result: Result) -> float:
-        return max(-_LARGEST, min(self._metric.score(result.value), _LARGEST))
+        return finite(self._metric.score(result.value))
 
     def _note_change(self, result: Result) -> None:
         self.unsaved[result.number] = min(result.rung, self.unsaved.get(result.number, result.rung))

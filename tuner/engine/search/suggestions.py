@@ -4,13 +4,13 @@ A suggestion follows from the seed, the trial's number and the results, whicheve
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tuner.engine.messages import History, Observation
+from tuner.engine.messages import History, Observation, Suggestion
+from tuner.engine.search.asked_space import AskedSpace
 from tuner.engine.search.evidence import Evidence, Outcome
-from tuner.spec.sampling import Sampler, derive
-from tuner.spec.space import Point
+from tuner.spec.sampling import Sampler, derive, first_proposal
+from tuner.spec.space import identity
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 
@@ -23,10 +23,10 @@ _RESULTS_BEFORE_LEARNING = 10
 _FEWEST_WARM_RESULTS = 3  # with so many from `warm_start`, no random trials come first
 
 
-def needs_models(spec: SweepSpec, number: int) -> bool:
-    """Whether this trial's parameters may depend on results."""
+def needs_models(spec: SweepSpec, number: int, is_warm: bool) -> bool:
+    """Whether this trial's parameters may depend on results. A warm sweep has some from before it began."""
     is_late = number >= _RESULTS_BEFORE_LEARNING * spec.repeats
-    return spec.method == "bayes" and (is_late or bool(spec.warm_start))
+    return spec.method == "bayes" and (is_late or is_warm)
 
 
 class Suggestions:
@@ -39,19 +39,23 @@ class Suggestions:
             Sampler(history.spec),
             Evidence(history.spec),
         )
-        self._warm = [outcome for outcome in map(self._evidence.as_it_is, history.warm_results) if outcome]
+        self._warm = self._evidence.before_sweep(history.warm_results)
         self._trials: dict[int, Observation] = {}
+        self._latest = Suggestion({})
+        self._models: tuple[GaussianProcess, Tpe] | None = None
+        self._space, self._asked = history.spec.space, dict[str, Any]()  # that the models are for
         for trial in history.trials:
             self._sampler.mark_tried(trial.params)
+            self._latest = Suggestion(trial.params, trial.proposal)
         self.observe(history.trials)
 
-    @cached_property
     def models(self) -> "tuple[GaussianProcess, Tpe]":
         """They take turns. They are loaded at first use, since NumPy and Optuna are slow to import."""
         from tuner.engine.search.gaussian_process import GaussianProcess
         from tuner.engine.search.tpe import Tpe
 
-        return GaussianProcess(self._spec.space), Tpe(self._spec)
+        self._models = self._models or (GaussianProcess(self._space), Tpe(self._space))
+        return self._models
 
     @property
     def awaited(self) -> list[int]:
@@ -63,26 +67,46 @@ class Suggestions:
         if self._spec.method == "bayes":
             self._trials |= {seen.number: seen for seen in observations}
 
-    def take(self) -> dict[str, Any]:
-        """Return the parameters of the trial numbered `next_number`, and go on to the next."""
-        point = self._learnt(number := self.next_number)
-        params = self._sampler.suggest(number) if point is None else self._spec.space.params(point)
-        self._sampler.mark_tried(params)
-        self.observe([Observation(number, params, State.QUEUED, None, 0)])
-        self.next_number += 1
-        return params
+    def take(self) -> Suggestion:
+        """Return the suggestion for the trial numbered `next_number`, and go on to the next."""
+        number = self.next_number
+        if number % self._spec.repeats and not self._spec.grid:
+            chosen = Suggestion(self._sampler.suggest(number), self._latest.proposal)
+        else:
+            chosen = self._learnt(number) or Suggestion(
+                self._sampler.suggest(number), first_proposal(self._spec, number)
+            )
+        self._sampler.mark_tried(chosen.params)
+        self.observe([Observation(number, chosen.params, State.QUEUED, None, 0, proposal=chosen.proposal)])
+        self.next_number, self._latest = number + 1, chosen
+        return chosen
 
-    def _learnt(self, number: int) -> Point | None:
-        configuration, repeat = divmod(number, self._spec.repeats)
-        if repeat or configuration < len(self._spec.first_points) or not needs_models(self._spec, number):
+    def _learnt(self, number: int) -> Suggestion | None:
+        configuration = number // self._spec.repeats
+        if configuration < len(self._spec.first_points) or not needs_models(
+            self._spec, number, bool(self._warm)
+        ):
             return None
         outcomes = self._outcomes(number)
         needed = _FEWEST_WARM_RESULTS if len(self._warm) >= _FEWEST_WARM_RESULTS else _RESULTS_BEFORE_LEARNING
         if sum(outcome.progress is not None for outcome in outcomes) < needed:
             return None
-        model = self.models[configuration % len(self.models)]
-        points = model.propose(outcomes, derive("tpe", self._spec.seed, number) % 2**32)
-        return next((point for point in points if not self._sampler.would_repeat(point)), None)
+        asked = AskedSpace(self._spec, outcomes) if any(each.asked for each in outcomes) else None
+        if (keys := asked.keys if asked else {}) != self._asked:
+            self._space, self._asked, self._models = asked.space() if asked else self._spec.space, keys, None
+        if not (space := self._space).leaves:
+            return None
+        model, seed = (
+            self.models()[configuration % len(self.models())],
+            derive("tpe", self._spec.seed, number),
+        )
+        points = model.propose(asked.outcomes if asked else outcomes, seed % 2**32)
+        if not asked:
+            return next(
+                (Suggestion(space.params(p)) for p in points if not self._sampler.would_repeat(p)), None
+            )
+        tried = {identity(space.point(each.params)) for each in asked.outcomes}
+        return next((asked.suggestion(space.params(p)) for p in points if identity(p) not in tried), None)
 
     def _outcomes(self, number: int) -> list[Outcome]:
         own = self._evidence.for_trial(number, self._trials.values())

@@ -13,17 +13,16 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.engine.search.evidence import Outcome
 from tuner.engine.search.scales import scale_of
-from tuner.spec.space import Leaf, Point
-from tuner.spec.sweep import SweepSpec
+from tuner.spec.space import Leaf, Point, Space
 
 _ASKS_FOR_A_NEW_POINT = 8
 
 
 class Tpe:
-    def __init__(self, spec: SweepSpec) -> None:
+    def __init__(self, space: Space) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._spec, self._space = spec, spec.space
-        self._scales = {leaf.names: scale_of(leaf.parameter) for leaf in spec.space.leaves}
+        self._space, self._objectives = space, 1
+        self._scales = {leaf.names: scale_of(leaf.parameter) for leaf in space.leaves}
         self._distributions = {
             names: CategoricalDistribution(range(scale.choices)) if scale.choices else FloatDistribution(0, 1)
             for names, scale in self._scales.items()
@@ -32,6 +31,11 @@ class Tpe:
 
     def propose(self, outcomes: Sequence[Outcome], seed: int) -> Iterator[Point]:
         """Yields more points in case the first has been tried. `outcomes` are in their trials' order."""
+        if (objectives := max(1, *(len(each.scores) for each in outcomes))) != self._objectives:
+            self._converted, self._objectives = (
+                {},
+                objectives,
+            )  # an objective's first result shows their count
         self._converted = {each: self._converted.get(each) or self._convert(each) for each in outcomes}
         for place, trial in enumerate(self._converted.values(), _ASKS_FOR_A_NEW_POINT):
             trial.number = place  # TPE gives later trials more weight. The lowest numbers are for new ones
@@ -39,7 +43,7 @@ class Tpe:
         ranked = [self._converted[outcome] for outcome in sorted(outcomes, key=Outcome.rank, reverse=True)]
         study = optuna.create_study(
             storage=_GivenTrials(ranked),
-            directions=["maximize"] * len(self._spec.objectives),
+            directions=["maximize"] * self._objectives,
             sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, constant_liar=True),
         )
         return (self._point_of(study.ask()) for _ in range(_ASKS_FOR_A_NEW_POINT))
@@ -51,7 +55,7 @@ class Tpe:
             result = {"state": TrialState.RUNNING}
         elif outcome.progress == math.inf:
             result = {"values": outcome.scores}
-        elif outcome.progress and len(self._spec.objectives) == 1:
+        elif outcome.progress and self._objectives == 1:
             result["intermediate_values"] = {int(outcome.progress): outcome.scores[0]}
         return optuna.trial.create_trial(
             params={repr(names): self._scales[names].to_search(value) for names, value in point.items()},

@@ -5,7 +5,7 @@ from typing import Any
 import ray
 from ray.tune.search import Searcher
 
-from tuner.engine.messages import COORDINATOR, History, Observation, Work
+from tuner.engine.messages import COORDINATOR, History, Observation, Suggestion, Work
 from tuner.engine.search.suggestions import Suggestions
 from tuner.engine.tune import pbt
 
@@ -23,7 +23,7 @@ class SweepSearcher(Searcher):
         self._sweep_id, self._spec, self._experiment = history.sweep_id, history.spec, experiment
         self._suggestions = Suggestions(history)
         if history.spec.method == "bayes":
-            _ = self._suggestions.models  # they load while the first trials run
+            self._suggestions.models()  # they load while the first trials run
         self._leases: dict[str, int] = {}  # by Tune's id, of the trials that it has not completed
         self._running: set[str] = set()  # those of them that have an actor
         self._completed: int | None = None  # the lease of the last trial that Tune completed
@@ -67,12 +67,12 @@ class SweepSearcher(Searcher):
             ray.get(self._coordinator.end_generation.remote(self._sweep_id, generation, chosen))
         if work:
             numbers = range(self._suggestions.next_number, work.suggest_below)
-            self._next_work = self._exchange({number: self._params() for number in numbers}, work)
+            self._next_work = self._exchange({number: self._suggestion() for number in numbers}, work)
 
-    def _exchange(self, suggestions: dict[int, dict[str, Any]], known: Work | None) -> Any:
+    def _exchange(self, suggestions: dict[int, Suggestion], known: Work | None) -> Any:
         return self._coordinator.exchange.remote(self._sweep_id, self._experiment, suggestions, known)
 
-    def _params(self) -> dict[str, Any]:
+    def _suggestion(self) -> Suggestion:
         self._suggestions.observe(self._observations(self._suggestions.awaited))
         return self._suggestions.take()
 

@@ -17,7 +17,8 @@ from tuner.artifacts.backends import Backend, Folder
 from tuner.artifacts.layout import FILES, WORKING_TAR, WORKING_ZIP
 from tuner.artifacts.outages import Outage, attempt
 from tuner.runtime import workdir
-from tuner.runtime.protocol import Ended, Event, Kept, Launch, Outcome, Saved, Stored
+from tuner.runtime.launch import Launch
+from tuner.runtime.protocol import Ended, Event, Kept, Outcome, Saved, Stored
 from tuner.workspace import keeping, transfer, unpacking
 from tuner.workspace.folders import Folders, Record, remove
 

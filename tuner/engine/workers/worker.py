@@ -19,7 +19,7 @@ import ray
 from tuner.artifacts.backends import Backend
 from tuner.artifacts.outages import Outage, attempt
 from tuner.engine.messages import Actor
-from tuner.engine.workers import health
+from tuner.engine.workers import health, packages
 from tuner.engine.workers.gpu_holder import visible_gpus
 from tuner.engine.workers.memory_meter import MemoryMeter, Reading
 from tuner.engine.workers.node import MAX_RECEIVERS
@@ -27,18 +27,8 @@ from tuner.engine.workers.staging import Staging
 from tuner.forking.fork_client import ForkServer, TrialProcess
 from tuner.resources import Resources
 from tuner.runtime import protocol, termination, workdir
-from tuner.runtime.protocol import (
-    Blocked,
-    Command,
-    Ended,
-    Event,
-    Exited,
-    Forked,
-    Kept,
-    Launch,
-    Outcome,
-    Stored,
-)
+from tuner.runtime.launch import Launch
+from tuner.runtime.protocol import Blocked, Command, Ended, Event, Exited, Forked, Kept, Outcome, Stored
 from tuner.settings import without_secrets
 
 # Calls in progress at once: of `receive`, and with `heartbeat` and the short ones.
@@ -55,7 +45,9 @@ _MAX_DYING_SECONDS = termination.GRACE_SECONDS + health.SILENT_SECONDS
 def can_wait(event: Event) -> bool:
     """True if nothing depends on the event's reaching the coordinator at once."""
     routine = Forked | protocol.Progress | protocol.Output | protocol.Conditions | protocol.Communicated
-    return isinstance(event, routine | protocol.Reported | protocol.Summarized)
+    of_objective = protocol.Suggested | protocol.Attributes | protocol.Implied
+    of_imports = protocol.Imported | protocol.Packages
+    return isinstance(event, routine | of_objective | of_imports | protocol.Reported | protocol.Summarized)
 
 
 @dataclass
@@ -181,7 +173,7 @@ class Worker:
             events = events if running.unpublished else [Blocked(None), *events]
         else:
             events = self._publish(running, _next_batch(running, most_silent_seconds))
-        events = [self._with_real_cause(event) for event in events]
+        events = [self._with_real_cause(packages.resolved(event)) for event in events]
         if protocol.Suspended() in events:
             running.stopped = health.tree(running.process.runner, recursive=True)[1:]
         outcomes = {event.outcome for event in events if isinstance(event, Ended)}

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.runtime.protocol import Program
+from tuner.runtime.launch import Program
 
 
 @dataclass(frozen=True)

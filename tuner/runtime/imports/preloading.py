@@ -18,7 +18,7 @@ from tuner.artifacts import private
 from tuner.runtime import generators
 from tuner.runtime.imports import import_paths, shadowing
 from tuner.runtime.imports.leading_imports import Import, LeadingImports
-from tuner.runtime.protocol import Program
+from tuner.runtime.launch import Program
 
 # PyArrow, which pandas imports, starts this thread. Its allocator prepares for forks itself.
 _HARMLESS_THREAD = "jemalloc_bg_thd"

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tuner.runtime.imports.import_paths import ImportPaths, modules_in
-from tuner.runtime.protocol import Program
+from tuner.runtime.launch import Program
 
 _KEPT = {"__main__", "encodings", "tuner"}
 

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 LAST_ON_PATH_VARIABLE = "TUNER_LAST_ON_PATH"
 SEED_VARIABLE = "TUNER_TRIAL_SEED"
 PYTHONS_VARIABLE = "TUNER_PYTHONS"  # a file with a byte for each Python process that has taken a seed
+IMPORTS_VARIABLE = (
+    "TUNER_IMPORTS"  # a file with a line for each top-level module, and each folder on the path
+)
 SIGNALS_VARIABLE = (
     "TUNER_SIGNALS"  # the id of the trial's process, a colon, and a file for `write_signals_to`
 )
@@ -30,11 +33,14 @@ NO_DEBUGGER = (
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # The modules that hold a global random generator, and the function that seeds each.
 _GENERATORS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
-# The modules that define a Trainer, and the integration of each.
-_TRAINERS = {
-    "lightning.pytorch": "lightning",
-    "pytorch_lightning": "lightning",
-    "transformers.trainer": "transformers",
+# The modules that define a Trainer or a tracker, with the name of its class and its integration.
+_CONNECTED = {
+    "lightning.pytorch": ("Trainer", "lightning"),
+    "pytorch_lightning": ("Trainer", "lightning"),
+    "transformers.trainer": ("Trainer", "transformers"),
+    "torch.utils.tensorboard.writer": ("SummaryWriter", "trackers"),
+    "tensorboardX.writer": ("SummaryWriter", "trackers"),
+    "mlflow.tracking.client": ("MlflowClient", "trackers"),
 }
 
 _is_script = False
@@ -46,6 +52,7 @@ def install_for_script() -> None:
     # A process that outlives its trial finds no such folder.
     _is_script = os.path.isdir(os.path.dirname(os.environ.get(PYTHONS_VARIABLE, "")))
     sys.path += filter(None, [os.environ.get(LAST_ON_PATH_VARIABLE)])
+    _note_imports([*filter(os.path.isabs, sys.path), *(name for name in sys.modules if "." not in name)])
     watch_imports()
     refuse_breakpoints()
     # Not in the script's own subprocesses, which it may stop as it likes.
@@ -57,7 +64,7 @@ def install_for_script() -> None:
 def watch_imports() -> None:
     if not any(isinstance(finder, _ImportHook) for finder in sys.meta_path):
         sys.meta_path.insert(0, _ImportHook())
-        for name in {*_GENERATORS, *_TRAINERS} & sys.modules.keys():
+        for name in {*_GENERATORS, *_CONNECTED} & sys.modules.keys():
             _after_import(sys.modules[name])
 
 
@@ -83,6 +90,16 @@ def seed() -> int:
     return _seeds[os.getpid()]
 
 
+def _note_imports(lines: Sequence[str]) -> None:
+    """They are written at once, since a script that is stopped runs no exit handler."""
+    if _is_script and IMPORTS_VARIABLE in os.environ:
+        try:
+            with open(os.environ[IMPORTS_VARIABLE], "ab", buffering=0) as file:
+                file.write(os.fsencode("\n".join([*lines, ""])))
+        except OSError:  # the disk is full, or the trial has ended
+            pass
+
+
 def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
     raise RuntimeError(
         f"{NO_DEBUGGER}. To skip breakpoint(), add `env: {{PYTHONBREAKPOINT: 0}}` to the sweep"
@@ -91,7 +108,9 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
 
 class _ImportHook:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if name != "wandb" and not (_is_script and name in _GENERATORS) and name not in _TRAINERS:
+        if path is None and not _is_only_looked_for(sys._getframe(1)):
+            _note_imports([name])
+        if name != "wandb" and not (_is_script and name in _GENERATORS) and name not in _CONNECTED:
             return None
         others = (each for each in sys.meta_path if type(each).__name__ != type(self).__name__)
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -120,11 +139,17 @@ def _after_import(module: ModuleType) -> None:
     if module.__name__ in _GENERATORS:
         if _is_script and hasattr(module, function := _GENERATORS[module.__name__]):
             getattr(module, function)(seed())
-    elif module.__name__ in _TRAINERS:
-        if hasattr(module, "Trainer") and (integration := _integration(_TRAINERS[module.__name__])):
+    elif module.__name__ in _CONNECTED:
+        kind, name = _CONNECTED[module.__name__]
+        if hasattr(module, kind) and (integration := _integration(name)):
             integration.connect(module)
     elif hasattr(module, "sdk") and (integration := _integration("wandb")):
         integration.connect(module)
+
+
+def _is_only_looked_for(frame: FrameType) -> bool:
+    """As by `importlib.util.find_spec`, with which libraries see what else is installed."""
+    return getattr(frame.f_back, "f_code", frame.f_code).co_name != "_find_and_load_unlocked"
 
 
 def _is_asked_by_user(frame: FrameType | None) -> bool:

@@ -25,7 +25,8 @@ import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: ignore[attr-defined]
 
 from tuner.errors import TrainingError
-from tuner.runtime.protocol import Job, RendezvousAddress
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import RendezvousAddress
 from tuner.training.distributed import keepalive, nccl
 from tuner.training.distributed.link import Link
 from tuner.training.distributed.process_group import PROOF_TAG, Backends, PeerLost, ProcessGroup

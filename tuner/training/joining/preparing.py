@@ -4,7 +4,7 @@ import torch
 
 from tuner.errors import TrainingError
 from tuner.forking import malloc
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.joining import warm_up
 from tuner.training.reproducibility import environment
 from tuner.training.state.tracking import Tracked

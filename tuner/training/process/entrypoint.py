@@ -15,8 +15,9 @@ from tuner.errors import TrainingError
 from tuner.runtime import generators
 from tuner.runtime.cache import cached
 from tuner.runtime.channel import Channel
-from tuner.runtime.imports import import_paths, preloading, shadowing
-from tuner.runtime.protocol import Conditions, Ended, Job, Launch, Outcome, Program
+from tuner.runtime.imports import import_paths, imported, preloading, shadowing
+from tuner.runtime.launch import Job, Launch, Program
+from tuner.runtime.protocol import Conditions, Ended, Outcome
 from tuner.training.distributed.process_group import PeerLost
 from tuner.training.process import runner, script
 from tuner.training.reproducibility import environment, seeding
@@ -41,7 +42,8 @@ def run(launch: Launch, channel: Channel) -> Ended:
             train = _load(launch)
             with environment.applied(launch.job):
                 channel.send(Conditions(environment.describe(launch.job)))
-                return runner.run(train, worker, is_elastic=launch.is_elastic)
+                with imported.announced(channel.send):
+                    return runner.run(train, worker, is_elastic=launch.is_elastic)
     except PeerLost as lost:
         return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
     except BaseException as error:

@@ -11,7 +11,6 @@ from tuner.reporting import reports
 from tuner.reporting.sources import Source
 from tuner.runtime import termination, trainers
 from tuner.runtime.protocol import Ended
-from tuner.training.loop import from_optuna
 from tuner.training.reproducibility import seeding
 from tuner.training.state import unsupported
 from tuner.training.state.source import user_code
@@ -49,8 +48,12 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
         if stop.code not in (None, 0) or os.getpid() != pid:
             raise
         exited = True
+    except _pruning_errors() as pruned:
+        print(f"TrialPruned: {pruned}" if str(pruned) else "TrialPruned", file=sys.stderr)
+        worker.reporter.sources.end_row()
+        worker.reporter.pruned = True
     except (RuntimeError, TypeError, ValueError) as error:
-        if explained := unsupported.explain(error) or from_optuna.explain(error):
+        if explained := unsupported.explain(error):
             raise explained from error
         raise
     finally:
@@ -65,8 +68,14 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
         worker.warn(_LEFT_LATE)
     if not worker.ending and not termination.was_signalled():  # what it returns then is not its result
         worker.reporter.count_steps(worker.position.step)
-        worker.reporter.finish(_as_metrics(returned, worker.job.metric))
+        result = {} if worker.reporter.pruned else trial._result(returned)
+        metric = worker.reporter.sources.metric
+        worker.reporter.finish(_as_metrics(returned, metric) if result is None else result)
     return worker.ending or worker.conclude()
+
+
+def _pruning_errors() -> tuple[type[Exception], ...]:
+    return (sys.modules["optuna.exceptions"].TrialPruned,) if "optuna.exceptions" in sys.modules else ()
 
 
 def _is_for_an_agent(train: TrainFunction) -> bool:

@@ -13,8 +13,8 @@ from typing import Any, TextIO
 from tuner.errors import TrainingError
 from tuner.reporting import reports
 from tuner.runtime import macros
+from tuner.runtime.launch import Launch
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import Launch
 from tuner.scripts import forked_script, script_source, script_trial
 from tuner.scripts.script_metrics import Pruned, ScriptMetrics
 from tuner.training.trial import Trial
@@ -35,6 +35,8 @@ def run(launch: Launch, trial: Trial) -> None:
     metrics = ScriptMetrics(job, worker.reporter, Masker(launch.secrets.values()), holds_values=False)
 
     def receive(kind: str, *arguments: Any) -> None:
+        if kind in ("report", "log", "trainer", "scalars") and arguments[0]:
+            metrics.end_settings()
         if kind != "line":
             trial._receive(kind, *arguments)
         elif job.leads and not worker.ending:
@@ -59,6 +61,7 @@ def run(launch: Launch, trial: Trial) -> None:
         finally:
             for stream in (sys.__stdout__, sys.__stderr__):
                 vars(stream).pop("write", None)
+        metrics.end_settings()
 
 
 def _send_lines(stream: TextIO, may_hold_metrics: Callable[[str], bool], *, is_error: bool) -> None:

@@ -10,7 +10,7 @@ import torch
 import torch.utils.deterministic
 from torch.backends import cudnn
 
-from tuner.runtime.protocol import CUBLAS_ENVIRONMENT
+from tuner.runtime.launch import CUBLAS_ENVIRONMENT
 
 _IGNORED = (
     "torch.backends.cudnn.benchmark = True is ignored: it chooses algorithms by timing them, so results "

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from tuner.errors import TrainingError
-from tuner.runtime.protocol import NUMERICS, Job
+from tuner.runtime.launch import NUMERICS, Job
 from tuner.training.reproducibility import determinism
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from tuner.runtime import collector
 from tuner.runtime.channel import Channel
-from tuner.runtime.protocol import Ended, Job, Outcome, Ready, Splitting
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import Ended, Outcome, Ready, Splitting
 from tuner.training import tensor_lists
 from tuner.training.distributed.link import Link
 from tuner.training.distributed.rendezvous import Rendezvous

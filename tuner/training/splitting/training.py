@@ -11,7 +11,8 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tuner.runtime.channel import Channel
-from tuner.runtime.protocol import Follow, Job, NotSplit, Regrouped, Splitting
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import Follow, NotSplit, Regrouped, Splitting
 from tuner.training.distributed.rendezvous import Rendezvous
 from tuner.training.reproducibility import environment
 from tuner.training.splitting.followers import Followers

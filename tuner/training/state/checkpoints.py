@@ -24,7 +24,7 @@ import torch
 from tuner.artifacts.atomic import write_atomically
 from tuner.artifacts.outages import os_error_behind
 from tuner.errors import TrainingError
-from tuner.runtime.protocol import NUMERICS
+from tuner.runtime.launch import NUMERICS
 from tuner.training.state import hashes
 
 FORMAT = 1

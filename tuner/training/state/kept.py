@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from tuner.reporting.summaries import Summaries
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.state.checkpoints import Snapshot, SnapshotCopy
 from tuner.training.state.snapshots import Snapshots
 from tuner.training.state.tracking import Tracked

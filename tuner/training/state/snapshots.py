@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from tuner.errors import TrainingError
 from tuner.reporting.reporter import Reporter
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.data.sampling import Position
 from tuner.training.state.checkpoints import Snapshot
 from tuner.training.state.inheriting import pbt_restore

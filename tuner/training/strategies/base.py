@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training import tensor_lists
 from tuner.training.data.sharding import PinnedAssignment, ShardAssignment, owned_shards
 from tuner.training.distributed import reduction

@@ -13,6 +13,7 @@ from pathlib import Path
 from tuner.forking.fork_client import ForkServer, ForkTemplate, TrialProcess
 from tuner.metrics import Counted
 from tuner.runtime import workdir
+from tuner.runtime.launch import Job, Launch
 from tuner.runtime.protocol import (
     Blocked,
     Command,
@@ -21,9 +22,7 @@ from tuner.runtime.protocol import (
     Event,
     Exited,
     Inexact,
-    Job,
     Kept,
-    Launch,
     NotSplit,
     Outcome,
     Output,

@@ -6,7 +6,8 @@ from itertools import count
 
 from tuner.errors import TrainingError
 from tuner.metrics import first_difference
-from tuner.runtime.protocol import Launch, Outcome
+from tuner.runtime.launch import Launch
+from tuner.runtime.protocol import Outcome
 from tuner.training.verify.local_cluster import Change, LocalCluster, LocalRun
 
 MAX_WORKERS = 3

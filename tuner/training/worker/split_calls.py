@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tuner.runtime.channel import Channel
-from tuner.runtime.protocol import Follow, Job, Regrouped
+from tuner.runtime.launch import Job
+from tuner.runtime.protocol import Follow, Regrouped
 from tuner.training.distributed.process_group import TrafficStats
 from tuner.training.state.tracking import Tracked
 

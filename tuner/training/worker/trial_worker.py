@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from tuner.errors import TrainingError
 from tuner.reporting.reporter import Reporter
 from tuner.runtime.channel import Channel, check_file_name
+from tuner.runtime.launch import Job
 from tuner.runtime.protocol import (
     BatchGrown,
     Called,
@@ -21,7 +22,6 @@ from tuner.runtime.protocol import (
     Follow,
     Halt,
     Inexact,
-    Job,
     Join,
     LoopEnded,
     Outcome,
@@ -84,7 +84,7 @@ class TrialWorker:
         self.split_calls = SplitCalls(job, channel, self.tracked, self._weights_updated)
         self.guard = Guard(channel.send, self._mark_inexact)
         self.abridges_outside_loop = True  # under `tuner verify`, the trial ends after the job's steps
-        self._channel = channel
+        self.channel = channel
         self._checkpoints = Checkpoints(job.folder, job.numerics, channel.write_to_storage)
         self._kept = KeptStates(job, self.tracked, self.reporter.summaries)
         self._snapshots: Snapshots | None = None  # from the start of the loop
@@ -130,8 +130,8 @@ class TrialWorker:
             return snapshots.loader
         snapshots.check_same_data(self.job.leaders_data or {})
         preparing.prepare(self.job, self.tracked)
-        self._channel.send(Ready())
-        join = self._channel.command(wait=True)
+        self.channel.send(Ready())
+        join = self.channel.command(wait=True)
         assert isinstance(join, Join)
         self._rendezvous = Rendezvous(join.address)
         self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
@@ -147,10 +147,10 @@ class TrialWorker:
         self._begin_loop(last_step, None, waits=False)
 
     def _begin_loop(self, last_step: int | None, data: dict[str, int] | None, *, waits: bool) -> None:
-        self._channel.set_step(self.position.step)
+        self.channel.set_step(self.position.step)
         address = self._rendezvous.address if self._rendezvous else None
         seconds = time.perf_counter() - self._created_at
-        self._channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
+        self.channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
         self.reporter.loop_begins()
         self._carry_out(self._halt_at_rung() or self._command(wait=waits))
         self._forget_changes()
@@ -160,7 +160,7 @@ class TrialWorker:
         if self._stalled_since is not None:
             self.group.synchronize()
             stall = time.perf_counter() - self._stalled_since
-            self._channel.send(Regrouped(self.position.step, stall, self.group.transport))
+            self.channel.send(Regrouped(self.position.step, stall, self.group.transport))
             self._stalled_since = None
         self.methods.begin_step(batch)
 
@@ -175,7 +175,7 @@ class TrialWorker:
         for warning in self._eval_mode.warnings():
             self.warn(warning)
         if self._recorder:
-            self._channel.send(Called(self._recorder.finish()))
+            self.channel.send(Called(self._recorder.finish()))
             self._recorder = None
         self.guard.shard_ended()
 
@@ -184,10 +184,10 @@ class TrialWorker:
 
     def warn(self, text: str) -> None:
         if self.job.leads:
-            self._channel.send(Warned(text))
+            self.channel.send(Warned(text))
 
     def note_rules_changed(self, reason: str) -> None:
-        self._channel.send(RulesChanged(reason))
+        self.channel.send(RulesChanged(reason))
 
     def check_determinism(self) -> None:
         """Tell the service, once, if torch's settings no longer give the same bits in every run."""
@@ -197,7 +197,7 @@ class TrialWorker:
     def batch_grew(self, last_step: int | None) -> None:
         metrics = self.methods.metrics()
         size = int(metrics["batch_size"])
-        self._channel.send(BatchGrown(self.position.step, size // 2, size, metrics["noise_scale"], last_step))
+        self.channel.send(BatchGrown(self.position.step, size // 2, size, metrics["noise_scale"], last_step))
         self._step_timer = StepTimer(self.group.size)
 
     def step_ended(self, *, last: bool) -> None:
@@ -205,11 +205,11 @@ class TrialWorker:
         sync.end_step()
         self.check_determinism()
         if self.job.leads:
-            self._channel.set_step(step)
+            self.channel.set_step(step)
         if self.job.abridged:
             with self.methods.gathered():
                 if self.job.leads:
-                    self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
+                    self.channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
         self._time_step()
         command = self._next_command(last) if self.job.leads else None
         command = self.group.broadcast(f"the end of step {step - 1}{sync.topic_suffix()}", command)
@@ -248,7 +248,7 @@ class TrialWorker:
             self._report_traffic()
             self.split_calls.go_on_alone()
             self._step_timer = StepTimer(1)
-            self._channel.send(LoopEnded())
+            self.channel.send(LoopEnded())
         elif self.group.size > 1:
             # If the leader leaves too, this process is ended here. If it goes on, then this worker
             # left alone, probably by an exception, which must be allowed to surface.
@@ -268,11 +268,11 @@ class TrialWorker:
         repeats_set_up = self.job.checkpoint and self._snapshots is None
 
         def write() -> None:
-            with self._channel.file(name, files.checksum(name, value)) as file:
+            with self.channel.file(name, files.checksum(name, value)) as file:
                 files.write(file, name, value)
 
         if self.job.leads and not repeats_set_up:
-            self._channel.write_to_storage(write)
+            self.channel.write_to_storage(write)
 
     def stop_if_pruned(self) -> None:
         if self.reporter.pruned:
@@ -297,11 +297,11 @@ class TrialWorker:
         if self.reporter.generation and not self.has_entered_loop:
             raise TrainingError(_PBT_WITHOUT_CHECKPOINTS)
         self.position = replace(self.position, step=self.position.step + 1)
-        self._channel.set_step(step := self.position.step)
+        self.channel.set_step(step := self.position.step)
         self.check_determinism()
         if self.job.abridged:
             with self.split_calls.models_tracked():
-                self._channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
+                self.channel.send(Traced(step, dict(hashes.by_path("", self.tracked.state_dicts()))))
             if step >= self.job.abridged and self.abridges_outside_loop and not self.has_entered_loop:
                 self._stop(self.conclude())
         self._time_step()
@@ -313,7 +313,7 @@ class TrialWorker:
         self.split_calls.end_step(self.position.step)
         if timed := self._step_timer.record_step():
             self._report_traffic()
-            self._channel.send(timed)
+            self.channel.send(timed)
 
     def _end_with_state(self, outcome: Outcome) -> Ended:
         rung, step = self.reporter.suspended_at, self.position.step
@@ -348,15 +348,15 @@ class TrialWorker:
 
     def _command_after_step(self) -> Command | None:
         if waits := self.position.step in self.job.waits_at:
-            self._channel.send(Waiting(self.position.step))
+            self.channel.send(Waiting(self.position.step))
         return self._command(wait=self.split_calls.awaits_followers() or waits)
 
     def _command(self, *, wait: bool) -> Command | None:
-        command = self.guard.take_held_back() or self._channel.command(wait=wait)
+        command = self.guard.take_held_back() or self.channel.command(wait=wait)
         while isinstance(command, Follow):
             self._report_traffic()
             self._step_timer = StepTimer(self.split_calls.follow(command, self.position.step))
-            command = self._channel.command(wait=False)
+            command = self.channel.command(wait=False)
         loop = self._kept.loop
         return self.guard.review(command, loop, self.position) if command and loop else command
 
@@ -381,7 +381,7 @@ class TrialWorker:
     def _mark_inexact(self, reason: str) -> None:
         if not self._is_inexact:
             self._is_inexact = True
-            self._channel.send(Inexact(reason))
+            self.channel.send(Inexact(reason))
 
     def _carry_out(self, command: Command | None, began: float | None = None) -> None:
         if isinstance(command, Regroup):
@@ -394,7 +394,7 @@ class TrialWorker:
                     reports = self._reports_for_fork(checkpoint)
                     with self.guard.timed():
                         self._checkpoints.save_in_background(
-                            checkpoint, lambda name: self._channel.send(Saved(name, reports))
+                            checkpoint, lambda name: self.channel.send(Saved(name, reports))
                         )
         elif isinstance(command, Halt):
             self._take_all_parts()
@@ -475,7 +475,7 @@ class TrialWorker:
         traffic, self.group.traffic = self.group.traffic, TrafficStats()
         traffic = self.split_calls.take_traffic() or traffic
         if self.job.leads and traffic.sent:
-            self._channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
+            self.channel.send(Communicated(traffic.sent + traffic.sent_by_others, traffic.seconds))
 
     def _stop(self, ending: Ended) -> NoReturn:
         self.group.synchronize()  # this process is killed next, perhaps with transfers still queued

@@ -1,4 +1,4 @@
-"""What a rerun or a fork was made from, whether a sweep holds its new trials back, and amounts of memory.
+"""The sources of reruns and forks, trials that are held back, amounts of memory, and objectives' answers.
 
 Also writes the former defaults of `workdir` and `summary` into stored sweeps, so that they keep them.
 """
@@ -23,8 +23,13 @@ def upgrade() -> None:
         "sweeps", sa.Column("only_retries", sa.Boolean(), nullable=False, server_default=sa.false())
     )
     op.create_index("ix_sweeps_source_id", "sweeps", ["source_id"])
+    integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
     for table, column in (("trials", "peak_memory"), ("engine", "memory")):
-        op.add_column(table, sa.Column(column, sa.BigInteger().with_variant(sa.Integer(), "sqlite")))
+        op.add_column(table, sa.Column(column, integer))
+    op.add_column("sweeps", sa.Column("asked", sa.JSON()))
+    op.add_column("sweeps", sa.Column("asked_trials", integer, nullable=False, server_default="0"))
+    for column in ("proposal", "distributions", "attributes"):
+        op.add_column("trials", sa.Column(column, sa.JSON()))
     _pin_defaults()
     _link_forks()
 

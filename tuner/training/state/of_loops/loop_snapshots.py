@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from tuner.reporting.reporter import Reporter
-from tuner.runtime.protocol import Job
+from tuner.runtime.launch import Job
 from tuner.training.data.batches import Feed
 from tuner.training.data.sampling import Position
 from tuner.training.state import hashes, objects

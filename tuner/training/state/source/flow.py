@@ -15,8 +15,18 @@ from tuner.training.state.source import user_code
 
 _OUTPUTS = {"print", "pprint", "write", "writerow", "writerows", "flush", "close", "refresh", "plot", "sleep"}
 _OUTPUTS |= {"debug", "info", "warning", "error", "set_postfix", "set_postfix_str", "set_description"}
-_OUTPUTS |= {"add_scalar", "add_scalars", "add_histogram", "add_image", "add_images", "add_text"}
-_REPORTS = {"report", "save", "log"}  # only the leader's count, and it holds the last shard
+_OUTPUTS |= {"add_histogram", "add_image", "add_images", "add_text"}
+# Only the leader's count, and it holds the last shard.
+_REPORTS = {
+    "report",
+    "save",
+    "log",
+    "add_scalar",
+    "add_scalars",
+    "log_metric",
+    "log_metrics",
+    "set_user_attr",
+}
 _ADDS = {"append", "appendleft", "extend", "add", "insert", "update", "setdefault"}
 _RESETS = {"reset", "clear", "zero_", "fill_", "seed", "manual_seed"}
 _CLOCKS = {"time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "process_time", "elapsed_time"}
