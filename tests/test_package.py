@@ -32,6 +32,7 @@ def test_the_public_names():
         "SweepTrial",
         "Trial",
         "cached",
+        "optimize",
         "prepare_data_loader",
         "report",
         "run",

@@ -29,6 +29,7 @@ def spec_with(early_terminate, **keys):
         "entrypoint": "a:b",
         "method": "bayes",
         "run_cap": 48,
+        "parameters": {"x": {"min": 0.0, "max": 1.0}},
         "metric": {"name": "m", "goal": "maximize"},
     } | keys
     return loading.load_dict(keys | {"early_terminate": early_terminate}).spec

@@ -8,8 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, TypeAdapter, field_validator
-from typing_extensions import TypedDict
+from pydantic import Field, field_validator
 
 from tuner.artifacts import selection
 from tuner.runtime.launch import StudyFacts
@@ -21,11 +20,11 @@ MAX_FILES = 2000
 _ASKS = re.compile(rb"suggest_(float|int|categorical|(log|discrete_)?uniform)")
 
 
-class _Numbers(TypedDict):
+class _Numbers(Section):
     type: Literal["float", "int"]
     low: float
     high: float
-    step: float | None
+    step: float | None = Field(gt=0)
     log: bool
 
 
@@ -59,9 +58,10 @@ class Study(Section):
             if "choices" in each:
                 is_valid = isinstance(each["choices"], list) and len(each["choices"]) > 0
             else:
-                numbers = TypeAdapter(_Numbers).validate_python(each, strict=True)
-                low, step = numbers["low"], numbers["step"] or 0
-                is_valid = low <= numbers["high"] and step >= 0 and not (numbers["log"] and low <= step / 2)
+                numbers = _Numbers.model_validate(each)
+                is_valid = numbers.low <= numbers.high and (
+                    not numbers.log or numbers.low > (numbers.step or 0) / 2
+                )
             if not is_valid:
                 raise ValueError(f"the range of {name!r} has no value")
         return ranges
