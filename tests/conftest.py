@@ -36,14 +36,8 @@ LONGEST = (
         "training/test_gpu_check",
         "training/strategies/test_every_method",
     ),
-    *("recovery/test_stored_homes", "service", "training", "api", "trainers/test_lightning", "examples"),
-    *(
-        "training/strategies",
-        "projects",
-        "trainers/test_transformers",
-        "trainers/test_libraries",
-        "splitting",
-    ),
+    *("recovery/test_stored_homes", "trainers", "service", "training", "api", "examples"),
+    *("training/strategies", "projects", "splitting"),
 )
 
 
@@ -157,7 +151,7 @@ def pytest_collection():
 def group_of(item):
     """Tests run in several processes. Those that share a service, workers or an import stay in one."""
     path = item.path.relative_to(ROOT / "tests")
-    if item.get_closest_marker("isolated") or path.parts[0] == "trainers":
+    if item.get_closest_marker("isolated"):
         return str(path.with_suffix(""))
     if "shared_service" in item.fixturenames:
         return "examples" if path.stem in RUN_EXAMPLES else "service"

@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -24,6 +25,38 @@ def three_workers():
     quiet = {"WANDB_ERROR_REPORTING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with fork_servers([environment | quiet] * 3) as servers:
         yield LocalCluster(servers)
+
+
+PRELOADING = """
+import contextlib, pathlib, sys
+from tuner.forking import variables
+from tuner.runtime import collector
+from tuner.runtime.imports import preloading
+from tuner.runtime.launch import Program
+from tuner.training.process import fork_main
+
+fork_main.import_torch()
+file = pathlib.Path(sys.argv.pop(1))
+variables.apply(program := Program(file.parent, file.name, file.name, True, True, "cpu", 1, is_elastic=True))
+with collector.paused(), contextlib.suppress(preloading.Unsafe):  # the oldest versions lack some
+    preloading.preload(program, None, lambda _: None)
+preloading.note_temporary_folders()
+del sys.argv[1:-1]
+fork_main.main()
+"""
+
+
+@contextmanager
+def workers_that_have_imported(file, folder):
+    """Three workers that have made this file's imports once, as each would otherwise do for each upload."""
+    (python := folder / "python").write_text(
+        f'#!/bin/sh\nexec {shlex.join([sys.executable, "-Pc", PRELOADING, str(file)])} "$@"\n'
+    )
+    python.chmod(0o755)
+    with ExitStack() as stack:
+        with mock.patch.object(sys, "executable", str(python)):
+            cluster = stack.enter_context(three_workers())
+        yield cluster
 
 
 @contextmanager

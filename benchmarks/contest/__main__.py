@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import network
-from contest import costs, plans, preloading, scripts, service_costs, steps, sweeping, tables
+from contest import costs, plans, preloading, scripts, service_costs, steps, suggesting, sweeping, tables
 from contest.running import Arena
 from tuner.runtime import processes
 
@@ -22,6 +22,7 @@ _FIGURES = {
     "cold": service_costs.cold_start,
     "sweeps": service_costs.many_sweeps,
     "bayes": service_costs.bayes,
+    "suggest": suggesting.measure,
     "steps": steps.measure,
     "plain": scripts.plain,
     "trainers": scripts.trainers,

@@ -21,7 +21,8 @@ def blocks(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/tutorial.md", "docs/scripts.md", "docs/clients.md", "docs/rest.md"]
+    "name",
+    ["README.md", "docs/tutorial.md", "docs/scripts.md", "docs/optuna.md", "docs/clients.md", "docs/rest.md"],
 )
 def test_a_pages_examples_run_in_order(service, tmp_path, name):
     """A block that starts with a file name is written to that file.

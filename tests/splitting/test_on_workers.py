@@ -36,7 +36,7 @@ def assert_same_bits(found, expected):
 @pytest.fixture(scope="module")
 def script(local_cluster, tmp_path_factory):
     project = Project(local_cluster, tmp_path_factory.mktemp("objectives"), preloads_followers=True)
-    imports = "import peft\nfrom transformers import GPT2LMHeadModel\n"  # at the top, they are made once
+    imports = "import bitsandbytes, peft\nfrom transformers import GPT2LMHeadModel\n"  # so they are preloaded
     return project.write({"train.py": imports + inspect.getsource(objectives)}).submit(**WITH_JSON)
 
 

@@ -106,8 +106,7 @@ def test_an_objective_gets_what_optuna_would_give_it():
             trial.report(2, 0)
         with pytest.warns(UserWarning, match="holds a type, which is stored as text"):
             trial.set_user_attr("kind", Counter)
-        with pytest.warns(UserWarning, match="holds only the trial itself"):
-            assert len(trial.study.trials) == 1
+        assert [each.params for each in trial.study.trials] == [trial.params]
         assert (trial.user_attrs, list(trial.params), list(trial.distributions)) == (
             {"kind": Counter},
             *[["flag", "x", "old"]] * 2,

@@ -123,6 +123,15 @@ def test_a_retry_gets_the_same_answers(submit, tmp_path):
     assert repr(trial.params["x"]) == repr(trial.value) == (tmp_path / "first").read_text()
 
 
+def test_an_idempotency_key_finds_a_sweep_that_has_since_taken_on_a_metric_and_a_rule(
+    submit, service, tmp_path
+):
+    keys = {"entrypoint": "tune.py:curve", "method": "random", "run_cap": 1}
+    first = service.client.submit(keys, tmp_path / "project", idempotency_key="curve").wait(60)
+    assert {"optuna", "metric", "early_terminate"} < first.spec.keys()
+    assert service.client.submit(keys, tmp_path / "project", idempotency_key="curve").id == first.id
+
+
 def test_a_secret_is_masked_in_attributes(submit, monkeypatch):
     monkeypatch.setenv("API_WORD", "swordfish")
     assert submit("tells", method="grid", secrets=["API_WORD"]).best().attributes == {"key": ["a ***"]}

@@ -75,6 +75,24 @@ def test_a_study_in_sql_goes_on_from_its_trials_and_runs_the_enqueued_ones_first
     assert [trial["state"] for trial in shown["trials"]] == ["Complete"] * 22
 
 
+def test_an_objective_reads_the_studys_other_trials(remote):
+    def objective(trial):
+        x = trial.suggest_int("x", 0, 9)
+        ended = trial.study.get_trials(states=[TrialState.COMPLETE])
+        best = trial.study.best_trial.number if trial.number else None
+        trial.set_user_attr("seen", [best, [[each.number, each.params["x"], each.value] for each in ended]])
+        return abs(x - 5)
+
+    ours, theirs = (optuna.create_study() for _ in range(2))
+    for study in (ours, theirs):
+        for x in (1, 9, 4, 2):
+            study.enqueue_trial({"x": x})
+        study.optimize(objective, n_trials=1)
+    theirs.optimize(objective, n_trials=3)
+    tuner.optimize(ours, objective, 3, n_jobs=1)
+    assert [trial.user_attrs for trial in ours.trials] == [trial.user_attrs for trial in theirs.trials]
+
+
 def test_a_grid_sampler_keeps_its_points_and_their_order_and_nop_pruner_stops_nothing(remote, capsys):
     def objective(trial):
         value = trial.suggest_float("x", 0, 9) + len(trial.suggest_categorical("sizes", [(1,), (2, 3)]))

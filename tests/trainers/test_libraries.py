@@ -14,7 +14,7 @@ CHANGES = {1: Change(2), 2: Change(3), 3: Change(2, restart=True)}
 
 @pytest.fixture(scope="module")
 def elastic(upload):
-    return upload(SCRIPT, preloads_followers=False, elastic=True, metric="loss")
+    return upload(SCRIPT, elastic=True, metric="loss")
 
 
 @pytest.fixture(scope="module")

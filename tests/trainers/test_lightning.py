@@ -179,7 +179,7 @@ def test_without_any_key_it_reports_each_validation_and_computes_as_it_does_dire
 @pytest.fixture(scope="module")
 def averaging(upload):
     metric = {"name": "val_loss", "summary": "best"}
-    return upload("with_averaging.py", preloads_followers=False, elastic=True, metric=metric)
+    return upload("with_averaging.py", elastic=True, metric=metric)
 
 
 @pytest.mark.oldest

@@ -3,6 +3,7 @@ exceptions.
 """
 
 import ipaddress
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -72,6 +73,8 @@ class Transport:
             headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
             trust_env=not local,  # a proxy cannot reach this machine's loopback
+            # Loading the certificates takes 40 ms. Without any, no TLS connection is trusted.
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if self.url.startswith("http://") else True,
         )
 
     @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any, Literal
 
+from tuner.errors import TrainingError
 from tuner.metrics import CONSTRAINT_PREFIX, DEFAULT_METRIC, Metrics, default_names
 from tuner.reporting import reports
 from tuner.reporting.reporter import Reporter
@@ -11,20 +12,20 @@ from tuner.runtime.channel import Channel
 from tuner.runtime.launch import Job
 from tuner.runtime.protocol import AtRung, Attributes, Event, Implied, StopsSweep, Suggested, Warned
 from tuner.suggesting import plain_data
+from tuner.suggesting.frozen_trials import StoredTrial
 from tuner.suggesting.ranges import Range
 
 
 class ObjectiveReports:
-    """`attributes` holds the trial's, as JSON."""
+    """`attributes` holds the trial's, as JSON, and `names` are those of the sweep's objectives."""
 
     def __init__(self, job: Job, channel: Channel, reporter: Reporter) -> None:
         self.attributes: dict[str, Any] = {}
         self.steps: set[int] = set()  # of its intermediate values
         self._job, self._channel, self._reporter = job, channel, reporter
-        self._names = [each.name for each in job.objectives] or [job.metric or DEFAULT_METRIC]
+        self.names = [each.name for each in job.objectives] or [job.metric or DEFAULT_METRIC]
         self._unasked: list[AtRung] = []
         self._has_asked = self._is_to_prune = False
-        self._warnings: set[str] = set()
         reporter.saved_with["objective"] = self
 
     @property
@@ -34,7 +35,7 @@ class ObjectiveReports:
     def begin(self) -> None:
         """The function has shown that it is an objective."""
         self._send(Implied({"optuna": True, "metric": {"name": DEFAULT_METRIC}}))
-        self._reporter.rank_by(self._names[0])
+        self._reporter.rank_by(self.names[0])
         for name, value in self._job.study.attributes.items() if self._job.study else ():
             self.set_attribute(name, value)
 
@@ -58,7 +59,9 @@ class ObjectiveReports:
     def set_attribute(self, name: str, value: Any) -> None:
         def note_text(part: Any) -> None:
             kind = f"the attribute `{name}` holds a {type(part).__name__}"
-            self.warn(f"{kind}, which is stored as text, since JSON cannot hold it. Keep it in a file")
+            self._send(
+                Warned(f"{kind}, which is stored as text, since JSON cannot hold it. Keep it in a file")
+            )
 
         changed = {plain_data.as_json(str(name)): plain_data.as_json(value, note_text)}
         self.attributes |= changed
@@ -72,10 +75,10 @@ class ObjectiveReports:
     def stop_sweep(self) -> None:
         self._send(StopsSweep())
 
-    def warn(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            self._send(Warned(text))
+    def other_trials(self) -> list[StoredTrial]:
+        if not self._job.leads:
+            raise TrainingError("only a trial's first worker can read the study's trials")
+        return self._channel.other_trials()
 
     def takes_any_count(self) -> bool:
         """Whether the sweep has only the default metric, so that a tuple gives it several."""
@@ -83,7 +86,7 @@ class ObjectiveReports:
         return is_default and not (self.steps or self._job.study)
 
     def as_metrics(self, values: Sequence[float]) -> Metrics:
-        if len(names := self._names) != len(values):
+        if len(names := self.names) != len(values):
             names = default_names(len(values))
             self._send(Implied({"metrics": [{"name": name} for name in names]}))
             self._reporter.rank_by(names[0])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from mmap import mmap
 from multiprocessing.connection import Connection
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, TypeVar
 
 from tuner.artifacts import outages
 from tuner.artifacts.atomic import write_atomically
@@ -18,7 +18,8 @@ from tuner.errors import TrainingError
 from tuner.runtime import protocol, termination
 from tuner.runtime.launch import Launch
 from tuner.runtime.masking import Masker
-from tuner.runtime.protocol import Blocked, Command, Event, Stored, Verdict
+from tuner.runtime.protocol import Blocked, Command, Event, OtherTrials, Stored, Verdict
+from tuner.suggesting.frozen_trials import StoredTrial
 from tuner.workspace import keeping
 
 # The count of completed steps is kept in shared memory. Writing it costs nothing, and the worker can
@@ -28,6 +29,7 @@ STEP_COUNTER = struct.Struct("q")
 _MAX_NAME_BYTES = 200
 _CHECK_SIGNALS_SECONDS = 0.1
 
+_Answer = TypeVar("_Answer")
 _RESULTS = protocol.Reported | protocol.Summarized | protocol.AtRung | protocol.Saved | Stored
 
 
@@ -48,6 +50,9 @@ class Channel(Protocol):
 
     def verdict(self) -> Verdict:
         """Wait for a rung's verdict. Other commands that arrive meanwhile are kept for `command`."""
+
+    def other_trials(self) -> list[StoredTrial]:
+        """Ask for those of the trial's study, and wait for them in the same way."""
 
     def file(self, name: str, checksum: int | None = None) -> AbstractContextManager[BinaryIO]:
         """Open a file that is to be kept with the trial. Without `checksum`, its bytes give one."""
@@ -84,12 +89,12 @@ class PipeChannel:
         return self._connection.recv() if wait or self._connection.poll() else None
 
     def verdict(self) -> Verdict:
-        while not termination.was_signalled():
-            if self._connection.poll(_CHECK_SIGNALS_SECONDS):
-                if isinstance(command := self._connection.recv(), Verdict):
-                    return command
-                self._deferred.append(command)
-        return Verdict(pruned=not self._is_resumable)  # which goes on, to save its checkpoint
+        # After a signal, a resumable trial goes on, to save its checkpoint.
+        return self._await(Verdict) or Verdict(pruned=not self._is_resumable)
+
+    def other_trials(self) -> list[StoredTrial]:
+        self.send(protocol.AsksForTrials())
+        return (self._await(OtherTrials) or OtherTrials([])).trials
 
     @contextmanager
     def file(self, name: str, checksum: int | None = None) -> Iterator[BinaryIO]:
@@ -108,3 +113,12 @@ class PipeChannel:
             lambda: storage.diagnose() if storage else None,
             lambda reason: self.send(Blocked(reason)),
         )
+
+    def _await(self, kind: type[_Answer]) -> _Answer | None:
+        """None once the process has been signalled."""
+        while not termination.was_signalled():
+            if self._connection.poll(_CHECK_SIGNALS_SECONDS):
+                if isinstance(command := self._connection.recv(), kind):
+                    return command
+                self._deferred.append(command)
+        return None

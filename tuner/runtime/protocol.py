@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from tuner.metrics import Counted, Metrics
+from tuner.suggesting.frozen_trials import StoredTrial
 from tuner.suggesting.ranges import Range
 
 MAX_LOG_LENGTH = 10_000_000  # in characters. A longer log loses its middle
@@ -87,6 +88,13 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class OtherTrials:
+    """To the leader: the answer to `AsksForTrials`."""
+
+    trials: list[StoredTrial]
+
+
+@dataclass(frozen=True)
 class Suspend:
     """To the leader's runner: stop all its processes where they are. It answers with `Suspended`."""
 
@@ -98,7 +106,7 @@ class Resume:
     """To the runner of a suspended leader, which answers with `Resumed`."""
 
 
-Command = Regroup | Follow | Join | Halt | Save | Verdict | Suspend | Resume
+Command = Regroup | Follow | Join | Halt | Save | Verdict | OtherTrials | Suspend | Resume
 
 # Events
 
@@ -234,6 +242,11 @@ class Implied:
 @dataclass(frozen=True)
 class StopsSweep:
     """An objective has called `study.stop`."""
+
+
+@dataclass(frozen=True)
+class AsksForTrials:
+    """An objective reads its study's trials, and waits for `OtherTrials`."""
 
 
 @dataclass(frozen=True)
@@ -433,6 +446,7 @@ Event = (
     | Attributes
     | Implied
     | StopsSweep
+    | AsksForTrials
     | AtRung
     | Saved
     | Stored

@@ -26,6 +26,7 @@ from tuner.runtime.protocol import (
     Join,
     LoopEnded,
     NotSuspended,
+    OtherTrials,
     Outcome,
     Output,
     Ready,
@@ -39,6 +40,7 @@ from tuner.runtime.protocol import (
     Verdict,
     Waiting,
 )
+from tuner.suggesting.frozen_trials import StoredTrial
 
 # When a process loses contact with a peer, that peer has this long to report why it failed.
 _AWAIT_CAUSE_SECONDS = 10.0
@@ -194,6 +196,9 @@ class WorkerGroup:
 
     def judge(self, pruned: bool, *, waits: bool = False) -> None:
         self._send(self._leader, Verdict(pruned, waits))
+
+    def show(self, trials: list[StoredTrial]) -> None:
+        self._send(self._leader, OtherTrials(trials))
 
     def end(self, ending: Ended) -> None:
         """Stop all processes now. An earlier ending stays."""

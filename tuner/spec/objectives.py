@@ -34,6 +34,7 @@ class Enqueued(Section):
 
 
 class EarlierTrial(Section):
+    number: int
     params: dict[str, Any]
     state: Literal["completed", "pruned"]
     reports: int = Field(ge=0)

@@ -15,6 +15,7 @@ from tuner.runtime.protocol import Command, Event, Reported, Verdict, Warned
 from tuner.spec.loading import load_methods
 from tuner.suggesting import plain_data
 from tuner.suggesting.answers import Answers, Proposal
+from tuner.suggesting.frozen_trials import StoredTrial
 from tuner.training.process import runner
 from tuner.training.reproducibility import environment, seeding
 from tuner.training.worker.trial_worker import TrialWorker
@@ -142,6 +143,9 @@ class _LocalChannel:
 
     def verdict(self) -> Verdict:
         return Verdict(pruned=False)
+
+    def other_trials(self) -> list[StoredTrial]:
+        return []
 
     @contextmanager
     def file(self, name: str, checksum: int | None = None) -> Iterator[BinaryIO]:

@@ -4,32 +4,25 @@ So its arguments are checked, and its errors and warnings worded, by Optuna.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.errors import RESULT_REFUSED, TrainingError
 from tuner.reporting.objective_reports import ObjectiveReports
 from tuner.runtime.launch import Job, StudyFacts
-from tuner.suggesting import plain_data, ranges
-
-_ALONE = (
-    "the objective reads its study's trials, and `trial.study` holds only the trial itself. Read the others "
-    "in a callback of tuner.optimize"
-)
+from tuner.suggesting import frozen_trials, plain_data, ranges
 
 
 def ask(job: Job, reports: ObjectiveReports, note_param: Callable[[str, Any], None]) -> optuna.Trial:
     """`note_param` is given each answer, as the object that the objective gets."""
     facts, sampler = job.study or StudyFacts("", job.number, {}, {}), _Sampler(job)
     storage = _Storage(reports, sampler, note_param)
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)  # it would log that a study was created
-    optuna.create_study(storage=storage, sampler=sampler, directions=reports.goals, study_name=facts.name)
-    optuna.logging.set_verbosity(verbosity)
+    _new_study(storage=storage, sampler=sampler, directions=reports.goals, study_name=facts.name)
     study = _Study(facts.name, storage, sampler, _Pruner(reports))
     for name, value in facts.study_attributes.items():
         study.set_user_attr(name, plain_data.with_numbers(value))
@@ -37,16 +30,13 @@ def ask(job: Job, reports: ObjectiveReports, note_param: Callable[[str, Any], No
     numbers = {n: v for n, v in job.answers.proposal.fixed.items() if type(v) in (int, float)}
     study.enqueue_trial(numbers, plain_data.with_numbers(facts.attributes))
     trial = study.ask()
-    study.reports = reports
+    study.reports, study.own_number = reports, facts.number
     return trial
 
 
 def values_of(returned: Any, goals: list[Any]) -> list[float]:
     """What an objective has returned, if Optuna accepts it."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(directions=goals, sampler=optuna.samplers.RandomSampler())
-    optuna.logging.set_verbosity(verbosity)
+    study = _new_study(directions=goals, sampler=optuna.samplers.RandomSampler())
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(study.tell(study.ask(), returned, TrialState.COMPLETE).values)
@@ -55,20 +45,43 @@ def values_of(returned: Any, goals: list[Any]) -> list[float]:
         raise TrainingError(f"{RESULT_REFUSED}: {cause}") from None
 
 
+def _new_study(**settings: Any) -> optuna.Study:
+    """Optuna would log that it has created one."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        return optuna.create_study(**settings)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
 class _Study(optuna.Study):
+    """Its storage has one trial. The others are fetched from the service whenever they are read."""
+
     reports: ObjectiveReports
+    own_number: int
 
     def stop(self) -> None:
         self.reports.stop_sweep()
 
-    def get_trials(self, *args: Any, **options: Any) -> list[FrozenTrial]:
-        self.reports.warn(_ALONE)
-        return super().get_trials(*args, **options)
+    def get_trials(
+        self, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        (own,) = super().get_trials()
+        own.number = self.own_number
+        trials = [own, *(frozen_trials.of(each, self.reports.names) for each in self.reports.other_trials())]
+        return sorted(
+            (each for each in trials if states is None or each.state in states), key=lambda t: t.number
+        )
 
     @property
     def best_trial(self) -> FrozenTrial:
-        self.reports.warn(_ALONE)
-        return super().best_trial
+        completed = self.get_trials(states=[TrialState.COMPLETE])
+        if not (feasible := [each for each in completed if all(v <= 0 for v in each.constraints.values())]):
+            return super().best_trial  # which raises
+        return (max if self.direction is StudyDirection.MAXIMIZE else min)(
+            feasible, key=lambda t: t.values[0]
+        )
 
 
 class _Sampler(optuna.samplers.BaseSampler):

@@ -126,6 +126,8 @@ def _results(trials: Sequence[FrozenTrial], objectives: Sequence[Mapping[str, An
         state = "pruned" if trial.state is TrialState.PRUNED else "completed"
         params, reports = plain_data.as_json(trial.params), len(trial.intermediate_values)
         known = metrics.encode({name: value for name, value in values.items() if not math.isnan(value)})
-        results.append({"params": params, "state": state, "reports": reports, "metrics": known})
+        results.append(
+            {"number": trial.number, "params": params, "state": state, "reports": reports, "metrics": known}
+        )
         latest |= trial.distributions
     return {"trials": results, "ranges": {name: ranges.of(each) for name, each in latest.items()}}

@@ -12,9 +12,8 @@ from tuner.client.results import Report
 from tuner.client.studies.planning import Plan
 from tuner.client.sweep import SweepTrial
 from tuner.states import State
-from tuner.suggesting import plain_data, ranges
-
-_STATES = {State.COMPLETED: TrialState.COMPLETE, State.PRUNED: TrialState.PRUNED}
+from tuner.suggesting import frozen_trials
+from tuner.suggesting.frozen_trials import StoredTrial
 
 log = optuna.logging.get_logger("optuna.tuner")  # so that Optuna's verbosity applies
 
@@ -50,29 +49,25 @@ class Recorder:
 
     def end(self, trial: SweepTrial, reports: list[Report]) -> FrozenTrial:
         """Raises ValueError, as Optuna does, if the study has another kind or other choices for a name."""
-        own = self._running[trial.id]
-        for name, of_range in trial.data["distributions"].items():
-            distribution, value = (
-                ranges.distribution(of_range, self._choices.get(name, ())),
-                trial.params[name],
-            )
-            position = ranges.position(of_range, value) if "choices" in of_range else None
-            self._storage.set_trial_param(
-                own, name, float(value if position is None else position), distribution
+        own, storage = self._running[trial.id], self._storage
+        values = trial.metrics | metrics.decode(trial.data["other_values"] or {})
+        values |= {} if trial.value is None else {self._names[0]: trial.value}
+        stored = StoredTrial(
+            0, trial.state, trial.params, trial.data["distributions"], values, trial.attributes
+        )
+        frozen = frozen_trials.of(stored, self._names, self._choices)
+        for name, distribution in frozen.distributions.items():
+            storage.set_trial_param(
+                own, name, distribution.to_internal_repr(frozen.params[name]), distribution
             )
         for step, value in self._intermediate(reports):
-            self._storage.set_trial_intermediate_value(own, step, value)
-        for name, value in trial.attributes.items():
-            self._storage.set_trial_user_attr(own, name, plain_data.with_numbers(value))
-        for name in (name for name in trial.metrics if name.startswith(metrics.CONSTRAINT_PREFIX)):
-            key = name.removeprefix(metrics.CONSTRAINT_PREFIX)
-            optuna.Trial(self._study, own).set_constraint(key, trial.metrics[name])
-        counted = {self._names[0]: trial.value} | metrics.decode(trial.data["other_values"] or {})
-        values: list[Any] = [counted.get(name) for name in self._names]
-        state = _STATES.get(trial.state, TrialState.FAIL)
-        if state is TrialState.COMPLETE and any(value is None or value != value for value in values):
-            state = TrialState.FAIL
-        told = self._tell(trial.id, state, values if state is TrialState.COMPLETE else None)
+            storage.set_trial_intermediate_value(own, step, value)
+        for name, value in frozen.user_attrs.items():
+            storage.set_trial_user_attr(own, name, value)
+        for name, value in frozen.system_attrs.items():  # its constraints
+            storage.set_trial_system_attr(own, name, value)
+        state = frozen.state if frozen.state.is_finished() else TrialState.FAIL  # a user has just retried it
+        told = self._tell(trial.id, state, frozen.values if state is TrialState.COMPLETE else None)
         self._log(told, trial)
         return told
 

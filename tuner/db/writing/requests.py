@@ -15,6 +15,7 @@ from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec, Workers
 from tuner.states import EXTENDABLE, Request, State
 
+_IMPLIED_BY_OBJECTIVES = {"optuna", "metric", "metrics", "constraints", "early_terminate"}
 _VERBS = {Request.RUN: "resumed", Request.PAUSE: "paused", Request.CANCEL: "cancelled"}
 
 
@@ -33,7 +34,7 @@ def submit(
     if idempotency_key and (
         earlier := session.scalar(select(SweepRow).where(SweepRow.idempotency_key == idempotency_key))
     ):
-        if _identity(SweepSpec.model_validate(earlier.spec)) != _identity(spec):
+        if not _is_same(SweepSpec.model_validate(earlier.spec), spec):
             raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
         return earlier
     check_fits(session, spec.workers)
@@ -55,9 +56,12 @@ def submit(
     return row
 
 
-def _identity(spec: SweepSpec) -> str:
+def _is_same(stored: SweepSpec, given: SweepSpec) -> bool:
     """A job that is retried may submit the same sweep from another machine."""
-    return json.dumps({key: value for key, value in spec.to_json().items() if key != "origin"})
+    ignored = {"origin", *(_IMPLIED_BY_OBJECTIVES - given.to_json().keys() if stored.optuna else ())}
+    ignored |= {"metric"} if stored.metrics and "metrics" in ignored else set()
+    one, other = ({k: v for k, v in spec.to_json().items() if k not in ignored} for spec in (stored, given))
+    return json.dumps(one) == json.dumps(other)
 
 
 def request_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow:

@@ -186,6 +186,12 @@ class Coordinator:
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):
             self._follow_up(change)
         for sweep in sweeps:
+            for lease in (each for each in sweep.all_leases if each.asks_for_trials):
+                lease.show(
+                    self._persistence.fence.read(
+                        partial(loading.other_trials, sweep=sweep, own=lease.trial_id)
+                    )
+                )
             sweep.prune_in_place()
             if removals := self._persistence.prune_suspended(sweep):
                 self._spawn(remove_files(removals))

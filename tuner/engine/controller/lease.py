@@ -21,6 +21,7 @@ from tuner.runtime.launch import Launch
 from tuner.runtime.protocol import Ended, Event, Outcome, Reported
 from tuner.runtime.worker_group import Cause, JoinFailed, Phase, Processes, Resized, WorkerGroup
 from tuner.states import Request
+from tuner.suggesting.frozen_trials import StoredTrial
 
 SERVICE_STOPS = "the service is stopping"
 
@@ -43,7 +44,8 @@ class ResumedInPlace:
 
 Record = Event | Resized | JoinFailed | PeakMemory | ResumedInPlace
 _NOT_RECORDED = (
-    protocol.AtRung
+    protocol.AsksForTrials
+    | protocol.AtRung
     | protocol.Blocked
     | protocol.Declined
     | protocol.Forked
@@ -116,6 +118,7 @@ class Lease:
         self.prompt_after = 0.0
         self.pruned = False
         self.at_rung: protocol.AtRung | None = None  # the leader waits for a verdict
+        self.asks_for_trials = False  # its objective waits for the others
         self.is_suspending = False  # at that rung, by checkpoint
         self.awaits_verdict = False  # at that rung, where it can save no checkpoint
         self.is_suspended = False  # in place, and SQL says so
@@ -319,6 +322,11 @@ class Lease:
         self.awaits_verdict = self.at_rung is not None
         self._review()
 
+    def show(self, trials: list[StoredTrial]) -> None:
+        assert self._group is not None
+        self.asks_for_trials = False
+        self._group.show(trials)
+
     def repeats_report(self, index: int) -> bool:
         """A stored verdict holds as long as the report that it was given for: SQL drops a repeated report."""
         assert self._start is not None
@@ -417,6 +425,8 @@ class Lease:
                 self.size_limit = limit
             case protocol.AtRung():
                 self.at_rung = record
+            case protocol.AsksForTrials():
+                self.asks_for_trials = True
             case Reported():
                 self.reports, self.reported_after = self.reports + 1, self.own_seconds
 

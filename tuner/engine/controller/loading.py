@@ -24,6 +24,7 @@ from tuner.spec import sampling
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
 from tuner.suggesting.answers import Proposal
+from tuner.suggesting.frozen_trials import StoredTrial
 
 
 def sweep(session: Session, sweep_id: str) -> SweepState:
@@ -91,6 +92,29 @@ def _with_answers(
     return replace(
         trial, params=spec.space.stated(trial.params), asked=asked, proposal=Proposal(**proposal or {})
     )
+
+
+def other_trials(session: Session, sweep: SweepState, own: str | None) -> list[StoredTrial]:
+    """For an objective's `trial.study`: the earlier ones that its study has sent, and the sweep's."""
+    spec, found = sweep.spec, []
+    stored = queries.sweep(session, sweep.id).warm_results if sweep.is_warm else None
+    for each in (each for each in stored or () if "number" in each):
+        ranges = {name: of_range for name, of_range in each["distributions"].items() if of_range}
+        found.append(
+            StoredTrial(
+                each["number"], State(each["state"]), each["params"], ranges, decode(each["metrics"]), {}
+            )
+        )
+    for trial in (each for each in queries.numbered_trials(session, sweep.id, None) if each.id != own):
+        number = spec.study.facts_for(trial.number).number if spec.study else trial.number
+        values = decode(trial.metrics | (trial.other_values or {}))
+        values |= {spec.metric.name: trial.value} if spec.metric and trial.value is not None else {}
+        found.append(
+            StoredTrial(
+                number, trial.state, trial.params, trial.distributions or {}, values, trial.attributes or {}
+            )
+        )
+    return found
 
 
 def start(session: Session, spec: SweepSpec, trial: TrialRow, nccl: bool, is_new: bool) -> Start:

@@ -15,6 +15,7 @@ from tuner.metrics import Counted
 from tuner.runtime import workdir
 from tuner.runtime.launch import Job, Launch
 from tuner.runtime.protocol import (
+    AsksForTrials,
     Blocked,
     Command,
     Communicated,
@@ -149,6 +150,8 @@ def _run_until_paused(
                 run.counted = record.counted
             case Summarized(_, counted):
                 run.counted = counted
+            case AsksForTrials():
+                group.show([])
             case Resized():
                 run.resizes.append(record)
             case JoinFailed(error):
