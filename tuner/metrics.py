@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+MAX_OBJECTIVES = 10
+
 # The names under which an Optuna objective's values are stored.
 DEFAULT_METRIC = "value"
 INTERMEDIATE_STEP = "step"  # beside the sweep's metric, in a report from `trial.report(value, step)`

@@ -151,7 +151,7 @@ def test_a_warm_start_copies_the_results_that_fit_and_says_why_others_do_not(api
         ({"parameters": {"x": {"min": 50, "max": 60}}}, "5 have a value of `x` outside this space"),
         ({"parameters": {"y": X["x"]}}, "5 lack the parameter `y`"),
         ({"metric": B, "parameters": X}, "5 lack the metric `b`"),
-        ({"warm_start": ["second"]}, "no sweep has the name or id 'second'"),
+        ({"warm_start": ["second"], "parameters": X}, "no sweep has the name or id 'second'"),
     ):
         for send in (client.submit, client.validate):
             with pytest.raises(SpecError, match=message):

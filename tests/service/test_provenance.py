@@ -6,6 +6,7 @@ from importlib.metadata import version
 import pytest
 
 from tuner.client import git
+from tuner.db.derived.replays import changed_conditions
 
 BODY = "print(); import importlib.util, yaml; importlib.util.find_spec('peft')"
 
@@ -35,3 +36,9 @@ def test_a_folder_has_no_commit_until_its_repository_has_one(tmp_path):
     assert (git.state_of(tmp_path), git.state_of(tmp_path / "missing")) == (None, None)
     run_git(tmp_path, "commit", "--quiet", "--allow-empty", "--message", "Begin")
     assert git.state_of(tmp_path).dirty is False
+
+
+def test_only_a_package_that_both_runs_have_imported_can_have_changed():
+    before = {"torch": "2.6+cpu", "packages": {"torch": "2.6", "peft": "1", "trl": "1"}}
+    now = {"packages": {"torch": "2.6", "peft": "2", "rich": "1"}}
+    assert changed_conditions(before, now) == "peft changed from 1 to 2"

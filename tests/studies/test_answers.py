@@ -1,7 +1,9 @@
 """What an objective is told, and what the search learns from it, with no process."""
 
+import copy
 import enum
 import math
+import pickle
 import random
 from collections import Counter
 from statistics import median
@@ -111,6 +113,10 @@ def test_an_objective_gets_what_optuna_would_give_it():
             {"kind": Counter},
             *[["flag", "x", "old"]] * 2,
         )
+        assert (copy.deepcopy([trial])[0], pickle.loads(pickle.dumps(trial)).suggest_float("x", 0, 1)) == (
+            trial,
+            first,
+        )
         return np.float32(3)
 
     assert tuner.run_local(objective, {"flag": True}).reports == [{"value": 1, "step": 0}, {"value": 3}]
@@ -211,6 +217,31 @@ def test_bayes_learns_an_objectives_conditions_and_ranges_and_goes_on_alike_afte
         "rate": {"kind": ["b"]},
         "below_1": {"count": [1]},
     }
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bayes_answers_whatever_an_objective_asks_for(seed):
+    """Names come and go, and change their kinds, ranges and choices. Some trials fail, or still run."""
+    rng = random.Random(seed)
+    kinds = [
+        lambda: CategoricalDistribution(rng.sample([None, 1, "a", (1, 2), True, 2.5], rng.randint(1, 3))),
+        lambda: IntDistribution(1, rng.choice([1, 3, 500]), log=seed % 2 == 0),
+        lambda: FloatDistribution(0, rng.choice([0, 1]), step=rng.choice([None, 0.5])),
+    ]
+    usual = {name: rng.choice(kinds)() for name in ("a", "b.c", "d", "e")}
+    spec = spec_of(seed=seed, parameters={"s": {"values": [0, 1]}}, try_first=[{"a": "?"}, {"z": 3}])
+    suggestions, learnt = Suggestions(History("s", spec, 0, [])), 0
+    for number in range(36):
+        trial = Asking(spec, number, suggestions.take())
+        learnt += bool(trial.suggestion.proposal.shares or trial.suggestion.proposal.values)
+        for name, distribution in usual.items() if number else ():
+            if name == "a" or rng.random() < 0.9 - trial.suggestion.params["s"] * (name == "e"):
+                value = trial(name, rng.choice(kinds)() if rng.random() < seed / 20 else distribution)
+                assert ranges.contains(trial.asked[name][1], value)
+        suggestions.observe(
+            [trial.seen(rng.random(), rng.choice([State.COMPLETED] * 5 + [State.FAILED, State.RUNNING]))]
+        )
+    assert learnt > 10
 
 
 def test_a_configurations_repeats_get_the_same_answers_also_after_a_restart():

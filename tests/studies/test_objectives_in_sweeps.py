@@ -29,6 +29,16 @@ def curve(trial):
             raise optuna.TrialPruned
     return x
 
+def goes_on(trial):
+    x = trial.suggest_float("x", 0, 1)
+    trial.report(x, 0)
+    if trial.should_prune() and x > 0.8:
+        raise RuntimeError("in its clean-up")
+    return x + 10 * trial.should_prune()
+
+def many(trial):
+    return [trial.suggest_float("x", 0, 1)] * 11
+
 def dies_once(trial):
     x, marker = trial.suggest_float("x", 0, 1), trial.params["marker"]
     if not os.path.exists(marker):
@@ -64,8 +74,7 @@ def test_its_parameters_are_charted_exported_rerun_replayed_and_learnt_from(subm
     assert far.attributes == {"why": {"text": "<i>=far", "nan": "NaN"}}
     assert {"params.x", "params.n", "attributes.why.text"} <= {*sweep.to_dataframe()}
     chart = service.http.get(f"/sweeps/{sweep.id}/charts/parallel").json()
-    assert [each["label"] for each in chart["data"][0]["dimensions"]][-1] == "value"
-    assert {"kind", "x", "n"} < {each["label"] for each in chart["data"][0]["dimensions"]}
+    assert sorted(chart["layout"]["xaxis"]["ticktext"]) == ["kind", "n", "value", "x (log)"]
     page = service.http.get(f"/trials/{far.id}").text
     assert ("&lt;i&gt;=far" in page, "&lt;b&gt;" in page, "<b>" in page) == (True, True, False)
 
@@ -115,6 +124,28 @@ def test_it_waits_for_promotion_where_it_asks_and_ranks_by_what_it_returns(submi
     ]
     assert trials[1].replay().wait(60).matched
     assert {trial.state for trial in sweep.rerun(top=2, repeats=1).wait(60).trials()} == {"completed"}
+
+
+def test_the_verdict_is_advice_also_for_a_trial_that_has_waited_for_it(submit):
+    sweep = submit(
+        "goes_on",
+        method="random",
+        run_cap=3,
+        try_first=[{"x": x} for x in (0.9, 0.5, 0.25)],
+        max_concurrent=1,
+    )
+    assert [(t.state, t.value) for t in sweep.trials()] == [
+        ("failed", 0.9),
+        ("completed", 10.5),
+        ("completed", 0.25),
+    ]
+
+
+def test_more_objectives_than_a_sweep_can_have_are_an_error(submit, service, tmp_path):
+    sweep = service.client.submit(
+        {"entrypoint": "tune.py:many", "method": "random", "run_cap": 1}, tmp_path / "project"
+    )
+    assert "did not match the number of the objectives" in sweep.wait(60).error
 
 
 def test_a_retry_gets_the_same_answers(submit, tmp_path):

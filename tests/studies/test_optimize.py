@@ -287,6 +287,8 @@ def test_every_trial_keeps_its_parameters_when_the_service_is_killed_and_ctrl_c_
     (tmp_path / "go").unlink()
     script = start(5)  # on a service of its own
     wait_for(lambda: noted(14))
+    asked = "SELECT count(*) FROM trials WHERE state = 'running' AND number = 0 AND params = ?"
+    wait_for(lambda: service.query(asked, json.dumps(noted(14)[0])) == [(1,)])
     script.send_signal(signal.SIGINT)
     assert script.wait(120) == -signal.SIGINT
     assert {trial.state for trial in stored()[14:]} == {TrialState.FAIL}

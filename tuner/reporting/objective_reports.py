@@ -5,7 +5,7 @@ from dataclasses import astuple
 from typing import Any, Literal
 
 from tuner.errors import TrainingError
-from tuner.metrics import CONSTRAINT_PREFIX, DEFAULT_METRIC, Metrics, default_names
+from tuner.metrics import CONSTRAINT_PREFIX, DEFAULT_METRIC, MAX_OBJECTIVES, Metrics, default_names
 from tuner.reporting import reports
 from tuner.reporting.reporter import Reporter
 from tuner.runtime.channel import Channel
@@ -80,10 +80,10 @@ class ObjectiveReports:
             raise TrainingError("only a trial's first worker can read the study's trials")
         return self._channel.other_trials()
 
-    def takes_any_count(self) -> bool:
-        """Whether the sweep has only the default metric, so that a tuple gives it several."""
+    def takes(self, count: int) -> bool:
+        """Whether the sweep has only the default metric, and can take on this many in its place."""
         is_default = [each[:2] for each in self._job.objectives] in ([], [(DEFAULT_METRIC, -1)])
-        return is_default and not (self.steps or self._job.study)
+        return is_default and 0 < count <= MAX_OBJECTIVES and not (self.steps or self._job.study)
 
     def as_metrics(self, values: Sequence[float]) -> Metrics:
         if len(names := self.names) != len(values):

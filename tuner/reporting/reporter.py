@@ -74,6 +74,7 @@ class Reporter:
     def rank_by(self, metric: str) -> None:
         """For an objective whose sweep has yet to take on its default metrics."""
         self._job, self.sources.metric = replace(self._job, metric=metric), metric
+        self.summaries.take_on(metric)
 
     def report_intermediate(self, value: float, step: int) -> list[AtRung]:
         """Report an objective's value. Returns the rung that it reaches, for `judge`."""

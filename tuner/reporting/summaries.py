@@ -13,7 +13,7 @@ class Summaries:
     """The first of the objectives is the sweep's metric."""
 
     def __init__(self, objectives: Sequence[Objective]) -> None:
-        self._objectives = objectives
+        self._objectives = list(objectives)
         self._reported = {each.name: Series(each.window) for each in objectives}
         # By a name such as `loss.min`, the values of `loss`.
         self._derived = {
@@ -39,6 +39,11 @@ class Summaries:
     def derived_names(self) -> frozenset[str]:
         """Those that have been computed, and that the trial has not reported itself."""
         return frozenset(name for name, values in self._derived.items() if values.count)
+
+    def take_on(self, metric: str) -> None:
+        """For a sweep that has had no metric."""
+        if not self._objectives:
+            self._objectives, self._reported = [Objective(metric)], {metric: Series()}
 
     def add(self, metrics: Metrics, step: int, *, is_stored: bool = False) -> Metrics:
         """Take in a report, and return it with its derived names. One that is stored has them already."""

@@ -14,7 +14,7 @@ from pydantic import Field, PlainValidator, field_serializer, field_validator, m
 from tuner import sizes
 from tuner.errors import Mistake
 from tuner.machine import Origin
-from tuner.metrics import DEFAULT_METRIC, Bound
+from tuner.metrics import DEFAULT_METRIC, MAX_OBJECTIVES, Bound
 from tuner.resources import Resources, exact_gpus, plain_gpus
 from tuner.runtime import macros
 from tuner.runtime.launch import Job, Launch
@@ -136,7 +136,10 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
     method: Literal["grid", "random", "bayes", "pbt"]
     metric: Metric | None = None
     metrics: list[Metric] | None = Field(
-        default=None, min_length=1, max_length=10, description="Several objectives, in place of `metric`."
+        default=None,
+        min_length=1,
+        max_length=MAX_OBJECTIVES,
+        description="Several objectives, in place of `metric`.",
     )
     constraints: list[Constraint] | None = Field(
         default=None, max_length=100, description="Bounds on a trial's last values."

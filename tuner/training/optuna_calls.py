@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tuner.metrics import Metrics
 from tuner.reporting.objective_reports import ObjectiveReports
@@ -22,6 +22,7 @@ class OptunaCalls:
     """Optuna is imported at the first of these calls."""
 
     params: dict[str, Any]
+    number: int
 
     def __init__(self, worker: TrialWorker) -> None:
         self._worker = worker
@@ -165,6 +166,18 @@ class OptunaCalls:
         if is_new:
             self._objective.set_constraint(key, float(value))
 
+    def __deepcopy__(self, memo: object) -> Self:
+        """scikit-learn copies an estimator with its callbacks, which must still reach this trial."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a model that is saved with its trial. The copy has the parameters, and reports nothing."""
+        if not self._is_objective:
+            raise TypeError("a trial cannot be pickled")
+        import optuna
+
+        return optuna.trial.FixedTrial, (dict(self.params), self.number)
+
     if not TYPE_CHECKING:  # a type checker should still find misspelt names
 
         def __getattr__(self, name: str) -> Any:
@@ -202,6 +215,6 @@ class OptunaCalls:
             return None
         from tuner.training import objective
 
-        takes_all = is_sequence and returned and self._objective.takes_any_count()
+        takes_all = is_sequence and self._objective.takes(len(returned))
         goals = ["minimize"] * len(returned) if takes_all else self._objective.goals
         return self._objective.as_metrics(objective.values_of(returned, goals))

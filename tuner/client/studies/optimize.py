@@ -185,7 +185,7 @@ class _Follower:
 
     def _end(self, event: int, trial: SweepTrial) -> None:
         reports = trial.reports() if INTERMEDIATE_STEP in trial.metrics else []
-        if self._files:
+        if self._files and trial.state is not State.CANCELLED:  # such a trial's may be half written
             self._files.copy(trial)
         with _uninterrupted():
             self._cursor = event

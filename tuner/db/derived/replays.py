@@ -115,9 +115,11 @@ def record_result(session: Session, rerun: TrialRow) -> None:
 
 
 def changed_conditions(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    before, now = (each.get("packages", {}) | dict(each, packages=None) for each in (before, now))
-    changed = [name for name in before if name in now and before[name] != now[name]]
-    return ", ".join(f"{name} changed from {before[name]} to {now[name]}" for name in changed)
+    changed: dict[str, str] = {}
+    for was, has in ((before.get("packages", {}), now.get("packages", {})), (before, now)):
+        differing = (name for name in was if name != "packages" and was[name] != has.get(name, was[name]))
+        changed |= {name: f"{name} changed from {was[name]} to {has[name]}" for name in differing}
+    return ", ".join(changed.values())
 
 
 def _difference(session: Session, original: TrialRow, rerun: TrialRow) -> str | None:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from tuner.db.reading import queries
 from tuner.db.tables import TrialRow
-from tuner.db.writing import requests
+from tuner.db.writing import requests, writes
 from tuner.runtime.protocol import Suggested
+from tuner.spec import messages
 from tuner.spec.policies import RECOMMENDED_STOPPING
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.suggesting import ranges
@@ -49,6 +51,14 @@ def add_keys(session: Session, sweep_id: str, implied: Mapping[str, Any]) -> Swe
         keys["constraints"] = [*stated, *further]
     if keys == sweep.spec:
         return None
-    sweep.spec = (spec := SweepSpec.model_validate(keys)).to_json()
+    try:
+        spec = SweepSpec.model_validate(keys)
+    except ValidationError as invalid:
+        path, message = messages.explain(invalid.errors()[0])
+        writes.add_warning(
+            session, sweep_id, f"the sweep cannot take on its objective's `{path[0]}`: {message}"
+        )
+        return None
+    sweep.spec = spec.to_json()
     requests.revise(session, sweep)
     return spec

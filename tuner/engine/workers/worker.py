@@ -36,6 +36,7 @@ CONCURRENCY = MAX_RECEIVERS + 6
 
 # Events are sent in batches. A young trial is followed closely, and an older one within a second.
 _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.25, 0.9
+_ANSWERS_BATCH_SECONDS = 0.02  # an objective asks for many parameters in a row
 _MAX_SILENT_SECONDS = 10.0
 _MAX_IN_A_BATCH = 500
 _OUTAGE_PAUSE_SECONDS = 1.0
@@ -45,7 +46,7 @@ _MAX_DYING_SECONDS = termination.GRACE_SECONDS + health.SILENT_SECONDS
 def can_wait(event: Event) -> bool:
     """True if nothing depends on the event's reaching the coordinator at once."""
     routine = Forked | protocol.Progress | protocol.Output | protocol.Conditions | protocol.Communicated
-    of_objective = protocol.Suggested | protocol.Attributes | protocol.Implied
+    of_objective = protocol.Attributes | protocol.Implied
     of_imports = protocol.Imported | protocol.Packages
     return isinstance(event, routine | of_objective | of_imports | protocol.Reported | protocol.Summarized)
 
@@ -290,7 +291,11 @@ def _next_batch(running: _Running, most_silent_seconds: float) -> list[Event]:
     began = time.monotonic()
     seconds = min(max(_MIN_BATCH_SECONDS, (began - running.forked_at) / 4), _MAX_BATCH_SECONDS)
     events: list[Event] = []
-    while len(events) < _MAX_IN_A_BATCH and all(map(can_wait, events)):
+    while len(events) < _MAX_IN_A_BATCH:
+        if urgent := [event for event in events if not can_wait(event)]:
+            if not all(isinstance(event, protocol.Suggested) for event in urgent):
+                break
+            seconds = min(seconds, time.monotonic() - began + _ANSWERS_BATCH_SECONDS)
         left = began + seconds - time.monotonic()
         if left <= 0 and (events or left <= -most_silent_seconds):
             break
