@@ -122,6 +122,7 @@ def test_it_waits_for_promotion_where_it_asks_and_ranks_by_what_it_returns(submi
         "suspended",
         "resumed",
     ]
+    assert [trial.step for trial in trials[:3]] == [20, 0, 30]
     assert trials[1].replay().wait(60).matched
     assert {trial.state for trial in sweep.rerun(top=2, repeats=1).wait(60).trials()} == {"completed"}
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -139,7 +140,10 @@ def test_a_stop_starts_no_more_trials_and_lets_the_running_ones_end(remote, stop
             trial.study.stop()
         return trial.suggest_float("x", 0, 1)
 
-    options = {"callback": {"callbacks": [optuna.study.MaxTrialsCallback(1)]}, "timeout": {"timeout": 0}}
+    options = {
+        "callback": {"callbacks": [optuna.study.MaxTrialsCallback(1), lambda study, _: pickle.dumps(study)]},
+        "timeout": {"timeout": 0},
+    }
     sweep = tuner.optimize(study := optuna.create_study(), objective, **options.get(stopper, {}))
     assert (sweep.state, sweep.data["planned_trials"]) == ("completed", len(study.trials))
     assert {trial.state for trial in study.trials} == {TrialState.COMPLETE}
@@ -205,7 +209,8 @@ def test_an_interrupt_leaves_no_trial_running_in_the_study(remote):
         tuner.optimize(study, objective, 50, callbacks=[lambda *_: signal.raise_signal(signal.SIGINT)])
     first, *others = study.trials
     assert (first.state, {trial.state for trial in others}) == (TrialState.COMPLETE, {TrialState.FAIL})
-    assert (remote.client.sweeps(1)[0].state, "stop" in vars(study)) == ("cancelled", False)
+    assert remote.client.sweeps(1)[0].state == "cancelled"
+    study.optimize(square(), n_trials=1)
 
 
 @pytest.mark.parametrize(

@@ -40,4 +40,6 @@ def validate(file: Path, run_cap: int | None, program: str | None, sample: int, 
     count = spec.trial_count
     output.say(f"{file} is valid: a {spec.method} search of {counted(count, 'trial')}.")
     for number, params in enumerate(samples):
-        output.say(f"trial {number}: {display_all(params)}")
+        fixed = params | sampling.first_proposal(spec, number).fixed
+        asked = ["what its objective asks for"] if spec.optuna else []
+        output.say(f"trial {number}: {', and '.join(filter(None, [display_all(fixed), *asked]))}")

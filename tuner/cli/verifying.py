@@ -40,7 +40,7 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
 
     params = next(islice(sampling.samples(spec), number, None))
     output.warn(submission.warnings)
-    output.note(f"Trial {number}: {display_all(params)}")
+    output.note(f"Trial {number}: {display_all(params) or 'no stated parameters'}")
     with (
         tempfile.TemporaryDirectory(prefix="tuner-") as scratch,
         local_cluster_of(min(spec.shards, verification.MAX_WORKERS), spec.workers.cpus) as cluster,

@@ -290,8 +290,6 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         labels = {"WANDB_PROJECT": self.project, "WANDB_ENTITY": self.entity}
         for_wandb = {name: label for name, label in labels.items() if label and _WANDB_LABEL.fullmatch(label)}
         job = replace(job, states_shards="shards" in self.model_fields_set)
-        if stopping := self.stopping_if_asked:
-            job = replace(job, rungs_if_asked=stopping.rungs, waits_at_rungs=True)
         return Launch(
             replace(job, is_resumable=self.resumable, objectives=objectives),
             self.target,

@@ -133,17 +133,15 @@ class _Follower:
         self._sweep, self._study, self._recorder = sweep, study, recorder
         self._files, self._callbacks = files, callbacks
         self._cursor, self._began = 0, math.inf
-        self._is_to_stop = False
 
     def follow(self, timeout: float, shows_bar: bool) -> None:
         """However this ends, no trial stays running in the study."""
-        vars(self._study)["stop"] = self._stop  # Optuna's own works only inside its loop
+        self._study._stop_flag, self._study._thread_local.in_optimize_loop = False, True  # for `study.stop`
         try:
             with progress.bar(shows_bar) as show:
                 for _ in self._sweep._refresh_until_ended(None, _POLL_SECONDS):
-                    with suppress(
-                        ServiceError, ConflictError
-                    ):  # it is away for a while, or the sweep has ended
+                    # The service may be away for a while, and the sweep may have just ended.
+                    with suppress(ServiceError, ConflictError):
                         self._read_events()
                         self._stop_if_due(timeout)
                     if show:
@@ -159,14 +157,11 @@ class _Follower:
         finally:
             with _uninterrupted():
                 self._recorder.fail_the_rest()
-                del vars(self._study)["stop"]
-
-    def _stop(self) -> None:
-        self._is_to_stop = True
+                self._study._thread_local.in_optimize_loop = False
 
     def _stop_if_due(self, timeout: float) -> None:
         has_more = self._sweep.data["planned_trials"] > sum(self._sweep.data["trial_counts"].values())
-        if has_more and (self._is_to_stop or time.monotonic() - self._began >= timeout):
+        if has_more and (self._study._stop_flag or time.monotonic() - self._began >= timeout):
             self._sweep.stop()
 
     def _read_events(self) -> None:

@@ -89,12 +89,9 @@ def _objectives(study: optuna.Study, given: Mapping[str, Any]) -> list[dict[str,
     goals = [direction.name.lower() for direction in study.directions]
     names = study.metric_names or metrics.default_names(len(goals))
     stated = given.get("metrics") or ([given["metric"]] if "metric" in given else [{}] * len(goals))
-    is_valid = isinstance(stated, Sequence) and all(isinstance(each, Mapping) for each in stated)
-    if (
-        not is_valid
-        or len(stated) != len(goals)
-        or any(s.get("goal", g) != g for s, g in zip(stated, goals, strict=True))
-    ):
+    is_list = isinstance(stated, Sequence) and all(isinstance(each, Mapping) for each in stated)
+    has_each = is_list and len(stated) == len(goals)
+    if not has_each or any(each.get("goal", goal) != goal for each, goal in zip(stated, goals, strict=True)):
         raise InputError(f"`metric` or `metrics` must agree with the study, whose directions are {goals}")
     return [
         {"name": name, **each, "goal": goal} for name, each, goal in zip(names, stated, goals, strict=True)

@@ -80,11 +80,8 @@ class Recorder:
         return self._study.tell(number, values, state, skip_if_finished=True)
 
     def _intermediate(self, reports: list[Report]) -> Iterator[tuple[int, float]]:
-        for report in reports:
-            if (
-                list(report.metrics)[:2] == [self._names[0], metrics.INTERMEDIATE_STEP]
-                and len(self._names) == 1
-            ):
+        for report in reports if len(self._names) == 1 else ():
+            if list(report.metrics)[:2] == [self._names[0], metrics.INTERMEDIATE_STEP]:
                 yield int(report.metrics[metrics.INTERMEDIATE_STEP]), report.metrics[self._names[0]]
 
     def _log(self, told: FrozenTrial, trial: SweepTrial) -> None:

@@ -40,8 +40,10 @@ def add_reports(
             latest |= encoded
         if ranked_by and (counted := _counted(report, ranked_by, trial.value)):
             _note_value(trial, counted, ranked_by)
-        is_intermediate = isinstance(report, Reported) and report.is_intermediate
-        values += [] if trial.value is None or is_intermediate else [trial.value]
+        if isinstance(report, Reported) and report.is_intermediate:
+            trial.step = max(trial.step, report.step)
+        elif trial.value is not None:
+            values.append(trial.value)
         for metric in others:
             if counted := _counted(report, metric, float((trial.other_values or {}).get(metric.name, "nan"))):
                 trial.other_values = (trial.other_values or {}) | metrics.encode({metric.name: counted.value})

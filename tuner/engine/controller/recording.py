@@ -121,7 +121,7 @@ def record_end(
     session: Session, trial: TrialRow, spec: SweepSpec, lease: Lease, ended: Ended, may_retry: bool
 ) -> None:
     trial.seconds = max(trial.seconds, lease.seconds)
-    if ended.step is not None:
+    if ended.step is not None and (ended.step or not spec.optuna):  # an objective's reports give its steps
         trial.step = ended.step
     if ended.checkpoint:
         _note_checkpoint(trial, ended.checkpoint, ended.reports)
