@@ -70,7 +70,8 @@ def test_a_metric_that_is_also_printed_counts_once_as_it_is_printed(project):
 
         writer = SummaryWriter("runs")
         for epoch in (1, 2):
-            writer.add_scalar("loss", 7, epoch)
+            for step in range(3):
+                writer.add_scalar("loss", 7, 3 * epoch + step)
             print(f"loss={epoch}")
         """,
         metric="loss",
@@ -79,6 +80,18 @@ def test_a_metric_that_is_also_printed_counts_once_as_it_is_printed(project):
         [{"loss": 1}, {"loss": 2}],
         True,
     )
+
+
+def test_a_trackers_values_count_in_the_end_if_the_expected_line_never_comes(project):
+    source = """
+        from tensorboardX import SummaryWriter
+
+        for step in (1, 2):
+            SummaryWriter("runs").add_scalar("loss", step, step)
+            if step > 2:
+                print(f"loss={step}")
+        """
+    assert project.script(source, metric="loss").metrics == [{"loss": 1}, {"loss": 2}]
 
 
 def test_mlflows_metrics_are_reports_and_reach_its_store(project, tmp_path):

@@ -34,8 +34,8 @@ class Source(StrEnum):
 
 # A program may give these more than it means to be ranked by. They leave the sweep's metric to any source
 # but the guesses at a line.
-_TRACKERS = (Source.TENSORBOARD, Source.MLFLOW)
-_NO_STRONGER = (*_TRACKERS, Source.COLON, Source.INNER_DICT, Source.SUMMARY)
+TRACKERS = (Source.TENSORBOARD, Source.MLFLOW)
+_NO_STRONGER = (*TRACKERS, Source.COLON, Source.INNER_DICT, Source.SUMMARY)
 
 
 class Sources:
@@ -82,7 +82,7 @@ class Sources:
             metrics = {n: v for n, v in metrics.items() if n == self.metric or not _TIMING.search(n)}
         if self.metric in metrics:
             self._last[source.value] = metrics[self.metric]
-            if self.owner() in _TRACKERS and source not in _NO_STRONGER:
+            if self.owner() in TRACKERS and source not in _NO_STRONGER:
                 self.reserve_metric(source)
         claim = self._owners.setdefault if len(self._owners) < _MAX_NAMES else self._owners.get
         return {name: value for name, value in metrics.items() if claim(name, source.value) == source}

@@ -14,7 +14,7 @@ from tuner.metrics import Metrics
 from tuner.reporting.metric_parser import MetricParser, visible
 from tuner.reporting.pattern_advice import pattern_for
 from tuner.reporting.reporter import Reporter
-from tuner.reporting.sources import Source
+from tuner.reporting.sources import TRACKERS, Source
 from tuner.runtime.launch import Job
 from tuner.runtime.masking import Masker
 from tuner.scripts import script_source
@@ -38,8 +38,16 @@ class Pruned(Exception):
 class ScriptMetrics:
     """Its `read_` methods raise `Pruned` once the trial is."""
 
-    def __init__(self, job: Job, reporter: Reporter, masker: Masker, *, holds_values: bool = True) -> None:
-        self._holds_values = holds_values
+    def __init__(
+        self,
+        job: Job,
+        reporter: Reporter,
+        masker: Masker,
+        entry_file: str | None,
+        *,
+        holds_values: bool = True,
+    ) -> None:
+        self._holds_values, self._entry_file = holds_values, entry_file
         self.masker = masker
         self._metric, self._reporter, self._sources = job.metric or "", reporter, reporter.sources
         self._has_rungs = bool(job.rungs)
@@ -74,6 +82,8 @@ class ScriptMetrics:
         self._is_called |= kind != "scalars" or self._metric in names
         if source and names:
             self.end_settings()
+        if kind == "scalars" and self._waits_for_another_form(names):
+            self._held.append(({self._metric: names.pop(self._metric)}, Source(message[3])))
         if source and self._metric in names:
             self._end_weak_sources(source)
         self._reporter.report(message) if isinstance(message, dict) else self._reporter.receive(*message)
@@ -186,6 +196,14 @@ class ScriptMetrics:
         needed = {name: metrics[name] for name in metrics if name in self._wanted}
         self._reporter.report(needed or metrics, source, metrics, is_final=is_final)
 
+    def _waits_for_another_form(self, scalars: Metrics) -> bool:
+        """A tracker may get the metric's name at every step, long before the script prints its result."""
+        return self._metric in scalars and self._sources.owner() is None and self._reports_itself
+
+    @cached_property
+    def _reports_itself(self) -> bool:
+        return bool(self._pattern) or script_source.reports_itself(self._metric, self._entry_file)
+
     @cached_property
     def _expects_another_form(self) -> bool:
         return script_source.may_report(self._metric)
@@ -206,7 +224,8 @@ class ScriptMetrics:
         return is_late
 
     def _end_weak_sources(self, source: Source) -> None:
-        weaker = _WEAK[: _WEAK.index(source)] if source in _WEAK else _WEAK
+        weaker: tuple[Source, ...] = _WEAK[: _WEAK.index(source)] if source in _WEAK else _WEAK
+        weaker += TRACKERS if self._held and source not in (*_WEAK, *TRACKERS) else ()
         if (self._held[0][1] if self._held else self._sources.owner()) in weaker:
             self._sources.reserve_metric(source)
             self._release()  # so that a value which differs gives a warning

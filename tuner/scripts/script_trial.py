@@ -87,7 +87,7 @@ def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> None:
     uses_hydra = script_source.uses_hydra(launch.entry_file)
     arguments = macros.expand(launch.command, launch.entrypoint, job.params, environment, params, uses_hydra)
     print("$", shlex.join(arguments))
-    metrics = ScriptMetrics(job, reporter, Masker(launch.secrets.values()))
+    metrics = ScriptMetrics(job, reporter, Masker(launch.secrets.values()), launch.entry_file)
     _supervise(partial(_start, launch, arguments, environment, paths.first), pipe, metrics, job.is_resumable)
     for warning in metrics.finish():
         channel.send(Warned(warning))

@@ -32,7 +32,9 @@ def run(launch: Launch, trial: Trial) -> None:
     arguments = macros.expand(launch.command, launch.entrypoint, job.params, os.environ, params, uses_hydra)
     if job.leads:
         print("$", shlex.join(arguments))
-    metrics = ScriptMetrics(job, worker.reporter, Masker(launch.secrets.values()), holds_values=False)
+    metrics = ScriptMetrics(
+        job, worker.reporter, Masker(launch.secrets.values()), launch.entry_file, holds_values=False
+    )
 
     def receive(kind: str, *arguments: Any) -> None:
         if kind in ("report", "log", "trainer", "scalars") and arguments[0]:
