@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Faster than pip, which compiles on one core, and libraries' tests too. Some libraries ship files that fail.
 COMPILE := -$(PYTHON) -W ignore -m compileall -qq -j 0 -x '/tests?/'
 
-.PHONY: install demo test-fast test test-isolated test-oldest test-bench test-gpu bench bench-lcbench lint constraints
+.PHONY: install demo test-fast test test-isolated test-oldest test-bench test-gpu bench lint constraints
 
 install: .venv/.installed
 
@@ -53,9 +53,6 @@ test-gpu: install
 
 bench: install
 	PYTHONPATH=benchmarks $(BIN)/python -m contest $(OPTIONS)
-
-bench-lcbench: install
-	PYTHONPATH=benchmarks $(BIN)/python -m lcbench $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

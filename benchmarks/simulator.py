@@ -18,9 +18,9 @@ from typing import Any
 from tuner.allocation.allocator import allocate
 from tuner.allocation.model import Demand, Nodes, Running, Waiting, size_on
 from tuner.allocation.speed import Size, Speeds
-from tuner.engine.search.rungs import Result, Rungs
 from tuner.resources import Resources
 from tuner.spec import loading
+from tuner.stopping.rungs import Result, Rungs
 
 CURVES = json.loads(Path(__file__).with_name("curves.json").read_text())
 EPOCHS, ETA = 27, 3

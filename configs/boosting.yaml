@@ -1,4 +1,4 @@
-# A scikit-learn script, with a sweep file as it would be written for W&B.
+# A scikit-learn script, with a sweep file in W&B's format.
 program: boosting.py
 method: bayes
 run_cap: 12
@@ -17,6 +17,4 @@ parameters:
     min: 0.4
     max: 1.0
 early_terminate:
-  type: hyperband
-  min_iter: 3
-  eta: 2
+  type: auto

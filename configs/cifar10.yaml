@@ -13,5 +13,5 @@ parameters:
   epochs: {value: 30}
   loaders: {value: 2}  # loader processes for each worker
   data: {value: null}  # the folder cifar-10-batches-py; null downloads it
-early_terminate: {type: hyperband, min_iter: 2, eta: 3, promote: true}
+early_terminate: {type: auto}
 workers: {gpus: 0}

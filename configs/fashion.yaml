@@ -12,4 +12,4 @@ parameters:
   batch_size: {value: 256}
   epochs: {value: 8}
   data: {value: null}  # a folder of the IDX files; null uses Debian's package, or downloads them
-early_terminate: {type: hyperband, min_iter: 1, eta: 3, promote: true}
+early_terminate: {type: auto}

@@ -12,4 +12,4 @@ parameters:
   batch_size: {value: 64}
   epochs: {value: 4}
   text: {value: null}  # a text file; null uses the language reference that ships with Python
-early_terminate: {type: hyperband, min_iter: 1, eta: 3, promote: true}
+early_terminate: {type: auto}

@@ -11,5 +11,5 @@ parameters:
   dropout: {value: 0.25}
   batch_size: {value: 128}
   epochs: {value: 26}
-# After 2 and 4 epochs, a trial continues only if it is in the better half so far.
-early_terminate: {type: hyperband, max_iter: 8, s: 2, eta: 2}
+# Trials that fall behind are suspended, and pruned unless later trials turn out worse.
+early_terminate: {type: auto}

@@ -10,4 +10,4 @@ parameters:
   lr: {distribution: log_uniform_values, min: 3e-4, max: 3e-2}
   width: {values: [16, 32]}
   dropout: {values: [0.1, 0.3]}
-early_terminate: {type: hyperband, min_iter: 1}
+early_terminate: {type: auto}

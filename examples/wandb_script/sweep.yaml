@@ -8,4 +8,4 @@ parameters:
   optimizer:
     parameters:
       lr: {distribution: log_uniform_values, min: 1e-3, max: 0.5}
-early_terminate: {type: hyperband, min_iter: 3}
+early_terminate: {type: auto}

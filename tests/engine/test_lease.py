@@ -11,7 +11,6 @@ import pytest
 from tuner.allocation.speed import Speeds
 from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease, ResumedInPlace, Start
-from tuner.engine.search.rungs import Result, Rungs
 from tuner.engine.workers.pool import Reservation
 from tuner.resources import Resources
 from tuner.runtime import protocol
@@ -20,6 +19,7 @@ from tuner.runtime.protocol import Blocked, Ended, Exited, Outcome, Reported, Ve
 from tuner.runtime.worker_group import Cause, JoinFailed, Resized
 from tuner.spec import loading
 from tuner.states import Request
+from tuner.stopping.rungs import Result, Rungs
 
 LAUNCH = Launch(Job(0, 0, {}, 4, metric="m"), "a:b", None, None, Path())
 STEPS, RUNGS = 30, (5, 15)

@@ -13,10 +13,10 @@ from tuner.engine.controller import loading as stored
 from tuner.engine.controller.sweep_state import SweepState
 from tuner.engine.messages import History, Observation
 from tuner.engine.search.evidence import Evidence
-from tuner.engine.search.rungs import Result, Rungs
 from tuner.engine.search.suggestions import Suggestions
 from tuner.spec import loading, sampling
 from tuner.states import Request, State
+from tuner.stopping.rungs import Result, Rungs
 
 HALVING = {"type": "hyperband", "min_iter": 1, "eta": 2}
 PROMOTING = HALVING | {"promote": True}

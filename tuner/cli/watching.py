@@ -102,6 +102,8 @@ def describe_best(sweep: Sweep) -> None:
         if sweep.spec.get("repeats", 1) > 1:
             output.say("\nBest configurations:", "bold")
             output.out.print(tables.configurations(sweep.configurations()[:_MAX_CONFIGURATIONS]))
+        if sweep.state is State.COMPLETED and (savings := sweep.savings()):
+            output.say(f"\n{savings['message']}")
     output.warn(sweep.warnings)
 
 

@@ -113,6 +113,20 @@ class Sweep(Handle):
         """
         return [SweepTrial(self._transport, item) for item in self._transport.items(self._route("/pareto"))]
 
+    def savings(self) -> dict[str, Any] | None:
+        """Estimate what `early_terminate: {type: auto}` would have saved, from the sweep's own curves.
+
+        Returns:
+            `stopped_trials`, `share_of_reports`, `seconds`, `keeps_best`, `best_value` and a `message`. None
+            unless the sweep has completed without early stopping, and its trials have learning curves.
+
+        Example:
+            >>> sweep.savings()["keeps_best"]
+            True
+        """
+        found: dict[str, Any] | None = self._transport.json("GET", self._route("/savings"))
+        return found
+
     def configurations(self) -> list[dict[str, Any]]:
         """Fetch each set of parameters, with the mean and spread of its `repeats`.
 

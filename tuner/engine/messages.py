@@ -100,3 +100,4 @@ class Work:
     asking: tuple[int, ...]  # the leases whose Trainable has a prompt for the scheduler
     suggest_below: int  # parameters are wanted for all trial numbers below this one
     generation: Generation | None
+    first_rung: int = 1  # results from before this report say too little to learn from

@@ -281,7 +281,7 @@ class Reporter:
         if (name := self._job.metric) and name in metrics:
             self.with_metric += 1
             if self.with_metric in rungs:
-                value = metrics[name] if (mean := self.summaries.rung_value()) is None else mean
+                value = self.summaries.take_rung_value(is_auto=self._job.has_auto_rungs)
                 at_rung = AtRung(self.reports, self.with_metric, value, not self._broken)
             if self.with_metric in self._job.generations:
                 self.generation = self.with_metric

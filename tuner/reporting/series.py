@@ -23,6 +23,7 @@ class Series:
     total: float = 0.0
     recent: list[float] = field(default_factory=list)
     picked: dict[str, tuple[float, int]] = field(default_factory=dict)  # a value and its step, by kind
+    stretch: tuple[int, float] = (0, 0.0)  # the count and sum of the values since the last rung, without NaN
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> Self:
@@ -33,6 +34,8 @@ class Series:
 
     def add(self, value: float, step: int = 0) -> None:
         self.count, self.total = self.count + 1, self.total + value
+        if not math.isnan(value):
+            self.stretch = self.stretch[0] + 1, self.stretch[1] + value
         if self.window:
             self.recent.append(value)
             del self.recent[: -self.window]
@@ -42,6 +45,10 @@ class Series:
             before, _ = self.picked.get(kind, (math.nan, 0))
             if math.isnan(before) or sign * value > sign * before:
                 self.picked[kind] = value, step
+
+    def take_mean_of_stretch(self) -> float:
+        (count, total), self.stretch = self.stretch, (0, 0.0)
+        return total / count if count else math.nan
 
     def summary(self, kind: str) -> Counted:
         """`min` and `max` pass over NaN. A mean does not, since a training that diverged must not win."""

@@ -83,10 +83,22 @@ class Summaries:
         """The objectives that count by neither their last report nor the sweep file's `summary: best`."""
         return {each.name: found for each in self._objectives if (found := self._counted(each))}
 
-    def rung_value(self) -> float | None:
-        """The mean of the sweep's metric, if that counts. Otherwise a rung judges the report's own value."""
+    def take_rung_value(self, *, is_auto: bool) -> float:
+        """What a rung judges after a report of the sweep's metric. Its mean, if that counts, or that report.
+
+        `auto` judges the best so far if that counts, and otherwise the mean since its last check, which has
+        less noise than one report. It passes over NaN, unless there has been nothing else since that check.
+        """
         metric = self._objectives[0]
-        return self._values(metric).summary("mean").value if self._kind(metric) == "mean" else None
+        values = self._reported[metric.name]
+        lately = values.take_mean_of_stretch()
+        if self._kind(metric) == "mean":
+            return self._values(metric).summary("mean").value
+        if not is_auto:
+            return values.summary("last").value
+        if self.ranked_by[1] == metric.sign and not math.isnan(lately):
+            return values.summary("max" if metric.sign > 0 else "min").value
+        return lately
 
     def note_if_best(self, metrics: Metrics) -> bool:
         """Return whether these metrics are the trial's best so far. Of equal values the first is."""

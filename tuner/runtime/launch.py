@@ -63,6 +63,7 @@ class Job:
     repeat: int = 0
     objectives: tuple[Objective, ...] = ()  # by default `metric` alone, to be minimized
     bounds: tuple[Bound, ...] = ()
+    has_auto_rungs: bool = False  # at which a value stands for all reports since the rung before
     waits_at_rungs: bool = False  # a verdict may be to wait, so the leader says whether it could
     is_fork: bool = False
     is_resumable: bool = False  # the program saves and loads its own checkpoints

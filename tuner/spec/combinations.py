@@ -39,7 +39,8 @@ def _with_pbt(spec: "SweepSpec") -> Iterator[Conflict]:
     if spec.repeats > 1:
         yield ("repeats",), cannot + "whose trials change their parameters"
     if spec.promotes:
-        yield ("early_terminate", "promote"), cannot + "whose generations wait for every trial"
+        key = "type" if spec.stops_by_auto else "promote"
+        yield ("early_terminate", key), cannot + "whose generations wait for every trial that is suspended"
     if spec.repeatable and spec.early_terminate:
         yield ("early_terminate",), cannot + "in a `repeatable` sweep: remove it"
 

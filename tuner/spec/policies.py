@@ -18,7 +18,12 @@ from tuner.spec.space import Leaf, Space
 _MAX_RUNG = 10**9
 _MAX_WINDOW = 100_000
 
+# Under `auto`, a trial gives its value at each check, and is compared with the others at each rung.
+AUTO_RUNGS = tuple(3**power for power in range(19))
+_AUTO_CHECKS = sorted({round(3 ** (quarters / 4)) for quarters in range(73)})
+
 _KEYS_OF = {
+    "auto": (),
     "hyperband": ("min_iter", "max_iter", "s", "eta", "promote", "strict"),
     "median": ("min_iter", "every", "min_trials", "promote"),
 }
@@ -94,7 +99,9 @@ class Constraint(Section):
 
 
 class EarlyTerminate(Section):
-    type: Literal["hyperband", "median"]
+    type: Literal["auto", "hyperband", "median"] = Field(
+        description="`auto` is the recommended rule, and has nothing to set."
+    )
     min_iter: int | None = Field(default=None, ge=1, le=_MAX_RUNG)
     max_iter: int | None = Field(default=None, ge=2, le=_MAX_RUNG)
     s: int | None = Field(default=None, ge=1, le=100)
@@ -111,9 +118,10 @@ class EarlyTerminate(Section):
         takes = _KEYS_OF[self.type]
         for key, value in self:
             if value is not None and key not in ("type", *takes):
-                raise InvalidKeyError(
-                    key, message=f"not a key of {self.type}, which takes {', '.join(takes)}"
-                )
+                listed = ", ".join(takes) or "none: remove it, or use type: hyperband"
+                raise InvalidKeyError(key, message=f"not a key of {self.type}, which takes {listed}")
+        if self.type == "auto":
+            return self
         if self.type == "median":
             self.min_iter, self.every = self.min_iter or 1, self.every or 1
             self.min_trials = self.min_trials or 3
@@ -127,6 +135,8 @@ class EarlyTerminate(Section):
     @property
     def rungs(self) -> Sequence[int]:
         """The report counts at which early stopping decides whether a trial continues, in ascending order."""
+        if self.type == "auto":
+            return _AUTO_CHECKS
         first, eta = self.min_iter or 1, self.eta
         if eta is None:
             return range(first, _MAX_RUNG + 1, self.every or 1)
@@ -137,7 +147,7 @@ class EarlyTerminate(Section):
         return sorted({max(1, int(mark)) for mark in marks})
 
 
-RECOMMENDED_STOPPING = EarlyTerminate(type="hyperband", min_iter=1, promote=True)
+RECOMMENDED_STOPPING = EarlyTerminate(type="auto")
 
 
 def _rule_or_false(value: Any, _: object) -> EarlyTerminate | Literal[False]:

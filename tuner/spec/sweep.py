@@ -233,7 +233,11 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
 
     @property
     def promotes(self) -> bool:
-        return bool(self.early_terminate and self.early_terminate.promote)
+        return bool(self.early_terminate and self.early_terminate.promote) or self.stops_by_auto
+
+    @property
+    def stops_by_auto(self) -> bool:
+        return bool(self.early_terminate and self.early_terminate.type == "auto")
 
     @property
     def waits_at_rungs(self) -> bool:

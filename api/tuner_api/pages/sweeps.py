@@ -14,7 +14,7 @@ from tuner_api import views
 from tuner_api.access import Viewer
 from tuner_api.charts import curves, figure, parameters, pareto, timeline
 from tuner_api.context import Paging, Service
-from tuner_api.insight import forecast
+from tuner_api.insight import forecast, savings
 from tuner_api.insight.leaderboard import Leaderboard, flat_params, value_of
 from tuner_api.pages.rendering import page
 from tuner_api.pages.trials import MAX_COMPARED
@@ -85,6 +85,7 @@ def sweep_page(
             session,
             sweep=sweep,
             left=forecast.seconds_left(session, sweep),
+            savings=savings.estimate(session, sweep_id),
             leaderboard=leaderboard,
             best_params=[(leaf, value) for leaf, value in best if leaf in leaderboard.varied],
             failures=overview.failures(session, sweep_id, _MAX_CAUSES),

@@ -21,6 +21,7 @@ from tuner.states import Request, State
 from tuner_api import secrets, views
 from tuner_api.access import Authorised
 from tuner_api.context import Context, Paging, Service
+from tuner_api.insight import savings
 from tuner_api.routes import code as uploads
 from tuner_api.routes import waiting
 
@@ -160,6 +161,13 @@ def list_trials(
         found = queries.trials(session, sweep_id, window, state or (), few_files=few_files)
         view = views.TrialWithFewFiles if few_files else views.Trial
         return views.Listing.of(found, view.model_validate)
+
+
+@router.get("/{sweep_id}/savings")
+def estimate_savings(service: Service, sweep_id: str) -> savings.Savings | None:
+    """Apply `early_terminate: {type: auto}` to the curves of a completed sweep that had no early stopping."""
+    with service.database.reading() as session:
+        return savings.estimate(session, sweep_id)
 
 
 @router.get("/{sweep_id}/pareto")

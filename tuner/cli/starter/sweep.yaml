@@ -9,5 +9,5 @@ parameters:
   width: {values: [16, 64]}
   batch_size: {value: 128}
   epochs: {value: 10}
-# After 2 and 6 reports, only the best third goes on. The others wait, in case later trials are worse.
-early_terminate: {type: hyperband, min_iter: 2, eta: 3, promote: true}
+# Trials that fall behind are suspended, and pruned unless later trials turn out worse.
+early_terminate: {type: auto}

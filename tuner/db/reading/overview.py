@@ -65,6 +65,11 @@ def reports_from(session: Session, trial_id: str, first: int) -> Iterator[tuple[
     yield from session.execute(query.execution_options(yield_per=2000))
 
 
+def timed_reports(session: Session, trial_id: str) -> Iterator[tuple[EncodedMetrics, datetime]]:
+    query = select(ReportRow.metrics, ReportRow.time).where(ReportRow.trial_id == trial_id)
+    yield from session.execute(query.order_by(ReportRow.number).execution_options(yield_per=2000))
+
+
 def first_report_time(session: Session, trial_id: str) -> datetime | None:
     return session.scalar(select(ReportRow.time).where(ReportRow.trial_id == trial_id, ReportRow.number == 0))
 

@@ -180,6 +180,11 @@ def numbered_verdicts(session: Session, sweep_id: str) -> Sequence[tuple[int, Ve
     return [(number, row) for number, row in session.execute(query.where(holds).order_by(VerdictRow.rung))]
 
 
+def completed_numbers(session: Session, sweep_id: str) -> Sequence[int]:
+    query = select(TrialRow.number).where(TrialRow.sweep_id == sweep_id, TrialRow.state == State.COMPLETED)
+    return session.scalars(query).all()
+
+
 def trial_verdicts(session: Session, trial_id: str) -> Sequence[VerdictRow]:
     query = select(VerdictRow).where(VerdictRow.trial_id == trial_id)
     return session.scalars(query.order_by(VerdictRow.rung)).all()

@@ -1,18 +1,19 @@
 """Connects `Rungs` to a sweep's leases and to SQL."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy.orm import Session
 
 from tuner.db.reading import queries
-from tuner.db.tables import TrialRow
+from tuner.db.tables import TrialRow, VerdictRow
 from tuner.db.writing import writes
 from tuner.engine.controller.lease import Lease
-from tuner.engine.search.rungs import Result, Rungs
 from tuner.metrics import display
-from tuner.spec.policies import Metric
+from tuner.spec.policies import AUTO_RUNGS, Metric
 from tuner.spec.sweep import SweepSpec
+from tuner.stopping import auto
+from tuner.stopping.rungs import Result, Rungs
 
 
 def load(session: Session, sweep_id: str, spec: SweepSpec) -> Rungs | None:
@@ -31,7 +32,10 @@ def load(session: Session, sweep_id: str, spec: SweepSpec) -> Rungs | None:
         )
         for number, row in queries.numbered_verdicts(session, sweep_id)
     )
-    return Rungs(spec, results)
+    rungs = auto.rungs_of(spec, results)
+    for number in queries.completed_numbers(session, sweep_id):
+        rungs.note_completed(number)
+    return rungs
 
 
 def note_arrivals(rungs: Rungs, leases: Iterable[Lease]) -> list[Lease]:
@@ -62,14 +66,14 @@ def save(session: Session, rungs: Rungs) -> None:
 
 
 def why_suspended(session: Session, trial: TrialRow, spec: SweepSpec, rung: int) -> str:
-    verdict = next(each for each in queries.trial_verdicts(session, trial.id) if each.rung == rung)
+    verdicts = [each for each in queries.trial_verdicts(session, trial.id) if each.rung <= rung]
     if trial.repeat:
         return f"suspended at report {rung}, until its configuration's first trial has a verdict there"
-    if not verdict.missed:
+    if not verdicts[-1].missed:
         return f"suspended at report {rung}, until the trials before it have reached that rung"
-    return (
-        f"suspended at a rung, since {_outside_cut(spec, rung, verdict.value)}. Later results may promote it"
-    )
+    if _is_stall(spec, rung):
+        return f"suspended, since {_cause(spec, verdicts)}. It may go on once all trials have started"
+    return f"suspended at a rung, since {_cause(spec, verdicts)}. Later results may promote it"
 
 
 def why_pruned(session: Session, trial: TrialRow, spec: SweepSpec) -> str:
@@ -80,16 +84,28 @@ def why_pruned(session: Session, trial: TrialRow, spec: SweepSpec) -> str:
         return f"{_judged(spec.metric)} was NaN at report {verdict.rung}"
     if trial.repeat:
         return f"its configuration's first trial did not get past report {verdict.rung}"
-    return _outside_cut(spec, verdict.rung, verdict.value)
+    return _cause(spec, [each for each in verdicts if each.rung <= verdict.rung])
 
 
-def _outside_cut(spec: SweepSpec, rung: int, value: float | None) -> str:
+def _is_stall(spec: SweepSpec, check: int) -> bool:
+    return spec.stops_by_auto and check not in AUTO_RUNGS
+
+
+def _cause(spec: SweepSpec, verdicts: Sequence[VerdictRow]) -> str:
+    """Of the last verdict."""
     assert spec.metric is not None
     assert spec.early_terminate
-    name = _judged(spec.metric)
+    name, rung, value = _judged(spec.metric), verdicts[-1].rung, display(verdicts[-1].value)
+    if _is_stall(spec, rung):
+        since = auto.last_gain({each.rung: each.value or 0 for each in verdicts})
+        return f"its best {name}, {value}, did not improve from report {since} to {rung}, and is not the best"
+    if spec.stops_by_auto:
+        return (
+            f"{name} {value} by report {rung} is outside the best 1/{auto.ETA} of the trials that got there"
+        )
     if eta := spec.early_terminate.eta:
         others = "of the trials before it" if spec.repeatable and not spec.promotes else "so far"
-        return f"{name} {display(value)} at report {rung} is outside the best 1/{eta:g} {others}"
+        return f"{name} {value} at report {rung} is outside the best 1/{eta:g} {others}"
     return f"its best {name} by report {rung} is worse than the other trials' median"
 
 

@@ -184,6 +184,7 @@ def _job(spec: SweepSpec, trial: TrialRow, nccl: bool) -> Job:
         repeat=trial.repeat,
         bounds=spec.bounds,
         rungs_if_asked=if_asked.rungs if (if_asked := spec.stopping_if_asked) else (),
+        has_auto_rungs=spec.stops_by_auto or bool(if_asked),
         waits_at_rungs=spec.waits_at_rungs or bool(if_asked),
         is_fork=trial.forked_from is not None,
         answers=sampling.answers(spec, trial.number, trial.params, Proposal(**trial.proposal or {})),

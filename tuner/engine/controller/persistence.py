@@ -133,7 +133,7 @@ class Persistence:
                 change.sweep.created += 1
                 change.sweep.unfinished.add(change.new_number)
             if change.trial and change.trial.state.ended:
-                change.sweep.unfinished.discard(change.trial.number)
+                change.sweep.note_ended(change.trial.number, change.trial.state)
         return changes
 
     def prune_suspended(self, sweep: SweepState) -> list[Removal]:

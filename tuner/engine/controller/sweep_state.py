@@ -15,7 +15,6 @@ from tuner.engine.controller import judging
 from tuner.engine.controller.lease import Lease
 from tuner.engine.messages import Generation, Suggestion, Work
 from tuner.engine.search.lag import Lag
-from tuner.engine.search.rungs import Rungs
 from tuner.engine.search.suggestions import needs_models
 from tuner.engine.workers.node import WorkerKind
 from tuner.engine.workers.pool import Reservation
@@ -23,6 +22,7 @@ from tuner.runtime.protocol import Ended, Outcome
 from tuner.spec import durations
 from tuner.spec.sweep import MAX_TRIALS, SweepSpec
 from tuner.states import Request, State
+from tuner.stopping.rungs import Rungs
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
@@ -116,7 +116,8 @@ class SweepState:
         if not asking and before == self._reviewed_for:
             return False
         if self.rungs:
-            self.rungs.review(self.unfinished, uncreated)
+            is_cut_short = not uncreated and self.created < max(self._planned, self.spec.trial_count)
+            self.rungs.review(self.unfinished, uncreated, is_cut_short=is_cut_short)
             for lease in asking:
                 lease.answer(
                     self.rungs.verdict(lease.trial_number, lease.at_rung.rung if lease.at_rung else 0)
@@ -126,7 +127,9 @@ class SweepState:
             known = {
                 number: len(self.rungs.of(number)) if self.rungs else 0 for number in [*awaited, self.created]
             }
-            self._known_below = min(number + lag.until_seen(rungs + 1) for number, rungs in known.items())
+            self._known_below = min(
+                n + lag.until_seen(rungs + 1, self.first_rung) for n, rungs in known.items()
+            )
         return before != self._reviewed_for or any(lease.at_rung is None for lease in asking)
 
     @property
@@ -237,14 +240,7 @@ class SweepState:
         going_on = {
             name: self.intents[name] for name in ready if name not in busy and self._verdict(name) is False
         }
-
-        def urgency(name: str) -> tuple[float, ...]:
-            """In a repeatable sweep, later trials wait for earlier ones. Else the best goes first."""
-            intent = going_on[name]
-            result = None if self.spec.repeatable else rungs.of(intent.number).get(intent.rung or 0)
-            return (1, -result.rung, -result.score) if result else (0, intent.number)
-
-        return sorted(going_on, key=urgency)
+        return sorted(going_on, key=lambda name: rungs.urgency(going_on[name].number, going_on[name].rung))
 
     @property
     def to_prune(self) -> list[str]:
@@ -254,6 +250,11 @@ class SweepState:
         leased = {lease.trial_id for lease in self.all_leases}
         ready = (name for name, intent in self.intents.items() if intent.request is Request.RUN)
         return [name for name in ready if self._verdict(name) and name not in leased]
+
+    def note_ended(self, number: int, state: State) -> None:
+        self.unfinished.discard(number)
+        if self.rungs and state is State.COMPLETED:
+            self.rungs.note_completed(number)
 
     def note_pruned(self, trial_id: str) -> None:
         self.unfinished.discard(self.intents.pop(trial_id).number)
@@ -272,7 +273,16 @@ class SweepState:
         """The count of new trials that have no lease yet."""
         if self.ended or self._limit or self._overtime or self.request is not Request.RUN:
             return 0
-        return max(0, min(self._planned, self._known_below) - self.created - len(self.awaiting_params))
+        below = min(self._planned, self._known_below)
+        if (pilots := self.rungs and self.rungs.pilots) and min([self.created, *self.unfinished]) < pilots:
+            below = min(below, pilots)
+        return max(0, below - self.created - len(self.awaiting_params))
+
+    @property
+    def first_rung(self) -> int:
+        """The searcher passes over results from before this report."""
+        is_placed = self.rungs and min([self.created, *self.unfinished]) >= self.rungs.pilots
+        return self.rungs.first_rung(self.created) if self.rungs and is_placed else 1
 
     @property
     def may_be_sliced(self) -> bool:
@@ -331,6 +341,7 @@ class SweepState:
             tuple(lease.number for lease in live if lease.question),
             self.suggest_below if self.needs_models(self.suggest_below - 1) else 0,
             generation,
+            self.first_rung,
         )
 
     @property

@@ -17,16 +17,17 @@ class Lag:
         self._rungs, self._eta = (stopping.rungs, stopping.eta) if stopping else ((), None)
         self._at_once = spec.max_concurrent or _TRIALS_AT_ONCE
 
-    def until_seen(self, rungs: int) -> int:
+    def until_seen(self, rungs: int, first_rung: int) -> int:
         """How many trials later this many rungs of a trial are seen. Its end counts as one more rung."""
         length = 1.0
         if self._rungs:
             reports = (
                 self._rungs[rungs - 1] if rungs <= len(self._rungs) else self._rungs[-1] * (self._eta or 1)
             )
-            length = reports / self._rungs[0]
+            length = max(reports / max(self._rungs[0], first_rung), 1)
         return 2 * self._at_once - 1 + int((self._at_once - 1) / 2 * (length - 1))
 
-    def rungs_seen(self, distance: int) -> int:
+    def rungs_seen(self, distance: int, first_rung: int) -> int:
         """How many rungs are seen of the trial that is this many trials earlier."""
-        return bisect_right(range(1, len(self._rungs) + 2), distance, key=self.until_seen)
+        counts = range(1, len(self._rungs) + 2)
+        return bisect_right(counts, distance, key=lambda rungs: self.until_seen(rungs, first_rung))

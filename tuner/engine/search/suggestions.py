@@ -42,20 +42,28 @@ class Suggestions:
         self._warm = self._evidence.before_sweep(history.warm_results)
         self._trials: dict[int, Observation] = {}
         self._latest = Suggestion({})
-        self._models: tuple[GaussianProcess, Tpe] | None = None
-        self._space, self._asked = history.spec.space, dict[str, Any]()  # that the models are for
+        self._model: GaussianProcess | Tpe | None = None
+        self._space, self._asked = history.spec.space, dict[str, Any]()  # that the model is for
         for trial in history.trials:
             self._sampler.mark_tried(trial.params)
             self._latest = Suggestion(trial.params, trial.proposal)
         self.observe(history.trials)
 
-    def models(self) -> "tuple[GaussianProcess, Tpe]":
-        """They take turns. They are loaded at first use, since NumPy and Optuna are slow to import."""
-        from tuner.engine.search.gaussian_process import GaussianProcess
-        from tuner.engine.search.tpe import Tpe
+    def model(self, objectives: int = 1) -> "GaussianProcess | Tpe":
+        """It is loaded at first use, since scikit-learn and Optuna are slow to import.
 
-        self._models = self._models or (GaussianProcess(self._space), Tpe(self._space))
-        return self._models
+        TPE finds better results where parameters are conditional, and for several objectives.
+        """
+        is_conditional = any(leaf.conditions for leaf in self._space.leaves)
+        if is_conditional or max(objectives, len(self._spec.objectives)) > 1:
+            from tuner.engine.search.tpe import Tpe
+
+            self._model = self._model if isinstance(self._model, Tpe) else Tpe(self._space)
+        elif not self._model:
+            from tuner.engine.search.gaussian_process import GaussianProcess
+
+            self._model = GaussianProcess(self._space, always_fits=self._spec.repeatable)
+        return self._model
 
     @property
     def awaited(self) -> list[int]:
@@ -67,13 +75,16 @@ class Suggestions:
         if self._spec.method == "bayes":
             self._trials |= {seen.number: seen for seen in observations}
 
-    def take(self) -> Suggestion:
-        """Return the suggestion for the trial numbered `next_number`, and go on to the next."""
+    def take(self, first_rung: int = 1) -> Suggestion:
+        """Return the suggestion for the trial numbered `next_number`, and go on to the next.
+
+        It is not based on results from before the report `first_rung`.
+        """
         number = self.next_number
         if number % self._spec.repeats and not self._spec.grid:
             chosen = Suggestion(self._sampler.suggest(number), self._latest.proposal)
         else:
-            chosen = self._learnt(number) or Suggestion(
+            chosen = self._learnt(number, first_rung) or Suggestion(
                 self._sampler.suggest(number), first_proposal(self._spec, number)
             )
         self._sampler.mark_tried(chosen.params)
@@ -81,26 +92,25 @@ class Suggestions:
         self.next_number, self._latest = number + 1, chosen
         return chosen
 
-    def _learnt(self, number: int) -> Suggestion | None:
+    def _learnt(self, number: int, first_rung: int) -> Suggestion | None:
         configuration = number // self._spec.repeats
         if configuration < len(self._spec.first_points) or not needs_models(
             self._spec, number, bool(self._warm)
         ):
             return None
-        outcomes = self._outcomes(number)
+        outcomes = self._outcomes(number, first_rung)
         needed = _FEWEST_WARM_RESULTS if len(self._warm) >= _FEWEST_WARM_RESULTS else _RESULTS_BEFORE_LEARNING
         if sum(outcome.progress is not None for outcome in outcomes) < needed:
             return None
         asked = AskedSpace(self._spec, outcomes) if any(each.asked for each in outcomes) else None
         if (keys := asked.keys if asked else {}) != self._asked:
-            self._space, self._asked, self._models = asked.space() if asked else self._spec.space, keys, None
+            self._space, self._asked, self._model = asked.space() if asked else self._spec.space, keys, None
         if not (space := self._space).leaves:
             return None
-        model, seed = (
-            self.models()[configuration % len(self.models())],
-            derive("tpe", self._spec.seed, number),
+        model = self.model(max(len(each.scores) for each in outcomes))  # an objective's results show how many
+        points = model.propose(
+            asked.outcomes if asked else outcomes, derive("bayes", self._spec.seed, number) % 2**32
         )
-        points = model.propose(asked.outcomes if asked else outcomes, seed % 2**32)
         if not asked:
             return next(
                 (Suggestion(space.params(p)) for p in points if not self._sampler.would_repeat(p)), None
@@ -108,9 +118,9 @@ class Suggestions:
         tried = {identity(space.point(each.params)) for each in asked.outcomes}
         return next((asked.suggestion(space.params(p)) for p in points if identity(p) not in tried), None)
 
-    def _outcomes(self, number: int) -> list[Outcome]:
-        own = self._evidence.for_trial(number, self._trials.values())
-        outcomes = self._evidence.thinned([*self._warm, *own], number)
+    def _outcomes(self, number: int, first_rung: int) -> list[Outcome]:
+        own = self._evidence.for_trial(number, self._trials.values(), first_rung)
+        outcomes = self._evidence.thinned([*self._warm, *own])
         if len(outcomes) < len(self._warm) + len(own) and not self._spec.repeatable:  # so this stays cheap
             repeats = self._spec.repeats
             kept = {outcome.number // repeats for outcome in outcomes}

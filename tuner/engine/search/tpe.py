@@ -11,7 +11,7 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.engine.search.evidence import Outcome
+from tuner.engine.search.evidence import Outcome, Rank
 from tuner.engine.search.scales import scale_of
 from tuner.spec.space import Leaf, Point, Space
 
@@ -40,7 +40,7 @@ class Tpe:
         for place, trial in enumerate(self._converted.values(), _ASKS_FOR_A_NEW_POINT):
             trial.number = place  # TPE gives later trials more weight. The lowest numbers are for new ones
         # With several objectives, TPE takes the pruned trials in the order in which they are listed.
-        ranked = [self._converted[outcome] for outcome in sorted(outcomes, key=Outcome.rank, reverse=True)]
+        ranked = [self._converted[outcome] for outcome in sorted(outcomes, key=_order, reverse=True)]
         study = optuna.create_study(
             storage=_GivenTrials(ranked),
             directions=["maximize"] * self._objectives,
@@ -72,6 +72,10 @@ class Tpe:
             return scale.to_value(trial.suggest_float(name, 0, 1))
 
         return self._space.build(choose)
+
+
+def _order(outcome: Outcome) -> tuple[float, Rank]:
+    return outcome.progress or 0, outcome.rank()
 
 
 class _GivenTrials(optuna.storages.InMemoryStorage):

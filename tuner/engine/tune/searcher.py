@@ -23,7 +23,7 @@ class SweepSearcher(Searcher):
         self._sweep_id, self._spec, self._experiment = history.sweep_id, history.spec, experiment
         self._suggestions = Suggestions(history)
         if history.spec.method == "bayes":
-            self._suggestions.models()  # they load while the first trials run
+            self._suggestions.model()  # it loads while the first trials run
         self._leases: dict[str, int] = {}  # by Tune's id, of the trials that it has not completed
         self._running: set[str] = set()  # those of them that have an actor
         self._completed: int | None = None  # the lease of the last trial that Tune completed
@@ -67,14 +67,14 @@ class SweepSearcher(Searcher):
             ray.get(self._coordinator.end_generation.remote(self._sweep_id, generation, chosen))
         if work:
             numbers = range(self._suggestions.next_number, work.suggest_below)
-            self._next_work = self._exchange({number: self._suggestion() for number in numbers}, work)
+            self._next_work = self._exchange({number: self._suggestion(work) for number in numbers}, work)
 
     def _exchange(self, suggestions: dict[int, Suggestion], known: Work | None) -> Any:
         return self._coordinator.exchange.remote(self._sweep_id, self._experiment, suggestions, known)
 
-    def _suggestion(self) -> Suggestion:
+    def _suggestion(self, work: Work) -> Suggestion:
         self._suggestions.observe(self._observations(self._suggestions.awaited))
-        return self._suggestions.take()
+        return self._suggestions.take(work.first_rung)
 
     def _observations(self, numbers: Any) -> list[Observation]:
         found: list[Observation] = ray.get(self._coordinator.observations.remote(self._sweep_id, numbers))

@@ -5,8 +5,9 @@ A verdict that depends on results still to come is given as soon as no such resu
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
@@ -50,19 +51,47 @@ class _Standing(NamedTuple):
         return _Standing(self.better, self.others + self.coming)
 
 
+class Rung:
+    """The results at one rung, during one review. A feasible result is compared only with feasible ones."""
+
+    def __init__(self, results: Collection[Result], coming: Callable[[], list[int]], uncreated: int) -> None:
+        self._results, self._coming, self.uncreated = results, coming, uncreated
+        self.scores, self.places = cache(self._scores), cache(self._places)
+
+    @cached_property
+    def coming(self) -> list[int]:
+        """The numbers of the unfinished trials that may yet reach it."""
+        return self._coming()
+
+    def _scores(self, only_feasible: bool) -> list[float]:
+        """In ascending order."""
+        return sorted(each.score for each in self._results if each.is_feasible or not only_feasible)
+
+    def _places(self, only_feasible: bool) -> dict[int, int]:
+        """By trial number, from 0 for the best. Of equal results the earlier trial's is better."""
+        keys = sorted((-r.score, r.number) for r in self._results if r.is_feasible or not only_feasible)
+        return {number: place for place, (_, number) in enumerate(keys)}
+
+
 class Rungs:
-    """`unsaved` has, by trial number, the lowest rung from which its results differ from those in SQL."""
+    """The rule of `hyperband` and `median`.
+
+    Attributes:
+        unsaved: By trial number, the lowest rung from which its results differ from those in SQL.
+        pilots: No further trial may start until this many first ones have ended.
+    """
 
     def __init__(self, spec: SweepSpec, results: Iterable[Result] = ()) -> None:
         assert spec.early_terminate
         assert spec.metric is not None
         self._spec, self._metric, self._settings = spec, spec.metric, spec.early_terminate
-        self._eta = self._settings.eta or 2  # the median is the cut at one half
+        self._eta: float = self._settings.eta or 2  # the median is the cut at one half
         self._by_trial: dict[int, dict[int, Result]] = {}  # in the order of the rungs
         self._compared: dict[int, dict[int, Result]] = {}  # by rung and number, those that set the cut
         self._open: dict[tuple[int, int], Result] = {}
         self._best: dict[int, float] = {}  # the best feasible score at each rung
         self.unsaved: dict[int, int] = {}
+        self.pilots = 0
         for result in results:
             self._add(result)
 
@@ -72,6 +101,18 @@ class Rungs:
     def verdict(self, number: int, rung: int) -> bool | None:
         """Whether the trial is pruned there. None if that is not decided."""
         return result.pruned if (result := self.of(number).get(rung)) else False
+
+    def first_rung(self, number: int) -> int:
+        """For this trial, results from before this report say too little to stop it or to choose it."""
+        return 1
+
+    def note_completed(self, number: int) -> None:
+        """Only a rule that places its own rungs needs to know."""
+
+    def urgency(self, number: int, rung: int | None) -> tuple[float, ...]:
+        """Orders the trials that can go on. In a repeatable sweep, later trials wait for earlier ones."""
+        result = None if self._spec.repeatable else self.of(number).get(rung or 0)
+        return (1, -result.rung, -result.score) if result else (0, number)
 
     def has_missed(self, number: int) -> bool:
         return any(result.missed or result.pruned for result in self.of(number).values())
@@ -101,34 +142,41 @@ class Rungs:
         self._add(result)
         self._note_change(result)
 
-    def review(self, unfinished: Collection[int], uncreated: int) -> None:
-        """Give the verdicts that can be given. `unfinished` has trials' numbers."""
+    def review(self, unfinished: Collection[int], uncreated: int, *, is_cut_short: bool = False) -> None:
+        """Give the verdicts that can be given.
+
+        Args:
+            unfinished: The numbers of the trials that have not ended.
+            uncreated: How many more trials will start.
+            is_cut_short: A limit or a user ends the sweep before its last trial.
+        """
         self._open = {key: result for key, result in self._open.items() if result.number in unfinished}
         repeats = self._spec.repeats
-        for rung, keys in groupby(sorted(self._open), key=lambda key: key[0]):
-            coming = [n for n in unfinished if n % repeats == 0 and self._may_reach(n, rung)]
-            compared = self._compared.get(rung, {}).values()
-            feasible, every = (
-                sorted(r.score for r in compared if r.is_feasible or not only) for only in (True, False)
-            )
+        for at, keys in groupby(sorted(self._open), key=lambda key: key[0]):
+            coming = partial(self._coming, unfinished, at)
+            rung = Rung(self._compared.get(at, {}).values(), coming, math.ceil(uncreated / repeats))
             for result in [self._open[key] for key in keys]:
                 before = result.pruned, result.missed
-                if math.isnan(result.value):
-                    result.pruned = True
+                if math.isnan(result.value) or not self._may_stop(result):
+                    result.pruned = math.isnan(result.value)
                 elif result.number % repeats:
                     self._follow_first_repeat(result, unfinished)
                 else:
-                    scores = feasible if result.is_feasible else every
-                    self._judge(result, scores, coming, len(coming) + math.ceil(uncreated / repeats))
+                    self._judge(result, rung)
                 if (result.pruned, result.missed) != before:
                     self._note_change(result)
                 if result.pruned is not None:
-                    del self._open[rung, result.number]
+                    del self._open[at, result.number]
 
-    def _judge(self, result: Result, scores: list[float], coming: list[int], most_coming: int) -> None:
-        """`scores` are in ascending order, and include the result's own. `coming` has trials' numbers."""
+    def _may_stop(self, result: Result) -> bool:
+        return True
+
+    def _judge(self, result: Result, rung: Rung) -> None:
+        scores, coming = rung.scores(result.is_feasible), rung.coming
         among_all = _Standing(
-            len(scores) - bisect_right(scores, result.own_score), len(scores) - 1, most_coming
+            len(scores) - bisect_right(scores, result.own_score),
+            len(scores) - 1,
+            len(coming) + rung.uncreated,
         )
         waits_for_promotion = self._spec.promotes and result.can_wait
         # Higher rungs fill slowly. If their best waited for a cut, a small sweep would train no model until
@@ -194,6 +242,9 @@ class Rungs:
         result.missed, result.pruned = first.missed, first.pruned
         if first.pruned is None and (number not in unfinished or (first.missed and not result.can_wait)):
             result.pruned = True
+
+    def _coming(self, unfinished: Collection[int], rung: int) -> list[int]:
+        return [n for n in unfinished if n % self._spec.repeats == 0 and self._may_reach(n, rung)]
 
     def _may_reach(self, number: int, rung: int) -> bool:
         return not any(result.pruned or result.rung >= rung for result in self.of(number).values())
