@@ -43,7 +43,9 @@ def main() -> None:
         "--start-cost", type=float, default=0, help="of starting or resuming a trial, in reports"
     )
     parser.add_argument("--no-waiting", action="store_true", help="our trials cannot be suspended")
-    parser.add_argument("--curves", nargs="+", choices=variants.CURVES, default=variants.CURVES, help="for safety")
+    parser.add_argument(
+        "--curves", nargs="+", choices=variants.CURVES, default=variants.CURVES, help="for safety"
+    )
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

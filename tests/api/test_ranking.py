@@ -186,3 +186,36 @@ def test_a_retry_reopens_a_cancelled_sweep_for_its_failed_trials_alone(api, ende
         queries.sweep(session, sweep.id).state = State.CANCELLED
     assert (sweep.retry().state, sweep.data["planned_trials"]) == ("queued", 2)
     assert [trial.state for trial in sweep.trials()] == ["completed", "queued"]
+
+
+def curve(first, last):
+    return [{"a": first + (last - first) * count / 9} for count in range(10)]
+
+
+def test_a_sweep_without_early_stopping_says_what_auto_would_have_saved(api, ended):
+    sweep = ended(*(curve(number, 2 * number + 1) for number in range(9)), metric=A)
+    found = sweep.savings()
+    # Three pass the first rung. Trials 5 and 8 each lead when they get further, and run to their ends.
+    assert (found["stopped_trials"], found["keeps_best"], found["best_value"]) == (7, True, 17)
+    assert found["share_of_reports"] == pytest.approx((5 * 9 + 2 * 7) / 90)
+    assert "7 of these 9 trials would have stopped early. That saves 66% of their reports" in found["message"]
+    assert "It would have kept the best result" in api.http.get(f"/sweeps/{sweep.id}").text
+
+
+def test_it_says_when_auto_would_have_lost_the_best_trial(ended):
+    trials = [curve(-9, 20), *(curve(number, 2 * number) for number in range(1, 9))]
+    message = ended(*trials, metric=A).savings()["message"]
+    assert message.endswith("It would have stopped the best trial, and ended with 16 in place of 20.")
+
+
+def test_a_stopped_trial_keeps_a_best_report_that_it_has_made(ended):
+    trials = [[{"a": 99}, *curve(0, 0)], *(curve(number, 2 * number) for number in range(1, 9))]
+    assert ended(*trials, metric=A | {"summary": "best"}).savings()["keeps_best"]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"metric": A, "early_terminate": rule} for rule in ({"type": "auto"}, False)] + [{}]
+)
+def test_it_says_nothing_if_the_sweep_has_a_rule_or_no_metric_or_no_curves(ended, keys):
+    assert ended(*(curve(number, 9) for number in range(9)), **keys).savings() is None
+    assert ended(*([{"a": number}] for number in range(9)), metric=A).savings() is None

@@ -16,10 +16,12 @@ from tuner.engine.search.evidence import Evidence
 from tuner.engine.search.suggestions import Suggestions
 from tuner.spec import loading, sampling
 from tuner.states import Request, State
+from tuner.stopping.auto import rungs_of
 from tuner.stopping.rungs import Result, Rungs
 
 HALVING = {"type": "hyperband", "min_iter": 1, "eta": 2}
 PROMOTING = HALVING | {"promote": True}
+AUTO = {"type": "auto"}
 MEDIAN = {"type": "median"}
 REPORTS = 9
 
@@ -151,19 +153,22 @@ def run(spec, slots, seed, can_wait, suggestions=None):
         seconds=0,
     )
     sweep, trials, seen, running = SweepState(row), [], [], set()
-    sweep._planned, sweep.rungs = spec.trial_count, spec.early_terminate and Rungs(spec)
+    sweep._planned, sweep.rungs = spec.trial_count, spec.early_terminate and rungs_of(spec)
 
     def verdict(trial):
         return sweep.rungs.verdict(trial.number, trial.reports) if sweep.rungs else False
 
     def end(trial, state):
         trials[trial.number] = replace(trial, state=state)
-        sweep.unfinished.discard(trial.number)
+        sweep.note_ended(trial.number, state)
         running.discard(trial.number)
 
     while sweep.unfinished or len(trials) < spec.trial_count:
         if sweep.rungs and rng.random() < 0.02:
-            sweep.rungs = Rungs(spec, [replace(r) for t in trials for r in sweep.rungs.of(t.number).values()])
+            results = [replace(r) for t in trials for r in sweep.rungs.of(t.number).values()]
+            sweep.rungs = rungs_of(spec, results)
+            for trial in (trial for trial in trials if trial.state.ended):
+                sweep.note_ended(trial.number, trial.state)
         sweep._reviewed_for = None
         sweep.judge()
         for trial in [trials[number] for number in sorted(sweep.unfinished)]:
@@ -178,10 +183,14 @@ def run(spec, slots, seed, can_wait, suggestions=None):
         )
         if len(running) < slots and sweep.to_create:
             known = [replace(trial, rungs=stored._rungs(sweep, trial.number)) for trial in trials]
-            seen.append(None if len(trials) % spec.repeats else evidence.for_trial(len(trials), known))
+            seen.append(
+                None
+                if len(trials) % spec.repeats
+                else evidence.for_trial(len(trials), known, sweep.first_rung)
+            )
             if suggestions:
                 suggestions.observe(known)
-            params = suggestions.take().params if suggestions else {}
+            params = suggestions.take(sweep.first_rung).params if suggestions else {}
             sweep.unfinished.add(len(trials))
             running.add(len(trials))
             trials.append(Observation(len(trials), params, State.RUNNING, None, 0))
@@ -221,6 +230,8 @@ def run(spec, slots, seed, can_wait, suggestions=None):
         (PROMOTING, {}),
         (PROMOTING, {"repeats": 2}),
         ({"type": "hyperband", "max_iter": 9, "s": 1}, {"max_concurrent": 2}),
+        (AUTO, {}),
+        (AUTO, {"repeats": 2}),
         (MEDIAN, {}),
         (MEDIAN | {"promote": True}, {}),
         (None, {}),
@@ -235,12 +246,11 @@ def test_a_repeatable_sweep_does_not_depend_on_slots_or_timing(early_terminate, 
         assert run(spec, slots, seed, can_wait) == expected
 
 
-@pytest.mark.parametrize("promote", [False, True])
-@pytest.mark.parametrize("rule", [HALVING, MEDIAN], ids=["hyperband", "median"])
-def test_every_setting_of_a_search_combines_with_the_others(rule, promote):
+@pytest.mark.parametrize("rule", [AUTO, HALVING, PROMOTING, MEDIAN, MEDIAN | {"promote": True}])
+def test_every_setting_of_a_search_combines_with_the_others(rule):
     rate = {"min": 0.0, "max": 1.0, "when": {"kind": "sgd"}}
     spec = spec_with(
-        rule | {"promote": promote},
+        rule,
         parameters={"kind": {"values": ["adam", "sgd"]}, "lr": rate, "decay": {"min": 0.0, "max": 1.0}},
         metric=None,
         metrics=[{"name": "m", "goal": "maximize", "summary": "best"}, {"name": "n", "summary": "mean"}],
@@ -263,3 +273,12 @@ def test_every_setting_of_a_search_combines_with_the_others(rule, promote):
 def test_other_sweeps_do_depend_on_timing_and_always_end():
     spec = spec_with(PROMOTING)
     assert len({str(run(spec, 8, seed, True)[0]) for seed in range(3)}) > 1
+
+
+@pytest.mark.parametrize("can_wait", [True, False])
+@pytest.mark.parametrize("keys", [{}, {"repeats": 3}, {"run_cap": 2}, {"run_cap": 150}])
+@pytest.mark.parametrize("summary", ["last", "best"])
+def test_under_auto_every_sweep_ends_with_a_completed_trial(summary, keys, can_wait):
+    spec = spec_with(AUTO, metric={"name": "m", "goal": "maximize", "summary": summary}, **keys)
+    for seed, slots in enumerate((1, 3, 48)):
+        assert State.COMPLETED in [state for state, *_ in run(spec, slots, seed, can_wait)[0]]

@@ -6,11 +6,13 @@ import random
 from dataclasses import replace
 from statistics import median
 
+import numpy as np
 import pytest
 
-from tuner.engine.messages import History, Observation
+from tuner.engine.messages import History, Observation, RungScore
 from tuner.engine.search import evidence
 from tuner.engine.search.gaussian_process import GaussianProcess
+from tuner.engine.search.places import Places
 from tuner.engine.search.suggestions import Suggestions
 from tuner.engine.tune import pbt
 from tuner.spec import domains, loading
@@ -68,7 +70,7 @@ def test_bayes_repeats_nothing_while_a_point_is_untried():
 
 def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest():
     spec = sweep({"x": {"min": 0.0, "max": 1.0}})
-    rng, most = random.Random(0), evidence.MOST_RESULTS
+    rng, most = random.Random(0), evidence.BEST_KEPT + evidence.LATEST_KEPT
     points = [0.3, *(rng.random() for _ in range(most + 50))]
     history = [Observation(n, {"x": x}, State.COMPLETED, -abs(x - 0.3), 1) for n, x in enumerate(points)]
     running = Observation(len(history), {"x": 0.9}, State.RUNNING, None, 0)
@@ -78,10 +80,10 @@ def test_a_long_search_keeps_few_results_and_among_them_the_best_and_the_latest(
     assert all(abs(x - 0.3) < 0.1 for x in suggested)
     assert bayes.awaited[0] == running.number
     bayes.observe([Observation(running.number, running.params, State.COMPLETED, -0.6, 1)])
-    kept = [outcome.scores[0] for outcome in bayes._outcomes(running.number + 4) if outcome.scores]
+    kept = [outcome.scores[0] for outcome in bayes._outcomes(running.number + 4, 1) if outcome.scores]
     scores = [each.score for each in history]
-    assert len(kept) < most
-    assert {*sorted(scores)[-25:], *scores[-100:], -0.6} <= set(kept)
+    assert len(kept) <= most
+    assert {*sorted(scores)[-30:], *scores[-89:], -0.6} <= set(kept)
 
 
 def test_bayes_learns_to_keep_a_constraint_that_the_best_scores_break():
@@ -118,11 +120,12 @@ def test_suggestions_do_not_depend_on_how_the_sweep_stops_or_counts_its_trials()
     halving, parameters = {"type": "hyperband", "min_iter": 1}, {"x": {"min": 0.0, "max": 1.0}}
     others = [
         {"early_terminate": halving},
+        {"early_terminate": {"type": "auto"}},
         {"early_terminate": halving | {"promote": True}},
         {"early_terminate": {"type": "median"}, "constraints": [{"name": "size", "max": 1}]},
     ]
     plain, *rest = (search(sweep(parameters, **keys), 14, lambda p: p["x"]) for keys in ({}, *others))
-    assert rest == [plain] * 3
+    assert rest == [plain] * 4
 
 
 def test_the_gaussian_process_learns_numbers_choices_and_crashes():
@@ -148,6 +151,69 @@ def test_the_gaussian_process_avoids_running_trials_and_counts_only_ranks():
 
     assert proposed([1, 3, 2]) == proposed([-1e300, 0.2, 0.1]) > 0.9
     assert proposed([1, 3, 2], 0.99) < 0.1
+
+
+def test_a_rebuilt_search_suggests_what_it_would_have():
+    spec, result = (
+        sweep({name: {"min": 0.0, "max": 1.0} for name in "xy"}),
+        lambda p: -abs(p["x"] - p["y"] ** 2),
+    )
+    whole = search(spec, 26, result)
+    for done in (11, 16, 21):
+        assert search(spec, 26 - done, result, whole[:done]) == whole
+
+
+def test_bayes_finds_the_few_of_thirty_parameters_that_matter():
+    spec = sweep({f"x{index}": {"min": 0.0, "max": 1.0} for index in range(30)})
+    seen = search(spec, 60, lambda p: -abs(p["x3"] - 0.3) - abs(p["x20"] - 0.6))
+    assert median(each.score for each in seen[45:]) > -0.25  # a random search: -0.53
+
+
+def test_listed_numbers_keep_their_order_and_many_choices_cost_few_features():
+    spec = sweep({"batch": {"values": [64, 16, 256]}, "model": {"values": [f"m{n}" for n in range(500)]}})
+    places = Places(spec.space)
+    features = places.features(
+        np.array([places.of({"batch": size, "model": "m7"}) for size in (16, 64, 256)])
+    )
+    assert (features.shape, list(features[:, 0])) == ((3, 9), [0, 0.5, 1])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "keys", "model"),
+    [
+        ({"k": {"values": ["a", "b"]}, "x": {"min": 0, "max": 9}}, {}, "GaussianProcess"),
+        ({"x": {"min": 0, "max": 9}}, {"constraints": [{"name": "size", "max": 1}]}, "GaussianProcess"),
+        ({"k": {"values": ["a", "b"]}, "x": {"min": 0, "max": 9, "when": {"k": "a"}}}, {}, "Tpe"),
+        ({"x": {"min": 0, "max": 9}}, {"metrics": [{"name": "m"}, {"name": "n"}]}, "Tpe"),
+    ],
+)
+def test_tpe_serves_conditions_and_several_objectives(parameters, keys, model):
+    assert type(suggestions_after(sweep(parameters, **keys)).model()).__name__ == model
+
+
+def test_a_stopped_trial_ranks_by_its_value_and_counts_only_from_the_first_rung():
+    def trial(number, state, *scores, missed=False):
+        rungs = tuple(RungScore(3**n, score, True, missed) for n, score in enumerate(scores))
+        return Observation(number, {}, state, scores[-1], rungs[-1].rung, rungs=rungs)
+
+    trials = [
+        trial(0, State.COMPLETED, 1, 2, 3),
+        trial(1, State.PRUNED, 9, 4, missed=True),
+        trial(2, State.QUEUED, 5, missed=True),
+        trial(3, State.RUNNING, 6),
+    ]
+    seen = evidence.Evidence(sweep({"x": {"min": 0.0, "max": 1.0}}))
+    assert [each.number for each in sorted(seen.for_trial(4, trials), key=evidence.Outcome.rank)] == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    assert [(each.number, each.scores) for each in seen.for_trial(4, trials, 3)] == [
+        (0, (3,)),
+        (1, (4,)),
+        (3, ()),
+    ]
 
 
 def every_distribution():

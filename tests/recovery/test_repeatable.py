@@ -19,11 +19,11 @@ KEYS = {
 
 
 def submit(service):
-    """Returns a sweep with the stopping rule, and one with promotion."""
+    """Returns a sweep with the stopping rule, one with promotion, and one under `auto`."""
     halving = {"type": "hyperband", "min_iter": 1, "eta": 2}
     return [
         service.submit("scored.py:train", {"epochs": 5, "jitter": 0.1}, early_terminate=each, **KEYS)
-        for each in (halving, halving | {"promote": True})
+        for each in (halving, halving | {"promote": True}, {"type": "auto"})
     ]
 
 

@@ -29,6 +29,8 @@ def load(**keys):
         ({"warm_start": ["a"], "method": "random"}, "needs method: bayes"),
         ({"early_terminate": {"type": "median", "eta": 2}}, "not a key of median"),
         ({"method": "pbt", "repeats": 2}, "change their parameters"),
+        ({"method": "pbt", "early_terminate": {"type": "auto"}}, "wait for every trial"),
+        ({"early_terminate": {"type": "auto", "min_iter": 2}}, "not a key of auto, which takes none"),
         ({"method": "pbt", "early_terminate": HALVING | {"promote": True}}, "wait for every trial"),
         ({"repeatable": True, "time_budget": 60}, "depends on the clock"),
         ({"repeatable": True, "metric": M | {"target": 0}}, "depends on timing"),

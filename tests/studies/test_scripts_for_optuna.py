@@ -61,7 +61,7 @@ def test_a_choice_of_model(run, capsys):
 def test_trials_are_pruned_and_compute_what_they_do_in_optuna(run, name, keys, reports):
     study, sweep, objective = run(name, keys)
     assert {trial.state for trial in study.trials} == {TrialState.COMPLETE, TrialState.PRUNED}
-    assert (sweep.spec["early_terminate"]["promote"], sweep.warnings) == (True, [])
+    assert (sweep.spec["early_terminate"], sweep.warnings) == ({"type": "auto"}, [])
     own = optuna.create_study(direction=study.direction, pruner=optuna.pruners.NopPruner())
     for trial in study.trials:
         own.enqueue_trial(trial.params)

@@ -55,6 +55,6 @@ def test_only_what_reaches_training_or_a_report_counts(tmp_path, after, names):
     assert found_in(file) == names
 
 
-@pytest.mark.parametrize("folder", ["benchmarks/contest", "benchmarks/lcbench"])
+@pytest.mark.parametrize("folder", ["benchmarks/contest", "benchmarks/searching"])
 def test_the_benchmarks_trials_count_their_shards_and_may_still_grow(folder):
     assert found_in(ROOT / folder / "trial.py", ROOT / "benchmarks/contest/journal.py") == set()

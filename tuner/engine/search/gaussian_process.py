@@ -4,6 +4,7 @@ Ranks make failures, broken constraints and values of any scale comparable. The 
 `benchmarks/search.py`.
 """
 
+import math
 import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,7 @@ from tuner.spec.space import Point, Space
 # The medians of the log-normal priors. A length scale's grows with the root of the number of parameters.
 _LENGTH_SCALE, _NOISE = 0.35, 0.1
 _BOUNDS = (1e-4, 1e2)
-_GROWTH_BETWEEN_FITS = 0.25
+_GROWTH_BETWEEN_FITS = 1.25
 # Added to the mean. With fewer, the search keeps to the first choice that it has tuned the numbers for.
 _DEVIATIONS, _DEVIATIONS_WITH_CHOICES = 1.5, 2.5
 
@@ -37,12 +38,12 @@ _threads = ThreadpoolController()
 
 
 class GaussianProcess:
-    """With `always_fits`, a proposal depends on no earlier one."""
+    """With `always_fits`, a proposal depends on no earlier one, even if results have changed since."""
 
     def __init__(self, space: Space, *, always_fits: bool = False) -> None:
         self._places, self._always_fits = Places(space), always_fits
         self._kernel: Any = None
-        self._proposals_until_fit = 0.0
+        self._fitted_below: int | None = None
         self._known: dict[Outcome, list[float]] = {}
 
     def propose(self, outcomes: Sequence[Outcome], seed: int) -> Iterator[Point]:
@@ -57,10 +58,10 @@ class GaussianProcess:
         scores = _normal_scores([each.rank() for each in results])
         # One thread is faster at this size, and gives the same bits on every machine of a kind.
         with _threads.limit(limits=1), sklearn.config_context(skip_parameter_validation=True):
-            if self._always_fits or self._proposals_until_fit <= 0:
-                self._kernel = self._fit(tried, scores)
-                self._proposals_until_fit = _GROWTH_BETWEEN_FITS * max(len(results), results[-1].number)
-            self._proposals_until_fit -= 1
+            if (below := _fitted_below(results[-1].number + 1)) != self._fitted_below or self._always_fits:
+                count = max(sum(each.number < below for each in results), math.ceil(len(results) * 0.75))
+                earlier = _normal_scores([each.rank() for each in results[:count]])
+                self._kernel, self._fitted_below = self._fit(tried[:count], earlier), below
             model = self._conditioned(tried, scores)
             if len(running):  # at their predicted values, they lower only the deviation around them
                 predicted = model.predict(self._places.features(running))
@@ -92,6 +93,11 @@ class GaussianProcess:
             order = np.argsort(-bounds, kind="stable")
             ranked, bounds = np.vstack([ranked, new])[order], bounds[order]
         return ranked
+
+
+def _fitted_below(trials: int) -> int:
+    """The trial number below which results set the kernel. A search that is rebuilt fits to the same ones."""
+    return int(_GROWTH_BETWEEN_FITS ** int(math.log(trials, _GROWTH_BETWEEN_FITS))) if trials > 0 else 0
 
 
 def _normal_scores(ranks: Sequence[Rank]) -> Array:
