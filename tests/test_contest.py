@@ -36,7 +36,7 @@ def test_every_contestant_runs_a_sweep(sweep, timed):
 @pytest.mark.bench
 @pytest.mark.timeout(900)
 def test_the_single_figures_are_measured():
-    names = " ".join(name for name, _ in bench("imports wandb demo suggest steps costs many"))
+    names = " ".join(name for name, _ in bench("imports wandb demo suggest search steps costs many"))
     for figure in (
         "functions that import",
         "scripts that import",
@@ -44,6 +44,7 @@ def test_the_single_figures_are_measured():
         "W&B example",
         "`make demo`",
         "`suggest_*` call",
+        "Searching five parameters",
         "stall to grow",
         "over DDP",
         "over plain PyTorch",

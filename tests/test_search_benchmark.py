@@ -1,4 +1,4 @@
-"""`benchmarks/search.py` counts time rightly, and treats Optuna fairly. Its real curves are not in the project."""
+"""`benchmarks/search.py` counts time rightly, and treats Optuna fairly."""
 
 import json
 import math

@@ -10,7 +10,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import network
-from contest import costs, plans, preloading, scripts, service_costs, steps, suggesting, sweeping, tables
+from contest import (
+    costs,
+    plans,
+    preloading,
+    real_search,
+    scripts,
+    service_costs,
+    steps,
+    suggesting,
+    sweeping,
+    tables,
+)
 from contest.running import Arena
 from tuner.runtime import processes
 
@@ -23,6 +34,7 @@ _FIGURES = {
     "sweeps": service_costs.many_sweeps,
     "bayes": service_costs.bayes,
     "suggest": suggesting.measure,
+    "search": real_search.measure,
     "steps": steps.measure,
     "plain": scripts.plain,
     "trainers": scripts.trainers,

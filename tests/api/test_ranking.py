@@ -193,12 +193,12 @@ def curve(first, last):
 
 
 def test_a_sweep_without_early_stopping_says_what_auto_would_have_saved(api, ended):
-    sweep = ended(*(curve(number, 2 * number + 1) for number in range(9)), metric=A)
+    sweep = ended(*(curve(number, number + 1) for number in range(9, 0, -1)), metric=A)
     found = sweep.savings()
-    # Three pass the first rung. Trials 5 and 8 each lead when they get further, and run to their ends.
-    assert (found["stopped_trials"], found["keeps_best"], found["best_value"]) == (7, True, 17)
-    assert found["share_of_reports"] == pytest.approx((5 * 9 + 2 * 7) / 90)
-    assert "7 of these 9 trials would have stopped early. That saves 66% of their reports" in found["message"]
+    # The best third pass the first rung, and the best of those passes the second.
+    assert (found["stopped_trials"], found["keeps_best"], found["best_value"]) == (8, True, 10)
+    assert found["share_of_reports"] == pytest.approx((6 * 9 + 2 * 7) / 90)
+    assert "8 of these 9 trials would have stopped early. That saves 76% of their reports" in found["message"]
     assert "It would have kept the best result" in api.http.get(f"/sweeps/{sweep.id}").text
 
 

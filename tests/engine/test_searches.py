@@ -184,10 +184,11 @@ def test_listed_numbers_keep_their_order_and_many_choices_cost_few_features():
         ({"k": {"values": ["a", "b"]}, "x": {"min": 0, "max": 9}}, {}, "GaussianProcess"),
         ({"x": {"min": 0, "max": 9}}, {"constraints": [{"name": "size", "max": 1}]}, "GaussianProcess"),
         ({"k": {"values": ["a", "b"]}, "x": {"min": 0, "max": 9, "when": {"k": "a"}}}, {}, "Tpe"),
+        ({f"x{index}": {"min": 0, "max": 9} for index in range(101)}, {}, "Tpe"),
         ({"x": {"min": 0, "max": 9}}, {"metrics": [{"name": "m"}, {"name": "n"}]}, "Tpe"),
     ],
 )
-def test_tpe_serves_conditions_and_several_objectives(parameters, keys, model):
+def test_tpe_serves_conditions_several_objectives_and_very_many_parameters(parameters, keys, model):
     assert type(suggestions_after(sweep(parameters, **keys)).model()).__name__ == model
 
 

@@ -85,25 +85,32 @@ def arrive(rungs, check, values, first=0, uncreated=9, **columns):
     return [rungs.verdict(number, check) for number in numbers]
 
 
-def after_one_trial(spec, checks=(1, 2, 3, 4, 5, 7, 9, 12, 16)):
-    """Trial 0 has completed, with 100 plus its count of reports."""
-    rungs = AutoRungs(spec, [Result("", 0, check, 100 + check, pruned=False) for check in checks])
+def after_six_trials(spec):
+    """Trial 0 has completed, with a little over 100. The others were pruned with 0."""
+    results = [
+        Result("", 0, check, 100 + check / 100, pruned=False) for check in (1, 2, 3, 4, 5, 7, 9, 12, 16)
+    ]
+    rungs = AutoRungs(spec, results + [Result("", n, 1, 90 * (n == 1), pruned=True) for n in range(1, 6)])
     rungs.note_completed(0)
     return rungs
 
 
 def test_one_in_six_goes_on_and_one_in_three_once_all_trials_have_started():
-    rungs = after_one_trial(spec_with())
-    assert arrive(rungs, 1, range(0, 99, 9), first=1) == [None] * 10 + [False]
-    rungs.review(range(1, 12), 0, is_cut_short=True)
-    assert [rungs.verdict(number, 1) for number in (9, 10)] == [None, None]
-    rungs.review(range(1, 12), 0)
-    assert [rungs.verdict(number, 1) for number in (8, 9, 10)] == [None, False, False]
+    rungs = after_six_trials(spec_with())
+    assert arrive(rungs, 1, [95, 80, 70, 0, 0, 0], first=6) == [False] + [None] * 5
+    rungs.review(range(6, 12), 0, is_cut_short=True)
+    assert [rungs.verdict(number, 1) for number in (7, 8)] == [None, None]
+    rungs.review(range(6, 12), 0)
+    assert [rungs.verdict(number, 1) for number in (7, 8)] == [False, None]
 
 
-def test_only_so_many_wait_and_ties_go_to_the_earlier_trial():
-    verdicts = arrive(after_one_trial(spec_with()), 1, [90] * 4 + [0] * 25, first=1)
-    assert verdicts == [False] * 4 + [None] * 19 + [True] * 6
+def test_of_equal_results_the_earlier_goes_on():
+    assert arrive(after_six_trials(spec_with()), 1, [0, 0, 0, 0, 95, 95], first=6)[4:] == [False, None]
+
+
+def test_a_trial_that_is_twenty_places_behind_the_cut_is_pruned_at_once():
+    verdicts = arrive(after_six_trials(spec_with()), 1, range(88, 0, -2), first=6)
+    assert verdicts == [False] * 6 + [None] * 16 + [True] * 22
 
 
 def test_nothing_is_pruned_before_a_trial_has_completed():
@@ -112,19 +119,24 @@ def test_nothing_is_pruned_before_a_trial_has_completed():
 
 
 def test_a_trial_that_cannot_wait_must_be_in_the_best_third():
-    assert arrive(after_one_trial(spec_with()), 1, [5, 4, 90], first=1, can_wait=False) == [True, True, False]
+    assert arrive(after_six_trials(spec_with()), 1, [0, 95, 80, 70], first=6, can_wait=False) == [
+        True,
+        False,
+        True,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(
-    ("summary", "value", "verdict"), [("best", 110, None), ("best", 120, False), ("last", 110, False)]
+    ("summary", "value", "verdict"), [("best", 99, None), ("best", 102, False), ("last", 99, False)]
 )
 def test_a_stalled_trial_waits_unless_it_leads_or_its_last_value_counts(summary, value, verdict):
-    rungs = after_one_trial(spec_with(summary))
-    for check, best in [(1, 102), (2, 105), (3, value), (4, value), (5, value)]:
-        rungs.arrive(Result("", 1, check, best, pruned=False), is_repeated=False)
-    assert arrive(rungs, 7, [value], first=1) == [verdict]
-    rungs.review([1], 0)
-    assert rungs.verdict(1, 7) is False
+    rungs = after_six_trials(spec_with(summary))
+    for check, best in [(1, 95), (2, 96), (3, value), (4, value), (5, value)]:
+        rungs.arrive(Result("", 6, check, best, pruned=False), is_repeated=False)
+    assert arrive(rungs, 7, [value], first=6) == [verdict]
+    rungs.review([6], 0)
+    assert rungs.verdict(6, 7) is False
 
 
 @pytest.mark.parametrize(
@@ -141,3 +153,10 @@ def test_a_check_judges_all_reports_since_the_last_and_passes_over_a_single_nan(
             summaries.load_state_dict(state)
         found.append(summaries.take_rung_value(is_auto=True))
     assert found == pytest.approx(judged, nan_ok=True)
+
+
+def test_in_a_repeatable_sweep_no_trial_is_judged_until_the_first_ones_have_ended():
+    rungs = AutoRungs(spec_with(repeatable=True, run_cap=10))
+    assert (rungs.pilots, arrive(rungs, 1, [5, 1, 9, 0])) == (2, [False, False, None, None])
+    rungs.review([2, 3], 6)
+    assert [rungs.verdict(number, 1) for number in (2, 3)] == [False, None]

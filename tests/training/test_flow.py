@@ -55,6 +55,5 @@ def test_only_what_reaches_training_or_a_report_counts(tmp_path, after, names):
     assert found_in(file) == names
 
 
-@pytest.mark.parametrize("folder", ["benchmarks/contest", "benchmarks/searching"])
-def test_the_benchmarks_trials_count_their_shards_and_may_still_grow(folder):
-    assert found_in(ROOT / folder / "trial.py", ROOT / "benchmarks/contest/journal.py") == set()
+def test_the_benchmarks_trials_count_their_shards_and_may_still_grow():
+    assert found_in(ROOT / "benchmarks/contest" / "trial.py", ROOT / "benchmarks/contest/journal.py") == set()

@@ -19,7 +19,7 @@ _MAX_RUNG = 10**9
 _MAX_WINDOW = 100_000
 
 # Under `auto`, a trial gives its value at each check, and is compared with the others at each rung.
-AUTO_RUNGS = tuple(3**power for power in range(19))
+AUTO_RUNGS: tuple[int, ...] = tuple(3**power for power in range(19))
 _AUTO_CHECKS = sorted({round(3 ** (quarters / 4)) for quarters in range(73)})
 
 _KEYS_OF = {

@@ -44,7 +44,8 @@ class AutoRungs(Rungs):
             self.pilots = spec.repeats * min(math.ceil(configurations / _TRIALS_PER_PILOT), _MOST_PILOTS)
         screened = 0 if spec.repeatable else min(configurations - _SCREENED_TRIALS, _SCREENED_TRIALS)
         self._screened = spec.repeats * screened
-        self._eta, self._is_ending, self._is_cut_short = LAST_ETA, False, False
+        self._eta = LAST_ETA
+        self._is_ending = self._is_cut_short = self._awaits_pilots = False
         # Under any other summary, a stall says little about the value that counts.
         counts_best = self._metric.summary == "best" or self._metric.name.endswith((".min", ".max"))
         self._suspends_stalled = counts_best and not spec.repeatable and spec.repeats == 1
@@ -63,6 +64,7 @@ class AutoRungs(Rungs):
 
     def review(self, unfinished: Collection[int], uncreated: int, *, is_cut_short: bool = False) -> None:
         self._is_ending, self._is_cut_short = not uncreated, is_cut_short
+        self._awaits_pilots = any(number in unfinished for number in range(self.pilots))
         self._place_rungs()
         super().review(unfinished, uncreated)
         if self._is_ending and not self._spec.repeatable and self._end_waits(unfinished):
@@ -96,6 +98,10 @@ class AutoRungs(Rungs):
         return number < self.pilots or not self._spec.repeatable
 
     def _may_stop(self, result: Result) -> bool:
+        if (
+            self._awaits_pilots and result.number >= self.pilots
+        ):  # it began before an objective asked to prune
+            return result.rung in AUTO_RUNGS
         is_near_end = result.rung == self._length == self._furthest
         if result.number < self.pilots or result.rung < self.first_rung(result.number) or is_near_end:
             return False
@@ -110,7 +116,7 @@ class AutoRungs(Rungs):
 
     def _judge(self, result: Result, rung: Rung) -> None:
         if self._spec.repeatable:
-            return super()._judge(result, rung)
+            return None if self._awaits_pilots else super()._judge(result, rung)
         places = rung.places(result.is_feasible)
         place, count = places[result.number], len(places)
         if not result.can_wait:

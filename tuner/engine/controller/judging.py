@@ -100,9 +100,7 @@ def _cause(spec: SweepSpec, verdicts: Sequence[VerdictRow]) -> str:
         since = auto.last_gain({each.rung: each.value or 0 for each in verdicts})
         return f"its best {name}, {value}, did not improve from report {since} to {rung}, and is not the best"
     if spec.stops_by_auto:
-        return (
-            f"{name} {value} by report {rung} is outside the best 1/{auto.ETA} of the trials that got there"
-        )
+        return f"{name} {value} by report {rung} is not in the best 1/{auto.ETA} of the trials so far"
     if eta := spec.early_terminate.eta:
         others = "of the trials before it" if spec.repeatable and not spec.promotes else "so far"
         return f"{name} {value} at report {rung} is outside the best 1/{eta:g} {others}"

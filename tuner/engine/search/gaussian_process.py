@@ -114,7 +114,7 @@ def _most_probable(
 
     def with_prior(settings: Array) -> tuple[float, Array]:
         (loss, gradient), distance = objective(settings), settings - start
-        return loss + distance @ distance / 2, gradient + distance
+        return loss + float(distance @ distance) / 2, gradient + distance
 
     options = {"maxiter": 15, "ftol": 1e-3}
     found = minimize(with_prior, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Until this many results are in, `bayes` gives trials what a random search would give them.
 _RESULTS_BEFORE_LEARNING = 10
 _FEWEST_WARM_RESULTS = 3  # with so many from `warm_start`, no random trials come first
+_MOST_PARAMETERS = 100  # for a Gaussian process, which would take seconds to fit with more
 
 
 def needs_models(spec: SweepSpec, number: int, is_warm: bool) -> bool:
@@ -55,7 +56,10 @@ class Suggestions:
         TPE finds better results where parameters are conditional, and for several objectives.
         """
         is_conditional = any(leaf.conditions for leaf in self._space.leaves)
-        if is_conditional or max(objectives, len(self._spec.objectives)) > 1:
+        is_large = (
+            sum(leaf.parameter.distribution != "constant" for leaf in self._space.leaves) > _MOST_PARAMETERS
+        )
+        if is_conditional or is_large or max(objectives, len(self._spec.objectives)) > 1:
             from tuner.engine.search.tpe import Tpe
 
             self._model = self._model if isinstance(self._model, Tpe) else Tpe(self._space)
