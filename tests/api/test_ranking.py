@@ -11,6 +11,7 @@ from tuner.errors import ConflictError, InputError, SpecError
 from tuner.runtime.protocol import Reported
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+from tuner_api.insight import savings
 
 A, B = {"name": "a", "goal": "maximize"}, {"name": "b"}
 X = {"x": {"min": 0, "max": 99}}
@@ -200,6 +201,13 @@ def test_a_sweep_without_early_stopping_says_what_auto_would_have_saved(api, end
     assert found["share_of_reports"] == pytest.approx((6 * 9 + 2 * 7) / 90)
     assert "8 of these 9 trials would have stopped early. That saves 76% of their reports" in found["message"]
     assert "It would have kept the best result" in api.http.get(f"/sweeps/{sweep.id}").text
+
+
+def test_of_a_large_sweep_it_takes_trials_that_include_the_best(ended, monkeypatch):
+    monkeypatch.setattr(savings, "_MOST_TRIALS", 9)
+    trials = [curve(number, number + 1) for number in (0, 0, 0, *range(8, 0, -1), 9, 0)]
+    found = ended(*trials, metric=A).savings()
+    assert (found["best_value"], "of trials 3 to 11 would have stopped" in found["message"]) == (10, True)
 
 
 def test_it_says_when_auto_would_have_lost_the_best_trial(ended):

@@ -17,6 +17,7 @@ from tuner_api.insight.leaderboard import Leaderboard
 from tuner_api.insight.lru_cache import LruCache
 
 _WITH_AUTO = "With `early_terminate: {type: auto}`, "
+_MOST_TRIALS, _MOST_REPORTS, _FEWEST_CONFIGURATIONS = 200, 200_000, 6
 
 
 class Savings(BaseModel):
@@ -56,11 +57,14 @@ def _estimate(session: Session, board: Leaderboard) -> Savings | None:
     ranked = [trial for trial in board.ranked if trial.score is not None and trial.feasible]
     if not (metric := board.spec.metric) or len(ranked) < 2:
         return None
-    counts, curves, rests = zip(*(_read(session, metric, trial) for trial in board.trials), strict=True)
+    trials = _part_with(ranked[0], board)
+    counts, curves, rests = zip(*(_read(session, metric, trial) for trial in trials), strict=True)
     if max(counts) < 3:
         return None
-    lost = {number: rests[number][check] for number, check in replay.stops(board.spec, curves).items()}
-    kept = next((t for t in ranked if t.number not in lost or not lost[t.number].changes_value), None)
+    first, last = trials[0].number, trials[-1].number
+    lost = {first + n: rests[n][check] for n, check in replay.stops(board.spec, curves).items()}
+    keeping = (t for t in ranked if t.number not in lost or not lost[t.number].changes_value)
+    kept = next((trial for trial in keeping if first <= trial.number <= last), None)
     share, seconds = (
         sum(r.reports for r in lost.values()) / sum(counts),
         sum(r.seconds for r in lost.values()),
@@ -72,8 +76,11 @@ def _estimate(session: Session, board: Leaderboard) -> Savings | None:
             f", and ended with {display(kept.value)} in place of {display(ranked[0].value)}" if kept else ""
         )
         outcome = f"It would have stopped the best trial{instead}"
-    total = durations.display(sum(trial.seconds for trial in board.trials))
-    stopped = f"{len(lost):,} of these {len(counts):,} trials would have stopped early"
+    total = durations.display(sum(trial.seconds for trial in trials))
+    which = (
+        f"these {len(trials):,} trials" if len(trials) == len(board.trials) else f"trials {first} to {last}"
+    )
+    stopped = f"{len(lost):,} of {which} would have stopped early"
     saved = f"That saves {share:.0%} of their reports, and {durations.display(seconds)} of their {total}"
     return Savings(
         stopped_trials=len(lost),
@@ -84,6 +91,14 @@ def _estimate(session: Session, board: Leaderboard) -> Savings | None:
         message=_WITH_AUTO
         + (f"{stopped}. {saved}. {outcome}." if lost else "no trial would have stopped early."),
     )
+
+
+def _part_with(best: TrialSummary, board: Leaderboard) -> list[TrialSummary]:
+    """All trials, or of a large sweep as many whole configurations as a request has time for."""
+    repeats, longest = board.spec.repeats, max(1, *(trial.reports for trial in board.trials))
+    count = repeats * max(min(_MOST_TRIALS, _MOST_REPORTS // longest) // repeats, _FEWEST_CONFIGURATIONS)
+    end = max(count, (best.number // repeats + 1) * repeats)
+    return board.trials[end - count : end]
 
 
 def _read(
