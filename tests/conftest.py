@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -139,6 +140,11 @@ def visit(chromium):
     for context in contexts:
         context.close()
     assert troubles == []
+
+
+def pytest_configure():
+    """A shell's background job starts with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -110,6 +110,7 @@ def test_pbt_trains_a_trainer_keeps_its_best_weights_and_its_heir_is_replayed_an
 
 def test_without_elastic_the_lightning_example_reports_and_is_pruned(service, tmp_path, fashion):
     keys = {"method": "grid", "max_concurrent": 1, "elastic": False, "workdir": "trial"}
+    keys["early_terminate"] = {"type": "hyperband", "min_iter": 1}
     sweep = service.client.submit(
         small_copy("lightning_cnn", tmp_path, fashion | {"lr": [0.01, 1e-6]}, **keys)
     )

@@ -159,4 +159,4 @@ def test_in_a_repeatable_sweep_no_trial_is_judged_until_the_first_ones_have_ende
     rungs = AutoRungs(spec_with(repeatable=True, run_cap=10))
     assert (rungs.pilots, arrive(rungs, 1, [5, 1, 9, 0])) == (2, [False, False, None, None])
     rungs.review([2, 3], 6)
-    assert [rungs.verdict(number, 1) for number in (2, 3)] == [False, None]
+    assert [rungs.verdict(number, 1) for number in (2, 3)] == [False, True]  # 4th of at most 10

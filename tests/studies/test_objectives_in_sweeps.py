@@ -52,6 +52,8 @@ def tells(trial):
     return trial.suggest_int("n", 1, 1)
 """
 
+PROMOTES = {"early_terminate": {"type": "hyperband", "min_iter": 1, "promote": True}, "max_concurrent": 1}
+
 
 @pytest.fixture
 def submit(service, tmp_path):
@@ -108,7 +110,7 @@ def test_a_tuple_is_several_objectives(submit):
 def test_it_waits_for_promotion_where_it_asks_and_ranks_by_what_it_returns(submit):
     first = [{"x": x} for x in (0.5, 0.9, 0.1, 0.8, 0.7, 0.6)]
     metric = {"name": "loss", "target": 0}
-    sweep = submit("curve", method="random", run_cap=6, try_first=first, metric=metric, max_concurrent=1)
+    sweep = submit("curve", method="random", run_cap=6, try_first=first, metric=metric, **PROMOTES)
     trials = sweep.trials()
     assert [(trial.state, len(trial.reports())) for trial in trials] == [
         *[("pruned", 3), ("pruned", 1), ("completed", 5)],
@@ -133,7 +135,7 @@ def test_the_verdict_is_advice_also_for_a_trial_that_has_waited_for_it(submit):
         method="random",
         run_cap=3,
         try_first=[{"x": x} for x in (0.9, 0.5, 0.25)],
-        max_concurrent=1,
+        **PROMOTES,
     )
     assert [(t.state, t.value) for t in sweep.trials()] == [
         ("failed", 0.9),

@@ -54,12 +54,12 @@ def test_a_choice_of_model(run, capsys):
         ("layers.py", "elastic=True, shards=2, workers={'min': 2}, ", 4),
         ("with_xgboost.py", "", 10),
         ("with_lightgbm.py", "", 10),
-        ("with_lightning.py", "", 4),
-        ("with_lightning.py", "elastic=True, shards=1, ", 4),
+        ("with_lightning.py", "", 6),
+        ("with_lightning.py", "elastic=True, shards=1, ", 6),
     ],
 )
 def test_trials_are_pruned_and_compute_what_they_do_in_optuna(run, name, keys, reports):
-    study, sweep, objective = run(name, keys)
+    study, sweep, objective = run(name, f"{keys}max_concurrent=1, ")  # so that timing decides no verdict
     assert {trial.state for trial in study.trials} == {TrialState.COMPLETE, TrialState.PRUNED}
     assert (sweep.spec["early_terminate"], sweep.warnings) == ({"type": "auto"}, [])
     own = optuna.create_study(direction=study.direction, pruner=optuna.pruners.NopPruner())

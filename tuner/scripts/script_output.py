@@ -39,8 +39,9 @@ class ScriptOutput:
             with suppress(BlockingIOError):
                 os.read(wake, 4096)
             has_ended = os.waitid(os.P_PID, script, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            errors = self._read(self._stderr)  # first, so that it follows all earlier output
             self._feed(self._read(self._stdout))
-            self._feed_errors(self._read(self._stderr), is_last=bool(has_ended))
+            self._feed_errors(errors, is_last=bool(has_ended))
             left = deadline and max(0, deadline - time.monotonic())
             if has_ended or left == 0:
                 self._feed("\n" if self._partial_line else "")

@@ -29,7 +29,7 @@ def objective(trial):
     torch.manual_seed(0)
     model = Regression(trial.suggest_float("lr", 1e-3, 0.1, log=True))
     trainer = lightning.Trainer(
-        max_epochs=4,
+        max_epochs=6,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
