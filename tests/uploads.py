@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import pickle
 import shlex
 import subprocess
 import sys
@@ -41,6 +40,7 @@ variables.apply(program := Program(file.parent, file.name, file.name, True, True
 with collector.paused(), contextlib.suppress(preloading.Unsafe):  # the oldest versions lack some
     preloading.preload(program, None, lambda _: None)
 preloading.note_temporary_folders()
+preloading.python_draws.clear()
 del sys.argv[1:-1]
 fork_main.main()
 """
@@ -137,7 +137,7 @@ class Project:
     def _launch_of(self, job):
         launch = replace(self._launch, job=job)
         for server in self._cluster._servers if self._preloads_followers else ():
-            server._latest = pickle.dumps(launch.program)
+            server._latest = launch.program
         return launch
 
     @contextmanager

@@ -5,19 +5,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import tuner
 from contest.running import Arena
 from serving import Service, grid, wait_for
-from tuner.forking import sweep_template
+from tuner.forking.templates import NAME
 from tuner.spec.loading import load
 
 _IMPORTS = "import pandas, scipy.stats, sklearn.ensemble"
-_PROGRAMS: dict[str, tuple[str, dict[str, str | None]]] = {
-    "functions": (f"{_IMPORTS}\ndef train(trial): trial.report(x=1)", {"entrypoint": "train.py:train"}),
-    "scripts": (f"{_IMPORTS}\nprint('x=1')", {"entrypoint": None, "program": "train.py"}),
+_LATE = f"import uuid\nRUN = uuid.uuid4()\ndef train(trial):\n    {_IMPORTS}\n"
+_FUNCTION, _SCRIPT = {"entrypoint": "train.py:train"}, {"entrypoint": None, "program": "train.py"}
+_PROGRAMS: dict[str, tuple[str, Mapping[str, str | None]]] = {
+    "functions": (f"{_IMPORTS}\ndef train(trial): trial.report(x=1)", _FUNCTION),
+    "scripts": (f"{_IMPORTS}\nprint('x=1')", _SCRIPT),
+    "functions with late imports": (f"{_LATE}    trial.report(x=1)", _FUNCTION),
+    "objectives with late imports": (f"{_LATE}    return trial.suggest_int('n', 0, 99)", _FUNCTION),
+    "scripts with late imports": (f"{_LATE}    print('x=1')\ntrain(None)", _SCRIPT),
 }
 _QUICKSTART = Path(__file__).parent.parent.parent / "configs/quickstart.yaml"
 _WANDB_EXAMPLE = Path(__file__).parent.parent.parent / "examples/wandb_script"
@@ -29,11 +34,13 @@ def imports(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
     with arena.service() as service, tempfile.TemporaryDirectory() as folder:
         for kind, (source, keys) in _PROGRAMS.items():
             Path(folder, "train.py").write_text(source)
-            spec = {key: value for key, value in (grid("", {"n": [*range(trials)]}) | keys).items() if value}
+            spec = {
+                key: value for key, value in {**grid("", {"n": [*range(trials)]}), **keys}.items() if value
+            }
             before, began = _import_seconds(), time.monotonic()
             _check(service.client.submit(spec, folder).wait(_MAX_SECONDS, progress=False))
             seconds, one = time.monotonic() - began, (before + _import_seconds()) / 2
-            name = f"{trials} {kind} that import pandas, SciPy and scikit-learn, over one such import"
+            name = f"{trials} {kind}, with pandas, SciPy and scikit-learn, over one such import"
             yield name, seconds / one
         yield (
             "Such a sweep's template and trial on one slot: PSS, MiB",
@@ -89,7 +96,7 @@ def _template_mebibytes(service: Service, folder: Path) -> float:
     (folder / "train.py").write_text(f"{_IMPORTS}, signal\n{waits}")
     sweep = service.client.submit(grid("train.py:train", {"n": [0, 1]}), folder)
     wait_for(lambda: sum(bool(trial.metrics) for trial in sweep.trials()) == 2)
-    templates = [each for each in service.descendants() if each.name() == sweep_template.NAME]
+    templates = [each for each in service.descendants() if each.name() == NAME]
     before = service.mebibytes()
     sweep.cancel().wait(progress=False)
     wait_for(lambda: not any(each.is_running() for each in templates))

@@ -1,4 +1,4 @@
-"""A sweep's leading imports are made once for each worker, and no trial can tell."""
+"""The imports that a sweep's trials have in common are made ahead, and no trial can tell."""
 
 import gzip
 import itertools
@@ -84,18 +84,72 @@ def templates(server):
     return [child for child in psutil.Process(server.pid).children() if child.name() == "tuner-sweep"]
 
 
-def test_libraries_are_imported_once_and_own_modules_in_every_trial(project):
-    first, second, inner = (project.library("seen = []; print('hello')") for _ in range(3))
-    (project.code / "own.py").write_text(f"import {second}\nprint('own module')")
+def test_libraries_are_imported_ahead_and_own_modules_in_every_trial(project):
+    at_top, of_own, inner, late = (project.library("seen = []; print('hello')") for _ in range(4))
+    (project.code / "own.py").write_text(f"import {of_own}")
     project.write(
-        f"import {first}\nimport own",
-        f"{first}.seen.append(1); trial.report(seen=len({first}.seen))\nimport {inner}",
+        f"import {at_top}, uuid\nRUN = uuid.uuid4().int % 2**50\nimport own",
+        f"from {inner} import seen\nseen.append(1); trial.report(seen=len(seen), run=RUN)\nimport {late}",
     )
-    runs = [project.run() for _ in range(3)]
-    assert [project.imports_of(name) for name in (first, second, inner)] == [1, 1, 3]
-    assert [run.reports[0].metrics for run in runs] == [{"seen": 1}] * 3
+    runs = [project.run() for _ in range(4)]
+    assert [project.imports_of(name) for name in (at_top, of_own, inner, late)] == [1, 2, 2, 4]
+    assert [len({run.reports[0].metrics[name] for run in runs}) for name in ("seen", "run")] == [1, 4]
     assert {run.output for run in runs} == {project.run(preload=False).output}
-    assert project.imports_of(first) == 2
+    assert project.imports_of(at_top) == 2
+
+
+@pytest.mark.parametrize("kind", ["function", "script", "elastic script"])
+@pytest.mark.parametrize(
+    ("between", "is_preloaded"),
+    [
+        ("random.seed(0); numpy.random.seed(0); logging.basicConfig(); numpy.linspace(0, 1)", True),
+        ("try: import nowhere\nexcept ImportError: name = sys.argv[0]", True),
+        ("os.environ['LEVEL'] = '3'", False),
+        ("sys.path.append('..')", False),
+        ("os.chdir('/')", False),
+        ("early.configure(3)", False),
+        ("numpy.linalg.norm = abs", False),
+        ("sys.modules['flash_attn'] = type(sys)('flash_attn')", False),
+        ("import torch; torch.set_default_dtype(torch.float64)", False),
+        ("trial.params if trial else argparse.ArgumentParser().parse_known_args()", False),
+        ("os.environ.get('TUNER_PARAMS')", False),
+    ],
+)
+def test_an_import_is_not_preloaded_if_it_may_depend_on_what_the_code_did_before(
+    project, kind, between, is_preloaded
+):
+    early = project.library("_level = 0\ndef configure(level): global _level; _level = level")
+    head, late = (
+        f"import argparse, logging, numpy, os, random, sys, tuner, {early} as early",
+        project.library(),
+    )
+    project.write(head, f"{between}\nimport {late}\ntuner.report(x=1)")
+    script = {"entrypoint": "train.py", "command": DEFAULT_COMMAND, "is_elastic": kind == "elastic script"}
+    if kind != "function":
+        with (project.code / "train.py").open("a") as file:
+            file.write("\ntrain(None)")
+    runs = [project.run(**script if kind != "function" else {}) for _ in range(3)]
+    assert [run.reports[0].metrics for run in runs] == [{"x": 1}] * 3
+    assert [project.imports_of(early), project.imports_of(late)] == [1, 2 if is_preloaded else 3]
+
+
+def test_a_library_that_only_some_parameters_import_is_in_no_other_trial(project):
+    library = project.library()
+    project.write(
+        "import sys", f"if trial.seed == 0: import {library}\ntrial.report(x={library!r} in sys.modules)"
+    )
+    assert [project.run(seed=seed).reports[0].metrics["x"] for seed in (0, 1, 0, 1)] == [1, 0, 1, 0]
+
+
+def test_a_trial_that_is_suspended_has_already_given_its_imports(project, servers):
+    library = project.library()
+    project.write("import signal", f"import {library}\ntrial.report(x=1)\nif not trial.seed: signal.pause()")
+    next_event(process := servers[0].fork(project.launch()), Reported)
+    process.send(Suspend())
+    next_event(process, Suspended)
+    assert [project.run(seed=1).ended.outcome for _ in range(2)] == [Outcome.COMPLETED] * 2
+    assert project.imports_of(library) == 2
+    process.stop()
 
 
 def test_a_librarys_own_generator_gets_a_new_seed_in_each_trial_unless_it_was_given_one(project):
@@ -130,6 +184,8 @@ def test_a_library_sees_what_the_code_did_before_importing_it(project):
         ("import random; random.seed(0)", "random generator"),
         ("import numpy; numpy.random.seed(0)", "random generator"),
         ("import torch; torch.rand(1)", "random generator"),
+        ("import random; drawn = random.random()", "random generator"),
+        ("import logging; logging.basicConfig()", "configures logging"),
         ("import own", "own module own"),
     ],
 )
@@ -146,17 +202,28 @@ def test_an_unsafe_import_is_left_to_each_trial_and_its_log_says_so(project, sou
     assert runs[-1].reports == project.run(preload=False).reports != []
 
 
-@pytest.mark.parametrize(("is_in_function", "imports"), [(False, 1), (True, 3)])
-def test_a_library_that_draws_from_pythons_generator_changes_no_draw(project, is_in_function, imports):
-    library = project.library("import random; drawn = random.randrange(10**9)")
-    body = f"import {library}\ntrial.report(own={library}.drawn, later=random.random(), module=DRAWN)"
-    head = (
-        "import random\nDRAWN = 0" if is_in_function else f"import random, {library}\nDRAWN = random.random()"
+def test_an_unsafe_import_that_a_trial_has_shown_is_left_to_each_trial_too(project):
+    at_top, safe, unsafe = project.library(), project.library(), project.library("log = open(__file__)")
+    project.write(f"import {at_top}", f"import {safe}, {unsafe}\ntrial.report(x=1)")
+    runs = [project.run() for _ in range(4)]
+    assert [project.imports_of(name) for name in (at_top, safe, unsafe)] == [1, 3, 5]
+    assert [f"`import {unsafe}` is not preloaded" in run.output for run in runs] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("script", [{}, {"entrypoint": "train.py", "command": DEFAULT_COMMAND}])
+@pytest.mark.parametrize("place", ["top", "module", "function"])
+def test_the_number_that_rich_draws_is_drawn_at_the_same_point(project, place, script):
+    library = project.library("import rich.console")
+    at = {each: f"import {library}" * (each == place) for each in ("top", "module", "function")}
+    project.write(
+        f"{at['top']}\nimport random, tuner\nA = random.random()\n{at['module']}\nB = random.random()",
+        f"c = random.random()\n{at['function']}\ntuner.report(a=A, b=B, c=c, d=random.random())",
     )
-    project.write(head, body)
-    runs = [project.run() for _ in range(2)]
-    assert project.imports_of(library) == imports
-    assert runs[0].reports == runs[1].reports == project.run(preload=False).reports != []
+    with (project.code / "train.py").open("a") as file:
+        file.write("\nif __name__ == '__main__': train(None)")
+    runs = [project.run(**script).reports for _ in range(3)]
+    assert project.imports_of(library) == (1 if place == "top" else 2)
+    assert runs == [project.run(**script, preload=False).reports] * 3 != [[]] * 3
 
 
 @pytest.mark.parametrize(
@@ -278,7 +345,7 @@ def test_a_preloaded_script_behaves_as_under_python(project, ending):
 
 
 @pytest.mark.parametrize(
-    ("source", "distinct"), [("random.random()", 3), ("numpy.random.seed(0); torch.manual_seed(0)", 1)]
+    ("source", "distinct"), [("import rich.console", 3), ("numpy.random.seed(0); torch.manual_seed(0)", 1)]
 )
 def test_preloaded_scripts_draw_from_their_trials_seeds_unless_a_library_seeds(project, source, distinct):
     library = project.library(f"import numpy, random, torch\n{source}")
@@ -289,6 +356,15 @@ def test_preloaded_scripts_draw_from_their_trials_seeds_unless_a_library_seeds(p
     runs = [project.run(entrypoint="train.py", command=DEFAULT_COMMAND, seed=seed) for seed in range(3)]
     assert [len({run.reports[0].metrics[name] for run in runs}) for name in "abc"] == [distinct, distinct, 3]
     assert project.imports_of(library) == 1
+
+
+@pytest.mark.parametrize("draw", ["numpy.random.rand()", "torch.rand(1)"])
+def test_a_library_that_draws_from_a_generator_that_it_has_imported_is_not_preloaded(project, draw):
+    library = project.library(f"import {draw.partition('.')[0]}; {draw}")
+    (project.code / "train.py").write_text(f"import {library}\nprint('x=1')")
+    assert (
+        "uses a global random generator" in project.run(entrypoint="train.py", command=DEFAULT_COMMAND).output
+    )
 
 
 def test_a_script_beside_a_module_named_like_a_standard_one_gets_its_own(project):

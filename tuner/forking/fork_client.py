@@ -26,7 +26,8 @@ from tuner.forking.long_logs import OutputLimit
 from tuner.forking.requests import MAX_MESSAGE_BYTES
 from tuner.runtime import processes
 from tuner.runtime.channel import STEP_COUNTER
-from tuner.runtime.launch import Launch
+from tuner.runtime.imports import recording
+from tuner.runtime.launch import Import, Launch, Program
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import (
     FORK,
@@ -101,8 +102,9 @@ class ForkServer:
             with theirs:
                 self._process = _start(theirs, threads, environment)
         self._warming = threading.Lock()
-        self._preloaded: dict[Path, bytes] = {}  # each pickled program, by its folder
-        self._latest = b""  # the program whose template is running
+        self._preloaded: dict[Path, Program] = {}  # by its folder
+        self._recording: dict[Path, TrialProcess] = {}  # the last process that was to record its imports
+        self._latest: Program | None = None  # whose template is running
         self.pid = 0  # known once it has imported torch
 
     def await_warm(self) -> None:
@@ -121,21 +123,30 @@ class ForkServer:
     def fork(self, launch: Launch) -> "TrialProcess":
         """The previous process must have ended, or have been suspended."""
         self.await_warm()
-        program = pickle.dumps(launch.program)
+        program, code = launch.program, launch.code
+        if self._preloaded.get(code) == program:
+            program = self._preloaded[code]
+            if earlier := self._recording.pop(code, None):
+                program = replace(program, imports=earlier.imports())
         # A follower of split calls needs few of the program's imports, so it waits for no new template.
         preloads = launch.preload and (not launch.job.splitting or program == self._latest)
-        if preloads or launch.program.has_own_process or variables.need_a_new_python(launch.program):
-            self._preloaded[launch.code] = program
-        else:
-            program = b""
-        self._latest = program
-        return TrialProcess(self._channel, launch, program)
+        has_template = preloads or program.has_own_process or variables.need_a_new_python(program)
+        self._latest = program if has_template else None
+        records = program.preload and program.imports is None and not launch.job.splitting
+        request = pickle.dumps(program) if has_template else b""
+        process = TrialProcess(self._channel, replace(launch, records_imports=records), request)
+        if has_template or code in self._preloaded:
+            self._preloaded[code] = program
+        if records:
+            self._recording[code] = process
+        return process
 
     def release(self, code: Path) -> None:
         """End the sweep template for the code in this folder, if there is one. No process may be running."""
+        self._recording.pop(code, None)
         if program := self._preloaded.pop(code, None):
             with suppress(OSError):
-                self._channel.send(RELEASE + program)
+                self._channel.send(RELEASE + pickle.dumps(program))
 
     def release_all(self) -> None:
         for code in list(self._preloaded):
@@ -177,6 +188,8 @@ class TrialProcess:
         self._open = {self._connection.fileno(), self._output}
         self._limit = OutputLimit()
         self._step = -1
+        self._records_imports = launch.records_imports
+        self._imports: tuple[Import, ...] | None = None
         runs_script = launch.program.is_script and launch.job.leads
         self._stop_request = Kill(has_grace=runs_script or launch.job.is_resumable)
         self._exit: Exited | None = None
@@ -212,6 +225,12 @@ class TrialProcess:
             if isinstance(answer, Exited):
                 self._close(answer)
             return [*events, answer] if answer else events
+
+    def imports(self) -> tuple[Import, ...] | None:
+        """Those that it has recorded, if it has got that far."""
+        if self._records_imports and self._imports is None:
+            self._imports = recording.recorded(self._scratch)
+        return self._imports
 
     def interrupt(self) -> None:
         """Have the process ended. `receive` goes on to give what it says meanwhile."""
@@ -289,4 +308,5 @@ class TrialProcess:
             self._connection.close()
         self._counter.close()
         os.close(self._output)
+        self.imports()
         shutil.rmtree(self._scratch, ignore_errors=True)

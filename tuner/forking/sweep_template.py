@@ -1,7 +1,8 @@
 """A process that makes one sweep's imports, and then forks that sweep's trials in its fork server's place.
 
 For a training function, it is a fork of the server, unless the sweep sets a variable that is read at start.
-For a script it is a new Python, which has not imported torch.
+For a script it is a new Python, which has not imported torch. Once a trial has shown which further imports
+the sweep makes, the template forks a second one for those.
 """
 
 import gc
@@ -11,39 +12,36 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tuner.forking import variables
+from tuner.forking import templates, variables
 from tuner.forking.requests import MAX_MESSAGE_BYTES, Forker, Request
+from tuner.forking.templates import NAME, READY, Limit
 from tuner.forking.trial_process import RunTrial
 from tuner.runtime import processes
-from tuner.runtime.imports import preloading
+from tuner.runtime.imports import imported, preloading
 from tuner.runtime.launch import Program
 from tuner.runtime.protocol import FORK, RELEASE, Conditions, Ended
 from tuner.scripts import script_trial
 
-NAME = "tuner-sweep"
-READY = b"ready"
-
 _MAX_LOG_BYTES = 2**15
 
 
-@dataclass(frozen=True)
-class Limit:
-    """How many of a program's imports are safe to preload, and why no more are."""
-
-    imports: int | None = None
-    note: str = ""
-
-
 def main(
-    channel: socket.socket, server: socket.socket, request: Request, limit: Limit, run: RunTrial
+    channel: socket.socket,
+    server: socket.socket,
+    request: Request,
+    limit: Limit,
+    run: RunTrial,
+    log: bytes = b"",
 ) -> NoReturn:
     """Before each import, tell the server the limit to use if this process ends. Then send it `READY`."""
 
     def announce(imports: int, note: str = "") -> None:
         server.send(pickle.dumps(Limit(imports, note)))
+
+    def be_second(request: Request, limit: Limit, server: socket.socket) -> None:
+        main(channel, server, request, limit, run, log)
 
     output = os.memfd_create("imports")  # what they print is repeated in each trial's log
     for stream in (1, 2):
@@ -56,17 +54,22 @@ def main(
         announce(unsafe.imports, unsafe.note)
         os._exit(1)
     preloading.note_temporary_folders()
+    imported.note_preloaded()
     gc.freeze()
     server.send(READY)
     server.recv(len(READY))  # from here on, the server leaves the channel to this process
     server.close()
-    log = os.pread(output, _MAX_LOG_BYTES, 0) + limit.note.encode()
+    log += os.pread(output, _MAX_LOG_BYTES, 0) + limit.note.encode()
     forker = Forker(channel, run, log)
     os.close(output)
     with suppress(ConnectionError):
         forker.run(request)
-        while _is_for(request.program, channel.recv(MAX_MESSAGE_BYTES, socket.MSG_PEEK)):
-            if (following := forker.receive()).message.startswith(FORK):
+        while _is_for(program, channel.recv(MAX_MESSAGE_BYTES, socket.MSG_PEEK)):
+            if not (following := forker.receive()).message.startswith(FORK):
+                continue
+            if limit.imports is None and not program.imports and pickle.loads(following.program).imports:
+                templates.run(channel, following, Limit(), be_second)
+            else:
                 forker.run(following)
     os._exit(0)
 
@@ -105,6 +108,8 @@ def main_in_new_python(runner: Callable[[Any], RunTrial]) -> NoReturn:
     main(socket.socket(fileno=channel), socket.socket(fileno=server), request, limit, runner(found))
 
 
-def _is_for(program: bytes, message: bytes) -> bool:
+def _is_for(program: Program, message: bytes) -> bool:
     """Return whether the template of this program should take the message, and so go on."""
-    return message == FORK + program if message.startswith(FORK) else message not in (b"", RELEASE + program)
+    is_fork = message.startswith(FORK)
+    named = message.removeprefix(FORK if is_fork else RELEASE)
+    return bool(named) and (pickle.loads(named) == program) == is_fork

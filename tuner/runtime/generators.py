@@ -42,15 +42,25 @@ def seed(seeds: Callable[[str], int]) -> None:
         generator.seed(seeds(name))
 
 
-def seed_unseeded(value: int, python_draws: int) -> None:
+def seed_unseeded(value: int) -> None:
     """In a fork: as if the generators had been seeded before its imports, which may seed them too."""
     random.seed(value)
-    random.getrandbits(32 * python_draws)
     if (numpy := sys.modules.get("numpy")) and numpy.random.get_bit_generator().seed_seq is not None:
         numpy.random.seed(value)
     # The seeds that people choose are smaller than those that torch draws.
     if (torch := sys.modules.get("torch")) and torch.initial_seed() >= 2**32:
         torch.manual_seed(value)
+
+
+def has_drawn_unseeded() -> bool:
+    """Whether NumPy's or torch's generator has been used with the seed that the library gave it."""
+    bits = numpy.random.get_bit_generator() if (numpy := sys.modules.get("numpy")) else None
+    if bits and bits.seed_seq and pickle.dumps(type(bits)(bits.seed_seq).state) != pickle.dumps(bits.state):
+        return True
+    if (torch := sys.modules.get("torch")) and torch.initial_seed() >= 2**32:
+        fresh = torch.Generator().manual_seed(torch.initial_seed())
+        return bool(fresh.get_state().tolist() != torch.get_rng_state().tolist())
+    return False
 
 
 @contextmanager

@@ -30,6 +30,16 @@ class StudyFacts(NamedTuple):
     attributes: dict[str, Any]  # with which the trial was enqueued
 
 
+class Import(NamedTuple):
+    """An import statement, as the arguments that it gives to `__import__`."""
+
+    module: str
+    names: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"from {self.module} import {', '.join(self.names)}" if self.names else f"import {self.module}"
+
+
 @dataclass(frozen=True)
 class Job:
     """What one process is to do in one trial."""
@@ -97,6 +107,7 @@ class Launch:
     scratch: Path | None = None
     cache: Path | None = None  # the folder for the sweep's `tuner.cached` results on this node
     preload: bool = True
+    records_imports: bool = False  # so that this worker can preload them for later trials
     has_own_folder: bool = False
     origin: Origin | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -141,6 +152,7 @@ class Program:
     local_folder: Path | None = None  # the submitter's, if it is on this machine
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     is_elastic: bool = False
+    imports: tuple[Import, ...] | None = field(default=None, compare=False)  # once a trial has recorded them
 
     @property
     def has_own_process(self) -> bool:

@@ -10,20 +10,19 @@ from pathlib import Path
 from types import ModuleType
 
 from tuner.runtime import generators
-from tuner.runtime.imports import preloading
 from tuner.runtime.imports.import_paths import modules_in
+from tuner.runtime.imports.recording import Recorder
+from tuner.runtime.launch import Launch
 from tuner.runtime.startup import tuner_hooks
-
-_AT_START = {name.partition(".")[0] for name in sys.modules}
 
 
 def is_possible(first_on_path: Sequence[str]) -> bool:
-    """Return whether a fork would save any import, and would find the same modules as a new Python."""
-    libraries = {name.partition(".")[0] for name in sys.modules} - _AT_START - sys.stdlib_module_names
-    return bool(libraries) and not any(modules_in(Path(each)) & sys.modules.keys() for each in first_on_path)
+    """Return whether a fork would find the same modules as a new Python."""
+    return not any(modules_in(Path(each)) & sys.modules.keys() for each in first_on_path)
 
 
 def start(
+    launch: Launch,
     arguments: Sequence[str],
     environment: Mapping[str, str],
     first_on_path: Sequence[str],
@@ -41,26 +40,26 @@ def start(
         os.environ.update(environment)
         sys.path[:0] = first_on_path
         tuner_hooks.install_for_script()
-        generators.seed_unseeded(tuner_hooks.seed(), preloading.python_draws)
-        _exit(_run(arguments))
+        generators.seed_unseeded(tuner_hooks.seed())
+        _exit(_run(Recorder(launch), arguments))
     finally:
         os._exit(1)
 
 
-def run_as_main(arguments: Sequence[str]) -> None:
+def run_as_main(imports: Recorder, arguments: Sequence[str]) -> None:
     """`arguments` begins with the script."""
     path = Path(arguments[0]).absolute()
-    sys.argv[:] = arguments
     module = sys.modules["__main__"] = ModuleType("__main__")
     loader = SourceFileLoader("__main__", str(path))
     vars(module).update(__file__=str(path), __loader__=loader, __cached__=None, __annotations__={})
     vars(module).update(__builtins__=sys.modules["builtins"])
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    with imports.script(arguments):
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
 
 
-def _run(arguments: Sequence[str]) -> int:
+def _run(imports: Recorder, arguments: Sequence[str]) -> int:
     try:
-        run_as_main(arguments)
+        run_as_main(imports, arguments)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0

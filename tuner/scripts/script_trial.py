@@ -112,7 +112,7 @@ def _start(
     """Returns the process's id."""
     if launch.program.preload and forked_script.is_possible(first_on_path):
         words = arguments[macros.python_words(launch.command) :]
-        return forked_script.start(words, environment, first_on_path, stdout, stderr)
+        return forked_script.start(launch, words, environment, first_on_path, stdout, stderr)
     try:
         process = subprocess.Popen(arguments, env=environment, stdout=stdout, stderr=stderr)
     except OSError as error:

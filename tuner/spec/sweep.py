@@ -192,7 +192,7 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         "started again with its folder and its reports as it left them.",
     )
     preload: bool = Field(
-        default=True, description="Trials start with the sweep's leading third-party imports already made."
+        default=True, description="Trials start with the third-party imports that they have in common."
     )
     deterministic: bool = Field(
         default=True,

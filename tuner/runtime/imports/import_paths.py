@@ -48,5 +48,6 @@ def _is_installed(program: Program, folder: Path) -> bool:
     if program.local_folder is None:
         return False
     original = program.local_folder / folder.relative_to(program.code)
-    specs = map(importlib.util.find_spec, filter(str.isidentifier, modules_in(folder) - sys.modules.keys()))
+    names = (name for name in modules_in(folder) if name.isidentifier() and name not in sys.modules)
+    specs = map(importlib.util.find_spec, names)
     return any(original in Path(spec.origin).resolve().parents[:2] for spec in specs if spec and spec.origin)

@@ -4,9 +4,19 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from tuner.runtime.protocol import Imported
+
+_preloaded: frozenset[str] = frozenset()
+_last_preloaded = ""
+
+
+def note_preloaded() -> None:
+    """Forks of this process then look only at later modules. Looking at one would copy its page."""
+    global _preloaded, _last_preloaded
+    _preloaded, _last_preloaded = _top_level(), next(reversed(sys.modules))
 
 
 @contextmanager
@@ -31,4 +41,5 @@ def by_script(file: Path) -> Imported:
 
 
 def _top_level() -> frozenset[str]:
-    return frozenset(name for name in sys.modules.copy() if "." not in name) - sys.stdlib_module_names
+    later = list(takewhile(_last_preloaded.__ne__, reversed(sys.modules)))  # no other thread runs meanwhile
+    return _preloaded | {name for name in later if "." not in name} - sys.stdlib_module_names

@@ -1,8 +1,8 @@
-"""Makes a sweep's leading imports in the process that its trials are forked from, as far as that is safe."""
+"""Makes a sweep's imports in the process that its trials are forked from, as far as that is safe."""
 
-import ast
 import gc
 import itertools
+import logging
 import os
 import random
 import sys
@@ -10,22 +10,23 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tuner.artifacts import private
 from tuner.runtime import generators
-from tuner.runtime.imports import import_paths, shadowing
-from tuner.runtime.imports.leading_imports import Import, LeadingImports
-from tuner.runtime.launch import Program
+from tuner.runtime.imports import import_paths, libraries, shadowing
+from tuner.runtime.launch import Import, Program
 
 # PyArrow, which pandas imports, starts this thread. Its allocator prepares for forks itself.
 _HARMLESS_THREAD = "jemalloc_bg_thd"
 _HARMLESS_FILES = ("/dev/null", "/dev/urandom")
 
-python_draws = 0  # by the preloaded imports
-_python_state: Any = None  # of Python's generator, if the preloaded imports have drawn from it
+# Rich, which many libraries import, draws the first id of its hyperlinks from Python's generator.
+_HARMLESS_DRAW = "rich.style"
+
+python_draws: dict[Import, int] = {}  # the 32-bit words that a preloaded import took, for trials to take too
 _temporary_folders: list[str] = []  # that the preloaded imports have made
 _unseeded: dict[int, random.Random] = {}  # the same, by their ids
 
@@ -39,39 +40,30 @@ class Unsafe(Exception):
 
 def preload(program: Program, limit: int | None, announce: Callable[[int], None]) -> None:
     """Make at most `limit` imports. Before each, call `announce` with the number that have been safe."""
-    global _python_state, python_draws
     with _as_in_a_trial(program) as paths, _private_generators_noted():
         if not program.has_own_process:
             shadowing.unload_shadowed(program, paths)
-            random.seed(generators.Seeds.of(generators.IMPORT_LABEL).python)
         before = _Footprint.measure()
-        reader, statements = _leading_imports(program)
+        statements = itertools.chain(libraries.at_top(program), program.imports or ())
         for count, statement in enumerate(itertools.islice(statements, limit if program.preload else 0)):
             announce(count)
-            text, modules, state = ast.unparse(statement), len(sys.modules), random.getstate()
+            modules, state, may_draw = len(sys.modules), random.getstate(), _HARMLESS_DRAW not in sys.modules
             try:
-                exec(text, {})
+                __import__(statement.module, fromlist=statement.names)
             except BaseException:
                 raise Unsafe(count) from None  # the trial makes this import itself, and shows the error
-            # Rich, which many libraries import, draws a number. In the function, it would be the trial's own.
-            may_draw = random.getstate() != state and not reader.is_in_function
-            if may_draw and (draws := generators.python_draws_since(state)):
-                python_draws += draws
-                _python_state, states = random.getstate(), generators.fingerprints()
-                before = replace(before, random_states=before.random_states | {"python": states["python"]})
-            if len(sys.modules) != modules and (reason := _why_unsafe(program, before)):
+            if len(sys.modules) == modules:
+                continue
+            if may_draw and _HARMLESS_DRAW in sys.modules and generators.python_draws_since(state) == 1:
+                python_draws[statement] = 1
+                random.setstate(state)
+            if reason := (after := _Footprint.measure()).change_from(before) or _own_module(program):
                 raise Unsafe(
                     count,
-                    f"`{text}` is not preloaded, because it {reason}. Each trial makes that import, and "
+                    f"`{statement}` is not preloaded, because it {reason}. Each trial makes that import, and "
                     "those after it, for itself.\n",
                 )
-
-
-def make_leading_imports(program: Program) -> None:
-    """Make in a trial those that were not preloaded. One that fails is left to the program."""
-    with suppress(Exception):
-        for statement in _leading_imports(program)[1]:
-            exec(ast.unparse(statement), {})
+            before = after
 
 
 def note_temporary_folders() -> None:
@@ -83,24 +75,6 @@ def restore_temporary_folders() -> None:
     """A library may make a folder as it is imported, as wandb does, and each trial's exit removes that."""
     for folder in _temporary_folders:
         private.make_temporary_folder(Path(folder))
-
-
-def repeat_draws() -> None:
-    """Leave Python's generator as if this trial of a training function had made the imports itself."""
-    if _python_state is not None:
-        random.setstate(_python_state)
-
-
-def _leading_imports(program: Program) -> tuple[LeadingImports, Iterator[Import]]:
-    if program.is_script:
-        reader = LeadingImports(program.code.resolve())
-        return reader, reader.of_file(program.code / program.entrypoint)
-    source, _, function = program.entrypoint.rpartition(":")
-    if program.entry_file:
-        reader = LeadingImports(program.code)
-        return reader, reader.of_file(program.code / source, function)
-    reader = LeadingImports(program.code, source.partition(".")[0])
-    return reader, reader.of_module(source, function)
 
 
 @contextmanager
@@ -150,12 +124,19 @@ class _Footprint:
     files: frozenset[str]
     has_children: bool
     random_states: dict[str, bytes]
+    log_handlers: int  # if there is one, the user's `logging.basicConfig` does nothing
 
     @classmethod
     def measure(cls) -> "_Footprint":
         if _native_threads() > threading.active_count():  # a fork makes OpenBLAS end its threads
             os.waitpid(os.fork() or os._exit(0), 0)
-        return cls(_native_threads(), _open_files(), _has_children(), generators.fingerprints())
+        return cls(
+            _native_threads(),
+            _open_files(),
+            _has_children(),
+            generators.fingerprints(),
+            len(logging.root.handlers),
+        )
 
     def change_from(self, before: "_Footprint") -> str | None:
         if any("/dev/nvidia" in file for file in self.files - before.files):
@@ -166,14 +147,14 @@ class _Footprint:
             return "starts a process"
         if opened := sorted(self.files - before.files):
             return f"keeps {opened[0]} open"
-        if any(state != self.random_states[name] for name, state in before.random_states.items()):
+        if self.log_handlers != before.log_handlers:
+            return "configures logging"
+        if not before.random_states.items() <= self.random_states.items() or generators.has_drawn_unseeded():
             return "seeds or uses a global random generator"
         return None
 
 
-def _why_unsafe(program: Program, before: _Footprint) -> str | None:
-    if reason := _Footprint.measure().change_from(before):
-        return reason
+def _own_module(program: Program) -> str | None:
     folder = (f"{program.code}{os.sep}", f"{program.code.resolve()}{os.sep}")
     # A lazy module would import more if it were asked for an attribute.
     files = {

@@ -154,7 +154,8 @@ def _is_only_looked_for(frame: FrameType) -> bool:
 
 def _is_asked_by_user(frame: FrameType | None) -> bool:
     """A library that looks for wandb must not find the stand-in, which has only what scripts use."""
-    while frame and str(frame.f_globals.get("__name__")).startswith(("importlib", "_frozen_importlib")):
+    importers = ("importlib", "_frozen_importlib", "tuner.runtime.imports.recording")
+    while frame and str(frame.f_globals.get("__name__")).startswith(importers):
         frame = frame.f_back
     file = frame.f_code.co_filename if frame else ""
     return file.startswith(_PACKAGE) or not ("site-packages" in file or "dist-packages" in file)

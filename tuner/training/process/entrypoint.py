@@ -15,7 +15,8 @@ from tuner.errors import TrainingError
 from tuner.runtime import generators
 from tuner.runtime.cache import cached
 from tuner.runtime.channel import Channel
-from tuner.runtime.imports import import_paths, imported, preloading, shadowing
+from tuner.runtime.imports import import_paths, imported, shadowing
+from tuner.runtime.imports.recording import Recorder
 from tuner.runtime.launch import Job, Launch, Program
 from tuner.runtime.protocol import Conditions, Ended, Outcome
 from tuner.training.distributed.process_group import PeerLost
@@ -39,11 +40,12 @@ def run(launch: Launch, channel: Channel) -> Ended:
             with environment.applied(launch.job):
                 return follower_main.run(launch.job, leader, channel)
         with cached.folder_set(launch.cache):
-            train = _load(launch)
+            imports = None if launch.command else Recorder(launch)
+            train = _load(launch, imports)
             with environment.applied(launch.job):
                 channel.send(Conditions(environment.describe(launch.job)))
                 with imported.announced(channel.send):
-                    return runner.run(train, worker, is_elastic=launch.is_elastic)
+                    return runner.run(train, worker, imports, is_elastic=launch.is_elastic)
     except PeerLost as lost:
         return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
     except BaseException as error:
@@ -61,7 +63,7 @@ def describe_for_script(program: Program) -> Conditions | Ended:
         return Ended(Outcome.FAILED, error=str(error))
 
 
-def _load(launch: Launch) -> runner.TrainFunction:
+def _load(launch: Launch, imports: Recorder | None) -> runner.TrainFunction:
     os.chdir(launch.code)
     source, _, name = launch.entrypoint.rpartition(":")
     paths = import_paths.of(launch.program)
@@ -69,12 +71,10 @@ def _load(launch: Launch) -> runner.TrainFunction:
     shadowing.unload_shadowed(launch.program, paths)
     sys.argv = [source]
     seeding.seed_all(generators.IMPORT_LABEL)
-    preloading.repeat_draws()
-    if launch.command:
-        # The trial's seeds are set after these imports, whether or not they were preloaded.
-        preloading.make_leading_imports(launch.program)
+    if imports is None:
         return partial(script.run, launch)
-    module = _import_file(launch.code, source) if launch.entry_file else importlib.import_module(source)
+    with imports.users_code():
+        module = _import_file(launch.code, source) if launch.entry_file else importlib.import_module(source)
     function: runner.TrainFunction | None = getattr(module, name, None)
     if function is None or not callable(function):
         own = [n for n, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]

@@ -4,12 +4,14 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 from tuner.errors import TrainingError
 from tuner.metrics import Metrics
 from tuner.reporting import reports
 from tuner.reporting.sources import Source
 from tuner.runtime import termination, trainers
+from tuner.runtime.imports.recording import Recorder
 from tuner.runtime.protocol import Ended
 from tuner.training.reproducibility import seeding
 from tuner.training.state import unsupported
@@ -26,7 +28,9 @@ _LEFT_LATE = (
 )
 
 
-def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) -> Ended:
+def run(
+    train: TrainFunction, worker: TrialWorker, imports: Recorder | None = None, *, is_elastic: bool = False
+) -> Ended:
     if inspect.iscoroutinefunction(train) or inspect.isgeneratorfunction(train):
         raise TrainingError("the training function must be a regular function, without `async` or `yield`")
     user_code.note_entrypoint(getattr(train, "__module__", None))
@@ -40,7 +44,7 @@ def run(train: TrainFunction, worker: TrialWorker, *, is_elastic: bool = False) 
     if is_elastic and not {"track", "steps"} <= {*getattr(trial._function, "co_names", ())}:
         worker.split_calls.start()
     try:
-        with reports.redirect_to(trial._receive):
+        with reports.redirect_to(trial._receive), imports.function(trial) if imports else nullcontext():
             returned = train() if _is_for_an_agent(train) else train(trial)  # type: ignore[call-arg]
     except Interrupted:
         pass

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 from tuner.errors import TrainingError
 from tuner.reporting import reports
 from tuner.runtime import macros
+from tuner.runtime.imports.recording import Recorder
 from tuner.runtime.launch import Launch
 from tuner.runtime.masking import Masker
 from tuner.scripts import forked_script, script_source, script_trial
@@ -56,7 +57,7 @@ def run(launch: Launch, trial: Trial) -> None:
         _send_lines(sys.stdout, metrics.may_be_in, is_error=False)
         _send_lines(sys.stderr, note_error, is_error=True)
         try:
-            forked_script.run_as_main(arguments[macros.python_words(launch.command) :])
+            forked_script.run_as_main(Recorder(launch), arguments[macros.python_words(launch.command) :])
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 raise TrainingError("\n".join([f"the script exited with {stop.code!r}", *errors])) from None

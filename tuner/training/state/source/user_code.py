@@ -4,9 +4,7 @@ import ast
 import ctypes
 import inspect
 import linecache
-import site
 import sys
-import sysconfig
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,16 +16,12 @@ from typing import Any
 
 from torch import Tensor
 
+from tuner.runtime.imports import libraries
+
 Definition = ast.FunctionDef | ast.Lambda
 
 RUNNER = "tuner.training.process.runner"  # the module that calls the user's function
 
-_OWN_FOLDER = f"{Path(__file__).parents[3]}/"
-_LIBRARY_FOLDERS = (
-    _OWN_FOLDER,
-    "<frozen",
-    *(f"{folder}/" for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages())),
-)
 _installed: set[str] = set()  # the package of the training function, which may lie among the libraries
 _libraries: set[str] = set()  # modules that are known not to be the user's
 
@@ -114,7 +108,7 @@ def _package(module: str | None) -> str:
 @cache
 def _lies_outside_libraries(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
-    if not file or file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file:
+    if not file or file.startswith(libraries.FOLDERS) or "/site-packages/" in file:
         return False
     folders = (Path(folder) for folder in sys.path if file.startswith(f"{folder}/"))
     return not any(file.removeprefix(f"{folder}/") in _files_installed_in(folder) for folder in folders)
