@@ -98,7 +98,7 @@ class Service:
         (home / "url").unlink(missing_ok=True)
         self.process = subprocess.Popen(
             [program, "serve", "--port", "0", "--slots", str(slots), *options],
-            env=environment(home, **settings),
+            env=environment(home, **{"TUNER_IDLE_SECONDS": "86400"} | settings),
         )
 
     def __enter__(self):

@@ -36,10 +36,14 @@ def test_every_contestant_runs_a_sweep(sweep, timed):
 @pytest.mark.bench
 @pytest.mark.timeout(900)
 def test_the_single_figures_are_measured():
-    names = " ".join(name for name, _ in bench("imports wandb demo suggest search steps costs many"))
+    names = " ".join(
+        name for name, _ in bench("imports wandb demo suggest search steps costs share idle many")
+    )
     for figure in (
-        "functions that import",
-        "scripts that import",
+        "functions with late imports",
+        "scripts, with pandas",
+        "own share",
+        "idle minutes",
         "template",
         "W&B example",
         "`make demo`",

@@ -33,7 +33,8 @@ def read(monkeypatch, tmp_path):
 @pytest.mark.parametrize("blank", ["", " \t\n"])
 def test_a_blank_variable_counts_as_unset(read, tmp_path, blank):
     defaults = read()
-    assert (defaults, defaults.nccl, defaults.idle_seconds) == (Settings(tmp_path / ".tuner"), True, 120)
+    assert (defaults, defaults.nccl, defaults.max_idle_seconds) == (Settings(tmp_path / ".tuner"), True, 240)
+    assert Settings(tmp_path, ray_address="auto").max_idle_seconds == 120
     assert read(**dict.fromkeys(vars(defaults), blank)) == defaults
 
 

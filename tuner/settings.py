@@ -57,7 +57,7 @@ class Settings:
     ray_address: str | None = None
     allocation_function: str | None = None  # MODULE:FUNCTION, which replaces the built-in allocator
     nccl: bool = True
-    idle_seconds: float = 120  # a worker that is idle this long is released to an external Ray cluster
+    idle_seconds: float | None = None
     memory: int | None = None  # the bytes that the trials on one node may take together
 
     @classmethod
@@ -69,6 +69,11 @@ class Settings:
         """
         values = _read_environment()
         return cls(home=_absolute("TUNER_HOME", values.pop("home", "~/.tuner")), **values)
+
+    @property
+    def max_idle_seconds(self) -> float:
+        """After this long, an idle worker goes back to an external cluster, or the embedded cluster stops."""
+        return (120 if self.ray_address else 240) if self.idle_seconds is None else self.idle_seconds
 
     @property
     def database(self) -> str | Path:

@@ -40,6 +40,8 @@ _FIGURES = {
     "trainers": scripts.trainers,
     "preemption": scripts.preemption,
     "costs": costs.measure,
+    "share": costs.own_share,
+    "idle": costs.idle,
     "many": costs.many_trials,
 }
 

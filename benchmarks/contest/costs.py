@@ -4,16 +4,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import psutil
 
 from contest.journal import Journal
-from contest.plans import CORES, Config, Plan, tiny
+from contest.plans import CORES, Config, Plan, sweeps, tiny
 from contest.running import Arena, submit, sweep_to_end
 from serving import Service, wait_for
 
 _MORE_SLOTS = 4
+_IDLE_SECONDS = 300
 
 
 def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
@@ -31,6 +33,41 @@ def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
         began = time.monotonic()
         subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
         yield f"`{' '.join(arguments[1:])}` as a whole process, ms", 1000 * (time.monotonic() - began)
+
+
+def idle(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
+    with arena.service() as service:
+        sweep_to_end(service.client, arena.place(Plan([Config(1)]))[0])
+        time.sleep(0 if abridged else _IDLE_SECONDS)
+        yield "After five idle minutes: PSS, MiB", service.mebibytes()
+        yield "After five idle minutes: % of a core", 100 * _cores_used(service, 1 if abridged else 20)
+        plan, journal = arena.place(Plan([Config(1)]))
+        sweep_to_end(service.client, plan)
+        yield "Then, submit to the end of the CNN's first step, s", journal.since("ready", until="step")
+
+
+def own_share(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
+    """Of all processes but the trials'. An actor's time is lost when it ends, so all are sampled."""
+    even = sweeps(0)["even"]
+    plan, _ = arena.place(even.abridged() if abridged else even)
+    with arena.service() as service:
+        used: dict[int, float] = {}
+
+        def sample() -> float:
+            for process in [service.process, *service.descendants()]:
+                with suppress(psutil.NoSuchProcess):
+                    if process.name() != "tuner-trial":
+                        used[process.pid] = sum(process.cpu_times()[:2])
+            return sum(used.values())
+
+        before, began = sample(), time.monotonic()
+        sweep = submit(service.client, plan)
+        with ThreadPoolExecutor() as pool:
+            ended = pool.submit(sweep.wait, progress=False)
+            while not wait([ended], 0.5).done:
+                sample()
+        share = (sample() - before) / (time.monotonic() - began) / CORES
+    yield "The service's own share of the cores during the even sweep, %", 100 * share
 
 
 def many_trials(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:

@@ -11,7 +11,8 @@ from contest.running import Arena, peer
 from searching import intervals
 from serving import wait_for
 
-_TARGET, _BUDGET_SECONDS, _SEEDS = 0.898, 60.0, 10
+_TARGET, _SEEDS = 0.898, 10
+_BUDGET_SECONDS = 120.0  # 24 trainings of 10 s, on two cores
 
 
 def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:

@@ -49,8 +49,12 @@ def test_the_launcher_skips_the_autoscaler_and_hands_over_the_log_monitor(ray_pr
     assert all(" -I -S -c " in command for command in ray_probe["monitors"])  # still the launcher
 
 
-def test_the_launcher_hands_over_the_dashboard_and_the_agents(ray_probe):
-    assert len(ray_probe["other daemons"]) == 3
+def test_tune_imports_no_trackers(ray_probe):
+    assert ray_probe["trackers that Tune has imported"] == []
+
+
+def test_no_dashboard_starts_and_the_launcher_hands_over_the_agents(ray_probe):
+    assert ["dashboard.py --host" in command for command in ray_probe["other daemons"]] == [False, False]
     assert all(" -I -S -c " in command for command in ray_probe["other daemons"])
 
 

@@ -180,8 +180,8 @@ def test_a_worker_with_two_cpus_runs_two_threads(service):
     assert outcome(trial) == local_outcome(mixed.train, trial, threads=2)
 
 
-def test_trainables_and_drivers_are_forks_that_need_no_imports(service):
-    service.submit("faults.py:by_name", {"kind": "hangs"})
+def test_trainables_and_drivers_are_forks_that_need_no_imports(service, tmp_path):
+    resize(service, *held_trial(service, tmp_path, workers={"max": 2})[1:], 2)
     for title in ("ray::LeaseTrainable.train", "ray::Driver.run"):
         (process,) = wait_for(lambda: service.processes(title))  # noqa: B023
         assert "tuner.engine.cluster.actor_template" in process.parent().cmdline()

@@ -134,6 +134,7 @@ def probe_tune(scratch):
         ),
     ).fit()
     facts["Tune's calls"] = calls
+    facts["trackers that Tune has imported"] = [*{"wandb", "mlflow"} & sys.modules.keys()]
     (folder,) = experiment._folders_of("probe")
     facts["Tune's trial folders"] = [str(path) for path in folder.glob("*/*") if path.is_dir()]
 

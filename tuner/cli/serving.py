@@ -9,7 +9,6 @@ from tuner.cli import output
 from tuner.client import local_service
 from tuner.client.client import Client
 from tuner.errors import ServiceError
-from tuner.runtime import collector
 from tuner.settings import ServiceOptions, Settings
 
 if TYPE_CHECKING:
@@ -22,8 +21,8 @@ def serve(plan: ServiceOptions) -> None:
     settings = Settings.from_environment()
     plan = replace(plan, slots=local_service.slots_for(settings, plan.slots or None, plan.gpus))
     local_service.check_installation()
-    with collector.paused():
-        from tuner.service.supervisor import service_until_signal
+    from tuner.service.starting import service_until_signal
+
     with suppress(KeyboardInterrupt), service_until_signal(settings, plan) as service:
         if service.url:
             token = "TUNER_TOKEN" if settings.token else f"in {settings.token_file}"

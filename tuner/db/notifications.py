@@ -1,28 +1,37 @@
-"""Tells other processes which sweeps and trials a commit has ended.
+"""Tells other processes which sweeps and trials a commit has ended, and that it has stored a request.
 
 PostgreSQL has LISTEN and NOTIFY. All users of an SQLite file are on one host, so each listener keeps a named
 pipe in a folder beside that file. A notification may be lost, so nobody may wait for one without a timeout.
 """
 
+import asyncio
 import errno
 import os
 import secrets
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Protocol, cast
 
 from sqlalchemy import Engine, text
 from sqlalchemy.orm import Session
 
+REQUEST = "request"  # in the place of an id
+
 _CHANNEL = "tuner_ended"
 _NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', id) FROM unnest(CAST(:ids AS text[])) AS id")
+_LISTEN_AGAIN_SECONDS = 5
 _PIPE_BYTES = 2**20  # no less than a pipe holds, so that a read never splits a line
 
 
 def note_end(session: Session, row_id: str) -> None:
     """Have listeners told of this sweep or trial if the session commits."""
     session.info.setdefault(_CHANNEL, []).append(row_id)
+
+
+def note_request(session: Session) -> None:
+    """Have the coordinator told that a sweep is new or has a new revision, if the session commits."""
+    note_end(session, REQUEST)
 
 
 def send_before_commit(engine: Engine, session: Session) -> None:
@@ -51,6 +60,23 @@ class Listener(Protocol):
 def listen(engine: Engine) -> Listener:
     """The listener is told of every commit that comes after this call."""
     return _PipeListener(_folder(engine)) if engine.name == "sqlite" else _PostgresqlListener(engine)
+
+
+async def follow_requests(engine: Engine, notify: Callable[[], None]) -> None:
+    """Call `notify` after each commit of a request, until this is cancelled."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    while True:
+        # The error is the file system's or the driver's. Until it has passed, polling finds the requests.
+        with suppress(Exception), closing(await asyncio.to_thread(listen, engine)) as listener:
+            loop.add_reader(listener.fileno(), readable.set)
+            try:
+                while await readable.wait():
+                    readable.clear()
+                    if REQUEST in listener.receive():
+                        notify()
+            finally:
+                loop.remove_reader(listener.fileno())
+        await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
 
 
 class _PipeListener:

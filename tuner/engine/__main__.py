@@ -1,6 +1,6 @@
-"""The engine's process: `python -m tuner.engine SCRATCH FENCING_TOKEN SLOTS GPUS DEFER_TUNE`.
+"""The engine's process: `python -m tuner.engine SCRATCH SLOTS GPUS DEFER_TUNE`.
 
-The last two may be empty.
+The last two may be empty. It reads its fencing token from its standard input, once Ray is up.
 SIGTERM checkpoints the trials first. SIGHUP means that the supervisor is gone, and kills everything at once.
 """
 
@@ -23,7 +23,7 @@ from tuner.settings import Settings, without_secrets
 _REMOVE_LOGS_SECONDS = 60
 
 
-def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None, defer_tune: bool) -> None:
+def main(scratch: Path, slots: int, gpus: int | None, defer_tune: bool) -> None:
     signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
     logs.configure()
     settings = Settings.from_environment()
@@ -51,6 +51,7 @@ def main(scratch: Path, fencing_token: str, slots: int, gpus: int | None, defer_
         for node in nodes.values():
             for gpu in startup.gpu_ids(min(int(node.gpus), node.cpus)):
                 start_template(gpu)
+        fencing_token = sys.stdin.read()
         stopping = SimpleQueue[bool]()  # a signal handler may put to it at any moment
         signal.signal(signal.SIGTERM, lambda *_: stopping.put(True))  # after ray.init, which sets its own
         config = EngineConfig(
@@ -88,7 +89,7 @@ def _abort(scratch: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        folder, token, slot_count, gpu_count, defer = sys.argv[1:]
-        main(Path(folder), token, int(slot_count), int(gpu_count) if gpu_count else None, bool(defer))
+        folder, slot_count, gpu_count, defer = sys.argv[1:]
+        main(Path(folder), int(slot_count), int(gpu_count) if gpu_count else None, bool(defer))
     except TunerError as error:
         sys.exit(str(error))

@@ -13,18 +13,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO
-
-from sqlalchemy import select
+from typing import IO, TYPE_CHECKING
 
 from tuner.artifacts import private
-from tuner.db import fencing
-from tuner.db.database import Database
-from tuner.db.tables import EngineRow
 from tuner.resources import Resources
 from tuner.runtime import processes
 from tuner.runtime.machine_memory import MachineMemory
 from tuner.settings import ServiceOptions, Settings
+
+if TYPE_CHECKING:
+    from tuner.db.database import Database
 
 _STOP_SECONDS = 40
 _API_STARTS_IN_SECONDS = 20
@@ -57,11 +55,11 @@ class Child(ABC):
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(_STOP_SECONDS)
 
-    def _run(self, module: Sequence[str], keep: Sequence[int] = ()) -> None:
+    def _run(self, module: Sequence[str], keep: Sequence[int] = (), stdin: int = subprocess.DEVNULL) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", *module],
             env=self._environment,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=self._output or sys.stderr,
             stderr=self._output,
             pass_fds=keep,
@@ -90,35 +88,47 @@ class Api(Child):
 
 
 class Engine(Child):
-    name = "engine"
+    """Its process can be launched before there is a `database`. It then waits for its fencing token."""
 
-    def __init__(
-        self, settings: Settings, output: IO[bytes] | None, database: Database, options: ServiceOptions
-    ) -> None:
+    name = "engine"
+    database: "Database"
+
+    def __init__(self, settings: Settings, output: IO[bytes] | None, options: ServiceOptions) -> None:
         super().__init__(settings, output)
         self._environment.pop("TUNER_TOKEN", None)
-        self._database = database
         self._slots, self._gpus, self._defer_tune = options.slots, options.gpus, options.defer_tune
         self._scratch = settings.scratch_file
 
-    def start(self) -> None:
+    def launch(self) -> None:
         self.remove_scratch()
+        temp = tempfile.gettempdir()
+        scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
+        private.make_file(self._scratch)
+        self._scratch.write_text(scratch)
+        options = [str(self._slots), "" if self._gpus is None else str(self._gpus), "1" * self._defer_tune]
+        self._run(["tuner.engine", scratch, *options], stdin=subprocess.PIPE)
+
+    def start(self) -> None:
+        from tuner.db import fencing
+
         joins = self._settings.ray_address is not None
         # We hold the home's lock, so no other engine with this name is running.
         holder = f"{socket.gethostname()}:{self._settings.home}"
         nodes = [] if joins else [Resources(self._slots)]
         memory = None if joins else min(filter(None, [MachineMemory().read().total, self._settings.memory]))
-        name = fencing.claim(self._database, holder, nodes, can_grow=joins, memory=memory)
-        temp = tempfile.gettempdir()
-        scratch = tempfile.mkdtemp(prefix="tuner-", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp")
-        private.make_file(self._scratch)
-        self._scratch.write_text(scratch)
-        gpus = "" if self._gpus is None else str(self._gpus)
-        self._run(["tuner.engine", scratch, name, str(self._slots), gpus, "1" if self._defer_tune else ""])
+        token = fencing.claim(self.database, holder, nodes, can_grow=joins, memory=memory)
+        if not (self.process and self.process.stdin) or self.process.stdin.closed:
+            self.launch()
+        assert self.process is not None
+        assert self.process.stdin is not None
+        with suppress(BrokenPipeError), self.process.stdin as pipe:
+            pipe.write(token.encode())
 
     def had_started(self) -> bool:
-        with self._database.reading() as session:
-            return session.scalar(select(EngineRow.ready)) is not False
+        from tuner.db.tables import EngineRow
+
+        with self.database.reading() as session:
+            return (row := session.get(EngineRow, 1)) is None or row.ready
 
     def remove_scratch(self) -> None:
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Starts a service on a TUNER_HOME, keeps it going, and stops it."""
+"""Opens a service's database and storage, keeps its processes going, and stops them."""
 
 import os
 import shutil
@@ -8,21 +8,22 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from sqlalchemy import select
 
-from tuner import home_lock
 from tuner.artifacts import private
 from tuner.artifacts.layout import Storage
 from tuner.db.database import Database, is_outage
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ServiceError
-from tuner.runtime import processes, stop_signals
+from tuner.runtime import processes
 from tuner.service import file_modes
 from tuner.service.children import Api, Child, Engine
-from tuner.settings import ServiceOptions, Settings
+from tuner.service.idling import Idling
+from tuner.settings import Settings
 
 _LOG_BYTES_KEPT = 20 * 2**20
 _MAX_FAILED_STARTS = 5
@@ -35,6 +36,7 @@ class Service:
     children: list[Child]
     log_file: Path | None
     _log_start: int = 0
+    idling: Idling | None = None
     _failed_starts: Counter[Child] = field(default_factory=Counter)
     _restarted: set[Child] = field(default_factory=set)
     _log_checked_at: float = 0.0
@@ -50,8 +52,19 @@ class Service:
         processes.reap_orphans(own=self._pids)
         if self.log_file and time.monotonic() - self._log_checked_at > _CHECK_LOG_SIZE_SECONDS:
             self._log_checked_at, self._log_start = time.monotonic(), _trim(self.log_file, self._log_start)
+        if self.idling:
+            self.idling.check()
         dead = [child for child in self.children if child.process and child.process.poll() is not None]
         return [child.name for child in dead if self._restart(child)]
+
+    def stop_engine(self, engine: Engine) -> None:
+        """For an idle one, which has nothing to save."""
+        assert engine.process is not None
+        engine.process.kill()
+        engine.process.wait()
+        engine.process = None
+        processes.kill_orphans(own=self._pids)
+        engine.remove_scratch()
 
     @property
     def _pids(self) -> set[int]:
@@ -84,49 +97,31 @@ class Service:
 
 
 @contextmanager
-def service_until_signal(settings: Settings, options: ServiceOptions) -> Iterator[Service]:
-    """Run a service. The first stop signal raises KeyboardInterrupt, which shuts the service down cleanly."""
-
-    def interrupt(*_: object) -> None:
-        stop_signals.handle_with(lambda *_: None)
-        raise KeyboardInterrupt
-
-    stop_signals.handle_with(interrupt)
-    with running_service(settings, options) as service:
-        try:
-            yield service
-        finally:
-            # During shutdown, a signal kills the service's processes but must not interrupt the cleanup.
-            stop_signals.handle_with(lambda *_: service.kill())
-
-
-@contextmanager
-def running_service(settings: Settings, options: ServiceOptions) -> Iterator[Service]:
-    """The calling process adopts and finally kills all of its descendants, so it must have no others."""
+def running_service(
+    settings: Settings,
+    engine: Engine | None,
+    listener: socket.socket | None,
+    log: IO[bytes] | None,
+    log_start: int,
+) -> Iterator[Service]:
+    """With a `listener`, it has an API."""
     with ExitStack() as stack:
-        settings.make_home()
-        stack.enter_context(home_lock.for_service(settings.home, engine=options.engine, api=options.api))
-        listener = stack.enter_context(_listen(options.host, options.port)) if options.api else None
         database = Database(settings.database)
         stack.callback(database.close)
         file_modes.restrict_home(settings, database)
         database.migrate()
         Storage(settings.storage_root).check(holds_files=storage_should_hold_files(settings, database))
         file_modes.restrict_storage(settings)
-        log: IO[bytes] | None = None
-        if not options.log_to_stderr:
-            private.make_file(settings.log_file)
-            log = stack.enter_context(settings.log_file.open("ab"))
         service = Service(
-            _url(listener) if listener else None,
-            [],
-            settings.log_file if log else None,
-            log.tell() if log else 0,
+            _url(listener) if listener else None, [], settings.log_file if log else None, log_start
         )
-        processes.adopt_orphans()
-        if options.engine:
-            service.children.append(engine := Engine(settings, log, database, options))
-            stack.callback(engine.remove_scratch)
+        if engine:
+            engine.database = database
+            service.children.append(engine)
+            if not settings.ray_address:
+                stop = partial(service.stop_engine, engine)
+                service.idling = Idling(database, settings.max_idle_seconds, stop, engine.start)
+                stack.callback(service.idling.close)
         stack.callback(processes.kill_descendants)
         if listener:
             settings.service_token()
@@ -149,16 +144,6 @@ def storage_should_hold_files(settings: Settings, database: Database) -> bool:
     with_checkpoint = select(TrialRow.id).where(TrialRow.checkpoint > "")
     with database.reading() as session:
         return any(session.scalar(query.limit(1)) for query in (with_code, with_checkpoint))
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise ServiceError(
-            f"cannot listen on {host}:{port} ({reason}): choose another --host or --port"
-        ) from None
 
 
 def _url(listener: socket.socket) -> str:

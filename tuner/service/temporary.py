@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 
 from tuner import home_lock
 from tuner.errors import TunerError
-from tuner.runtime import collector
 from tuner.service import logs
+from tuner.service.starting import service_until_signal
 from tuner.settings import ServiceOptions, Settings
 
 _POLL_SECONDS = 0.05
@@ -25,8 +25,6 @@ def main(slots: int) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as locks:
         if not locks.enter_context(home_lock.for_temporary_service(settings.home)):
             return  # another run has just started one
-        with collector.paused():
-            from tuner.service.supervisor import service_until_signal
         logs.configure()
         with service_until_signal(settings, ServiceOptions(slots, defer_tune=True)) as service:
             while not home_lock.keep_runs_out(settings.home, locks):

@@ -7,7 +7,6 @@ from tuner.db.reading.overview import TrialSummary
 from tuner_api.charts import scales
 from tuner_api.charts.curves import CROSSES, markers, summary
 from tuner_api.charts.figure import Figure, axis, empty, figure, labels, left_out, link, sentences, undrawable
-from tuner_api.insight import importance
 from tuner_api.insight.axes import Axis, full_text_of
 from tuner_api.insight.leaderboard import ABSENT, Leaderboard, finite, value_of
 
@@ -114,6 +113,8 @@ def parallel(leaderboard: Leaderboard, metric: str | None, log: bool) -> Figure:
 
 
 def importances(sweep_id: str, leaderboard: Leaderboard, metric: str | None) -> Figure:
+    from tuner_api.insight import importance  # here, so that the API starts without NumPy
+
     if metric is None or (found := importance.of(sweep_id, leaderboard, metric)) is None:
         return empty(f"This needs {importance.MIN_TRIALS} ended trials whose results differ.")
     causes = undrawable(t.metrics.get(metric) for t in leaderboard.trials if t.state in importance.STATES)

@@ -101,7 +101,7 @@ def _gaussian_process(features: Array, targets: Array) -> Predict:
     """It learns a length scale for each column, and so ignores the columns that do not matter."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+    from threadpoolctl import threadpool_limits
 
     shape = kernels.RBF(np.ones(features.shape[1]), (0.2, 30))
     kernel = kernels.ConstantKernel(2, "fixed") * shape + kernels.WhiteKernel(0.1, (0.02, 2))

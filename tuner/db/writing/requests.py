@@ -8,6 +8,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from tuner.artifacts.secrets import Sealed
+from tuner.db import notifications
 from tuner.db.reading import extensions, queries, warm_start
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ConflictError, InputError, SpecError
@@ -53,6 +54,7 @@ def submit(
     )
     session.add(row)
     session.flush()
+    notifications.note_request(session)
     return row
 
 
@@ -172,6 +174,7 @@ def _name(row: SweepRow | TrialRow) -> str:
 
 def revise(session: Session, sweep: SweepRow) -> None:
     session.execute(update(SweepRow).where(SweepRow.id == sweep.id).values(revision=SweepRow.revision + 1))
+    notifications.note_request(session)
 
 
 def check_fits(session: Session, bounds: Workers, workers: int | None = None) -> None:

@@ -239,12 +239,12 @@ def requeue_abandoned(session: Session) -> Sequence[TrialRow]:
         state = State.QUEUED if trial.state is State.RUNNING else trial.state
         reason = f"the service stopped; {how_it_goes_on(session, trial)}"
         stop_trial(session, trial, state, reason)
-    for trial in (suspended := _suspended_in_place(session)):
+    for trial in (suspended := suspended_in_place(session)):
         note_no_longer_in_place(session, trial, "the service stopped while the trial was suspended")
     return [*trials, *(trial for trial in suspended if trial not in trials)]
 
 
-def _suspended_in_place(session: Session) -> list[TrialRow]:
+def suspended_in_place(session: Session) -> list[TrialRow]:
     """Those whose last event of that kind is followed by no start and no interruption."""
     waits = TrialRow.state.in_([State.QUEUED, State.PAUSED])
     events = select(TrialRow, EventRow.type, EventRow.details).join(

@@ -8,24 +8,23 @@ The first trial needs no Tune, so the template imports it only when `preload_tun
 """
 
 import argparse
-import atexit
 import fcntl
 import importlib
 import json
+import logging
 import os
 import runpy
 import select
 import shlex
 import signal
 import socket
-import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import SupportsFloat, SupportsIndex
+from typing import NoReturn, SupportsFloat, SupportsIndex
 
 from tuner.runtime import collector, processes
 
@@ -33,17 +32,14 @@ _ADDRESS, _FLUSH_PIPE = "actor-template", "flush-logs"  # in the scratch folder
 _MAX_BYTES = 2**20
 _PRELOAD_TUNE = b"tune"
 _LOG_MONITOR = "log_monitor.py"
-_DAEMONS = (_LOG_MONITOR, "dashboard/dashboard.py", "dashboard/agent.py", "runtime_env/agent/main.py")
+_DAEMONS = (_LOG_MONITOR, "dashboard/agent.py", "runtime_env/agent/main.py")
 _LOG_MONITOR_SECONDS = 0.5  # between its reads of the actors' logs
 _FLUSH_SECONDS = 0.15  # by itself, it reads every 0.1 s
 
-_PRELOADED = (
-    "tuner.engine.controller.coordinator",  # a process that holds an actor's handle imports its class
-    # Ray imports these in every new actor, if they are installed.
-    "pydantic.v1",
-    "starlette.requests",
-    "IPython.core.interactiveshell",
-)
+# The engine needs this too. A process that holds an actor's handle imports its class.
+_SHARED = "tuner.engine.controller.coordinator"
+# Ray imports these in every new actor, if they are installed.
+_PRELOADED = ("pydantic.v1", "starlette.requests", "IPython.core.interactiveshell")
 
 # The launcher lives as long as the fork does, because Ray watches the process that it started.
 _LAUNCHER = f"""\
@@ -69,17 +65,18 @@ os.execv(python, [python, *arguments])
 
 @contextmanager
 def as_interpreter(scratch: Path) -> Iterator[None]:
-    """A cluster that is started within this uses the template, which lives as long as this process."""
+    """A cluster that is started within this uses the template, which lives as long as this process.
+
+    The template is a fork of this process, which must have one thread.
+    """
+    _preload([_SHARED])
     address, launcher, python = str(scratch / _ADDRESS), scratch / "python", sys.executable
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
-        subprocess.Popen(
-            [python, "-P", *["-s"] * sys.flags.no_user_site, "-m", __name__, str(listener.fileno())],
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-            pass_fds=[listener.fileno()],
-            preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGKILL),
-        )
+        parent = os.getpid()
+        if not os.fork():
+            _be_template(listener, parent, scratch)
     command = shlex.join([python, "-I", "-S", "-c", _LAUNCHER, address, python])
     launcher.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     launcher.chmod(0o700)
@@ -186,11 +183,20 @@ def _replace_launcher(
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
 
 
-if __name__ == "__main__":
-    template = socket.socket(fileno=int(sys.argv[1]))
-    scratch_folder = Path(template.getsockname()).parent
-    sys.argv = _serve(template)
-    if sys.argv[0].endswith(_LOG_MONITOR):
-        _slow_log_monitor_down(scratch_folder)
-    atexit.register(os._exit, 0)  # without unloading modules, which is slow and prints tracebacks
-    runpy.run_path(sys.argv[0], run_name="__main__")
+def _be_template(listener: socket.socket, parent: int, scratch: Path) -> NoReturn:
+    from ray._raylet import setproctitle  # type: ignore[attr-defined]
+
+    try:
+        processes.die_with_parent(parent, signal.SIGKILL)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        logging.root.handlers.clear()  # Ray gives each of its processes their own
+        logging.root.setLevel(logging.WARNING)
+        setproctitle(__name__)
+        sys.argv = _serve(listener)
+        if sys.argv[0].endswith(_LOG_MONITOR):
+            _slow_log_monitor_down(scratch)
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)  # the stack above is the parent's

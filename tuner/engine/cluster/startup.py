@@ -95,9 +95,13 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
     # Each list of `requirements` gets a copy of our environment. Ray keeps only 10 GB of those by default.
     os.environ.setdefault("RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB", "50")
     os.environ.update({f"RAY_{name}": "3000" for name in _POLLING_PERIODS})
+    os.environ["OMP_NUM_THREADS"] = "1"  # or importing NumPy would start threads
     with actor_template.as_interpreter(scratch), collector.paused():
         import ray
+        from ray._private import services
 
+        # Even without `include_dashboard`, Ray starts one for its usage statistics, and waits for it.
+        services.start_api_server = lambda *arguments, **options: ("", None)
         ray.init(
             num_cpus=slots,
             num_gpus=gpus,

@@ -15,6 +15,7 @@ from typing import Any
 
 import ray
 
+from tuner.db.notifications import follow_requests
 from tuner.engine import messages
 from tuner.engine.controller import autoscaling, loading
 from tuner.engine.controller.dispatch import Dispatcher
@@ -33,6 +34,7 @@ from tuner.states import Request, State
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
+_QUIET_TICK_SECONDS = 0.5  # between two ticks, while nothing happens
 _HEARTBEAT_SECONDS = 2.0
 # Timings and the clock also change an allocation, so it is reviewed regularly, for at most 5% of the time.
 _REVIEW_SECONDS, _REVIEW_PER_ALLOCATION = 0.2, 20
@@ -76,10 +78,13 @@ class Coordinator:
         self._persistence.requeue_abandoned()
         actors = []
         if self._settings.ray_address:
-            self._spawn(autoscaling.follow(self._pool, self._sweeps.values(), self._settings.idle_seconds))
+            self._spawn(
+                autoscaling.follow(self._pool, self._sweeps.values(), self._settings.max_idle_seconds)
+            )
         else:
             actors = self._pool.fill()
         warming = self._spawn(self._warm_up(actors))
+        listening = self._spawn(follow_requests(self._persistence.database.engine, self._woken.set))
         heartbeat_at, announced = 0.0, None
         while self._stop_by is None or self._leases():
             if self._failure:  # exit: the restarted engine reloads its state from SQL
@@ -89,13 +94,25 @@ class Coordinator:
             if time.monotonic() - heartbeat_at > _HEARTBEAT_SECONDS or state != announced:
                 self._persistence.heartbeat(*state, self._sweeps.values())
                 heartbeat_at, announced = time.monotonic(), state
+            is_busy = self._woken.is_set()
             self._woken.clear()
             self._tick()
+            await self._await_news(_TICK_SECONDS if is_busy else _QUIET_TICK_SECONDS)
+        listening.cancel()
+        self._persistence.refresh(self._sweeps)
+        self._persistence.fence.resign()
+
+    async def _await_news(self, seconds: float) -> None:
+        """Records that do not wake the coordinator are collected for `_TICK_SECONDS`, for one commit."""
+        for _ in range(round(seconds / _TICK_SECONDS)):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await self._woken.wait()
-        self._persistence.refresh(self._sweeps)
-        self._persistence.fence.resign()
+            self._pass_time()
+            self._memory.check()
+            is_stale = any(sweep.revision is None for sweep in self._sweeps.values())
+            if self._woken.is_set() or is_stale or any(lease.records for lease in self._leases()):
+                return
 
     async def stop(self) -> None:
         self._stop_by = self._now + _CHECKPOINT_GRACE_SECONDS
@@ -162,11 +179,13 @@ class Coordinator:
 
     # The tick
 
-    def _tick(self) -> None:
+    def _pass_time(self) -> None:
         passed, self._ticked_at = time.monotonic() - self._ticked_at, time.monotonic()
         self._now += (passed := min(passed, _LONGEST_TICK_SECONDS))
         for sweep in self._sweeps.values():
             sweep.pass_time(passed)
+
+    def _tick(self) -> None:
         refreshed = self._persistence.refresh(self._sweeps)
         for sweep in list(self._sweeps.values()):
             if sweep.ended and not sweep.all_leases:
@@ -180,7 +199,6 @@ class Coordinator:
             self._wind_down(self._stop_by)
         elif is_due or self._lease_states() != self._allocated_for:
             self._reallocate(sweeps)
-        self._memory.check()
         for sweep in sweeps:
             self._experiments.suggest(sweep)
         for change in self._persistence.save(sweeps, self._pool.capacity.cpus):

@@ -63,7 +63,7 @@ class Change:
 class Persistence:
     def __init__(self, config: EngineConfig, when_replaced: Callable[[], None]) -> None:
         self.storage = Storage(config.settings.storage_root)
-        database = Database(config.settings.database)
+        database = self.database = Database(config.settings.database)
         self.fence = Fence(database, config.fencing_token, when_replaced)
         self._revisions = Poller(database, self.fence, queries.REVISIONS)
         self._nccl = config.settings.nccl

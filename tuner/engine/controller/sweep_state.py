@@ -26,8 +26,8 @@ from tuner.stopping.rungs import Rungs
 
 # Once the time budget is spent, trials get this long to finish their step and save.
 _SAVING_SECONDS = 10.0
-# A Tune trial costs as much as a short lease does. Shorter ones than this get one only to be resized.
-_LONG_LEASE_SECONDS = 5.0
+# A Tune trial takes 0.15 s of a core to start. Shorter leases than this get one only to be resized.
+_LONG_LEASE_SECONDS = 30.0
 
 # In an error's last line, or for a script that ends as `timeout` does, in its first.
 _TIMED_OUT = re.compile(r"(?i)(timed? ?out|alarm clock).*\Z|\Athe script exited with code 124\b")

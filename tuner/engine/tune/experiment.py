@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.air._internal import usage
 from ray.train.constants import _get_ray_train_session_dir
 from ray.tune.experiment import Trial
 
@@ -28,6 +29,9 @@ _TUNE_SETTINGS = {
     # The searcher suggests only trials that have a lease, and all of those should start at once.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
+
+# To count an experiment's callbacks for Ray's usage statistics, this imports wandb and MLflow.
+usage.tag_callbacks = lambda callbacks: False
 
 
 def run(history: History, number: int, config: EngineConfig) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.runtime.protocol import Event, Imported, Packages
 
-_TOP_LEVEL = re.compile(r"^(\w+)(?:/|\.(?:py|[\w.-]*so),)", re.MULTILINE)
+_TOP_LEVEL = re.compile(r"\n(\w+)(?:/|\.(?:py|[\w.-]*so),)")
 _HEADER = re.compile(r"^(?:Name|Version): *(\S+)", re.MULTILINE)
 
 
@@ -29,7 +29,6 @@ def _installed_in(folder: Path, changed_at: int) -> list[tuple[str, str, frozens
     found = []
     for package in distributions(path=[str(folder)]):
         if len(header := _HEADER.findall((package.read_text("METADATA") or "")[:2000])) >= 2:
-            found.append(
-                (header[0], header[1], frozenset(_TOP_LEVEL.findall(package.read_text("RECORD") or "")))
-            )
+            modules = _TOP_LEVEL.findall(f"\n{package.read_text('RECORD')}")
+            found.append((header[0], header[1], frozenset(modules)))
     return found
