@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -47,19 +47,10 @@ def idle(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
 
 
 def own_share(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
-    """Of all processes but the trials'. An actor's time is lost when it ends, so all are sampled."""
     even = sweeps(0)["even"]
     plan, _ = arena.place(even.abridged() if abridged else even)
     with arena.service() as service:
-        used: dict[int, float] = {}
-
-        def sample() -> float:
-            for process in [service.process, *service.descendants()]:
-                with suppress(psutil.NoSuchProcess):
-                    if process.name() != "tuner-trial":
-                        used[process.pid] = sum(process.cpu_times()[:2])
-            return sum(used.values())
-
+        sample = _processor_seconds(service, with_trials=False)
         before, began = sample(), time.monotonic()
         sweep = submit(service.client, plan)
         with ThreadPoolExecutor() as pool:
@@ -95,23 +86,26 @@ def _keeping_state(service: Service, arena: Arena, steps: int) -> Iterator[tuple
 
 
 def _processor_seconds_for_each_trial(service: Service, journal: Journal, trials: int) -> float:
-    """From the first tenth of the sweep on. A process's time includes its ended children, such as trials.
+    """From the first tenth of the sweep on."""
+    sample = _processor_seconds(service, with_trials=True)
+    first = wait_for(lambda: (count := len(journal.read("report"))) >= trials // 10 and count, every=0.1)
+    before = sample()
+    wait_for(lambda: sample() and len(journal.read("report")) == trials, seconds=trials, every=1)
+    return (sample() - before) / (trials - first)
 
-    Ray's actors leave no account when they end, so all processes are sampled while the sweep runs.
-    """
+
+def _processor_seconds(service: Service, *, with_trials: bool) -> Callable[[], float]:
+    """Ray's actors leave no account when they end, so call the result often. A trial counts once it ends."""
     used: dict[int, float] = {}
 
-    def sample() -> int:
+    def sample() -> float:
         for process in [service.process, *service.descendants()]:
             with suppress(psutil.NoSuchProcess):
                 if process.name() != "tuner-trial":
-                    used[process.pid] = sum(process.cpu_times()[:4])
-        return len(journal.read("report"))
+                    used[process.pid] = sum(process.cpu_times()[: 4 if with_trials else 2])
+        return sum(used.values())
 
-    first = wait_for(lambda: (count := sample()) >= trials // 10 and count, every=0.1)
-    before = sum(used.values())
-    wait_for(lambda: sample() == trials, seconds=trials, every=1)
-    return (sum(used.values()) - before) / (trials - first)
+    return sample
 
 
 def _cores_used(service: Service, seconds: float) -> float:
