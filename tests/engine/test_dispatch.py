@@ -116,7 +116,7 @@ def test_a_failed_joiner_caps_the_trial_until_it_is_pinned_anew(trial):
     assert trial.built_in(trial.pin(2)) == 2
 
 
-@pytest.mark.parametrize(("pinned", "seconds", "has_one"), [(1, 4, False), (1, 6, True), (2, 0, True)])
+@pytest.mark.parametrize(("pinned", "seconds", "has_one"), [(1, 29, False), (1, 31, True), (2, 0, True)])
 def test_a_lease_gets_a_tune_trial_to_be_resized_or_once_leases_are_long(trial, pinned, seconds, has_one):
     trial.sweep.pass_time(seconds)
     trial.pin(pinned)

@@ -169,7 +169,7 @@ def test_a_newer_home_is_refused_untouched(tmp_path):
     done = command(home, "serve", "--port", 0)
     assert (done.returncode, "from a newer Elastic Tuner" in done.stderr) == (1, True)
     after = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
-    assert after == before | {home / "lock": b"", home / "api.lock": b""}
+    assert after == before | {home / name: b"" for name in ("lock", "api.lock", "service.log")}
 
 
 def test_an_emptied_storage_folder_is_taken_for_a_mount_point_and_a_deleted_one_is_not(tmp_path):

@@ -1,6 +1,6 @@
 """The engine's process: `python -m tuner.engine SCRATCH SLOTS GPUS DEFER_TUNE`.
 
-The last two may be empty. It reads its fencing token from its standard input, once Ray is up.
+The last two may be empty. It reads its fencing token from its standard input, before it starts Ray.
 SIGTERM checkpoints the trials first. SIGHUP means that the supervisor is gone, and kills everything at once.
 """
 
@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -38,7 +39,12 @@ def main(scratch: Path, slots: int, gpus: int | None, defer_tune: bool) -> None:
             templates[gpu] = ForkTemplate(scratch / f"template{len(templates) or ''}", 1, environment).address
 
     start_template("")  # first, so that it imports torch while Ray starts
-    cluster = startup.joined_cluster(address) if address else startup.embedded_cluster(slots, gpus, scratch)
+    fencing_token = cache(sys.stdin.read)
+    if address:
+        fencing_token()
+        cluster = startup.joined_cluster(address)
+    else:
+        cluster = startup.embedded_cluster(slots, gpus, scratch, after_imports=fencing_token)
     with cluster as nodes:
         import ray
 
@@ -51,11 +57,10 @@ def main(scratch: Path, slots: int, gpus: int | None, defer_tune: bool) -> None:
         for node in nodes.values():
             for gpu in startup.gpu_ids(min(int(node.gpus), node.cpus)):
                 start_template(gpu)
-        fencing_token = sys.stdin.read()
         stopping = SimpleQueue[bool]()  # a signal handler may put to it at any moment
         signal.signal(signal.SIGTERM, lambda *_: stopping.put(True))  # after ray.init, which sets its own
         config = EngineConfig(
-            nodes, settings, fencing_token, scratch, users_environment, templates, defer_tune
+            nodes, settings, fencing_token(), scratch, users_environment, templates, defer_tune
         )
         coordinator = start_coordinator(config)
         running = coordinator.run.remote()

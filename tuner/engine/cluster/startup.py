@@ -8,7 +8,7 @@ import logging
 import os
 import platform
 import site
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -89,8 +89,10 @@ def confine(scratch: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[dict[str, Resources]]:
-    """Without `gpus`, Ray counts them."""
+def embedded_cluster(
+    slots: int, gpus: int | None, scratch: Path, after_imports: Callable[[], object] = lambda: None
+) -> Iterator[dict[str, Resources]]:
+    """Without `gpus`, Ray counts them. Nothing of Ray starts until `after_imports` has returned."""
     options = confine(scratch)
     # Each list of `requirements` gets a copy of our environment. Ray keeps only 10 GB of those by default.
     os.environ.setdefault("RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB", "50")
@@ -102,6 +104,7 @@ def embedded_cluster(slots: int, gpus: int | None, scratch: Path) -> Iterator[di
 
         # Even without `include_dashboard`, Ray starts one for its usage statistics, and waits for it.
         services.start_api_server = lambda *arguments, **options: ("", None)
+        after_imports()
         ray.init(
             num_cpus=slots,
             num_gpus=gpus,
