@@ -110,22 +110,28 @@ class Recorder:
         count, known = len(sys.modules), _variables(sys.modules.get(statement.module))
         if (may_load := not known or not known.keys() >= {*statement.names}) and self._has_changed():
             self.close()
-        self._is_in_library = True
-        self._install()
         try:
-            yield
+            with self._in_library():
+                yield
         except BaseException:
             if len(sys.modules) != count:  # no template can repeat a part of an import
                 self.close()
             raise
-        finally:
-            self._is_in_library = False
-            self._install()
         if self._file:
             self._imports += [statement] * (len(sys.modules) != count)
             self._watch(statement.module)
             if may_load:
                 self._note_settings()
+
+    @contextmanager
+    def _in_library(self) -> Iterator[None]:
+        was_in_library, self._is_in_library = self._is_in_library, True
+        self._install()
+        try:
+            yield
+        finally:
+            self._is_in_library = was_in_library
+            self._install()
 
     def _is_users(self, frame: FrameType | None) -> bool:
         if not frame or threading.current_thread() is not threading.main_thread():
@@ -144,9 +150,12 @@ class Recorder:
 
     def _note_settings(self) -> None:
         self._watched = {module: _variables(module).copy() for module in self._watched}
-        self._settings = _settings()
+        with self._in_library():  # torch's getters make imports
+            self._settings = _settings()
 
     def _has_changed(self) -> bool:
+        with self._in_library():
+            settings = _settings()
         # A private variable of the standard library or of torch is a cache, as for `cuda.is_available()`.
         rebound = (
             (str(before.get("__name__")).partition(".")[0], name)
@@ -154,7 +163,7 @@ class Recorder:
             for name, value in before.items()
             if _variables(module).get(name) is not value
         )
-        return self._settings != _settings() or any(
+        return self._settings != settings or any(
             not name.startswith("_") or not (top == "torch" or top in sys.stdlib_module_names)
             for top, name in rebound
         )
