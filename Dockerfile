@@ -1,5 +1,9 @@
 # One image for every part in docker-compose.yml. Add what your trials import, or name it under `requirements`.
-FROM python:3.11-slim-bookworm
+ARG BASE=python:3.11-slim-bookworm
+FROM $BASE
+
+# torch.compile and Triton build code as they run.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 
 # PyPI's torch brings its own CUDA and NCCL. For a driver that is too old for it, name an index with another build.
 ARG TORCH_INDEX=""

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Faster than pip, which compiles on one core, and libraries' tests too. Some libraries ship files that fail.
 COMPILE := -$(PYTHON) -W ignore -m compileall -qq -j 0 -x '/tests?/'
 
-.PHONY: install demo test-fast test test-isolated test-oldest test-bench test-gpu bench lint constraints
+.PHONY: install demo test-fast test test-isolated test-oldest test-bench test-image test-gpu bench lint constraints
 
 install: .venv/.installed
 
@@ -47,6 +47,10 @@ OLDEST_PIP := .venv/oldest-pip/bin/python -m pip install --quiet --no-compile --
 	$(COMPILE) .venv/oldest
 	touch $@
 
+# As root, with Debian's buildah and debootstrap.
+test-image:
+	tests/image/check.sh
+
 test-gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m tuner.gpu_check
@@ -63,4 +67,4 @@ lint: install
 # Records the versions in .venv as the tested ones. CUDA's packages are left to torch, which pins its own.
 constraints:
 	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude setuptools \
-		| grep -vE '^(nvidia-|cuda-|triton=)' > constraints.txt
+		| grep -vP '^(nvidia-(?!ml-py)|cuda-|triton=)' > constraints.txt

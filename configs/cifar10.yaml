@@ -1,4 +1,4 @@
-# ResNet-18 and VGG-16 on CIFAR-10. This takes days on a few CPUs: set `gpus` to 1 if you have GPUs.
+# ResNet-18 and VGG-16 on CIFAR-10. This takes days on a few CPUs, so use a machine with GPUs.
 name: cifar10
 entrypoint: tuner_workloads.cifar:train
 method: bayes
@@ -14,4 +14,3 @@ parameters:
   loaders: {value: 2}  # loader processes for each worker
   data: {value: null}  # the folder cifar-10-batches-py; null downloads it
 early_terminate: {type: auto}
-workers: {gpus: 0}

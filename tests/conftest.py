@@ -30,6 +30,7 @@ STARTS_PROCESSES = {
 RUN_EXAMPLES = ("test_in_browser", "test_manual", "test_plain_example", "test_trainers", "test_users_project")
 # The groups that start first, so that no process is left with a long one at the end.
 LONGEST = (
+    "cluster/test_slurm",
     *("recovery/test_disks", "command/test_lifetime", "recovery/test_chaos", "command/test_install"),
     *(
         "test_contest",
@@ -45,7 +46,7 @@ LONGEST = (
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, tmp_path):
     """No test sees the settings, or the home, of whoever runs it."""
-    for name in [name for name in os.environ if name.startswith("TUNER_")]:
+    for name in [name for name in os.environ if name.startswith(("TUNER_", "SLURM_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TUNER_HOME", str(tmp_path / "home"))
 
@@ -84,8 +85,7 @@ def local_cluster():
 
 @pytest.fixture(scope="session")
 def shared_service(tmp_path_factory):
-    """Ray takes our word for the GPU, so placement can be tested on a machine that has none."""
-    with Service(tmp_path_factory.mktemp("home"), 3, "--gpus", "1") as service:
+    with Service(tmp_path_factory.mktemp("home"), 3, "--gpus", "0") as service:
         yield service
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from tuner import home_holder
 from tuner.errors import ServiceError
 
 _ENGINE, _API = "lock", "api.lock"
@@ -18,6 +19,7 @@ _PATIENCE_SECONDS, _RETRY_SECONDS = 2.0, 0.05  # a client holds a lock for a mom
 @contextmanager
 def for_service(home: Path, *, engine: bool, api: bool) -> Iterator[None]:
     """A home has at most one engine, and any number of APIs."""
+    home_holder.check_is_not_elsewhere(home)
     with ExitStack() as stack:
         for name in [_ENGINE] * engine + [_API] * api:
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -28,12 +30,15 @@ def for_service(home: Path, *, engine: bool, api: bool) -> Iterator[None]:
                         "or set TUNER_HOME to another folder"
                     )
                 time.sleep(_RETRY_SECONDS)
+        if engine:
+            stack.enter_context(home_holder.held(home))
         yield
 
 
 @contextmanager
 def for_client(home: Path) -> Iterator[bool]:
     """Yields whether no service runs on the home. If so, no engine can start until the block ends."""
+    home_holder.check_is_not_elsewhere(home)
     with _attempt(home / _API, exclusive=True) as has_no_api:
         pass
     with _attempt(home / _ENGINE, exclusive=False) as has_no_engine:
@@ -106,6 +111,10 @@ def _attempt(path: Path, *, exclusive: bool) -> Iterator[bool]:
             is_held = True
         except BlockingIOError:
             is_held = False
+        except OSError as error:
+            raise ServiceError(
+                f"the file system of {path.parent} has no locks ({error.strerror}): choose another TUNER_HOME"
+            ) from None
         try:
             yield is_held
         finally:

@@ -23,8 +23,9 @@ class Origin:
 
     machine: str
     folder: str
+    is_shared: bool = False  # by the nodes of a SLURM cluster
 
     @property
     def local_folder(self) -> Path | None:
-        is_here = self.machine == identity() and os.path.isdir(self.folder)  # noqa: PTH112
+        is_here = (self.is_shared or self.machine == identity()) and os.path.isdir(self.folder)  # noqa: PTH112
         return Path(self.folder) if is_here else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from tuner import sizes
+from tuner import sizes, slurm
 from tuner.errors import InputError
 
 DEFAULT_PORT = 8470
@@ -21,9 +21,10 @@ _EXPECTED = {
 }
 
 
-def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
-    """Return a copy of the environment for users' code, without the service's tokens and passwords."""
+def for_users_code(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return a copy of the environment, without the service's tokens and passwords, or SLURM's variables."""
     hidden = {*_SECRETS, HIDDEN_VARIABLE, *environment.get(HIDDEN_VARIABLE, "").split()}
+    hidden |= {name for name in environment if name.startswith(slurm.VARIABLES)}
     return {name: value for name, value in environment.items() if name not in hidden}
 
 

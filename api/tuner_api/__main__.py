@@ -1,5 +1,6 @@
 """The API's process: `python -m tuner_api FD`, where FD is a listening socket."""
 
+import signal
 import socket
 import sys
 
@@ -8,6 +9,7 @@ from tuner.service import logs
 
 
 def main(descriptor: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # uvicorn raises it again once it has stopped
     logs.configure()
     with collector.paused():
         from tuner.artifacts.layout import Storage

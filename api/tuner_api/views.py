@@ -270,7 +270,7 @@ class Event(View):
     """Some events have further keys.
 
     `resized` has `delay_seconds`, `stall_seconds` and `tune_iteration`, `batch_grown` has `batch_size`,
-    and a requested `retried` has `code`.
+    and a requested `retried` has `code`. The end of a trial on one whole GPU may have `gpu_share`.
     """
 
     model_config = ConfigDict(extra="allow")

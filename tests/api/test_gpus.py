@@ -2,13 +2,15 @@
 
 import csv
 import json
+import re
 
 import pytest
 
 import tuner
 from support import command
+from tuner.db.reading import queries
 from tuner.db.tables import EngineRow
-from tuner.db.writing import writes
+from tuner.db.writing import gpu_advice, writes
 from tuner.states import State
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -33,6 +35,80 @@ def test_a_sweep_keeps_its_gpus_as_typed_and_is_refused_if_its_fractions_cannot_
     assert json.dumps([spec["workers"]["gpus"] for spec in specs]) == "[0, 1, 2, 0.333]"
     with pytest.raises(tuner.SpecError, match=r"3 GPUs for 3 x 0\.6, each on one GPU, and the service has 2"):
         client.submit({"entrypoint": "a:b", "method": "grid", "workers": {"gpus": 0.6, "min": 3}})
+
+
+def gpus_for(client, tmp_path, files, **keys):
+    for name, text in files.items():
+        (tmp_path / "code" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "code" / name).write_text(text)
+    keys = keys if keys.keys() & {"entrypoint", "command"} else {"program": "a.py"} | keys
+    return client.submit({"method": "grid"} | keys, tmp_path / "code").spec["workers"].get("gpus")
+
+
+@pytest.mark.parametrize(
+    ("files", "keys", "gpus"),
+    [
+        ({"a.py": "import os, torch.nn as nn"}, {}, 1),
+        ({"a.py": "import torch"}, {"workers": {"gpus": 0}}, 0),
+        ({"a.py": "import torch"}, {"workers": {"cpus": 2}}, 1),
+        ({"a.py": "if True:\n  from tensorflow import keras"}, {}, 1),
+        ({"a.py": "import sklearn  # import torch\n'import jax'", "other.py": "import torch"}, {}, 0),
+        ({"a.py": "from sklearn import utils", "utils.py": "import torch"}, {}, 0),
+        ({"a.py": "from p import m", "src/p/m.py": "from .n import f", "src/p/n.py": "import jax"}, {}, 1),
+        ({"a.py": "import p", "p/__init__.py": "from . import m", "p/m.py": "import a, keras"}, {}, 1),
+        ({"a.py": "hydra.utils.instantiate(c)", "models.py": "import lightning"}, {}, 1),
+        ({"a.py": "def broken(:"}, {}, 0),
+        ({"go.sh": "python b.py", "b.py": "import transformers"}, {"command": ["bash", "go.sh"]}, 1),
+        ({"p/m.py": "import torch", "p/n.py": ""}, {"entrypoint": "p.m:f"}, 1),
+        ({"p/m.py": "import torch", "p/n.py": ""}, {"entrypoint": "p.n:f"}, 0),
+        ({"a.py": ""}, {"entrypoint": "tuner_workloads.digits:train"}, 1),
+    ],
+)
+def test_code_that_reaches_a_gpu_framework_gets_a_gpu(client, tmp_path, files, keys, gpus):
+    assert gpus_for(client, tmp_path, files, **keys) == gpus
+
+
+def test_a_function_that_uses_torch_gets_a_gpu(client):
+    def with_torch(trial):
+        import torch
+
+        return torch.rand(1)
+
+    sweeps = [client.submit({"entrypoint": each, "method": "grid"}) for each in (with_torch, lambda trial: 1)]
+    assert [sweep.spec["workers"]["gpus"] for sweep in sweeps] == [1, 0]
+
+
+def test_a_trial_that_would_not_fit_on_the_gpus_gets_none_and_the_command_says_so(api, client, tmp_path):
+    keys = {"entrypoint": "tuner_workloads.digits:train", "method": "grid", "workers": {"min": 3}}
+    (tmp_path / "code").mkdir()
+    (file := tmp_path / "code/s.json").write_text(json.dumps(keys))
+    said = " ".join(run(api, "submit", file).stderr.split())
+    assert "Each trial gets 3 to 4 workers, each with 1 CPU and no GPU. To give it one" in said
+    assert client.sweeps()[0].warnings == [
+        "its trials get no GPU, since a trial would need 3 GPUs, and the service has 2"
+    ]
+
+
+def test_a_repeated_request_gets_the_same_sweep_although_the_gpus_have_changed(api, client):
+    def submit():
+        keys = {"entrypoint": "tuner_workloads.digits:train", "method": "grid"}
+        return api.http.post("/api/v1/sweeps", json=keys, headers={"Idempotency-Key": "k"}).json()
+
+    first = submit()
+    with api.database.writing() as session:
+        session.get(EngineRow, 1).nodes = [[8, 0]]
+    assert (submit(), first["spec"]["workers"]["gpus"]) == (first, 1)
+
+
+def test_the_advised_fraction_fits_the_largest_trial_so_far(api, client):
+    sweep_id, advised = api.submit(method="random", run_cap=9, workers={"gpus": 1}), []
+    for number, share in enumerate([0.05, 0.07, 0.06, 0.21, 0.1, 0.41]):
+        trial_id = api.add_trial(sweep_id, number)
+        with api.database.writing() as session:
+            writes.add_event(session, queries.trial(session, trial_id), "completed", "", gpu_share=share)
+            gpu_advice.update(session, sweep_id)
+        advised.append(re.findall(r"gpus: ([\d.]+)", " ".join(client.sweep(sweep_id).warnings)))
+    assert advised == [[], [], ["0.1"], ["0.33"], ["0.33"], []]
 
 
 def test_the_cluster_shows_who_holds_how_much_of_its_gpus(api, client):

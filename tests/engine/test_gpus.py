@@ -63,7 +63,7 @@ class Cluster:
         monkeypatch.setattr(pool_module, "_on", lambda node: node.name)
         monkeypatch.setattr(pool_module, "_close", lambda actor: self._kill(actor) or asyncio.sleep(0))
         monkeypatch.setattr(pool_module.ray, "kill", self._kill)
-        config = EngineConfig(nodes, Settings(Path(), ray_address=address), "", None, {}, {})
+        config = EngineConfig(nodes, Settings(Path(), ray_address=address), "", None, {})
         self.pool = Pool(config, None, spawn)
         self.dispatcher = Dispatcher(self.pool, lambda: self.now)
 

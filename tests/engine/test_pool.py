@@ -22,7 +22,7 @@ def pool(monkeypatch, tmp_path):
     monkeypatch.setattr(pool_module, "_WorkerActor", Mock())
     monkeypatch.setattr(pool_module, "_on", Mock())
     monkeypatch.setattr(pool_module.ray, "kill", Mock())
-    config = EngineConfig({}, Settings(tmp_path, ray_address="auto"), "", None, None, None)
+    config = EngineConfig({}, Settings(tmp_path, ray_address="auto"), "", None, None)
     return Pool(config, None, lambda work: work.close())
 
 

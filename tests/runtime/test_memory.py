@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tuner import sizes
+from tuner.runtime import cgroups
 from tuner.runtime.machine_memory import MachineMemory, Memory
 from tuner.runtime.trial_memory import TrialMemory
 from tuner.sizes import GIB, MIB
@@ -37,6 +38,24 @@ def machine(tmp_path):
         return MachineMemory(tmp_path / "proc")
 
     return machine
+
+
+@pytest.mark.parametrize(
+    ("memberships", "mounts", "files", "cpus"),
+    [
+        ("0::/a/b\n", V2_MOUNTS, {"a/b/cpu.max": "max 100000", "a/cpu.max": "450000 100000"}, 4),
+        ("0::/a\n", V2_MOUNTS, {"a/cpu.max": "50000 100000"}, 1),
+        ("0::/a\n", V2_MOUNTS, {"a/cpu.max": "9900000 100000"}, 16),
+        ("1:cpu:/\n", V1_MOUNTS, {"../cpu/cpu.cfs_quota_us": 300, "../cpu/cpu.cfs_period_us": 100}, 3),
+        ("1:cpu:/\n", V1_MOUNTS, {"../cpu/cpu.cfs_quota_us": -1, "../cpu/cpu.cfs_period_us": 100}, 16),
+    ],
+)
+def test_the_cpus_are_those_of_the_tightest_quota(
+    machine, tmp_path, monkeypatch, memberships, mounts, files, cpus
+):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)))
+    machine(memberships, mounts, files)
+    assert cgroups.usable_cpus(tmp_path / "proc") == cpus
 
 
 def test_without_a_limit_the_hosts_figures_count(machine):

@@ -1,7 +1,25 @@
-"""Fractions of a GPU that is only declared to Ray. The trials end as they are imported."""
+"""A service with a GPU that is only declared to Ray. Most trials end as they are imported."""
 
-from support import events, first_trial, wait_for, wait_state
+import json
+import os
 
+import pytest
+import torch
+
+import on_gpu
+from support import Service, events, first_trial, local_outcome, outcome, wait_for, wait_state
+
+pytestmark = pytest.mark.isolated
+
+# In place of the driver's library. A trial writes the bytes that it uses to a file.
+NVML = """
+import pathlib, types
+
+class NVMLError(Exception): pass
+nvmlInit = nvmlShutdown = lambda: None
+nvmlDeviceGetHandleByIndex = lambda index: pathlib.Path(__file__).with_name(f"used{index}")
+nvmlDeviceGetMemoryInfo = lambda file: types.SimpleNamespace(used=int(file.read_text()), total=100)
+"""
 TRIAL = """
 import os, pathlib, time
 
@@ -11,6 +29,39 @@ while pathlib.Path({hold!r}).exists():
 raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
 def train(trial): pass
 """
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    (folder / "pynvml.py").write_text(NVML)
+    (folder / "used0").write_text("15")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, driver):
+    path = os.pathsep.join([*filter(None, [os.environ.get("PYTHONPATH")]), str(driver)])
+    with Service(tmp_path_factory.mktemp("home"), 3, "--gpus", "1", PYTHONPATH=path) as service:
+        yield service
+
+
+def test_a_script_that_imports_torch_gets_a_gpu_and_is_told_which_fraction_would_fit(service, tmp_path):
+    (tmp_path / "helper.py").write_text("def later(): import torch")
+    (tmp_path / "train.py").write_text(
+        "import os, time, helper\n"
+        "print(os.environ['CUDA_VISIBLE_DEVICES'], os.environ['FLASH_ATTENTION_DETERMINISTIC'])\n"
+        "time.sleep(6)  # the least that is measured"
+    )
+    (tmp_path / "s.json").write_text(json.dumps({"program": "train.py", "method": "grid"}))
+    done = service.command("submit", "s.json", "--json", cwd=tmp_path)
+    assert "Each trial gets 1 CPU and 1 GPU." in done.stderr
+    sweep = service.client.sweep(json.loads(done.stdout)["id"]).wait(120)
+    assert (sweep.state, sweep.trials()[0].logs().splitlines()[-1]) == ("completed", "0 1")
+    assert sweep.warnings[-1].endswith(
+        "15% of a GPU's memory. With `workers: {gpus: 0.2}`, 5 would run on each GPU at once"
+    )
+    assert ("torch does not find" in sweep.warnings[0]) != torch.cuda.is_available()
 
 
 def test_three_thirds_share_a_gpu_until_a_whole_trial_gets_it_and_their_errors_say_so(service, tmp_path):
@@ -51,3 +102,24 @@ def test_a_trial_that_is_paused_in_place_keeps_its_gpu_from_other_sweeps(service
     trial.resume().wait(120)
     assert [event["type"] for event in trial.events()] == ["started", "paused", "resumed", "failed"]
     assert other.wait(120).trials()[0].data["started_at"] > events(trial, "resumed")[0]["time"]
+
+
+def test_a_worker_sees_only_the_gpus_that_it_holds(service):
+    (without,) = service.submit("on_gpu.py:train", workers={"max": 1, "gpus": 0}).wait(120).trials()
+    (with_gpu,) = service.submit("on_gpu.py:train").wait(120).trials()
+    assert (without.state, without.logs()) == ("completed", "GPUs: ''\n")
+    assert with_gpu.logs().startswith("GPUs: '0'\n")
+    if torch.cuda.is_available():
+        assert outcome(with_gpu) == local_outcome(on_gpu.train, with_gpu, device="cuda:0")
+    else:
+        assert "torch finds none" in with_gpu.error
+
+
+@pytest.mark.gpu
+def test_workers_on_all_gpus_exchange_gradients_over_nccl(tmp_path):
+    gpus = min(torch.cuda.device_count(), 4)
+    if gpus == 1:
+        pytest.skip("NCCL needs a GPU for each worker")
+    with Service(tmp_path, gpus) as service:
+        (trial,) = service.submit("on_gpu.py:train", workers={"gpus": 1, "min": gpus}).wait(200).trials()
+        assert outcome(trial) == local_outcome(on_gpu.train, trial, device="cuda:0")

@@ -1,4 +1,4 @@
-"""Replays, the conditions on record, saved files, and GPUs."""
+"""Replays, the conditions on record, and saved files."""
 
 import json
 from urllib.parse import quote
@@ -6,8 +6,7 @@ from urllib.parse import quote
 import pytest
 import torch
 
-import on_gpu
-from support import Service, events, local_outcome, outcome
+from support import events, outcome
 from tuner.db.database import Database
 from tuner.db.reading import queries
 from tuner.errors import ConflictError, NotFoundError
@@ -74,24 +73,3 @@ def test_saved_files_can_be_downloaded(service, tmp_path):
     assert (tmp_path / "latest.txt").read_text() == "from the loop"
     with pytest.raises(NotFoundError, match=r"It saved: latest\.txt"):
         trial.download(tmp_path, "final.pt")
-
-
-def test_a_worker_sees_only_the_gpus_that_it_holds(service):
-    (without,) = service.submit("on_gpu.py:train", workers={"max": 1}).wait(120).trials()
-    (with_gpu,) = service.submit("on_gpu.py:train", workers={"gpus": 1}).wait(120).trials()
-    assert (without.state, without.logs()) == ("completed", "GPUs: ''\n")
-    assert with_gpu.logs().startswith("GPUs: '0'\n")
-    if torch.cuda.is_available():
-        assert outcome(with_gpu) == local_outcome(on_gpu.train, with_gpu, device="cuda:0")
-    else:
-        assert "torch finds none" in with_gpu.error
-
-
-@pytest.mark.gpu
-def test_workers_on_all_gpus_exchange_gradients_over_nccl(tmp_path):
-    gpus = min(torch.cuda.device_count(), 4)
-    if gpus == 1:
-        pytest.skip("NCCL needs a GPU for each worker")
-    with Service(tmp_path, gpus) as service:
-        (trial,) = service.submit("on_gpu.py:train", workers={"gpus": 1, "min": gpus}).wait(200).trials()
-        assert outcome(trial) == local_outcome(on_gpu.train, trial, device="cuda:0")

@@ -40,8 +40,11 @@ def check(checkout, *options):
 
 @pytest.mark.isolated
 def test_it_passes_on_processors(checkout):
+    hiding = checkout.parent / "sitecustomize.py"
+    hiding.write_text(hiding.read_text().replace("'cloudpickle'", "'absent'"))
     code, output = check(checkout, "--device", "cpu")
     assert (code, len(re.findall(r"( +equal){5} +[0-9a-f]{12}\n", output))) == (0, 30)
+    assert len(re.findall(r"split_calls( +equal){4} +- +[0-9a-f]{12}\n", output)) == 6
     assert re.findall(r"(\d -> \d) +Gloo( +\d\.\d+ s){3}", output)[1][0] == "2 -> 3"
     assert len(re.findall(r"ms \(\d+\.\d\dx\)", output)) == 6
     assert re.search(r"\n4 +\d+ +\d+\.\d\dx\n", output)
@@ -58,7 +61,7 @@ def test_a_planted_fault_fails_it_from_the_step_that_it_affects(checkout):
         source.replace(restoring, f"{restoring}{' ' * 8}self.tracked.optimizers[0].state.clear()\n")
     )
     code, output = check(checkout, "--device", "cpu", "--only", "cnn", "fp32", "all_reduce")
-    assert code == 1
+    assert (code, "Split calls are not checked" in output) == (1, True)
     assert re.search(r"all_reduce( +equal){3}( +DIFFERS){3}\n\nFAILED: 1 of 1 cases", output)
 
 

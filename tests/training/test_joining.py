@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import tuner
 from tuner.runtime.launch import Job
@@ -30,6 +31,7 @@ def set_up():
     model = nn.ModuleDict({"part": Caching(3, 2), "unused": nn.Linear(1, 1)})
     tracked = Tracked()
     tracked.add({"model": model, "optimizer": torch.optim.Adam(model.parameters())})
+    tracked.freeze()
     return tracked
 
 
@@ -46,11 +48,27 @@ def leaders_calls(**extra):
 def test_a_joiner_repeats_the_leaders_calls_and_its_own_state_is_untouched():
     calls, tracked = leaders_calls(), set_up()
     before = tracked.digest()
-    warm_up.run(tracked, calls, CPU, optimizers=True)
+    warm_up.run(tracked, calls, CPU)
     assert [((5, 3), (1, 5), torch.int64, 2, torch.bfloat16), "backward"] == SEEN
     part = tracked.state.model.part
     assert (tracked.digest(), part.cache, part.weight.grad) == (before, None, None)
     assert not tracked.state.optimizer.state
+
+
+def test_the_warm_up_has_no_second_copy_of_the_weights_and_steps_the_optimizer_on_small_tensors():
+    tracked, model, stepped = Tracked(), nn.Linear(100, 100), []
+    tracked.add({"model": model, "optimizer": torch.optim.Adam(model.parameters())})
+    tracked.freeze()
+    recorder = warm_up.CallRecorder(tracked, CPU)
+    model(torch.rand(2, 100))
+    calls, before, used = recorder.finish(), tracked.digest(), []
+    model.register_forward_hook(lambda module, *_: used.append((module is model, module.weight.data_ptr())))
+    with register_optimizer_step_post_hook(
+        lambda optimizer, *_: stepped.extend(p.shape for p in optimizer.state)
+    ):
+        warm_up.run(tracked, calls, CPU)
+    assert (used, stepped) == ([(False, model.weight.data_ptr())], [(16, 16), (16,)])
+    assert (tracked.digest(), model.weight.shape, model.weight.grad) == (before, (100, 100), None)
 
 
 @pytest.mark.parametrize("argument", [lambda: None, "x" * 100_000], ids=["not picklable", "large"])
@@ -64,7 +82,7 @@ def test_only_a_lack_of_memory_stops_the_joiner(monkeypatch, capsys):
             raise error
 
         monkeypatch.setattr(Caching, "forward", forward)
-        warm_up.run(set_up(), calls, CPU, optimizers=True)
+        warm_up.run(set_up(), calls, CPU)
 
     calls = leaders_calls()
     fail_with(ValueError("lengths must be sorted"))

@@ -115,10 +115,11 @@ def read(archive: BinaryIO, name: str) -> bytes | None:
         return file.read(member) if member else None
 
 
-def python_files(archive: BinaryIO) -> Iterator[bytes]:
+def python_files(archive: BinaryIO) -> Iterator[tuple[str, bytes]]:
     with zipfile.ZipFile(archive) as file:
-        members = _files_in(file).items()
-        yield from (file.read(member) for name, member in members if name == UNNAMED or name.endswith(".py"))
+        for name, member in _files_in(file).items():
+            if name == UNNAMED or name.endswith(".py"):
+                yield name, file.read(member)
 
 
 def repacked_around(archive: BinaryIO, entry_file: str) -> bytes | None:

@@ -1,6 +1,7 @@
 """Chooses the files of a folder that are uploaded."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ _EXCLUDED_NAMES = frozenset(
     {".git", ".hg", ".env", "__pycache__", "node_modules", ".ipynb_checkpoints"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
+_EXCLUDED = re.compile(r"\.env\..*|slurm-[\d_]+\.out")
 _CODE = (".py", ".sh")
 _MAX_FILES_BESIDE_CODE, _MAX_BYTES_BESIDE_CODE = 200, 2**20
 _NAMED = 3
@@ -57,7 +59,7 @@ def _walk(folder: Path, skipped: set[Path], parents: tuple[Path, ...], rules: _R
         return
     rules += _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        if path.name in _EXCLUDED_NAMES or path.name.startswith(".env.") or path.resolve() in skipped:
+        if path.name in _EXCLUDED_NAMES or _EXCLUDED.fullmatch(path.name) or path.resolve() in skipped:
             continue
         if _is_ignored(path, rules):
             continue

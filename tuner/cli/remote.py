@@ -7,7 +7,7 @@ from typing import Literal
 
 from tuner import sizes
 from tuner.artifacts import file_names
-from tuner.cli import finding, output, tables, watching
+from tuner.cli import allotment, finding, output, tables, watching
 from tuner.client.client import Client
 from tuner.client.submission import Submission
 from tuner.client.sweep import Sweep, SweepTrial
@@ -24,6 +24,7 @@ def submit(
     output.warn(submission.warnings)
     sweep = client.send(submission)
     output.warn(text for text in sweep.warnings if text.startswith("warm_start") and not wait)
+    output.note(allotment.describe(client, sweep, submission), "dim")
     return announce(sweep, f"Submitted {sweep.name} as {sweep.id}", wait, json)
 
 

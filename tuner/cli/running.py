@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tuner import slurm
 from tuner.artifacts import layout
-from tuner.cli import output, watching
+from tuner.cli import allotment, batch_job, output, watching
 from tuner.client.client import Client
 from tuner.client.local_service import LocalService, slots_for
 from tuner.client.submission import Submission
@@ -37,7 +38,14 @@ def run(file: Path, options: Options) -> int:
     slots = slots_for(settings, options.slots)
     submission = None if options.resume else _prepare(file, options, settings)
     output.warn(submission.warnings if submission else [])
-    service = LocalService(settings, slots)
+    service, job = LocalService(settings, slots), slurm.Job.current()
+    limit = batch_job.TimeLimit(job) if job else None
+
+    def check() -> None:
+        service.check()
+        if limit:
+            limit.check()
+
     stop_signals.handle_with(stop_signals.interrupt)
     with suppress(KeyboardInterrupt), service.used(submission.spec if submission else None):
         if not service.is_ours:
@@ -47,21 +55,31 @@ def run(file: Path, options: Options) -> int:
         elif settings.ray_address:
             output.note(f"Joining Ray at {settings.ray_address}...", "dim")
         else:
-            output.note(f"Starting Ray and {counted(slots, 'worker')}...", "dim")
+            nodes = slurm.slots_of_nodes(slots)
+            where = f" on {len(nodes)} nodes" * (len(nodes) > 1)
+            output.note(f"Starting Ray and {counted(sum(nodes), 'worker')}{where}...", "dim")
         client = service.client()
-        sweep = _submit(client, file, submission) if submission else _resume(client, file, options, settings)
+        if not submission:
+            sweep = _resume(client, file, options, settings)
+        elif job and job.restarts and (earlier := _of_job(client, file, job)):
+            sweep = _continue(client, earlier)
+        else:
+            sweep = _submit(client, file, submission)
         try:
             output.note(f"Status page: {client.url}/sweeps/{sweep.id}", "dim")
+            if job:
+                batch_job.say_how_to_reach(client.url, settings)
+            output.note(allotment.describe(client, sweep, submission), "dim")
             if service.is_ours and (others := [s.id for s in _active(client) if s.id != sweep.id]):
                 output.note(f"Unfinished sweeps in {settings.home} will also run: {', '.join(others)}")
-            watching.watch(sweep, service.check, logs=options.logs)
+            watching.watch(sweep, check, logs=options.logs)
         # In `tuner run 2>&1 | tee`, Ctrl-C also closes the pipe, and Rich then exits.
         except (KeyboardInterrupt, BrokenPipeError, SystemExit):
             with suppress(ConflictError):  # the sweep has just ended
                 sweep.pause()
                 output.note(f"Pausing. To continue: {_resume_command(file)}")
                 output.note(f"Or start `tuner serve`, and run `tuner resume {sweep.id}`.", "dim")
-            return 1
+            return batch_job.OUT_OF_TIME if limit and limit.is_reached else 1
         exit_code = watching.summarise(sweep, options.json)
         if not options.json:
             _say_where_the_results_are(sweep, settings)
@@ -77,6 +95,7 @@ def _prepare(file: Path, options: Options, settings: Settings, run_cap: int | No
 
 
 def _submit(client: Client, file: Path, submission: Submission) -> Sweep:
+    _check_has_gpus(client, submission.spec.workers.gpus)
     if earlier := _unfinished(client, file, submission.spec.name):
         done = f"{earlier.ended_trials} of {earlier.data['planned_trials']} trials"
         output.note(
@@ -99,16 +118,35 @@ def _resume(client: Client, file: Path, options: Options, settings: Settings) ->
         raise InputError(
             f"{file} has no unfinished sweep in {settings.home}: leave out --resume to start one"
         )
-    output.note(f"Continuing {sweep.name} ({sweep.id}).")
+    _continue(client, sweep)
     if digest not in (None, sweep.spec.get("code")):
         output.warn(
             ["the folder has changed since the sweep began. It goes on with the files that it uploaded"]
         )
     if options.run_cap and options.run_cap != sweep.data["planned_trials"]:
         output.warn([f"--run-cap has no effect with --resume: use `tuner extend {sweep.id}`"])
-    with suppress(ConflictError):  # it has just ended
+    return sweep
+
+
+def _continue(client: Client, sweep: Sweep) -> Sweep:
+    _check_has_gpus(client, sweep.spec["workers"].get("gpus", 0))
+    output.note(f"Continuing {sweep.name} ({sweep.id}).")
+    with suppress(ConflictError):  # it has ended
         sweep.resume()
     return sweep
+
+
+def _check_has_gpus(client: Client, needed: float) -> None:
+    if needed and (job := slurm.Job.current()) and not client.cluster()["gpus"]:
+        raise InputError(
+            f"the sweep's trials need a GPU, and SLURM job {job.id} has none: add `#SBATCH --gpus-per-node=1`"
+        )
+
+
+def _of_job(client: Client, file: Path, job: slurm.Job) -> Sweep | None:
+    """The sweep that this job began with the file before it was requeued."""
+    wanted = {"file": str(file.resolve()), "job": job.id}.items()
+    return next((sweep for sweep in client.sweeps() if wanted <= sweep.spec.get("origin", {}).items()), None)
 
 
 def _unfinished(client: Client, file: Path, name: str | None) -> Sweep | None:

@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 
-from tuner import errors, home_lock
+from tuner import errors, home_holder, home_lock, slurm
 from tuner.artifacts import private
 from tuner.client.client import Client
 from tuner.client.transport import Transport
 from tuner.errors import InputError, ServiceError, SpecError, UnreachableError
 from tuner.resources import Resources
+from tuner.runtime import cgroups, stop_signals
 from tuner.settings import HIDDEN_VARIABLE, Settings
 from tuner.spec.sweep import SweepSpec
 
@@ -28,7 +29,16 @@ def slots_for(settings: Settings, slots: int | None, gpus: int | None = None) ->
         raise InputError(
             "with TUNER_RAY_ADDRESS, the cluster's nodes give the slots and GPUs: remove --slots and --gpus"
         )
-    return slots or (len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1)
+    if (job := slurm.Job.current()) and job.has_other_nodes and (slots or gpus is not None):
+        raise InputError(
+            "in a job on several nodes, SLURM gives the slots and GPUs: remove --slots and --gpus"
+        )
+    if job and job.step_tasks > 1:
+        raise InputError(
+            f"`srun` has started this command {job.step_tasks} times. Run it once, without `srun`: "
+            "it uses all the job's nodes by itself"
+        )
+    return slots or (cgroups.usable_cpus() if sys.platform == "linux" else 1)
 
 
 def check_installation() -> None:
@@ -57,7 +67,8 @@ class LocalService:
         check_installation()
         home = self._settings.home
         if spec and not self._settings.ray_address:
-            shortage = spec.workers.capacity_error([Resources(self._slots)], gpus_known=False)
+            nodes = [Resources(slots) for slots in slurm.slots_of_nodes(self._slots)]
+            shortage = spec.workers.capacity_error(nodes, gpus_known=False)
             if shortage and not home_lock.has_service(home):
                 raise SpecError([shortage])
         self._secrets = (spec and spec.secrets) or []
@@ -79,6 +90,7 @@ class LocalService:
             self._start_if_none_runs()  # one that this run was to join may have stopped
             self.check()
             if url := settings.stored_url():  # a killed service's URL is removed before the next takes it
+                home_holder.check_may_join(settings.home)
                 # The timeout is short because a dead service is only detected between two requests.
                 with suppress(ServiceError), Client(url, settings.token, timeout=2, retries=0) as probe:
                     if probe.cluster()["ready"]:
@@ -114,6 +126,7 @@ class LocalService:
                 stderr=log,
                 text=True,
                 start_new_session=True,  # the terminal's Ctrl-C is for this run alone
+                preexec_fn=stop_signals.block_in_job if slurm.Job.current() else None,
             )
 
     def _await_stop(self) -> None:
@@ -125,6 +138,6 @@ class LocalService:
                 time.sleep(_POLL_SECONDS)
             except KeyboardInterrupt:
                 if process:
-                    process.terminate()  # while it is stopping, this makes it kill its trials
+                    process.send_signal(stop_signals.for_children())  # it then kills its trials
         if process and process.stdout:
             process.stdout.close()

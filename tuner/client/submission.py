@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from tuner import machine
+from tuner import machine, slurm
 from tuner.artifacts import archive
 from tuner.client import git
 from tuner.errors import Mistake, SpecError
@@ -36,7 +36,7 @@ class Submission:
         *,
         is_local: Callable[[], bool] = lambda: False,
     ) -> Self:
-        """`is_local` says whether the workers are on this machine. It is asked only about a large folder."""
+        """`is_local` says whether the workers are on this machine. It is asked only if that matters."""
         source = None if code is None else Path(code)
         sweep, pickled = with_function_as_files(sweep)
         loaded = loading.load(sweep, source, pickled, run_cap=run_cap, program=program)
@@ -62,6 +62,7 @@ class Submission:
             machine=machine.identity(),
             folder=_text(folder),
             file=_text(file.resolve()) if file else None,
+            job=job.id if (job := slurm.Job.current()) and is_local() else None,
             git=git.state_of(folder),
         )
         entry = _checked_entry(spec, packed)

@@ -32,7 +32,10 @@ _NETWORK_FILE_SYSTEMS = (
     "gpfs",
     "beegfs",
     "ceph",
+    "wekafs",
+    "panfs",
     "9p",
+    "fuse.ceph",
     "fuse.sshfs",
     "fuse.gluster",
 )

@@ -1,7 +1,7 @@
 """The engine's process: `python -m tuner.engine SCRATCH SLOTS GPUS DEFER_TUNE`.
 
 The last two may be empty. It reads its fencing token from its standard input, before it starts Ray.
-SIGTERM checkpoints the trials first. SIGHUP means that the supervisor is gone, and kills everything at once.
+SIGTERM and SIGINT checkpoint the trials first. SIGHUP means that the supervisor is gone, and kills all.
 """
 
 import os
@@ -13,64 +13,73 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import Any
 
-from tuner.engine.cluster import actor_template, ray_logs, startup
+from tuner import slurm
+from tuner.engine.cluster import actor_template, job_cluster, ray_logs, startup
+from tuner.engine.cluster.fork_templates import ForkTemplates
 from tuner.errors import TunerError
-from tuner.forking.fork_client import ForkTemplate
 from tuner.runtime import collector, processes
 from tuner.service import logs
-from tuner.settings import Settings, without_secrets
+from tuner.settings import Settings, for_users_code
 
 _REMOVE_LOGS_SECONDS = 60
 
 
 def main(scratch: Path, slots: int, gpus: int | None, defer_tune: bool) -> None:
     signal.signal(signal.SIGHUP, lambda *_: _abort(scratch))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     logs.configure()
     settings = Settings.from_environment()
     os.environ.pop("TUNER_DATABASE_URL", None)
-    address = settings.ray_address
-    users_environment = None if address else without_secrets(os.environ)
-    templates: dict[str, Path] = {}
-
-    def start_template(gpu: str) -> None:
-        if users_environment is not None:
-            environment = users_environment | {"CUDA_VISIBLE_DEVICES": gpu}
-            templates[gpu] = ForkTemplate(scratch / f"template{len(templates) or ''}", 1, environment).address
-
-    start_template("")  # first, so that it imports torch while Ray starts
+    address, environment = settings.ray_address, dict(os.environ)
+    job = None if address else slurm.Job.current()
+    other_nodes = job.other_nodes() if job and job.has_other_nodes else {}
+    host = startup.address_towards(next(iter(other_nodes.values()))) if other_nodes else startup.LOOPBACK
+    users_environment = None if address else for_users_code(environment)
+    templates = None if users_environment is None else ForkTemplates(scratch, users_environment, host)
+    if templates:
+        templates.start("")  # first, so that it imports torch while Ray starts
     fencing_token = cache(sys.stdin.read)
     if address:
         fencing_token()
         cluster = startup.joined_cluster(address)
     else:
-        cluster = startup.embedded_cluster(slots, gpus, scratch, after_imports=fencing_token)
-    with cluster as nodes:
-        import ray
-
-        if not defer_tune:
-            actor_template.preload_tune(scratch)
+        gpus = job.gpus if job and gpus is None else gpus
+        cluster = startup.embedded_cluster(slots, gpus, scratch, fencing_token, host)
+    with cluster as own:
         with collector.paused():
             from tuner.engine.controller.coordinator import start_coordinator
             from tuner.engine.messages import EngineConfig
 
-        for node in nodes.values():
+        if not defer_tune:
+            actor_template.preload_tune(scratch)
+        if templates:
+            (node,) = own.values()
             for gpu in startup.gpu_ids(min(int(node.gpus), node.cpus)):
-                start_template(gpu)
-        stopping = SimpleQueue[bool]()  # a signal handler may put to it at any moment
-        signal.signal(signal.SIGTERM, lambda *_: stopping.put(True))  # after ray.init, which sets its own
-        config = EngineConfig(
-            nodes, settings, fencing_token(), scratch, users_environment, templates, defer_tune
-        )
-        coordinator = start_coordinator(config)
-        running = coordinator.run.remote()
-        running.future().add_done_callback(lambda _: stopping.put(True))
-        _wait(stopping, None if address else scratch)
-        coordinator.stop.remote()
-        ray.get(running)
+                templates.start(gpu)
+        with job_cluster.with_nodes([*other_nodes], environment, scratch) as others:
+            config = EngineConfig(
+                own | others, settings, fencing_token(), scratch, users_environment, defer_tune
+            )
+            coordinator = start_coordinator(config)  # the actor ends with this variable
+            _run_until_signal(coordinator, None if address else scratch)
         if not address:  # the supervisor kills what is left of Ray, which is faster than `ray.shutdown`
             actor_template.flush_logs(scratch)
             os._exit(0)
+
+
+def _run_until_signal(coordinator: Any, embedded_scratch: Path | None) -> None:
+    import ray
+
+    stopping = SimpleQueue[bool]()  # a signal handler may put to it at any moment
+    for number in (signal.SIGTERM, signal.SIGINT):  # after ray.init, which sets its own
+        signal.signal(number, lambda *_: stopping.put(True))
+    running = coordinator.run.remote()
+    running.future().add_done_callback(lambda _: stopping.put(True))
+    _wait(stopping, embedded_scratch)
+    coordinator.stop.remote()
+    ray.get(running)
 
 
 def _wait(stopping: SimpleQueue[bool], embedded_scratch: Path | None) -> None:

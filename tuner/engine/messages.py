@@ -24,8 +24,6 @@ class EngineConfig:
     fencing_token: str
     scratch: Path
     environment: dict[str, str] | None = field(repr=False)  # for users' code; without it, each node's own
-    # Their sockets, by CUDA_VISIBLE_DEVICES. They serve workers with one CPU and no `requirements`.
-    fork_templates: dict[str, Path]
     defer_tune: bool = False  # whether the engine is ready before a Tune driver is
 
 

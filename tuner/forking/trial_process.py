@@ -36,6 +36,7 @@ def main(
     os.write(output, log)
     os.close(output)
     faulthandler.enable()
+    termination.unblock()
     processes.be_killed_first()
     connection = Connection(control)
     launch: Launch = connection.recv()

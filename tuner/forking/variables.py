@@ -4,7 +4,7 @@ import os
 import tempfile
 
 from tuner.reporting import reports
-from tuner.runtime.launch import Program
+from tuner.runtime.launch import DETERMINISTIC_VARIABLES, Program
 from tuner.runtime.startup import tuner_hooks
 
 # Python, the C library, torch or NumPy reads these as it starts, which a fork server has done already.
@@ -23,6 +23,8 @@ def need_a_new_python(program: Program) -> bool:
 def apply(program: Program) -> None:
     """Call this before any import that the user's code makes."""
     os.environ.update(program.variables)
+    for name, value in DETERMINISTIC_VARIABLES.items() if program.has_deterministic_gpu else ():
+        os.environ.setdefault(name, value)
     if os.environ.setdefault("WANDB_MODE", "disabled") == "disabled":
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         # W&B's server does not know this sweep, so in other modes only `integrations/wandb.py` may set it.

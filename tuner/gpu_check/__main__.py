@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import astuple
+from importlib.util import find_spec
 
 from tuner.errors import InputError, TunerError
 from tuner.gpu_check import exactness, speed, tables
@@ -36,6 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if not (cases := [case for case in exactness.CASES if {*options.only} <= {*astuple(case)}]):
         parser.error("--only takes at most one model, one precision and one method")
+    if not find_spec("cloudpickle") and exactness.SPLIT_CALLS not in options.only:
+        print("Split calls are not checked, because they need cloudpickle.")
+        cases = [case for case in cases if case.method != exactness.SPLIT_CALLS]
     if options.nccl_on_one_gpu and options.device == "cpu":
         parser.error("--nccl-on-one-gpu cannot be used with --device cpu")
     try:

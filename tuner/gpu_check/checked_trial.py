@@ -1,8 +1,9 @@
-"""The training function whose runs are compared. It reports a hash of its model after every step."""
+"""The training functions whose runs are compared. Each reports a hash of its model after every step."""
 
 import os
 import signal
 from contextlib import suppress
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,26 @@ def train(trial: Trial) -> None:
         optimizer.step()
         schedule.step()
         metrics = trial.evaluate(loader, lambda batch: {"score": scores(batch[0])}) if step.ends_epoch else {}
-        weights = int((hashes.digest({"model": model}) or "")[:12], 16)
-        trial.report(metrics | step.metrics, loss=step.loss, weights=weights)
+        trial.report(metrics | step.metrics, loss=step.loss, weights=_hash(model))
+
+
+def train_plainly(trial: Trial) -> None:
+    """A loop that knows nothing of workers, for `elastic`."""
+    params, kind = trial.params, trial.device.type
+    model, loader = _model_and_loader(params["model"], is_small=kind == "cpu")
+    optimizer = torch.optim.AdamW(model.to(trial.device).parameters(), 1e-3)
+    for inputs, targets in islice(chain.from_iterable(repeat(loader)), params["steps"]):
+        with torch.autocast(kind, torch.bfloat16, enabled=params["precision"] == "bf16"):
+            scores = model(inputs.to(trial.device)).flatten(0, -2).float()
+        loss = nn.functional.cross_entropy(scores, targets.to(trial.device).flatten(), reduction="sum")
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        trial.report(loss=loss.item(), weights=_hash(model))
+
+
+def _hash(model: nn.Module) -> int:
+    return int((hashes.digest({"model": model}) or "")[:12], 16)
 
 
 def _model_and_loader(name: str, is_small: bool) -> tuple[nn.Module, DataLoader[Any]]:

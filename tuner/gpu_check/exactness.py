@@ -27,6 +27,10 @@ _CRASH_AT, _STEPS = 9, 12
 # Each column of the table, with the last step that it covers.
 PHASES = {"1 worker": 2, "2 workers": 4, "3 workers": 7, "pause": _CRASH_AT, "kill": _STEPS}
 
+# A program whose calls are split has no checkpoint, so it is suspended in place, and is not killed.
+SPLIT_CALLS = "split_calls"
+_SPLIT_CHANGES = _CHANGES | {7: Change(2, suspends=True)}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -35,7 +39,8 @@ class Case:
     method: str
 
 
-CASES = [Case(*each) for each in product(("cnn", "resnet", "transformer"), ("fp32", "bf16"), METHODS)]
+_MODELS, _PRECISIONS = ("cnn", "resnet", "transformer"), ("fp32", "bf16")
+CASES = [Case(*each) for each in product(_MODELS, _PRECISIONS, [*METHODS, SPLIT_CALLS])]
 
 
 @dataclass(frozen=True)
@@ -61,30 +66,33 @@ def check(runner: Runner, cases: Sequence[Case]) -> Iterator[Verdict]:
 
 
 def _check_one(runner: Runner, case: Case) -> Verdict:
-    methods = METHODS[case.method]
+    is_split, methods = case.method == SPLIT_CALLS, METHODS.get(case.method, Methods())
     lead = _STEPS_BEFORE_GROWTH if methods.max_batch else 0
     params = {"model": case.model, "precision": case.precision, "steps": lead + _STEPS}
-    run = partial(runner.run, "checked_trial:train", methods=methods)
+    function = "checked_trial:train_plainly" if is_split else "checked_trial:train"
+    run = partial(runner.run, function, is_elastic=is_split, methods=methods)
     expected = run(params, {})
     if expected.ended.outcome is not Outcome.COMPLETED:
         return Verdict(case, error=expected.ended.error)
-    changes = {lead + step: change for step, change in _CHANGES.items()}
-    found = run(params | {"crash_at": lead + _CRASH_AT}, changes)
+    changes = _SPLIT_CHANGES if is_split else {lead + step: change for step, change in _CHANGES.items()}
+    found = run(params if is_split else params | {"crash_at": lead + _CRASH_AT}, changes)
     # Compare the text of the numbers, so that NaN equals NaN.
     reports = [[repr(report.metrics) for report in each.reports] for each in (expected, found)]
     ends = [0, *(lead + last for last in PHASES.values())]
     equal = [reports[0][span] == reports[1][span] for span in map(slice, ends, ends[1:])]
     verdict = Verdict(case, equal, (expected.ended.digest, found.ended.digest))
-    return replace(verdict, error=found.ended.error or _what_was_not_tested(found, runner.nccl))
+    return replace(verdict, error=found.ended.error or _what_was_not_tested(found, is_split, runner.nccl))
 
 
-def _what_was_not_tested(run: LocalRun, nccl: bool) -> str | None:
+def _what_was_not_tested(run: LocalRun, is_split: bool, nccl: bool) -> str | None:
     """Equal results prove nothing about a disturbance that did not take place."""
     if (sizes := [resize.workers for resize in run.resizes]) != [2, 3, 2, 1]:
-        return f"the trial was resized to {sizes}, which is not the plan"
-    if run.crashes != 1:
+        return ". ".join([f"the trial was resized to {sizes}, which is not the plan", *run.warnings])
+    if is_split and (run.suspensions != 1 or run.failed_joins or not run.bytes_sent):
+        return ". ".join(["the calls were not split and suspended", *run.failed_joins, *run.warnings])
+    if not is_split and run.crashes != 1:
         return "no worker was killed"
-    if nccl and run.resizes[0].transport != "NCCL":
+    if nccl and not is_split and run.resizes[0].transport != "NCCL":
         return "the workers did not use NCCL"
     if len({report.metrics["weights"] for report in run.reports}) < len(run.reports) / 2:
         return "most steps did not change the weights"

@@ -85,12 +85,25 @@ class Runner:
         return folder
 
     def run(
-        self, function: str, params: dict[str, Any], changes: Mapping[int, Change], **job: Any
+        self,
+        function: str,
+        params: dict[str, Any],
+        changes: Mapping[int, Change],
+        *,
+        is_elastic: bool = False,
+        **job: Any,
     ) -> LocalRun:
         """`function` is "module:name" in this package. The keyword arguments are fields of the `Job`."""
         folder = self.new_folder()
         base = Job(0, 0, params, SHARDS, device=self.machine.device, folder=folder, nccl=self.nccl)
-        launch = Launch(replace(base, **job), f"{__package__}.{function}", None, None, folder)
+        launch = Launch(
+            replace(base, states_shards=True, **job),
+            f"{__package__}.{function}",
+            None,
+            None,
+            folder,
+            is_elastic=is_elastic,
+        )
         cluster = self._free.get()
         try:
             return cluster.run(launch, changes, crashes=1 if "crash_at" in params else 0)

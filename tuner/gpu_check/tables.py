@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from tuner.gpu_check import speed
-from tuner.gpu_check.exactness import PHASES, Verdict
+from tuner.gpu_check.exactness import PHASES, SPLIT_CALLS, Verdict
 from tuner.gpu_check.machine import SHARDS, Runner
 
 
@@ -14,6 +14,7 @@ def verdicts(title: str, results: Iterable[Verdict]) -> list[Verdict]:
     for verdict in results:
         case, (expected, found) = verdict.case, verdict.digests
         phases = ["equal" if equal else "DIFFERS" for equal in verdict.equal] or ["-"] * len(PHASES)
+        phases[-1] = "-" if case.method == SPLIT_CALLS and phases[-1] == "equal" else phases[-1]
         digest = "FAILED" if verdict.error else (found or "")[:12] if found == expected else "DIFFERS"
         table.row(case.model, case.precision, case.method, *phases, digest)
         if verdict.error:

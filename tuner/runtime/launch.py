@@ -17,8 +17,8 @@ from tuner.suggesting.answers import Answers
 # new version. A trial keeps the version that it began with, in `Job.numerics`.
 NUMERICS = 1
 
-# cuBLAS is deterministic only with this setting, which it reads when it is first used.
-CUBLAS_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+# cuBLAS, and FlashAttention's backward pass, are deterministic only with these. An import may read them.
+DETERMINISTIC_VARIABLES = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "FLASH_ATTENTION_DETERMINISTIC": "1"}
 
 
 class StudyFacts(NamedTuple):
@@ -135,6 +135,7 @@ class Launch:
             self.origin.local_folder if self.origin else None,
             self.env | self.secrets,
             self.is_elastic,
+            job.device != "cpu" and job.deterministic,
         )
 
 
@@ -152,6 +153,7 @@ class Program:
     local_folder: Path | None = None  # the submitter's, if it is on this machine
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     is_elastic: bool = False
+    has_deterministic_gpu: bool = False
     imports: tuple[Import, ...] | None = field(default=None, compare=False)  # once a trial has recorded them
 
     @property

@@ -1,9 +1,10 @@
 """Reads how much memory this machine has and has free, within the limits of this process's cgroup."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+from tuner.runtime import cgroups
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class MachineMemory:
 
     def __init__(self, proc: Path = Path("/proc")) -> None:
         self._proc = proc
-        self._cgroups = list(_own_cgroup_and_ancestors(proc))
+        self._cgroups = list(cgroups.own_and_ancestors("memory", proc))
 
     def read(self) -> Memory:
         """An ancestor with a higher limit may have less free, since other cgroups share it."""
@@ -72,18 +73,3 @@ def _limit_of(cgroup: Path, host_total: int) -> Memory | None:
     stat = read_counts(cgroup / "memory.stat")
     reclaimable = sum(stat.get(name, 0) for name in ("active_file", "inactive_file", "slab_reclaimable"))
     return Memory(limit, limit - (_read_number(cgroup / "memory.current") or 0) + reclaimable)
-
-
-def _own_cgroup_and_ancestors(proc: Path) -> Iterator[Path]:
-    """The folders, nearest first. A container's mount may show only a part of the hierarchy."""
-    with suppress(OSError):
-        memberships = [line.split(":", 2) for line in (proc / "self/cgroup").read_text().splitlines()]
-        paths = {name: PurePosixPath(path) for _, names, path in memberships for name in names.split(",")}
-        own = paths.get("memory") or paths.get("")
-        for line in (proc / "self/mountinfo").read_text(errors="replace").splitlines():
-            _, _, _, root, mount, *_, kind, _, options = line.split(" ")
-            is_ours = "memory" in options.split(",") if kind == "cgroup" else "memory" not in paths
-            if own and kind in ("cgroup", "cgroup2") and is_ours and own.is_relative_to(root):
-                inside = own.relative_to(root)
-                yield from (Path(mount, each) for each in (inside, *inside.parents))
-                return

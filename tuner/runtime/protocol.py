@@ -12,6 +12,7 @@ from tuner.metrics import Counted, Metrics
 from tuner.suggesting.frozen_trials import StoredTrial
 from tuner.suggesting.ranges import Range
 
+UNKNOWN_GPU = "a GPU that torch does not find"  # as the `device` in a script's conditions
 MAX_LOG_LENGTH = 10_000_000  # in characters. A longer log loses its middle
 
 # Requests to a fork server. Each is followed by a pickled `Program`.
@@ -399,6 +400,8 @@ class Ended:
     fails_every_trial: bool = False  # the entrypoint cannot be imported, whatever the parameters
     rung: int | None = None  # it is suspended at this rung
     reports: int | None = None  # as in `Saved`
+    could_not_connect: bool = False  # NCCL failed or hung as a group was formed
+    gpu_share: float | None = None  # the most of a whole GPU's memory that was in use
 
 
 @dataclass(frozen=True)

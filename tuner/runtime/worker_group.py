@@ -295,11 +295,12 @@ class WorkerGroup:
         # A joiner reports no step until it has restored the leader's state.
         failed_to_restore = isinstance(event, Ended) and event.step is None
         joining = process in self._newest and (self._forming is not None or failed_to_restore)
+        joining |= ending.could_not_connect
         if in_set_up and self._can_spare(self.wanted):
             size = max(len(group), self.least or 0)
             self.wanted = [each for each in self.wanted if each != process][:size]
             self._wanted_for = Cause("a joining worker failed")
-        elif joining and self._can_spare(group):
+        elif joining and (self._can_spare(group) or (ending.could_not_connect and not self._newest)):
             # The others are waiting for it, and cannot be called back. The trial resumes without it.
             size = max(len(group) - len(self._newest), self.least or 0)
             self.end(Ended(Outcome.LOST, error="a worker failed as it joined", excused=not worker_was_lost))

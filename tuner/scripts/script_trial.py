@@ -20,7 +20,7 @@ from tuner.runtime import macros, processes, termination
 from tuner.runtime.cache import cached
 from tuner.runtime.channel import Channel
 from tuner.runtime.imports import import_paths, imported
-from tuner.runtime.launch import CUBLAS_ENVIRONMENT, Job, Launch
+from tuner.runtime.launch import Job, Launch
 from tuner.runtime.masking import Masker
 from tuner.runtime.protocol import Conditions, Ended, Outcome, Warned
 from tuner.runtime.startup import tuner_hooks
@@ -72,7 +72,6 @@ def _run_script(launch: Launch, reporter: Reporter, channel: Channel) -> None:
     paths = import_paths.of(launch.program)
     on_path = [str(Path(tuner_hooks.__file__).parent), *paths.first[1:], os.environ.get("PYTHONPATH")]
     environment = {
-        **(CUBLAS_ENVIRONMENT if job.device != "cpu" and job.deterministic else {}),
         **os.environ,
         **trial_variables(job),
         tuner_hooks.PYTHONS_VARIABLE: str(launch.scratch / "pythons"),

@@ -15,9 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from tuner import slurm
 from tuner.artifacts import private
 from tuner.resources import Resources
-from tuner.runtime import processes
+from tuner.runtime import processes, stop_signals
 from tuner.runtime.machine_memory import MachineMemory
 from tuner.settings import ServiceOptions, Settings
 
@@ -51,7 +52,7 @@ class Child(ABC):
 
     def stop(self) -> None:
         if self.process:
-            self.process.terminate()
+            self.process.send_signal(stop_signals.for_children())
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(_STOP_SECONDS)
 
@@ -65,8 +66,13 @@ class Child(ABC):
             pass_fds=keep,
             # The terminal's Ctrl-C must not reach it: the supervisor stops its children in order.
             start_new_session=True,
-            preexec_fn=partial(processes.die_with_parent, os.getpid(), signal.SIGHUP),
+            preexec_fn=partial(_prepare_child, os.getpid()),
         )
+
+
+def _prepare_child(parent: int) -> None:
+    processes.die_with_parent(parent, signal.SIGHUP)
+    stop_signals.block_in_job()
 
 
 class Api(Child):
@@ -114,8 +120,9 @@ class Engine(Child):
         joins = self._settings.ray_address is not None
         # We hold the home's lock, so no other engine with this name is running.
         holder = f"{socket.gethostname()}:{self._settings.home}"
-        nodes = [] if joins else [Resources(self._slots)]
-        memory = None if joins else min(filter(None, [MachineMemory().read().total, self._settings.memory]))
+        nodes = [] if joins else [Resources(cpus) for cpus in slurm.slots_of_nodes(self._slots)]
+        limits = [MachineMemory().read().total, slurm.memory_for_trials(self._settings.memory)]
+        memory = min(filter(None, limits)) if len(nodes) == 1 else None
         token = fencing.claim(self.database, holder, nodes, can_grow=joins, memory=memory)
         if not (self.process and self.process.stdin) or self.process.stdin.closed:
             self.launch()

@@ -27,8 +27,8 @@ def service_until_signal(settings: Settings, options: ServiceOptions) -> Iterato
     The calling process adopts and finally kills all of its descendants, so it must have no others.
     """
 
-    def interrupt(*_: object) -> None:
-        stop_signals.handle_with(lambda *_: None)
+    def interrupt() -> None:
+        stop_signals.handle_with(lambda: None)
         raise KeyboardInterrupt
 
     stop_signals.handle_with(interrupt)
@@ -54,7 +54,7 @@ def service_until_signal(settings: Settings, options: ServiceOptions) -> Iterato
             yield service
         finally:
             # During shutdown, a signal kills the service's processes but must not interrupt the cleanup.
-            stop_signals.handle_with(lambda *_: service.kill())
+            stop_signals.handle_with(service.kill)
 
 
 def _listen(host: str, port: int) -> socket.socket:

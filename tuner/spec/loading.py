@@ -30,6 +30,7 @@ class Loaded:
     spec: SweepSpec
     warnings: list[str]
     secrets: dict[str, str] = field(default_factory=dict, repr=False)  # if the sweep gave their values
+    imports_gpu_framework: bool = False  # as the service has found, if the sweep does not state its GPUs
 
 
 def load(

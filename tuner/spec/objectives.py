@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from pydantic import Field, field_validator
 
 from tuner.artifacts import selection
 from tuner.runtime.launch import StudyFacts
+from tuner.spec import installed
 from tuner.spec.section import Section
 from tuner.suggesting.ranges import Range
 
@@ -87,11 +87,6 @@ def is_in_path(path: Path) -> bool:
 
 
 def is_in_installed(entrypoint: str) -> bool:
-    """For the package of `package.module:function`. Nothing is imported."""
+    """For the package of `package.module:function`."""
     source = entrypoint.rpartition(":")[0]
-    with suppress(OSError, ValueError):
-        if not source.endswith(".py") and (spec := find_spec(source.partition(".")[0])):
-            folders = map(Path, spec.submodule_search_locations or ())
-            files = [each for folder in folders for each in folder.rglob("*.py")] or [Path(spec.origin or "")]
-            return is_in(each.read_bytes() for each in files)
-    return False
+    return not source.endswith(".py") and is_in(installed.python_files(source).values())

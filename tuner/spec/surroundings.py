@@ -26,6 +26,11 @@ class Origin(Section):
     machine: str = Field(max_length=100, description="Identifies the submitter's machine.")
     folder: str = Field(max_length=4096, description="The uploaded folder's path there.")
     file: str | None = Field(default=None, max_length=4096, description="The sweep file's path there.")
+    job: str | None = Field(
+        default=None,
+        max_length=100,
+        description="The SLURM job that ran it, whose nodes all have the folder.",
+    )
     git: Git | None = Field(default=None, description="The state of the repository that holds the folder.")
 
 

@@ -63,7 +63,8 @@ class Workers(Section):
         default=0,
         ge=0,
         le=64,
-        description="A whole number of GPUs for each worker, or a fraction of one.",
+        description="A whole number of GPUs for each worker, or a fraction of one. By default 1 if the code "
+        "imports a GPU framework and the service has GPUs.",
         json_schema_extra={"anyOf": [{"type": "integer"}, {"minimum": MIN_GPU_FRACTION, "maximum": 1}]},
     )
     memory: Bytes | None = Field(
@@ -84,6 +85,10 @@ class Workers(Section):
     @field_serializer("gpus")
     def _keep_whole_numbers_whole(self, gpus: float) -> int | float:
         return gpus if gpus % 1 else int(gpus)
+
+    @property
+    def states_gpus(self) -> bool:
+        return "gpus" in self.model_fields_set
 
     @property
     def each(self) -> Resources:
@@ -303,7 +308,9 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
             self.script_command,
             preload=self.preload,
             has_own_folder=self.workdir == "trial",
-            origin=Origin(self.origin.machine, self.origin.folder) if self.origin else None,
+            origin=Origin(origin.machine, origin.folder, bool(origin.job))
+            if (origin := self.origin)
+            else None,
             env=for_wandb | (self.env or {}),
             is_elastic=self.elastic,
             share=self.share or (),
@@ -331,6 +338,8 @@ class SweepSpec(MethodKeys, SurroundingKeys, EntryKeys):
         kept |= {key: dumped[key] for key in ("parameters", "try_first") if dumped[key] is not None}
         if self.elastic and "shards" not in self.model_fields_set:  # stating it changes how BatchNorm runs
             del kept["shards"]
+        if not self.workers.states_gpus:
+            del kept["workers"]["gpus"]
         return dict(
             sorted(kept.items(), key=lambda item: (item[0] != "name", item[0] in MethodKeys.model_fields))
         )

@@ -18,7 +18,7 @@ from tuner.artifacts import archive, layout
 from tuner.artifacts.layout import Storage
 from tuner.db.reading import queries
 from tuner.errors import InputError, Mistake, SpecError
-from tuner.spec import entry_check, objectives
+from tuner.spec import entry_check, gpu_frameworks, objectives
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec
 from tuner_api.context import Context, Service
@@ -77,7 +77,7 @@ def has_objective(storage: Storage, keys: Mapping[str, Any]) -> bool:
     """For a sweep whose keys have yet to be validated."""
     if isinstance(digest := keys.get("code"), str) and re.fullmatch("[0-9a-f]{64}", digest):
         with suppress(FileNotFoundError), storage.backend.open(layout.code(digest)) as file:
-            return objectives.is_in(archive.python_files(file))
+            return objectives.is_in(source for _, source in archive.python_files(file))
     return False
 
 
@@ -106,6 +106,17 @@ def checked(loaded: Loaded, storage: Storage) -> Loaded:
         raise SpecError([missing])
     spec.code = _put(storage, inner) if inner else spec.code
     return replace(loaded, warnings=entry_check.warnings_that_hold(loaded.warnings, source))
+
+
+def with_imports_read(loaded: Loaded, storage: Storage) -> Loaded:
+    """For a sweep whose code has been checked."""
+    spec, files = loaded.spec, {}
+    if spec.workers.states_gpus:
+        return loaded
+    if spec.code:
+        with storage.backend.open(layout.code(spec.code)) as file:
+            files = dict(archive.python_files(file))
+    return replace(loaded, imports_gpu_framework=gpu_frameworks.is_imported(spec, files))
 
 
 def checked_for_sweep(service: Context, sweep_id: str, digest: str | None) -> str | None:

@@ -81,7 +81,7 @@ def submit_sweep(
     if loaded.spec.secrets and not loaded.secrets:
         message = "has no values: send a mapping of names to values, or submit with the command or the SDK"
         raise SpecError([Mistake("secrets", message)])
-    loaded = uploads.checked(loaded, service.storage)
+    loaded = uploads.with_imports_read(uploads.checked(loaded, service.storage), service.storage)
     with secrets.stored(service, loaded.secrets) as sealed, service.database.writing() as session:
         sweep = views.Sweep.of(
             session, requests.submit(session, loaded, idempotency_key or None, caller.name, sealed)

@@ -12,6 +12,7 @@ from tuner.db import notifications
 from tuner.db.reading import extensions, queries, warm_start
 from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ConflictError, InputError, SpecError
+from tuner.resources import Resources
 from tuner.spec.loading import Loaded
 from tuner.spec.sweep import SweepSpec, Workers
 from tuner.states import EXTENDABLE, Request, State
@@ -38,6 +39,8 @@ def submit(
         if not _is_same(SweepSpec.model_validate(earlier.spec), spec):
             raise InputError(f"this Idempotency-Key was used for another sweep, {earlier.id}: send a new key")
         return earlier
+    if not (spec.workers.states_gpus or loaded.imports_gpu_framework):
+        spec.workers.gpus = 0
     check_fits(session, spec.workers)
     warm_results, warnings = warm_start.results(session, spec)
     row = SweepRow(
@@ -52,10 +55,22 @@ def submit(
         planned_trials=spec.trial_count,
         idempotency_key=idempotency_key,
     )
+    if (engine := queries.engine(session)) and engine.ready:
+        give_default_gpus(row, engine.capacities)
     session.add(row)
     session.flush()
     notifications.note_request(session)
     return row
+
+
+def give_default_gpus(sweep: SweepRow, nodes: Sequence[Resources]) -> None:
+    """A stored sweep lacks `workers.gpus` if it is to get a GPU, until the service's GPUs are known."""
+    if "gpus" in (stated := sweep.spec.get("workers", {})):
+        return
+    shortage = Workers.model_validate(stated | {"gpus": 1}).capacity_error(nodes)
+    sweep.spec = sweep.spec | {"workers": stated | {"gpus": 0 if shortage else 1}}
+    if shortage and any(node.gpus for node in nodes):
+        sweep.warnings = [*sweep.warnings, f"its trials get no GPU, since {shortage.message}"]
 
 
 def _is_same(stored: SweepSpec, given: SweepSpec) -> bool:
@@ -63,6 +78,8 @@ def _is_same(stored: SweepSpec, given: SweepSpec) -> bool:
     ignored = {"origin", *(_IMPLIED_BY_OBJECTIVES - given.to_json().keys() if stored.optuna else ())}
     ignored |= {"metric"} if stored.metrics and "metrics" in ignored else set()
     one, other = ({k: v for k, v in spec.to_json().items() if k not in ignored} for spec in (stored, given))
+    if not given.workers.states_gpus:
+        one["workers"].pop("gpus", None)
     return json.dumps(one) == json.dumps(other)
 
 

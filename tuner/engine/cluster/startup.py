@@ -7,7 +7,9 @@ with usage statistics off.
 import logging
 import os
 import platform
+import secrets
 import site
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,10 +92,19 @@ def confine(scratch: Path) -> dict[str, Any]:
 
 @contextmanager
 def embedded_cluster(
-    slots: int, gpus: int | None, scratch: Path, after_imports: Callable[[], object] = lambda: None
+    slots: int,
+    gpus: int | None,
+    scratch: Path,
+    after_imports: Callable[[], object] = lambda: None,
+    host: str = LOOPBACK,
 ) -> Iterator[dict[str, Resources]]:
-    """Without `gpus`, Ray counts them. Nothing of Ray starts until `after_imports` has returned."""
+    """Without `gpus`, Ray counts them. Nothing of Ray starts until `after_imports` has returned.
+
+    With another `host`, nodes that have RAY_AUTH_TOKEN can join it.
+    """
     options = confine(scratch)
+    options["_node_ip_address"] = host
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     # Each list of `requirements` gets a copy of our environment. Ray keeps only 10 GB of those by default.
     os.environ.setdefault("RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB", "50")
     os.environ.update({f"RAY_{name}": "3000" for name in _POLLING_PERIODS})
@@ -121,6 +132,17 @@ def embedded_cluster(
     finally:
         actor_template.flush_logs(scratch)
         ray.shutdown()
+
+
+def address_towards(peer: str) -> str:
+    """This host's address on the route to the peer. No packet is sent."""
+    try:
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.connect((peer, 9))
+            own: str = probe.getsockname()[0]
+            return "127.0.0.2" if own == LOOPBACK else own  # `ray start` would replace the usual one
+    except OSError as error:
+        raise ServiceError(f"there is no route to the job's node at {peer}: {error.strerror}") from None
 
 
 def gpu_ids(count: int) -> list[str]:

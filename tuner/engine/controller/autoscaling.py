@@ -1,9 +1,9 @@
-"""Follows an external cluster: its nodes as they come and go, and the workers that it is asked to add."""
+"""Follows a cluster's nodes as they come and go, and asks an external one for the workers that it lacks."""
 
 import asyncio
 import logging
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import ray
 from ray._private.state import available_resources_per_node  # a developer API, with no public name
@@ -34,6 +34,23 @@ async def follow(pool: Pool, sweeps: Iterable[SweepState], idle_seconds: float) 
         pool.set_nodes(nodes, hardware)
         pool.remove_idle(idle_seconds)
         pool.request(lacking(sweeps))
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def find_nodes(pool: Pool) -> None:
+    pool.set_nodes(*await asyncio.to_thread(_poll, {}))
+
+
+async def follow_job(pool: Pool, when_lost: Callable[[str], None]) -> None:
+    """The nodes of a SLURM job run no other program's actors. `when_lost` is given a node's host name."""
+    lost: set[str] = set()
+    while True:
+        nodes = await asyncio.to_thread(ray.nodes)
+        hardware = {each["NodeID"]: hardware_of(each["Resources"]) for each in nodes if each["Alive"]}
+        pool.set_nodes({name: each.total for name, each in hardware.items()}, hardware)
+        for node in (each for each in nodes if not each["Alive"] and each["NodeID"] not in lost):
+            lost.add(node["NodeID"])
+            when_lost(node["NodeManagerHostname"])
         await asyncio.sleep(_POLL_SECONDS)
 
 

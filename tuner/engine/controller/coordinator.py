@@ -78,11 +78,14 @@ class Coordinator:
         self._persistence.requeue_abandoned()
         actors = []
         if self._settings.ray_address:
+            await autoscaling.find_nodes(self._pool)
             self._spawn(
                 autoscaling.follow(self._pool, self._sweeps.values(), self._settings.max_idle_seconds)
             )
         else:
             actors = self._pool.fill()
+            if len(self._pool.nodes) > 1:
+                self._spawn(autoscaling.follow_job(self._pool, self._note_lost_node))
         warming = self._spawn(self._warm_up(actors))
         listening = self._spawn(follow_requests(self._persistence.database.engine, self._woken.set))
         heartbeat_at, announced = 0.0, None
@@ -117,6 +120,10 @@ class Coordinator:
     async def stop(self) -> None:
         self._stop_by = self._now + _CHECKPOINT_GRACE_SECONDS
         self._woken.set()
+
+    def _note_lost_node(self, host: str) -> None:
+        log.warning(text := f"the job has lost its node {host}, and the trials continue on the others")
+        self._persistence.warn([sweep.id for sweep in self._sweeps.values() if not sweep.ended], text)
 
     async def _warm_up(self, workers: list[Actor]) -> None:
         """The driver comes last, since the processes that Ray has started ahead have not imported Tune."""

@@ -12,6 +12,8 @@ from tuner.runtime.protocol import Ended, Event, Outcome
 _OUT_OF_GPU_MEMORY = re.compile(
     r"CUDA out of memory|CUDA (driver )?error: out of memory|(CUBLAS|CUDNN|CUSOLVER)_STATUS_ALLOC_FAILED"
 )
+_ON_TWO_DEVICES = re.compile(r"to be on the same device|\(torch\.cuda\.\w+\) and weight type")
+_HAS_GPU = "This trial has a GPU: move the model to `trial.device`, or set `workers: {gpus: 0}`"
 _NOTE_START = "The GPU ran out of memory while "
 _MAX_SUMMARY_LENGTH, _MAX_RAISED_LENGTH = 500, 200
 
@@ -20,6 +22,8 @@ def with_gpu_sharing(event: Event, worker: Reservation, leases: Callable[[], Ite
     """If the event says that the worker ran out of GPU memory, add who held that GPU, and what to do."""
     if not (isinstance(event, Ended) and event.outcome is Outcome.FAILED and worker.size.gpus):
         return event
+    if _ON_TWO_DEVICES.search(event.error or ""):
+        return replace(event, error=f"{event.error}\n{_HAS_GPU}")
     if not _OUT_OF_GPU_MEMORY.search(event.error or ""):
         return event
     trials = workers = 1

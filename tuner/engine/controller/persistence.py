@@ -23,8 +23,8 @@ from tuner.db.database import Database
 from tuner.db.fencing import Fence
 from tuner.db.polling import Poller
 from tuner.db.reading import queries, retention
-from tuner.db.tables import TrialRow
-from tuner.db.writing import exactness, files, lineage, objectives, writes
+from tuner.db.tables import EngineRow, TrialRow
+from tuner.db.writing import exactness, files, lineage, objectives, requests, writes
 from tuner.engine.controller import judging, loading, recording
 from tuner.engine.controller.lease import Lease, Start
 from tuner.engine.controller.sweep_state import SweepState
@@ -100,6 +100,10 @@ class Persistence:
 
     def fail(self, sweep_id: str, error: str) -> None:
         self.fence.write(lambda session: writes.fail_sweep(session, sweep_id, error))
+
+    def warn(self, sweep_ids: Sequence[str], text: str) -> None:
+        for sweep_id in sweep_ids:
+            self.fence.write(partial(writes.add_warning, sweep_id=sweep_id, text=text))
 
     def save(self, sweeps: Sequence[SweepState], cluster_slots: int) -> list[Change]:
         """In one commit, write all leases' records and ends, and start the trials that can start."""
@@ -274,8 +278,14 @@ class Persistence:
         return partial(self.storage.backend.remove, layout.trial_folder(trial.id) / name)
 
     def _load(self, sweep_id: str) -> SweepState | None:
+        def with_gpus(session: Session) -> SweepState:
+            nodes = session.get_one(EngineRow, 1).capacities
+            requests.give_default_gpus(queries.sweep(session, sweep_id), nodes)
+            return loading.sweep(session, sweep_id)
+
         try:
-            return self.fence.read(lambda session: loading.sweep(session, sweep_id))
+            sweep = self.fence.read(lambda session: loading.sweep(session, sweep_id))
+            return sweep if sweep.spec.workers.states_gpus else self.fence.write(with_gpus)
         except ValidationError as error:
             self.fail(sweep_id, f"its stored file cannot be read: {error}")
             return None

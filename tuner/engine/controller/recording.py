@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from tuner.db.derived import replays
 from tuner.db.reading import queries
 from tuner.db.tables import TrialRow, now
-from tuner.db.writing import exactness, files, objectives, requests, results, writes
+from tuner.db.writing import exactness, files, gpu_advice, objectives, requests, results, writes
 from tuner.engine.controller import errors, judging
 from tuner.engine.controller.lease import (
     SERVICE_STOPS,
@@ -31,6 +31,10 @@ _MAX_LOSSES_FOR_MEMORY = 2
 # After this many, the cause may be the memory that its further workers take.
 _LOSSES_TO_STOP_GROWING = 3
 
+_UNKNOWN_GPU = (
+    "its trials hold a GPU that the service's torch does not find, so they may be training on the processor: "
+    "check the driver and torch's build, or set `workers: {gpus: 0}`"
+)
 _KEEPS_GPU = "It keeps its GPU, where a stopped process keeps its memory"
 
 
@@ -67,6 +71,8 @@ def record(
                 writes.add_warning(session, trial.sweep_id, text)
             case protocol.Conditions(values):
                 _note_changes(session, trial, values)
+                if values.get("device") == protocol.UNKNOWN_GPU:
+                    writes.add_warning(session, trial.sweep_id, _UNKNOWN_GPU)
                 exactness.note_conditions(session, trial, values)
                 trial.conditions = trial.conditions or values
             case protocol.Packages(versions) if trial.conditions:
@@ -172,7 +178,10 @@ def record_end(
     is_unasked = lease.reason == lease.preempted or lease.request is Request.RUN
     if state is State.PAUSED and is_unasked and not ended.generation:
         state = State.QUEUED  # it resumes by itself, so it must never look as if a user had paused it
-    writes.stop_trial(session, trial, state, reason, "paused")
+    details = {"gpu_share": ended.gpu_share} if ended.gpu_share else {}
+    writes.stop_trial(session, trial, state, reason, "paused", **details)
+    if details:
+        gpu_advice.update(session, trial.sweep_id)
     if not trial.is_rerun:
         trial.generation = ended.generation
     elif ended.generation:

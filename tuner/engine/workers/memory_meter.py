@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tuner import slurm
 from tuner.allocation.memory import NodeMemory
 from tuner.runtime.machine_memory import MachineMemory
 from tuner.runtime.trial_memory import TrialMemory
@@ -26,5 +27,7 @@ class MemoryMeter:
         with self._lock:
             used, machine = self._trials.read(runners), self._machine.read()
         others = max(0, machine.total - machine.free - sum(used.values()))
-        node = NodeMemory(machine.total, others, setting, self._machine.kills_whole_cgroup)
+        node = NodeMemory(
+            machine.total, others, slurm.memory_for_trials(setting), self._machine.kills_whole_cgroup
+        )
         return Reading(node, used, self._machine.oom_kills())

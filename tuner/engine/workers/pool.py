@@ -261,7 +261,7 @@ class Pool:
         ).remote(
             kind.size,
             self._config.environment,
-            self._config.fork_templates if can_fork else {},
+            self._config.scratch if can_fork and self._is_embedded else None,
             self._backend,
             bool(kind.requirements),
             holder,
@@ -360,11 +360,11 @@ class Pool:
         if worker not in node.workers:
             return
         self._remove(node, worker)
-        if not self._is_embedded:
+        if len(self._config.nodes) > 1 or not self._is_embedded:
             # Ray takes half a minute to declare a node dead. No trial may be sent there meanwhile.
             node.checks += 1
             self._spawn(check_node())
-        elif worker.has_started:  # one that could not start is tried again only when a trial needs it
+        if self._is_embedded and worker.has_started:  # one that could not start waits until a trial needs it
             self.fill()
 
     def _remove(self, node: Node, worker: PooledWorker) -> None:

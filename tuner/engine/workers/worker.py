@@ -18,8 +18,9 @@ import ray
 
 from tuner.artifacts.backends import Backend
 from tuner.artifacts.outages import Outage, attempt
+from tuner.engine.cluster import fork_templates
 from tuner.engine.messages import Actor
-from tuner.engine.workers import health, packages
+from tuner.engine.workers import gpu_memory, health, packages
 from tuner.engine.workers.gpu_holder import visible_gpus
 from tuner.engine.workers.memory_meter import MemoryMeter, Reading
 from tuner.engine.workers.node import MAX_RECEIVERS
@@ -29,7 +30,7 @@ from tuner.resources import Resources
 from tuner.runtime import protocol, termination, workdir
 from tuner.runtime.launch import Launch
 from tuner.runtime.protocol import Blocked, Command, Ended, Event, Exited, Forked, Kept, Outcome, Stored
-from tuner.settings import without_secrets
+from tuner.settings import for_users_code
 
 # Calls in progress at once: of `receive`, and with `heartbeat` and the short ones.
 CONCURRENCY = MAX_RECEIVERS + 6
@@ -62,6 +63,7 @@ class _Running:
     unsent: list[Stored] = field(default_factory=list)  # it was interrupted while these waited
     interrupted_at: float | None = None
     has_succeeded: bool = False
+    gpu_share: float = 0.0  # the most of the GPU's memory that was seen in use
     exited: Exited | None = None  # a leader's, which is held back until its files are kept
     keeping: Future[Kept] | None = None
     stopped: list[psutil.Process] = field(default_factory=list)  # when it was last suspended
@@ -79,23 +81,28 @@ class Worker:
         self,
         size: Resources,
         environment: Mapping[str, str] | None,
-        templates: Mapping[str, Path],
+        scratch: Path | None,
         backend: Backend,
         has_requirements: bool,
         gpu_holder: Actor | None,
     ) -> None:
+        """`scratch` has the sockets of the node's fork templates, if those suit this worker."""
         self._host = ray.util.get_node_ip_address()
         if environment is None:
-            environment = {k: v for k, v in without_secrets(os.environ).items() if not k.startswith("RAY_")}
+            environment = {k: v for k, v in for_users_code(os.environ).items() if not k.startswith("RAY_")}
         elif has_requirements:  # the programs of those packages lie beside this Python
             path = os.pathsep.join([str(Path(sys.executable).parent), environment.get("PATH", os.defpath)])
             environment = {**environment, "PATH": path, "VIRTUAL_ENV": sys.prefix}
-        interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _interface_with(self._host))
         gpus: str = visible_gpus() if gpu_holder is None else ray.get(gpu_holder.gpu_id.remote())
-        environment = {**interfaces, **environment, "CUDA_VISIBLE_DEVICES": gpus}
-        self._server = ForkServer(size.cpus, environment, templates.get(gpus))
+        environment = {
+            **fork_templates.interfaces_with(self._host),
+            **environment,
+            "CUDA_VISIBLE_DEVICES": gpus,
+        }
+        self._server = ForkServer(size.cpus, environment, scratch and fork_templates.address(scratch, gpus))
         self._staging = Staging(backend)
         self._meter = MemoryMeter()
+        self._gpu = gpus if size.gpus == 1 else None
         self._keeper = ThreadPoolExecutor(1)
         self._stopped_processes = health.StoppedProcesses()
         self._starting, self._lock = threading.Lock(), threading.Lock()
@@ -117,6 +124,7 @@ class Worker:
         suspended = {each.process.runner for each in running if each.process.is_suspended}
         self._stopped_processes.check(self._server.pid, bool(running), suspended)
         for each in running:
+            self._read_gpu(each)
             since = each.interrupted_at
             if since and time.monotonic() - since > _MAX_DYING_SECONDS and each.process.is_alive():
                 return "a trial's process could not be killed"
@@ -175,6 +183,7 @@ class Worker:
         else:
             events = self._publish(running, _next_batch(running, most_silent_seconds))
         events = [self._with_real_cause(packages.resolved(event)) for event in events]
+        events = [self._with_gpu_share(event, running) for event in events]
         if protocol.Suspended() in events:
             running.stopped = health.tree(running.process.runner, recursive=True)[1:]
         outcomes = {event.outcome for event in events if isinstance(event, Ended)}
@@ -267,6 +276,19 @@ class Worker:
             return Exited(None, f"its code failed while {reason}", excused=True)
         return event
 
+    def _read_gpu(self, running: _Running) -> None:
+        if self._gpu:
+            running.gpu_share = max(running.gpu_share, gpu_memory.share_in_use(self._gpu))
+
+    def _with_gpu_share(self, event: Event, running: _Running) -> Event:
+        """A shorter trial may have ended between two heartbeats, and one that failed, before its peak."""
+        has_succeeded = isinstance(event, Ended) and event.outcome in (Outcome.COMPLETED, Outcome.PRUNED)
+        if not has_succeeded or time.monotonic() - running.forked_at < 2 * health.HEARTBEAT_SECONDS:
+            return event
+        assert isinstance(event, Ended)
+        self._read_gpu(running)
+        return replace(event, gpu_share=running.gpu_share or None)
+
     def _find(self, process: int) -> _Running | None:
         with self._lock:
             return self._running.get(process)
@@ -301,8 +323,3 @@ def _next_batch(running: _Running, most_silent_seconds: float) -> list[Event]:
             break
         events += running.process.receive(left if left > 0 else seconds)
     return events
-
-
-def _interface_with(address: str) -> str:
-    interfaces = psutil.net_if_addrs().items()
-    return next((name for name, found in interfaces if any(each.address == address for each in found)), "lo")

@@ -19,12 +19,12 @@ from collections.abc import Sequence
 from datetime import timedelta
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
+from queue import Empty, SimpleQueue
 from typing import Any, Self
 
 import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store  # type: ignore[attr-defined]
 
-from tuner.errors import TrainingError
 from tuner.runtime.launch import Job
 from tuner.runtime.protocol import RendezvousAddress
 from tuner.training.distributed import keepalive, nccl
@@ -37,6 +37,11 @@ _TIMEOUT = timedelta(days=20)
 
 _STORE_PROOF_SECONDS = 60  # after which the leader closes a silent connection
 _GLOO_PROOF_SECONDS = 10.0  # after which the workers connect anew
+_NCCL_SECONDS = 120.0
+
+
+class NcclFailed(PeerLost):
+    pass
 
 
 class Rendezvous:
@@ -91,13 +96,7 @@ class Rendezvous:
         # NCCL refuses two workers on one GPU.
         if not job.nccl or len(set(group.all_gather("comparing GPUs", identity))) < size:
             return group
-        try:
-            direct = nccl.Nccl(PrefixStore(f"nccl-{generation}", self._client), rank, size, device, _TIMEOUT)
-        except torch.distributed.DistError as error:
-            raise TrainingError(
-                "NCCL could not connect the workers' GPUs. To send tensors through host memory instead, "
-                f"start the service with TUNER_NCCL=false. {error}"
-            ) from None
+        direct = _connect_gpus(PrefixStore(f"nccl-{generation}", self._client), rank, size, device)
         return ProcessGroup(rank, size, Backends(device, gloo, direct))
 
     def _connect(self, store: Store, generation: int, rank: int, size: int) -> ProcessGroupGloo:
@@ -111,6 +110,29 @@ class Rendezvous:
             store.set(f"{name}-proved-{rank}", "1" if is_proved else "0")
             if all(store.get(f"{name}-proved-{each}") == b"1" for each in range(size)):
                 return gloo
+
+
+def _connect_gpus(store: Store, rank: int, size: int, device: torch.device) -> nccl.Nccl:
+    """No call ends NCCL's waiting. So it waits in a thread, and the error has the whole process killed."""
+    results = SimpleQueue["nccl.Nccl | Exception"]()
+
+    def connect() -> None:
+        try:
+            results.put(nccl.Nccl(store, rank, size, device, _TIMEOUT))
+        except Exception as error:
+            results.put(error)
+
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        result = results.get(timeout=_NCCL_SECONDS)
+    except Empty:
+        result = TimeoutError(f"It did not answer for {_NCCL_SECONDS:.0f} s")
+    if isinstance(result, Exception):
+        raise NcclFailed(
+            "NCCL could not connect the workers' GPUs. To send tensors through host memory instead, "
+            f"start the service with TUNER_NCCL=false. {result}"
+        )
+    return result
 
 
 def _exchange_proofs(gloo: Any, secret: bytes, name: str, rank: int, size: int) -> bool:

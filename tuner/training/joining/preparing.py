@@ -24,9 +24,7 @@ def check_device(job: Job) -> None:
 def prepare(job: Job, tracked: Tracked) -> None:
     check_device(job)
     if job.leaders_calls is not None:
-        # With ZeRO, one GPU may have no room for the state of a whole optimizer.
-        optimizers = not job.methods.shard_optimizer
-        warm_up.run(tracked, job.leaders_calls, torch.device(job.device), optimizers=optimizers)
+        warm_up.run(tracked, job.leaders_calls, torch.device(job.device))
         torch.cuda.synchronize()
     # Allocate memory for the leader's state and for a first step.
     on_cpu = sum(parameter.nbytes for parameter in tracked.parameters() if parameter.is_cpu)

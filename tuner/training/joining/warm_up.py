@@ -3,7 +3,8 @@
 A process's first step loads CUDA's libraries and kernels, and chooses an algorithm for each shape. All
 workers would wait for that. So the leader describes how its first shard called the tracked modules, and a
 joiner repeats those calls with made-up values. It uses copies of its modules, so that nothing which a module
-caches from those values can reach the trial.
+caches from those values can reach the trial. The copies share the weights' memory, since a GPU may have no
+room for them twice. A call that changes one does no harm: the leader's weights replace them all.
 """
 
 import copy
@@ -23,6 +24,7 @@ from tuner.training.state import hashes
 from tuner.training.state.tracking import Tracked
 
 _MAX_CALL_BYTES = 2**16
+_SMALL = 16
 
 
 class CallRecorder:
@@ -52,21 +54,32 @@ class CallRecorder:
                 self._calls[name] = stream.getvalue()
 
 
-def run(tracked: Tracked, calls: Mapping[str, bytes], device: torch.device, *, optimizers: bool) -> None:
-    """Repeat the calls with their backward passes, and with `optimizers`, step copies of those too."""
+def run(tracked: Tracked, calls: Mapping[str, bytes], device: torch.device) -> None:
+    """Repeat the calls with their backward passes, and step copies of the optimizers on small tensors."""
     try:
-        modules, copies = copy.deepcopy((tracked.modules, tracked.optimizers if optimizers else []))
+        shared = {id(each): _sharing_memory(each) for each in tracked.parameters()}
+        modules, optimizers = copy.deepcopy((tracked.modules, tracked.optimizers), dict(shared))
         for name, module in _callable_modules(modules).items():
             if name in calls:
                 _repeat(module, calls[name], device)
-        parameters = [p for module in modules.values() for p in module.parameters() if p.grad is not None]
-        for optimizer in copies:
+        trained = [each for each in shared.values() if each.grad is not None]
+        for each in trained:
+            each.grad = None
+            each.data = each.new_ones([min(length, _SMALL) for length in each.shape])
+            each.grad = torch.ones_like(each)
+        for optimizer in optimizers:
             optimizer.step()
-        _common_operations(parameters, device)
+        _common_operations(trained, device)
     except torch.OutOfMemoryError:
         raise  # the trial can go on without a joiner that fails now, but not if it fails in a step
     except Exception as error:  # made-up values may not suit the user's code
         print(f"The GPU could not be warmed up, so the first step will be slow: {error!r}", file=sys.stderr)
+
+
+def _sharing_memory(parameter: Tensor) -> Tensor:
+    twin = Tensor._make_subclass(type(parameter), parameter.data, parameter.requires_grad)
+    vars(twin).update(vars(parameter))
+    return twin
 
 
 def _repeat(module: nn.Module, call: bytes, device: torch.device) -> None:
@@ -76,7 +89,7 @@ def _repeat(module: nn.Module, call: bytes, device: torch.device) -> None:
     torch.autograd.backward(outputs, [torch.ones_like(each) for each in outputs])
 
 
-def _common_operations(parameters: list[nn.Parameter], device: torch.device) -> None:
+def _common_operations(parameters: list[Tensor], device: torch.device) -> None:
     """Load the kernels that most steps use outside the model, and those that this library adds."""
     scores = torch.ones(8, 8, dtype=torch.uint8, device=device).float().div(2).sub(1).requires_grad_()
     labels = scores.argmax(1)

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
+import torch
+
 from tuner.errors import TrainingError
 from tuner.runtime import generators
 from tuner.runtime.cache import cached
@@ -18,8 +20,9 @@ from tuner.runtime.channel import Channel
 from tuner.runtime.imports import import_paths, imported, shadowing
 from tuner.runtime.imports.recording import Recorder
 from tuner.runtime.launch import Job, Launch, Program
-from tuner.runtime.protocol import Conditions, Ended, Outcome
+from tuner.runtime.protocol import UNKNOWN_GPU, Conditions, Ended, Outcome
 from tuner.training.distributed.process_group import PeerLost
+from tuner.training.distributed.rendezvous import NcclFailed
 from tuner.training.process import runner, script
 from tuner.training.reproducibility import environment, seeding
 from tuner.training.worker.trial_worker import TrialWorker
@@ -46,6 +49,8 @@ def run(launch: Launch, channel: Channel) -> Ended:
                 channel.send(Conditions(environment.describe(launch.job)))
                 with imported.announced(channel.send):
                     return runner.run(train, worker, imports, is_elastic=launch.is_elastic)
+    except NcclFailed as failed:
+        return Ended(Outcome.FAILED, error=str(failed), could_not_connect=True)
     except PeerLost as lost:
         return Ended(Outcome.LOST, error=f"a worker lost contact with the others: {lost}")
     except BaseException as error:
@@ -55,7 +60,10 @@ def run(launch: Launch, channel: Channel) -> Ended:
 
 
 def describe_for_script(program: Program) -> Conditions | Ended:
+    """A GPU that our torch cannot use may still suit the script's own framework."""
     job = Job(0, 0, {}, 1, program.threads, program.device, deterministic=False)
+    if job.device != "cpu" and not torch.cuda.is_available():
+        return Conditions(environment.describe(replace(job, device="cpu")) | {"device": UNKNOWN_GPU})
     try:
         with environment.applied(job):
             return Conditions(environment.describe(job))

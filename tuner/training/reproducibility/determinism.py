@@ -10,7 +10,7 @@ import torch
 import torch.utils.deterministic
 from torch.backends import cudnn
 
-from tuner.runtime.launch import CUBLAS_ENVIRONMENT
+from tuner.runtime.launch import DETERMINISTIC_VARIABLES
 
 _IGNORED = (
     "torch.backends.cudnn.benchmark = True is ignored: it chooses algorithms by timing them, so results "
@@ -38,7 +38,7 @@ class _AlwaysFalse:
 
 @contextmanager
 def enforced() -> Iterator[None]:
-    for name, value in CUBLAS_ENVIRONMENT.items():
+    for name, value in DETERMINISTIC_VARIABLES.items():
         os.environ.setdefault(name, value)
     was_on, warned_only = _mode()
     benchmark = cudnn.benchmark

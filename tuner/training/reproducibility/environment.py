@@ -23,7 +23,8 @@ def applied(job: Job) -> Iterator[None]:
         if (kind := torch.device(job.device).type) == "cuda":
             if not torch.cuda.is_available():
                 raise TrainingError(
-                    "the trial is to run on a GPU, and torch finds none: check the driver and torch's build"
+                    "the trial is to run on a GPU, and torch finds none: check the driver and torch's build, "
+                    "or set `workers: {gpus: 0}`"
                 )
             torch.cuda.init()  # its generators exist only from here on
         if kind != "cpu" and job.deterministic:

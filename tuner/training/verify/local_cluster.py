@@ -32,6 +32,7 @@ from tuner.runtime.protocol import (
     Saved,
     Stored,
     Summarized,
+    Suspended,
     Tied,
     Traced,
     Waiting,
@@ -50,6 +51,7 @@ class Change:
     workers: int
     restart: bool = False
     is_optional: bool = False
+    suspends: bool = False  # in place, and goes on at once with new followers
 
 
 @dataclass
@@ -68,6 +70,7 @@ class LocalRun:
     has_checkpoints: bool = False  # it has reached a loop in which it can be saved
     failed_joins: list[str] = field(default_factory=list)
     crashes: int = 0
+    suspensions: int = 0
     output: str = ""
     bytes_sent: int = 0
     communication_seconds: float = 0.0
@@ -179,6 +182,13 @@ def _run_until_paused(
                 workers = changes[step].workers
                 run.restarts.add(step)
                 group.halt(is_optional=changes[step].is_optional)
+            case Waiting(step) if changes[step].suspends:
+                workers = changes[step].workers
+                group.suspend(is_optional=False)
+            case Suspended():
+                run.suspensions += 1
+                group.drop_followers()
+                group.resume([*itertools.islice(ids, workers - 1)])
             case Waiting(step):
                 workers = changes[step].workers
                 group.resize([*group.wanted, *itertools.islice(ids, workers)][:workers], Cause())

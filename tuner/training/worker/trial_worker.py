@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from tuner.errors import TrainingError
 from tuner.reporting.reporter import Reporter
+from tuner.runtime import termination
 from tuner.runtime.channel import Channel, check_file_name
 from tuner.runtime.launch import Job
 from tuner.runtime.protocol import (
@@ -137,6 +138,7 @@ class TrialWorker:
         self._context.group = self._rendezvous.form_group(join.generation, join.rank, join.size, self.job)
         self.position = snapshots.restore(self.group.all_to_all("joining", [None] * join.size, copy=True)[0])
         self.methods.reshard(join.size)
+        termination.loop_begins()
         return snapshots.loader
 
     def enter_trainer_loop(self, snapshots: Snapshots, last_step: int | None) -> None:
@@ -152,6 +154,7 @@ class TrialWorker:
         seconds = time.perf_counter() - self._created_at
         self.channel.send(Ready(address, seconds, last_step, data, environment.device_name(self.job)))
         self.reporter.loop_begins()
+        termination.loop_begins()
         self._carry_out(self._halt_at_rung() or self._command(wait=waits))
         self._forget_changes()
 
@@ -237,6 +240,8 @@ class TrialWorker:
         self.methods.detach()
         self.reporter.loop_ends()
         self._kept.loop = None
+        if not self.ending:
+            termination.loop_ends()
         if self.ending or self.group.broken:
             return
         if self.job.leads:
@@ -342,7 +347,7 @@ class TrialWorker:
     def _next_command(self, last: bool) -> Command | None:
         if last:
             return Halt() if self.reporter.pruned else None
-        if self._halt_at_rung() or self.reporter.generation:
+        if self._halt_at_rung() or self.reporter.generation or termination.is_to_save():
             return Halt()
         return self._command_after_step() or (Save() if self._checkpoints.due else None)
 
@@ -433,6 +438,7 @@ class TrialWorker:
         self._report_traffic()
         # The old group closes only once the new one is formed, so no peer is cut off in mid-message.
         old = self.group
+        old.broken = True  # if this fails, leaving the loop must not wait for the others
         self._context.group = self._rendezvous.form_group(
             command.generation, old.rank, command.size, self.job
         )

@@ -1,0 +1,5 @@
+entrypoint: train.py:train
+method: grid
+metric: {name: loss}
+parameters:
+  lr: {values: [0.01, 0.1]}
