@@ -1,6 +1,5 @@
 """SIGTERM for all of a trial's processes at once, as SLURM sends it."""
 
-
 import pytest
 
 from tuner.runtime.launch import Job, Launch

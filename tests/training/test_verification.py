@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from support import ROOT, TRIALS, need
+from tuner.client.submission import Submission
 from tuner.errors import TrainingError
 from tuner.runtime.launch import Job, Launch
 from tuner.runtime.methods import Methods
 from tuner.spec import loading, sampling
-from tuner.training.verify import verification
+from tuner.training.verify import device, verification
 from tuner_workloads import cifar, fashion
 
 
@@ -138,3 +139,22 @@ def test_cifar_is_read_as_torchvision_reads_it(generated_cifar, monkeypatch):
     pixels, labels = cifar.load(generated_cifar, ["test_batch"])
     assert np.array_equal(pixels.permute(0, 2, 3, 1), reference.data)
     assert labels.tolist() == reference.targets
+
+
+@pytest.mark.parametrize(
+    ("source", "workers", "has_gpu", "expected"),
+    [
+        ("import torch", {}, True, 1),
+        ("import torch", {}, False, 0),
+        ("import torch", {"gpus": 0}, True, 0),
+        ("import json", {}, True, 0),
+        ("import json", {"gpus": 0.5}, True, 0.5),
+    ],
+)
+def test_it_runs_on_the_device_that_a_service_would_give(
+    tmp_path, monkeypatch, source, workers, has_gpu, expected
+):
+    (tmp_path / "train.py").write_text(source)
+    sweep = Submission.prepare({"program": "train.py", "method": "grid", "workers": workers}, tmp_path, None)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: has_gpu)
+    assert device.gpus_for(sweep.spec, sweep.archive) == expected

@@ -35,9 +35,10 @@ def verify(file: Path, code: Path | None, number: int, steps: int, json: bool) -
         )
     if sys.platform != "linux" or not find_spec("torch"):
         raise TunerError("tuner verify needs Linux, and elastic-tuner installed with its [train] extra")
-    from tuner.training.verify import verification
+    from tuner.training.verify import device, verification
     from tuner.training.verify.local_cluster import local_cluster_of
 
+    spec.workers.gpus = device.gpus_for(spec, submission.archive)
     params = next(islice(sampling.samples(spec), number, None))
     output.warn(submission.warnings)
     output.note(f"Trial {number}: {display_all(params) or 'no stated parameters'}")

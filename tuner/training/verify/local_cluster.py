@@ -39,6 +39,7 @@ from tuner.runtime.protocol import (
     Warned,
 )
 from tuner.runtime.worker_group import Cause, JoinFailed, Resized, WorkerGroup
+from tuner.settings import for_users_code
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class LocalCluster:
 
 @contextmanager
 def local_cluster_of(workers: int, threads: int = 1) -> Iterator[LocalCluster]:
-    with fork_servers([os.environ] * workers, threads) as servers:
+    with fork_servers([for_users_code(os.environ)] * workers, threads) as servers:
         yield LocalCluster(servers)
 
 
