@@ -41,12 +41,12 @@ def test_scripts_are_suspended_and_pruned_and_each_says_why(service, tmp_path):
 
 
 def test_a_loop_that_was_suspended_computes_what_it_does_alone_and_replays(service):
-
     curves = [[first + epoch for epoch in range(5)] for first in (90, 80, 1, 2, 3, 4)]
     parameters = {"epochs": {"value": 5}, "curve": {"values": curves}}
-    keys = {"metric": SCORE, "early_terminate": {"type": "auto"}}
+    keys = {"metric": SCORE, "early_terminate": {"type": "auto"}, "max_concurrent": 1}
     trials = service.submit("scored.py:train", parameters=parameters, **keys).wait(200).trials()
     assert [trial.state for trial in trials] == ["completed"] + ["pruned"] * 5
+    assert reasons(trials[0], "suspended")
     assert outcome(trials[0]) == local_outcome(scored.train, trials[0])
     assert [trial.replay().wait(120).matched for trial in trials[:2]] == [True, True]
 

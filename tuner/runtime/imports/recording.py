@@ -65,9 +65,9 @@ class Recorder:
     @contextmanager
     def function(self, trial: object) -> Iterator[None]:
         """For the call of the training function."""
-        if self._file:
-            self._end_at(trial, "__getattribute__", lambda name: not name.startswith("_"))
         with closing(self), self.users_code():
+            if self._file:
+                self._end_at(trial, "__getattribute__", lambda name: not name.startswith("_"))
             yield
 
     @contextmanager
