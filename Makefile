@@ -25,7 +25,7 @@ test: install
 	$(BIN)/pytest --numprocesses 3 -m 'not gpu and not isolated'
 
 test-isolated: install
-	$(BIN)/pytest --numprocesses 3 -m 'isolated and not bench'
+	$(BIN)/pytest --numprocesses 3 -m 'isolated and not bench and not gpu'
 
 test-bench: install
 	$(BIN)/pytest --numprocesses 2 -m bench

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.isolated
 def test_an_idle_service_keeps_only_its_api_and_goes_on_with_a_paused_trial(tmp_path):
     with Service(tmp_path / "home", 2, "--gpus", "1", TUNER_IDLE_SECONDS="0") as service:
         before, gate = service.client.cluster(), Gate(tmp_path / "gates")
-        sweep = service.submit("mixed.py:train", {"gate": str(tmp_path / "gates")}, workers={"max": 1})
+        workers = {"max": 1, "gpus": 0}
+        sweep = service.submit("mixed.py:train", {"gate": str(tmp_path / "gates")}, workers=workers)
         trial = first_trial(sweep)
         gate.step()
         sweep.pause()
