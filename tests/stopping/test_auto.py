@@ -104,6 +104,14 @@ def test_one_in_six_goes_on_and_one_in_three_once_all_trials_have_started():
     assert [rungs.verdict(number, 1) for number in (7, 8)] == [False, None]
 
 
+@pytest.mark.parametrize(("summary", "verdict"), [("best", False), ("last", None)])
+def test_one_in_three_goes_on_at_a_later_rung_if_the_best_report_counts(summary, verdict):
+    rungs = after_six_trials(spec_with(summary))
+    arrive(rungs, 1, [95] * 5 + [0] * 25, first=6)
+    arrive(rungs, 3, [96, 97, 98, 99, 99.5], first=6)
+    assert [rungs.verdict(number, 3) for number in range(6, 11)] == [None] * 4 + [verdict]
+
+
 def test_of_equal_results_the_earlier_goes_on():
     assert arrive(after_six_trials(spec_with()), 1, [0, 0, 0, 0, 95, 95], first=6)[4:] == [False, None]
 

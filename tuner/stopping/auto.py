@@ -46,9 +46,9 @@ class AutoRungs(Rungs):
         self._screened = spec.repeats * screened
         self._eta = LAST_ETA
         self._is_ending = self._is_cut_short = self._awaits_pilots = False
+        self._counts_best = self._metric.summary == "best" or self._metric.name.endswith((".min", ".max"))
         # Under any other summary, a stall says little about the value that counts.
-        counts_best = self._metric.summary == "best" or self._metric.name.endswith((".min", ".max"))
-        self._suspends_stalled = counts_best and not spec.repeatable and spec.repeats == 1
+        self._suspends_stalled = self._counts_best and not spec.repeatable and spec.repeats == 1
         self._length = 0  # the furthest check of a trial that has completed
         self._place_rungs()
 
@@ -122,8 +122,11 @@ class AutoRungs(Rungs):
         if not result.can_wait:
             result.missed = result.pruned = self._knows_length and place >= count / LAST_ETA
             return None
-        cut = count // (LAST_ETA if self._is_ending and not self._is_cut_short else ETA)
-        if self._is_ending or result.rung > self.first_rung(result.number):
+        is_later = result.rung > self.first_rung(result.number)
+        # A best report is partly luck. Under the stricter cut, one could keep all others from completing.
+        is_lenient = (is_later and self._counts_best) or (self._is_ending and not self._is_cut_short)
+        cut = count // (LAST_ETA if is_lenient else ETA)
+        if self._is_ending or is_later:
             cut = max(cut, 1)  # later rungs fill slowly, so their best does not wait for a cut
         if place < cut and result.rung in AUTO_RUNGS:
             result.pruned = False
