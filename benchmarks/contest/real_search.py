@@ -11,8 +11,9 @@ from contest.running import Arena, peer
 from searching import intervals
 from serving import wait_for
 
-_TARGET, _SEEDS = 0.898, 10
-_BUDGET_SECONDS = 120.0  # 24 trainings of 10 s, on two cores
+_SEEDS = 30
+_TARGET = 0.9013  # what the best 1% of 200 random configurations end with
+_BUDGET_SECONDS = 86.0  # 24 of their median training, on two cores
 
 
 def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:

@@ -12,7 +12,7 @@ from contest import work
 from contest.journal import Journal
 from tuner_workloads import fashion
 
-REPORTS, _SAMPLES_PER_REPORT = 24, 2048
+REPORTS, _SAMPLES_PER_REPORT, _VALIDATION_SAMPLES = 15, 8192, 4000
 PARAMETERS: dict[str, dict[str, Any]] = {
     "lr": {"distribution": "log_uniform_values", "min": 1e-5, "max": 0.3},
     "weight_decay": {"distribution": "log_uniform_values", "min": 1e-4, "max": 3.0},
@@ -23,7 +23,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
 
 
 def accuracies(params: Mapping[str, Any], data: str, journal: str, target: float) -> Iterator[float]:
-    train_set, validation = work.data(data)
+    train_set, validation = work.data(data, _VALIDATION_SAMPLES)
     model = fashion.network(8, params["dropout"])
     settings = {"betas": (params["momentum"], 0.999), "weight_decay": params["weight_decay"], "fused": True}
     optimizer = torch.optim.AdamW(model.parameters(), params["lr"], **settings)

@@ -40,9 +40,9 @@ class Batches(Dataset[Any]):
 
 
 @cache
-def data(folder: str) -> tuple[Batches, DataLoader[Any]]:
+def data(folder: str, validation_samples: int = _VALIDATION_SAMPLES) -> tuple[Batches, DataLoader[Any]]:
     pixels, labels = fashion.load(Path(folder), "train")
-    end = len(labels) - _VALIDATION_SAMPLES
+    end = len(labels) - validation_samples
     return Batches(pixels[:end], labels[:end]), Batches(pixels[end:], labels[end:]).loader(_VALIDATION_BATCH)
 
 
