@@ -1,14 +1,11 @@
 """Only a lease's own workers take part in its group. They are threads here, over real connections."""
 
 import socket
-import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 
-import psutil
 import pytest
 from torch.distributed import HashStore, ProcessGroupGloo
 
@@ -87,28 +84,26 @@ def test_a_gloo_peer_without_the_secret_is_noticed(leader):
         assert [is_proved for _, is_proved in threads.map(side, range(2))] == [False, False]
 
 
-def test_the_workers_connect_anew_if_a_stray_connection_has_taken_a_peers_place_in_gloo(leader, monkeypatch):
-    def own_ports():
-        listening = psutil.Process().net_connections("tcp")
-        return {each.laddr.port for each in listening if each.status == psutil.CONN_LISTEN}
+def test_the_workers_connect_anew_if_a_stranger_has_taken_a_peers_place_in_gloo(leader, monkeypatch):
+    def first_with_a_stranger(store, rank, size, timeout):
+        if rank in strangers:
+            return ProcessGroupGloo(store, rank, size, timeout)
+        apart = HashStore()
+        strangers[rank] = threads.submit(ProcessGroupGloo, apart, 1 - rank, size, timeout)
+        gloo = ProcessGroupGloo(apart, rank, size, timeout)
+        strangers[rank].result()
+        return gloo
 
-    def connect_strays():
-        for port in own_ports() - before:
-            for place in range(2):  # a connection to Gloo begins with the place that it claims
-                strays.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(
-                    struct.pack("q", place)
-                )
+    def noted_exchange(gloo, secret, name, rank, size):
+        proved.append(exchange(gloo, secret, name, rank, size))
+        both_tried.wait()
+        return proved[-1]
 
-    def publish(client, key, value):
-        if key.startswith("gloo-1-0/"):  # both listen by now, and neither knows the other's port
-            both_listen.wait()
-        keys.append(key)
-        set_key(client, key, value)
-
-    before, keys, set_key = own_ports(), [], rendezvous._Client.set
-    both_listen = threading.Barrier(2, connect_strays)
-    monkeypatch.setattr(rendezvous._Client, "set", publish)
-    monkeypatch.setattr(rendezvous, "_GLOO_PROOF_SECONDS", 0.5)
-    with ExitStack() as strays:
+    strangers, proved, exchange = {}, [], rendezvous._exchange_proofs
+    both_tried = threading.Barrier(2, lambda: monkeypatch.setattr(rendezvous, "_GLOO_PROOF_SECONDS", 60))
+    monkeypatch.setattr(rendezvous, "ProcessGroupGloo", first_with_a_stranger)
+    monkeypatch.setattr(rendezvous, "_exchange_proofs", noted_exchange)
+    monkeypatch.setattr(rendezvous, "_GLOO_PROOF_SECONDS", 0.1)
+    with ThreadPoolExecutor(2) as threads:
         assert ranks_gathered(leader) == [[0, 1]] * 2
-    assert "gloo-1-1/" in " ".join(keys)
+    assert proved == [False, False, True, True]
