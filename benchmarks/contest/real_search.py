@@ -11,7 +11,7 @@ from contest.running import Arena, peer
 from searching import intervals
 from serving import wait_for
 
-_SEEDS = 30
+_SEEDS = range(100, 140)
 _TARGET = 0.9013  # what the best 1% of 200 random configurations end with
 _BUDGET_SECONDS = 86.0  # 24 of their median training, on two cores
 
@@ -19,14 +19,15 @@ _BUDGET_SECONDS = 86.0  # 24 of their median training, on two cores
 def measure(arena: Arena, abridged: bool) -> Iterator[tuple[str, float]]:
     """The tuners take turns at going first. A run that misses the target counts as the budget."""
     ratios = []
-    for seed in range(2 if abridged else _SEEDS):
+    for seed in _SEEDS[:2] if abridged else _SEEDS:
         plan, seconds = Plan([], 0.5 if abridged else _TARGET, seed), {}
         for name, run in [("ours", _ours), ("Optuna", _optuna)][:: -1 if seed % 2 else 1]:
             seconds[name] = run(arena, *arena.place(plan))
             yield f"Searching five parameters: {name}, seconds to the target", seconds[name]
         ratios.append(seconds["Optuna"] / seconds["ours"])
-    for name, value in intervals.geometric_mean([ratios])._asdict().items():
-        yield f"Searching five parameters: Optuna's time over ours, geometric mean, {name}", value
+    for which, chosen in (("all seeds", ratios), ("the first ten", ratios[:10])):
+        for name, value in intervals.geometric_mean([chosen])._asdict().items():
+            yield f"Searching five parameters: Optuna's time over ours, {which}, {name}", value
 
 
 def _ours(arena: Arena, plan: Plan, journal: Journal) -> float:

@@ -108,7 +108,7 @@ def new_sweep(**keys):
     [
         ({}, 12),
         ({"method": "grid"}, 12),
-        ({"method": "bayes"}, 10),
+        ({"method": "bayes"}, 6),
         ({"method": "bayes", "repeats": 2}, 12),
         ({"method": "bayes", "warm_start": "earlier"}, 0),
     ],
@@ -129,9 +129,9 @@ def test_trials_that_need_no_model_get_their_parameters_without_tune_and_through
 
 def test_a_new_experiment_suggests_again_only_what_came_from_a_model():
     harness = new_sweep(method="bayes")
-    harness.sweep.suggestions = {9: {"x": 0}, 10: {"x": 1}}
+    harness.sweep.suggestions = {5: {"x": 0}, 6: {"x": 1}}
     asyncio.run(harness.check())
-    assert (harness.runs, harness.sweep.suggestions) == (1, {9: {"x": 0}})
+    assert (harness.runs, harness.sweep.suggestions) == (1, {5: {"x": 0}})
 
 
 def test_an_error_in_drawing_parameters_fails_the_sweep_once_no_trial_runs(monkeypatch):

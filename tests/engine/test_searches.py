@@ -17,7 +17,7 @@ from tuner.engine.search.suggestions import Suggestions
 from tuner.engine.tune import pbt
 from tuner.spec import domains, loading
 from tuner.spec.distributions import DISTRIBUTIONS
-from tuner.spec.sampling import Sampler
+from tuner.spec.sampling import Sampler, samples
 from tuner.states import State
 
 
@@ -55,6 +55,15 @@ def test_bayes_finds_the_best_branch_and_rate_and_goes_on_after_a_rebuild():
     later = search(spec, 20, result, search(spec, 30, result))[30:]
     assert sum(each.score > -0.5 for each in later) >= 5  # a random search: 1 in 24
     assert all(("lr" in each.params) == (each.params["kind"] == "sgd") for each in later)
+
+
+@pytest.mark.parametrize(("condition", "count"), [({}, 6), ({"when": {"kind": "a"}}, 11)])
+def test_bayes_follows_its_initial_design_until_its_model_has_enough_results(condition, count):
+    share = {"min": 0.0, "max": 1.0}
+    spec = sweep({"kind": {"values": ["a", "b"]}, "x": share, "y": share | condition})
+    seen = search(spec, 13, lambda params: params["x"])
+    is_designed = [each.params == params for each, params in zip(seen, samples(spec), strict=False)]
+    assert is_designed == [True] * count + [False] * (13 - count)
 
 
 def test_bayes_learns_to_stay_out_of_where_trials_crash():

@@ -18,6 +18,26 @@ class Distribution:
     optional: tuple[str, ...] = ()
 
 
+class AtQuantile(random.Random):
+    """In place of a generator, it makes `draw` give the value at one quantile of the distribution."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__(share)
+        self._share = share
+
+    def random(self) -> float:
+        return self._share
+
+    def randint(self, a: int, b: int) -> int:
+        return min(a + int(self._share * (b - a + 1)), b)
+
+    def betavariate(self, alpha: float, beta: float) -> float:
+        """Estimated from a sample, since the client does not have SciPy."""
+        rng = random.Random(self._share)
+        sample = sorted(rng.betavariate(alpha, beta) for _ in range(1000))
+        return sample[int(self._share * (len(sample) - 1))]
+
+
 def draw(name: str, keys: Keys, rng: random.Random) -> Any:
     return DISTRIBUTIONS[name].draw(rng, keys)
 

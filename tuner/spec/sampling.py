@@ -1,7 +1,7 @@
-"""Computes each trial's seed, and its parameters under grid or random search, from the sweep file alone.
+"""Computes each trial's seed, and the parameters that need no results, from the sweep file alone.
 
-A stored sweep continues from these results after an upgrade, so they must never change. Golden tests pin
-them.
+A stored grid or random search continues from these after an upgrade, so they must never change. Golden tests
+pin them.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from tuner.spec.lattice import Lattice
 from tuner.spec.space import Leaf, Point, identity
 from tuner.spec.sweep import SweepSpec
 from tuner.suggesting.answers import Answers, Proposal
+from tuner.suggesting.initial_design import DesignPoint
 
 _MAX_DRAWS = 50
 
@@ -44,7 +45,14 @@ def answers(spec: SweepSpec, number: int, params: Mapping[str, Any], proposal: P
         spec.method == "grid",
         spec.repeatable,
         frozenset(spec.parameters.keys() - params.keys()),
+        _design_point(spec, number // spec.repeats),
     )
+
+
+def _design_point(spec: SweepSpec, configuration: int) -> DesignPoint | None:
+    """A search that goes on from an earlier one leaves out the middle, which that has usually tried."""
+    goes_on = bool(spec.warm_start or (spec.study and spec.study.next_number))
+    return DesignPoint(spec.seed, configuration + goes_on) if spec.method == "bayes" else None
 
 
 def samples(spec: SweepSpec) -> Iterator[dict[str, Any]]:
@@ -105,10 +113,13 @@ class Sampler:
 
     def _drawn(self, number: int) -> Point:
         given = self._first[number] if number < len(self._first) else {}
+        design = _design_point(self._spec, number)
 
         def choose(attempt: int, leaf: Leaf) -> Any:
             if leaf.names in given:
                 return given[leaf.names]
+            if design and not attempt:
+                return draw(leaf, distributions.AtQuantile(design.share(leaf.label)))
             # Each parameter has its own random stream, so adding one to the file does not change the others.
             labels = ("parameter", self._spec.seed, number, leaf.names, *([attempt] if attempt else []))
             return draw(leaf, random.Random(derive(*labels)))

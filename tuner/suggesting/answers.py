@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.suggesting import ranges
+from tuner.suggesting.initial_design import DesignPoint
 from tuner.suggesting.ranges import Range
 
 _FOR_A_GRID = "list its `values` under `parameters`, or use method: random"
@@ -33,6 +34,7 @@ class Answers:
     is_grid: bool = False  # those then get their first values, and later trials the others
     is_repeatable: bool = False
     left_out: frozenset[str] = frozenset()  # the stated parameters whose `when` does not hold
+    design: DesignPoint | None = None  # in place of `seed`
 
     def to(self, name: str, of_range: Range) -> Any:
         """Return a number, or the label of a choice."""
@@ -44,7 +46,8 @@ class Answers:
         if name in proposal.values and ranges.contains(of_range, proposal.values[name]):
             return proposal.values[name]
         if not self.is_grid:
-            drawn = random.Random(f"{self.seed} {name!a}").random()
+            rng = random.Random(f"{self.seed} {name!a}")
+            drawn = self.design.share(name) if self.design else rng.random()
             return ranges.value_at(of_range, proposal.shares.get(name, drawn))
         if not ranges.count(of_range):
             raise ValueError(f"a grid cannot enumerate {name!r}: give it a `step`, {_FOR_A_GRID}")

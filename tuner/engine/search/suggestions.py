@@ -13,14 +13,15 @@ from tuner.spec.sampling import Sampler, derive, first_proposal
 from tuner.spec.space import identity
 from tuner.spec.sweep import SweepSpec
 from tuner.states import State
+from tuner.suggesting.initial_design import HYPERCUBE_POINTS
 
 if TYPE_CHECKING:
     from tuner.engine.search.gaussian_process import GaussianProcess
     from tuner.engine.search.tpe import Tpe
 
-# Until this many results are in, `bayes` gives trials what a random search would give them.
-_RESULTS_BEFORE_LEARNING = 10
-_FEWEST_WARM_RESULTS = 3  # with so many from `warm_start`, no random trials come first
+# Until this many results are in, `bayes` follows its initial design.
+_RESULTS_BEFORE_LEARNING, _RESULTS_BEFORE_TPE = 1 + HYPERCUBE_POINTS, 1 + 2 * HYPERCUBE_POINTS
+_FEWEST_WARM_RESULTS = 3  # with so many from `warm_start`, it needs no more
 _MOST_PARAMETERS = 100  # for a Gaussian process, which would take seconds to fit with more
 
 
@@ -51,15 +52,8 @@ class Suggestions:
         self.observe(history.trials)
 
     def model(self, objectives: int = 1) -> "GaussianProcess | Tpe":
-        """It is loaded at first use, since scikit-learn and Optuna are slow to import.
-
-        TPE finds better results where parameters are conditional, and for several objectives.
-        """
-        is_conditional = any(leaf.conditions for leaf in self._space.leaves)
-        is_large = (
-            sum(leaf.parameter.distribution != "constant" for leaf in self._space.leaves) > _MOST_PARAMETERS
-        )
-        if is_conditional or is_large or max(objectives, len(self._spec.objectives)) > 1:
+        """It is loaded at first use, since scikit-learn and Optuna are slow to import."""
+        if self._needs_tpe(objectives):
             from tuner.engine.search.tpe import Tpe
 
             self._model = self._model if isinstance(self._model, Tpe) else Tpe(self._space)
@@ -68,6 +62,12 @@ class Suggestions:
 
             self._model = GaussianProcess(self._space, always_fits=self._spec.repeatable)
         return self._model
+
+    def _needs_tpe(self, objectives: int) -> bool:
+        """TPE finds better results where parameters are conditional, and for several objectives."""
+        is_conditional = any(leaf.conditions for leaf in self._space.leaves)
+        varying = sum(leaf.parameter.distribution != "constant" for leaf in self._space.leaves)
+        return is_conditional or varying > _MOST_PARAMETERS or max(objectives, len(self._spec.objectives)) > 1
 
     @property
     def awaited(self) -> list[int]:
@@ -103,16 +103,19 @@ class Suggestions:
         ):
             return None
         outcomes = self._outcomes(number, first_rung)
-        needed = _FEWEST_WARM_RESULTS if len(self._warm) >= _FEWEST_WARM_RESULTS else _RESULTS_BEFORE_LEARNING
-        if sum(outcome.progress is not None for outcome in outcomes) < needed:
+        results = sum(outcome.progress is not None for outcome in outcomes)
+        is_warm = len(self._warm) >= _FEWEST_WARM_RESULTS
+        if results < (_FEWEST_WARM_RESULTS if is_warm else _RESULTS_BEFORE_LEARNING):
             return None
         asked = AskedSpace(self._spec, outcomes) if any(each.asked for each in outcomes) else None
         if (keys := asked.keys if asked else {}) != self._asked:
             self._space, self._asked, self._model = asked.space() if asked else self._spec.space, keys, None
         if not (space := self._space).leaves:
             return None
-        model = self.model(max(len(each.scores) for each in outcomes))  # an objective's results show how many
-        points = model.propose(
+        objectives = max(len(each.scores) for each in outcomes)  # an objective's results show how many
+        if results < _RESULTS_BEFORE_TPE and not is_warm and self._needs_tpe(objectives):
+            return None
+        points = self.model(objectives).propose(
             asked.outcomes if asked else outcomes, derive("bayes", self._spec.seed, number) % 2**32
         )
         if not asked:
