@@ -6,7 +6,7 @@ Each parameter's shares depend on its name alone, so the space need not be known
 import random
 from dataclasses import dataclass
 
-HYPERCUBE_POINTS = 5  # chosen with `benchmarks/search.py`
+HYPERCUBE_POINTS = 5  # check a change with `benchmarks/search.py`
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class DesignPoint:
     seed: int
     index: int  # 0 is the middle
 
-    def share(self, name: object) -> float:
+    def share(self, name: str) -> float:
         """The quantile of a parameter's distribution at this point."""
         if not self.index:
             return 0.5
