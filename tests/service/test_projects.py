@@ -89,14 +89,15 @@ def test_run_resumes_its_files_sweep_and_a_name_means_the_newest_only_for_readin
         "parameters": {"x": {"values": [*range(10)]}},  # so that some are left when the engine sees the pause
     }
     (file := tmp_path / "twice.json").write_text(json.dumps(spec))
-    with subprocess.Popen([TUNER, "run", file], env=environment(service.home), stderr=subprocess.PIPE) as run:
+    command = ["run", file, "--run-cap", "50"]  # more than the grid has
+    with subprocess.Popen([TUNER, *command], env=environment(service.home), stderr=subprocess.PIPE) as run:
         assert any(b" started" in line for line in run.stderr)
         run.send_signal(signal.SIGINT)
     (tmp_path / "go").touch()
     older = wait_state(wait_for(lambda: service.client.sweeps(search="twice"))[0], "paused")
-    done = service.command("run", file, "--resume", "--json")
+    done = service.command(*command, "--resume", "--json")
     assert (json.loads(done.stdout)["id"], older.refresh().ended_trials) == (older.id, 10)
-    assert "the folder has changed" in done.stderr
+    assert ("the folder has changed" in done.stderr, "no effect" in done.stderr) == (True, False)
 
     newer = service.client.submit(file, run_cap=1).wait(60)
     assert json.loads(service.command("status", "twice", "--json").stdout)["id"] == newer.id

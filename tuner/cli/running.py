@@ -123,7 +123,7 @@ def _resume(client: Client, file: Path, options: Options, settings: Settings) ->
         output.warn(
             ["the folder has changed since the sweep began. It goes on with the files that it uploaded"]
         )
-    if options.run_cap and options.run_cap != sweep.data["planned_trials"]:
+    if options.run_cap not in (None, sweep.spec.get("run_cap"), sweep.data["planned_trials"]):
         output.warn([f"--run-cap has no effect with --resume: use `tuner extend {sweep.id}`"])
     return sweep
 
