@@ -88,8 +88,10 @@ def test_its_parameters_are_charted_exported_rerun_replayed_and_learnt_from(subm
     assert (warm.warnings, all(proposal for (proposal,) in learnt)) == ([], True)
 
 
-def test_a_grid_has_the_stated_values_times_those_that_are_asked_for(submit):
-    sweep = submit("branching", method="grid", parameters={"x": {"values": [1, 50]}}, run_cap=9)
+@pytest.mark.parametrize("run_cap", [2, 9])  # the first two trials do not ask for `n`
+def test_a_grid_has_the_stated_values_times_those_that_are_asked_for(submit, run_cap):
+    sweep = submit("branching", method="grid", parameters={"x": {"values": [1, 50]}}, run_cap=run_cap)
+    assert len(sweep.trials()) == run_cap
     sweep.extend(100).wait(60)
     assert sorted(trial.value for trial in sweep.trials()) == [1, *[20] * 4, *[24] * 4, *[28] * 4, 50]
     assert "out of range" in next(trial for trial in sweep.trials() if trial.value == 50).logs()

@@ -109,6 +109,8 @@ class SweepRow(Table):
     submitted_by: Mapped[str | None]  # the name of the token that submitted it
     warnings: Mapped[list[str]] = mapped_column(JSON)
     planned_trials: Mapped[int]
+    # The limit from `run_cap`, `extend` or `stop`. A grid that an objective adds points to plans up to it.
+    allowed_trials: Mapped[int] = mapped_column(default=0, server_default="0")
     # The first range of each parameter that its objective has asked for, and the trials they add to a grid.
     asked: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     asked_trials: Mapped[int] = mapped_column(default=0, server_default="0")

@@ -30,11 +30,11 @@ def note_suggested(session: Session, trial: TrialRow, spec: SweepSpec, answers: 
     # The trial has taken the first value of each. `engine/search/branches.py` gives the others their trials.
     branching = (each for name, each in asked.items() if name not in known and name not in proposal.values)
     if added := sum((ranges.count(each) or 1) - 1 for each in branching) * spec.repeats:
-        runs_all = sweep.planned_trials == spec.grid_trials + sweep.asked_trials
         sweep.asked_trials = min(sweep.asked_trials + added, MAX_TRIALS)
-        if runs_all:
-            wanted = min(spec.grid_trials + sweep.asked_trials, spec.run_cap or MAX_TRIALS)
-            sweep.planned_trials = max(sweep.planned_trials, wanted)
+        if (
+            wanted := min(spec.grid_trials + sweep.asked_trials, sweep.allowed_trials)
+        ) > sweep.planned_trials:
+            sweep.planned_trials = wanted
             requests.revise(session, sweep)
 
 

@@ -14,7 +14,7 @@ from tuner.db.tables import SweepRow, TrialRow
 from tuner.errors import ConflictError, InputError, SpecError
 from tuner.resources import Resources
 from tuner.spec.loading import Loaded
-from tuner.spec.sweep import SweepSpec, Workers
+from tuner.spec.sweep import MAX_TRIALS, SweepSpec, Workers
 from tuner.states import EXTENDABLE, Request, State
 
 _IMPLIED_BY_OBJECTIVES = {"optuna", "metric", "metrics", "constraints", "early_terminate"}
@@ -53,6 +53,7 @@ def submit(
         warnings=[*loaded.warnings, *warnings],
         warm_results=warm_results or None,
         planned_trials=spec.trial_count,
+        allowed_trials=spec.run_cap or MAX_TRIALS,
         idempotency_key=idempotency_key,
     )
     if (engine := queries.engine(session)) and engine.ready:
@@ -90,12 +91,16 @@ def request_sweep(session: Session, sweep_id: str, request: Request) -> SweepRow
 
 
 def stop(session: Session, sweep_id: str) -> SweepRow:
-    """Plan no more trials than it has. `extend` adds some again."""
+    """Let it start no new trial, until `extend` adds some."""
     sweep = queries.sweep(session, sweep_id)
     _check_unfinished(sweep, "stopped")
-    sweep.planned_trials = sum(queries.trial_counts(session, sweep_id).values())
+    plan_no_more(session, sweep)
     revise(session, sweep)
     return sweep
+
+
+def plan_no_more(session: Session, sweep: SweepRow) -> None:
+    sweep.planned_trials = sweep.allowed_trials = sum(queries.trial_counts(session, sweep.id).values())
 
 
 def request_trial(session: Session, trial_id: str, request: Request) -> TrialRow:
@@ -137,7 +142,8 @@ def extend(session: Session, sweep_id: str, trials: int, seconds: float, code: s
     sweep = queries.sweep(session, sweep_id)
     plan = extensions.plan(session, sweep, trials, seconds)
     check_fits(session, Workers.model_validate(sweep.spec["workers"]))
-    sweep.planned_trials, sweep.target_reached_by, sweep.only_retries = plan.planned_trials, None, False
+    sweep.planned_trials, sweep.allowed_trials = plan.planned_trials, plan.allowed_trials
+    sweep.target_reached_by, sweep.only_retries = None, False
     sweep.extra_seconds += plan.added_seconds
     sweep.code = code or sweep.code
     reopen(session, sweep)

@@ -49,7 +49,7 @@ def _retry(session: Session, sweep: SweepRow, trials: Sequence[TrialRow], code: 
         raise ConflictError(f"sweep {sweep.id} is a replay: replay the original again")
     requests.check_fits(session, spec.workers)
     if sweep.state is State.CANCELLED:  # the trials that it had not created were cancelled with it
-        sweep.planned_trials = sum(queries.trial_counts(session, sweep.id).values())
+        requests.plan_no_more(session, sweep)
     for trial in trials:
         has_new_code = code not in (None, trial.code)
         if has_new_code or not writes.resumes(session, trial):

@@ -27,7 +27,8 @@ def upgrade() -> None:
     for table, column in (("trials", "peak_memory"), ("engine", "memory")):
         op.add_column(table, sa.Column(column, integer))
     op.add_column("sweeps", sa.Column("asked", sa.JSON()))
-    op.add_column("sweeps", sa.Column("asked_trials", integer, nullable=False, server_default="0"))
+    for column in ("asked_trials", "allowed_trials"):
+        op.add_column("sweeps", sa.Column(column, integer, nullable=False, server_default="0"))
     for column in ("proposal", "distributions", "attributes"):
         op.add_column("trials", sa.Column(column, sa.JSON()))
     _pin_defaults()
