@@ -370,6 +370,18 @@ def test_a_trial_that_is_tied_to_one_worker_does_not_grow_and_still_pauses_with_
     assert (lease.size_limit, lease.ending) == (1, Ended(Outcome.PAUSED, trial.step))
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("declines", [False, True])
+def test_a_pause_that_comes_as_the_loop_begins_saves_a_checkpoint_if_it_can(workers, declines):
+    trial = in_set_up(workers=workers)
+    trial.declines, lease = declines, trial.lease
+    trial.emit(1, "ready", protocol.Ready(("host", 1), 1.0, STEPS))  # which the lease has yet to hear
+    lease.ask(Request.PAUSE, "asked")
+    trial.obey()
+    trial.run_until(lambda: lease.finished or lease.is_suspended)
+    assert (lease.is_suspended, lease.ending) == (declines, None if declines else Ended(Outcome.PAUSED, 0))
+
+
 def test_a_pause_that_comes_as_the_loop_ends_is_made_in_place():
     trial = in_loop()
     trial.lease.ask(Request.PAUSE, "asked")

@@ -374,7 +374,7 @@ class Lease:
         ends_itself = self.pruned or self.is_suspending
         is_to_wait = self.pausing.is_wanted(self.awaits_verdict)
         if group.phase is Phase.STOPPED:
-            must_run = ends_itself or self.pausing.needs_checkpoint(self.can_save)
+            must_run = ends_itself or self.pausing.needs_checkpoint(self.can_save, self.is_suspended)
             if must_run or not (is_to_wait or self.is_suspended):
                 self._go_on(())
             else:

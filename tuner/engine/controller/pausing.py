@@ -85,9 +85,13 @@ class Pausing:
     def is_wanted(self, awaits_verdict: bool) -> bool:
         return self.request is Request.PAUSE or (awaits_verdict and self.can_wait_in_place)
 
-    def needs_checkpoint(self, can_save: bool) -> bool:
-        """Whether a trial that is stopped in place must go on, to save one."""
-        return self._must_end and can_save
+    def needs_checkpoint(self, can_save: bool, is_suspended: bool) -> bool:
+        """Whether a trial that is stopped in place must go on, to save one.
+
+        One that a user pauses may turn out to have begun its loop just before it was stopped.
+        """
+        is_asked = self.request is Request.PAUSE and not (self.is_preempted or is_suspended)
+        return can_save and (self._must_end or (is_asked and not self.has_declined))
 
     def advance(
         self, group: WorkerGroup, *, can_save: bool, is_restartable: bool, awaits_verdict: bool
