@@ -24,7 +24,7 @@ from lightning.fabric.plugins.environments import SLURMEnvironment
 
 names = sorted(name for name in os.environ if name.startswith(("SLURM", "RAY_")))
 gpus, text = os.environ["CUDA_VISIBLE_DEVICES"], pathlib.Path("ignored").read_text()
-print(f"{socket.gethostname()} {gpus!r} {names} {SLURMEnvironment.detect()} {text}")
+print(f"{socket.gethostname()} {gpus!r} {names} {SLURMEnvironment.detect()} {text}\\n", end="")
 """
 
 
@@ -159,7 +159,7 @@ def test_a_preempted_loop_saves_while_another_job_uses_the_same_nodes(project, s
     gate.step(3)
     code, output = other.await_end(beside)
     assert (code, "Each trial gets 1 CPU and 1 GPU." in output) == (0, True)
-    assert sorted(re.findall(r"(n\d) '0' \[\] False not uploaded", output)) == ["n1", "n2"]
+    assert sorted(re.findall(r"(n\d) '0' \[\] False not uploaded\n", output)) == ["n1", "n2"]
 
     own.run("scontrol", "requeue", job)
     wait_for(lambda: "Pausing" in own.output(job))
