@@ -27,13 +27,16 @@ def plan(session: Session, sweep: SweepRow, trials: int, seconds: float) -> Plan
     spec, name = SweepSpec.model_validate(sweep.spec), f"sweep {sweep.id}"
     created = sum(queries.trial_counts(session, sweep.id).values())
     # Trials added to an ended sweep count from the number that it created.
-    before = created if trials and sweep.state.ended else sweep.planned_trials
+    if trials and sweep.state.ended:
+        before = allowed_before = created
+    else:
+        before, allowed_before = sweep.planned_trials, max(sweep.allowed_trials, sweep.planned_trials)
     planned = min(
         before + trials, spec.grid_trials + sweep.asked_trials if spec.grid_trials else MAX_TRIALS + 1
     )
-    allowed_before = created if trials and sweep.state.ended else max(sweep.allowed_trials, before)
     allowed = min(allowed_before + trials, MAX_TRIALS)
     may_grow = bool(spec.optuna) and not spec.repeatable and planned < allowed
+    allows_later_points = may_grow and allowed > allowed_before and not sweep.state.ended
     if not trials and not seconds:
         raise InputError("say how many trials to add, or how much time")
     if planned > MAX_TRIALS:
@@ -44,7 +47,7 @@ def plan(session: Session, sweep: SweepRow, trials: int, seconds: float) -> Plan
         raise ConflictError(f"{name} is being cancelled: extend it once it has ended")
     if any(trial.is_rerun for trial in queries.trials(session, sweep.id, queries.Window(1)).rows):
         raise ConflictError(f"{name} is a replay: extend the original")
-    if trials and planned == before and (not may_grow or sweep.state.ended or allowed == allowed_before):
+    if trials and planned == before and not allows_later_points:
         raise ConflictError(f"the grid has no points beyond the {planned} that {name} has")
     if sweep.state.ended and planned <= created:
         raise ConflictError(f"{name} has run all its trials: add some as well as time")
@@ -53,16 +56,20 @@ def plan(session: Session, sweep: SweepRow, trials: int, seconds: float) -> Plan
             budget = durations.display(sweep.time_budget)
             raise ConflictError(f"{name} has spent its time budget of {budget}: add time as well")
         seconds += over
-    sentences = [f"The sweep will start {counted(planned - created, 'more trial')}, for {planned:,} in all."]
-    if may_grow:
-        most = "those too" if allowed == MAX_TRIALS else f"up to {allowed:,} trials"
-        sentences.append(f"If its objective asks for more values, it runs {most}.")
-    elif planned < before + trials:
-        sentences.append("The grid has no more points.")
-    return Plan(planned, allowed, seconds, " ".join([*sentences, *_other_effects(sweep, planned, seconds)]))
+    sentences = _sentences(sweep, created, planned, before + trials, allowed if may_grow else None, seconds)
+    return Plan(planned, allowed, seconds, " ".join(sentences))
 
 
-def _other_effects(sweep: SweepRow, planned: int, seconds: float) -> Iterator[str]:
+def _sentences(
+    sweep: SweepRow, created: int, planned: int, wanted: int, may_grow_to: int | None, seconds: float
+) -> Iterator[str]:
+    new = planned - created
+    yield f"The sweep will start {counted(new, 'more trial')}, for {planned:,} in all."
+    if may_grow_to:
+        most = "those too" if may_grow_to == MAX_TRIALS else f"up to {may_grow_to:,} trials"
+        yield f"If its objective asks for more values, it runs {most}."
+    elif planned < wanted:
+        yield "The grid has no more points."
     if planned < sweep.planned_trials:
         dropped = sweep.planned_trials - planned
         yield f"It had planned {sweep.planned_trials:,}, and {dropped:,} of those will not run."

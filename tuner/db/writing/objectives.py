@@ -31,9 +31,8 @@ def note_suggested(session: Session, trial: TrialRow, spec: SweepSpec, answers: 
     branching = (each for name, each in asked.items() if name not in known and name not in proposal.values)
     if added := sum((ranges.count(each) or 1) - 1 for each in branching) * spec.repeats:
         sweep.asked_trials = min(sweep.asked_trials + added, MAX_TRIALS)
-        if (
-            wanted := min(spec.grid_trials + sweep.asked_trials, sweep.allowed_trials)
-        ) > sweep.planned_trials:
+        wanted = min(spec.grid_trials + sweep.asked_trials, sweep.allowed_trials)
+        if wanted > sweep.planned_trials:
             sweep.planned_trials = wanted
             requests.revise(session, sweep)
 
