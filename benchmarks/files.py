@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ import psutil
 
 import s3
 import tuner
-from serving import Service, grid, show, wait_for
+from serving import Service, ask, grid, show, wait_for
 
 PARTS = ("start", "folder", "s3")
 KINDS = {"function": {"entrypoint": "train.py:start"}, "script": {"program": "train.py"}}
@@ -89,12 +89,8 @@ def start_times(folder: Path, files: int, megabytes: int, folders: int) -> None:
 
 def memory(service: Service) -> dict[int, int]:
     """Resident bytes by process id, without mapped files, which the kernel can drop."""
-    used = {}
-    for process in [service.process, *service.descendants()]:
-        with suppress(psutil.NoSuchProcess):
-            info = process.memory_info()
-            used[process.pid] = info.rss - info.shared
-    return used
+    infos = ask([service.process, *service.descendants()], psutil.Process.memory_info)
+    return {process.pid: info.rss - info.shared for process, info in infos.items()}
 
 
 def steady_memory(service: Service) -> dict[int, int]:
@@ -133,9 +129,7 @@ def memory_rise(service: Service, what: str) -> Iterator[None]:
 
 
 def has_trainable(service: Service) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return any("LeaseTrain" in process.name() for process in service.descendants())
-    return False
+    return any("LeaseTrain" in name for name in ask(service.descendants(), psutil.Process.name).values())
 
 
 def hashes_in(folder: Path) -> dict[str, str]:

@@ -4,7 +4,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +17,17 @@ import tuner
 from tuner.errors import ServiceError
 
 T = TypeVar("T")
+
+
+def ask(
+    processes: Iterable[psutil.Process], question: Callable[[psutil.Process], T]
+) -> dict[psutil.Process, T]:
+    """Return the answer for each process. One that has ended since it was listed is left out."""
+    answers = {}
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            answers[process] = question(process)
+    return answers
 
 
 class Service:
@@ -58,11 +69,8 @@ class Service:
 
     def mebibytes(self) -> float:
         """Return the proportional set size (PSS) of all its processes."""
-        total = 0
-        for each in [self.process, *self.descendants()]:
-            with suppress(psutil.NoSuchProcess):
-                total += each.memory_full_info().pss
-        return total / 2**20
+        sizes = ask([self.process, *self.descendants()], lambda each: each.memory_full_info().pss)
+        return sum(sizes.values()) / 2**20
 
     def __enter__(self) -> Self:
         try:

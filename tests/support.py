@@ -80,13 +80,27 @@ def http_client(url, token=None):
     return httpx.Client(base_url=url, headers=headers, timeout=60, verify=_TLS)
 
 
-def alive(processes):
-    living = []
+def ask(processes, question):
+    """The answer for each process. One that has ended since it was listed is left out."""
+    answers = {}
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                living.append(process)
-    return living
+            answers[process] = question(process)
+    return answers
+
+
+def having(processes, condition):
+    return [process for process, answer in ask(processes, condition).items() if answer]
+
+
+def alive(processes):
+    return having(processes, lambda each: each.is_running() and each.status() != psutil.STATUS_ZOMBIE)
+
+
+def descendants(pid, title=""):
+    """Those with this text in their command line. Parents come before their children."""
+    found = psutil.Process(pid).children(recursive=True)
+    return having(found, lambda each: title in " ".join(each.cmdline()))
 
 
 class Service:
@@ -126,12 +140,7 @@ class Service:
         return command(self.home, *arguments, cwd=cwd)
 
     def processes(self, title=""):
-        found = []
-        for process in psutil.Process(self.process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if title in " ".join(process.cmdline()):
-                    found.append(process)
-        return found
+        return descendants(self.process.pid, title)
 
     @property
     def scratch(self):

@@ -107,5 +107,5 @@ def test_a_running_service_has_nothing_open_and_keeps_nothing_of_its_own_in_rays
 
     assert (mode(scratch), mode(scratch / "python")) == (0o700, 0o700)
     assert [name for name in modes(scratch / "ray") if not name.startswith("session_")] == []
-    (raylet,) = service.processes("--raylet_socket_name=")
+    raylet = service.processes("--raylet_socket_name=")[0]  # a child that it is starting has its title
     assert f"={scratch}/python " in " ".join(raylet.cmdline())

@@ -8,9 +8,11 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import psutil
+
 import tuner
 from contest.running import Arena
-from serving import Service, grid, wait_for
+from serving import Service, ask, grid, wait_for
 from tuner.forking.templates import NAME
 from tuner.spec.loading import load
 
@@ -96,7 +98,8 @@ def _template_mebibytes(service: Service, folder: Path) -> float:
     (folder / "train.py").write_text(f"{_IMPORTS}, signal\n{waits}")
     sweep = service.client.submit(grid("train.py:train", {"n": [0, 1]}), folder)
     wait_for(lambda: sum(bool(trial.metrics) for trial in sweep.trials()) == 2)
-    templates = [each for each in service.descendants() if each.name() == NAME]
+    names = ask(service.descendants(), psutil.Process.name)
+    templates = [each for each in names if names[each] == NAME]
     before = service.mebibytes()
     sweep.cancel().wait(progress=False)
     wait_for(lambda: not any(each.is_running() for each in templates))

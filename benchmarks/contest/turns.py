@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -26,14 +26,16 @@ class Contender:
     def stopped(self) -> Iterator[None]:
         family = [*self.process.children(recursive=True), self.process]
         for process in family:
-            process.suspend()
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
         since = time.monotonic()
         try:
             yield
         finally:
             self.journal.note("continued", since=since)
             for process in family:
-                process.resume()
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
 
 def in_turns(ours: Contender, theirs: Contender, steps: int) -> tuple[list[float], list[float]]:

@@ -11,19 +11,17 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import boto3
 import httpx
-import psutil
 import torch
 from moto.server import ThreadedMotoServer
 
 import mixed
 import postgres
 import tuner
-from support import TRIALS, Gate, events, first_trial, local_outcome, outcome, wait_for
+from support import TRIALS, Gate, descendants, events, first_trial, local_outcome, outcome, wait_for
 
 NETWORK = "10.77.0"
 HOSTS = {"s3": 1, "postgres": 2, "ray-head": 3, "engine": 4, "api": 5, "ray-worker": 10, "ray-gpu-worker": 12}
@@ -158,12 +156,8 @@ def use(stack, bucket):
     sweep.delete()
     assert stored() == []
 
-    def titles():
-        for process in psutil.Process(stack.containers["ray-worker", 0].pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                yield " ".join(process.cmdline())
-
-    wait_for(lambda: not any("ray::Worker" in title for title in titles()))  # it has been given back
+    node = stack.containers["ray-worker", 0]
+    wait_for(lambda: not descendants(node.pid, "ray::Worker"))  # it has been given back
     assert httpx.get("http://api:8470/healthz").status_code == 200
 
 

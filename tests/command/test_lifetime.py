@@ -22,6 +22,7 @@ from support import (
     Gate,
     Service,
     alive,
+    ask,
     command,
     environment,
     events,
@@ -52,12 +53,10 @@ def test_the_quickstart_reaches_its_accuracy_and_says_where_the_checkpoint_is(tm
 
 
 def listening(processes):
-    addresses = set()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            sockets = process.net_connections("inet")
-            addresses |= {(process.pid, s.laddr.ip) for s in sockets if s.status in ("LISTEN", "NONE")}
-    return addresses
+    sockets = ask(processes, lambda each: each.net_connections("inet"))
+    return {
+        (each.pid, s.laddr.ip) for each in sockets for s in sockets[each] if s.status in ("LISTEN", "NONE")
+    }
 
 
 def is_loopback(text):
@@ -147,7 +146,7 @@ def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
             seen.update(psutil.Process(run.pid).children(recursive=True))
         return seen
 
-    wait_for(lambda: any(process.name() == "gcs_server" for process in alive(look())))
+    wait_for(lambda: "gcs_server" in ask(alive(look()), psutil.Process.name).values())
     run.send_signal(signal.SIGINT)
     wait_for(lambda: look() and run.poll() is not None)
     assert (run.returncode, alive(seen)) == (1, [])

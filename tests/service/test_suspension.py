@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from support import TRIALS, Service, alive, events, first_trial, wait_for, wait_state
+from support import TRIALS, Service, alive, ask, events, first_trial, having, wait_for, wait_state
 
 PLAIN = TRIALS / "unchanged"
 
@@ -32,7 +32,7 @@ def paused(trial):
     wait_for(lambda: pids(trial))
     wait_state(trial.pause(), "paused")
     processes = processes_of(trial)
-    wait_for(lambda: {each.status() for each in alive(processes)} == {psutil.STATUS_STOPPED})
+    wait_for(lambda: {*ask(alive(processes), psutil.Process.status).values()} == {psutil.STATUS_STOPPED})
     return processes
 
 
@@ -122,7 +122,9 @@ def test_a_suspended_trial_that_is_cancelled_saves_its_work_and_leaves_no_proces
 @pytest.mark.parametrize("victim", ["tuner-trial", "tuner-runner", "jobs.sh"])
 def test_a_suspended_trial_that_loses_a_process_starts_again(service, tmp_path, victim):
     processes = paused(trial := first_trial(submit_jobs(service, tmp_path / "go")))
-    next(each for each in (*processes, processes[0].parent()) if each.name() == victim).kill()
+    killed = having([*processes, processes[0].parent()], lambda each: each.name() == victim)[0]
+    killed.kill()
+    wait_for(lambda: not alive([killed]))
     if victim != "jobs.sh":  # which is noticed only when the trial resumes
         wait_for(lambda: events(trial, "interrupted"))
         assert trial.refresh().state == "paused"

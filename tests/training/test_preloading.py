@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from exactness import RESIZES_AND_RESTARTS
-from support import wait_for
+from support import having, wait_for
 from tuner.engine.workers.health import StoppedProcesses
 from tuner.runtime.launch import Job, Launch
 from tuner.runtime.macros import DEFAULT_COMMAND
@@ -81,7 +81,7 @@ def project(site, servers, tmp_path):
 
 
 def templates(server):
-    return [child for child in psutil.Process(server.pid).children() if child.name() == "tuner-sweep"]
+    return having(psutil.Process(server.pid).children(), lambda child: child.name() == "tuner-sweep")
 
 
 def test_libraries_are_imported_ahead_and_own_modules_in_every_trial(project):
