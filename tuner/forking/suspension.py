@@ -23,7 +23,7 @@ def stop_descendants() -> dict[int, bool]:
     stopped: dict[int, bool] = {}
     known = {os.getpid()}
     # A process may start another until it has stopped, so its children are listed only then.
-    while found := [pid for pid in processes.children(known) if pid not in known]:
+    while found := [pid for pid in processes.children_of(known) if pid not in known]:
         known.update(found)
         running = [pid for pid in found if _state(pid) not in _STOPPED + _ENDED]
         _send(running, signal.SIGSTOP)

@@ -81,26 +81,35 @@ def kill_descendants() -> None:
 
 def kill_orphans(own: Container[int]) -> None:
     """Kill and reap all descendants, except the children in `own` and their descendants."""
-    while _has_children() and (orphans := [child for child in children() if child not in own]):
+    while orphans := [child for child in children() if child not in own]:
         for orphan in orphans:
             os.kill(orphan, signal.SIGKILL)
         for orphan in orphans:
             os.waitpid(orphan, 0)  # this process now adopts the orphan's children
 
 
-def _has_children() -> bool:
-    """Much quicker than `children`, which reads a file for each process of the machine."""
+def children() -> list[int]:
+    """Those of this process that it can wait for. Each exists until then.
+
+    If a parent ignores SIGCHLD, the kernel reaps its children. One that is adopted in the middle of that is
+    still listed in /proc for a moment.
+    """
+    if not _can_wait_for(os.P_ALL, 0):  # much quicker than reading a file for each process of the machine
+        return []
+    return [child for child in children_of([os.getpid()]) if _can_wait_for(os.P_PID, child)]
+
+
+def _can_wait_for(kind: int, pid: int) -> bool:
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return False
     return True
 
 
-def children(parents: Container[int] = ()) -> list[int]:
-    """Of these processes, or by default of this one."""
+def children_of(parents: Container[int]) -> list[int]:
     # Not through psutil, because `tuner.gpu_check` must run with only the `train` extra.
-    found, parents = [], parents or [os.getpid()]
+    found = []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
         with suppress(OSError):  # it has just ended, or belongs to another user
             if int(status(pid)[1]) in parents:
