@@ -64,8 +64,10 @@ def main(scratch: Path, slots: int, gpus: int | None, defer_tune: bool) -> None:
             )
             coordinator = start_coordinator(config)  # the actor ends with this variable
             _run_until_signal(coordinator, None if address else scratch)
+            if not address:
+                actor_template.flush_logs(scratch)
+                logs.end()  # a job's other nodes leave next, which Ray would report as their crash
         if not address:  # the supervisor kills what is left of Ray, which is faster than `ray.shutdown`
-            actor_template.flush_logs(scratch)
             os._exit(0)
 
 
