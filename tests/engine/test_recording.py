@@ -5,7 +5,7 @@ from tuner.db.reading import queries
 from tuner.db.writing import requests, writes
 from tuner.engine.controller import recording
 from tuner.engine.controller.loading import start
-from tuner.runtime.protocol import Conditions, Progress, Reported, Saved, Stored
+from tuner.runtime.protocol import Conditions, Progress, Reported, RulesChanged, Saved, Stored
 from tuner.spec import loading
 from tuner_api.insight import series
 
@@ -31,6 +31,13 @@ def stored(database):
         trial = writes.add_trial(session, requests.submit(session, loaded).id, 0, 0, {}, numerics=7)
         writes.start_trial(session, trial, 1, "")
         yield session, loaded.spec, trial
+
+
+def test_a_change_of_rules_has_the_checkpoints_step_although_the_trial_has_gone_on(stored):
+    session, spec, trial = stored
+    recording.record(session, trial, spec, [Progress(7), RulesChanged(6, "why")], 0)
+    event = queries.events(session, trial.id, queries.Window(9)).rows[-1]
+    assert (event.type, event.step, trial.step) == ("rules_changed", 6, 7)
 
 
 def test_a_trial_runs_under_the_numerics_that_it_began_with(stored):

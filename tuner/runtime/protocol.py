@@ -317,6 +317,7 @@ class Inexact:
 class RulesChanged:
     """The trial has resumed from an earlier release's checkpoint, and now computes differently."""
 
+    step: int  # of the checkpoint. A `Progress` with a later one may arrive first
     reason: str
 
 

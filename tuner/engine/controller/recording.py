@@ -65,8 +65,8 @@ def record(
             case protocol.NotSplit(reason):
                 writes.add_event(session, trial, "not_split", reason)
                 writes.add_warning(session, trial.sweep_id, reason)
-            case protocol.RulesChanged(reason):
-                writes.add_event(session, trial, "rules_changed", reason)
+            case protocol.RulesChanged(step, reason):
+                writes.add_event(session, trial, "rules_changed", reason, step=step)
             case protocol.Warned(text):
                 writes.add_warning(session, trial.sweep_id, text)
             case protocol.Conditions(values):

@@ -72,8 +72,8 @@ class Session:
             raise TrainingError(f"{user} needs checkpoints, and this Trainer has none, because {obstacle}")
         self.worker.guard.warn_of(obstacle)
 
-    def note_older_checkpoint(self) -> None:
-        self.worker.note_rules_changed(_RULES_CHANGED)
+    def note_older_checkpoint(self, step: int) -> None:
+        self.worker.note_rules_changed(step, _RULES_CHANGED)
 
     def refuse_devices(self, what: str) -> NoReturn:
         self._refuse(what, "Ask for one device and no strategy: the trial's workers share each batch. ")

@@ -118,7 +118,7 @@ class TrainerSnapshots(Snapshots):
         progress = resume["progress"]
         seeding.seed_all(progress["seed"], "batch", progress["batches"])
         self._loading.pass_over(resume["attributes"]["changes"], progress["batches_in_epoch"])
-        self._session.note_older_checkpoint()
+        self._session.note_older_checkpoint(resume["position"]["step"])
 
     def _find_obstacle(self, position: Position) -> str | None:
         self.found_obstacle = self.found_obstacle or self.reachable.obstacle() or self._obstacle_of_trainer()

@@ -189,8 +189,8 @@ class TrialWorker:
         if self.job.leads:
             self.channel.send(Warned(text))
 
-    def note_rules_changed(self, reason: str) -> None:
-        self.channel.send(RulesChanged(reason))
+    def note_rules_changed(self, step: int, reason: str) -> None:
+        self.channel.send(RulesChanged(step, reason))
 
     def check_determinism(self) -> None:
         """Tell the service, once, if torch's settings no longer give the same bits in every run."""
