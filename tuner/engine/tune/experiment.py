@@ -39,6 +39,8 @@ def run(history: History, number: int, config: EngineConfig) -> None:
     os.environ.update(_TUNE_SETTINGS)
     for logger in ("ray.tune.analysis", "ray.tune.search", "ray.tune.tune"):  # they warn of the missing files
         logging.getLogger(logger).setLevel(logging.ERROR)
+    # Tune still saves two snapshots, which we never read. Writing the second can break its copy of the first.
+    logging.getLogger("ray.tune.execution.experiment_state").disabled = True
     function = config.settings.allocation_function
     allocate = pkgutil.resolve_name(function) if function else allocate_workers
     tracker = _TrialTracker(searcher := SweepSearcher(history, number))
