@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 import tuner
+from support import wait_for
 from tuner import home_lock
 from tuner.artifacts import secrets
 from tuner.artifacts.layout import Storage
@@ -107,5 +108,6 @@ def test_a_running_service_has_nothing_open_and_keeps_nothing_of_its_own_in_rays
 
     assert (mode(scratch), mode(scratch / "python")) == (0o700, 0o700)
     assert [name for name in modes(scratch / "ray") if not name.startswith("session_")] == []
-    raylet = service.processes("--raylet_socket_name=")[0]  # a child that it is starting has its title
+    # A child that it is starting has its title for a moment.
+    (raylet,) = wait_for(lambda: len(found := service.processes("--raylet_socket_name=")) == 1 and found)
     assert f"={scratch}/python " in " ".join(raylet.cmdline())

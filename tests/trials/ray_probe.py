@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support import ask, descendants, wait_for
+from support import ask, wait_for
 from tuner.engine.cluster import actor_template, ray_logs
 from tuner.engine.cluster.startup import embedded_cluster
 from tuner.runtime import processes
@@ -30,7 +30,7 @@ def probe_processes(ray):
     actor = Actor.remote()
     process = psutil.Process(ray.get(actor.pid.remote()))
     facts["actor's parent"] = process.parent().cmdline()
-    commands = ask(descendants(os.getpid()), lambda each: " ".join(each.cmdline())).values()
+    commands = ask(psutil.Process().children(recursive=True), lambda each: " ".join(each.cmdline())).values()
     facts["monitors"] = [command for command in commands if "monitor.py --" in command]
     scripts = ("dashboard.py --host", "agent.py --node-id", "main.py --node-id")
     facts["other daemons"] = [
